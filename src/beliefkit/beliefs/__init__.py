@@ -1,0 +1,1 @@
+"""Beliefs: immutable probability distributions over states."""

@@ -1,0 +1,37 @@
+"""The errors and warnings that beliefkit raises."""
+
+
+class ModelError(ValueError):
+    """A model, belief or input is invalid. The message names the argument.
+
+    `step` is the index of the step at fault when the error came from a series, and otherwise None.
+    """
+
+    def __init__(self, message: str, step: int | None = None) -> None:
+        super().__init__(message)
+        self.step = step
+
+
+class ImpossibleObservation(ValueError):
+    """The observation has probability zero under the belief. The old belief is still usable."""
+
+    def __init__(self, observation: object, action: object = None, step: int | None = None, advice: str = "") -> None:
+        super().__init__(observation, action, step, advice)
+        self.observation, self.action, self.step, self.advice = observation, action, step, advice
+
+    def __str__(self) -> str:
+        where = "" if self.step is None else f"step {self.step}: "
+        after = "" if self.action is None else f" after action {self.action!r}"
+        return f"{where}observation {self.observation!r}{after} is impossible under the belief. {self.advice}".strip()
+
+
+class FormatError(ValueError):
+    """A file cannot be read. The message names the file and the line."""
+
+
+class CompileWarning(UserWarning):
+    """A model function runs in Python, not natively. The message names the line that prevented compiling."""
+
+
+class LostTrackWarning(UserWarning):
+    """The belief no longer explains the readings. The message names the step."""

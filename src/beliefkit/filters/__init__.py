@@ -1,0 +1,1 @@
+"""A file per filter, over one shared set of verbs."""

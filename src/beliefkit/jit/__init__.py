@@ -1,0 +1,1 @@
+"""Tracing of ordinary NumPy code, and code generation. Knows no filter."""

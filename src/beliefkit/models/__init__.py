@@ -1,0 +1,1 @@
+"""What the user declares. Every check of a model happens here, once."""

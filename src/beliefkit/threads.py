@@ -1,0 +1,37 @@
+"""Plain threads for native code that releases the GIL."""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
+from functools import cache
+
+
+def count() -> int:
+    """The number of threads to use: `BELIEFKIT_THREADS`, or else every core that this process may run on."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(1, int(os.environ.get("BELIEFKIT_THREADS") or cores))
+
+
+@cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(thread_name_prefix="beliefkit")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.cache_clear)  # A child has none of its parent's threads.
+
+
+def split(work: Callable[[int, int], object], size: int, grain: int = 1) -> None:
+    """Call `work(start, stop)` on ranges that cover `range(size)`, side by side, none shorter than `grain`."""
+    parts = min(count(), size // grain) if size >= 2 * grain else 1
+    if parts == 1:
+        work(0, size)
+        return
+    edges = [size * part // parts for part in range(parts + 1)]
+    others = [_pool().submit(work, edges[part], edges[part + 1]) for part in range(1, parts)]
+    try:
+        work(0, edges[1])
+    finally:
+        wait(others)  # Native code may still be writing to the caller's arrays.
+    for other in others:
+        other.result()
