@@ -1,0 +1,173 @@
+"""Delimited text as people save it, read block by block.
+
+The header is the first line that holds the wanted columns, so titles above it do no harm, and the separator is
+whichever one makes it hold them.
+"""
+
+import codecs
+import csv
+import io
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from beliefkit.errors import FormatError
+from beliefkit.io.table import Table, listing, matching
+
+Wanted = Sequence[str | Sequence[str]]
+
+BLOCK_BYTES = 1 << 21
+MOST_LINE_BYTES = 1 << 20
+MOST_TITLE_LINES = 200
+_SEPARATORS = ",;\t| "
+_COMMENT = re.compile(r"#+(\s|$)")  # With a space, since "#N/A" is a cell.
+_TOTAL = re.compile(r"\s*((grand |sub)?totals?|sum|average):?\s*", re.IGNORECASE)
+
+
+def read_table(path: str | os.PathLike[str], wanted: Wanted) -> Table:
+    """A whole file. Each entry of `wanted` is a column that it must have, or a list of names for that column."""
+    with open(path, "rb") as stream:
+        blocks = list(read_blocks(byte_blocks(stream), os.fspath(path), wanted))
+    cells = pl.concat([block.cells for block in blocks], rechunk=True)
+    return replace(blocks[0], cells=cells, lines=np.concatenate([block.lines for block in blocks]))
+
+
+def byte_blocks(stream: Any) -> Iterator[bytes]:
+    """What a binary stream holds, without waiting for more than has arrived."""
+    return iter(lambda: stream.read1(BLOCK_BYTES), b"")
+
+
+def read_blocks(data: Iterable[bytes], source: str, wanted: Wanted, readings: Sequence[str] = ()) -> Iterator[Table]:
+    """The rows under the header, in blocks as they arrive. There is at least one row.
+
+    If every wanted name is a number, those are places counted from 1, and there is no header. An empty row is left
+    out, unless the table has no column but `readings`: then it is a step at which they are all missing.
+    """
+    texts = _whole_lines(data, source)
+    columns, separator, line, rest = _find_header(texts, source, wanted)
+    named = [place for place, column in enumerate(columns) if column]
+    keep_empty = set(named) <= {place for name in readings for place in matching(columns, name)}
+    empty = Table(source, columns, pl.DataFrame(), np.empty(0, int), separator)
+    unfinished, count = "", 0
+    for text in chain([rest], texts):
+        text = unfinished + text
+        cells, offsets, unfinished = _split(text, separator, len(columns), source, line)
+        table = _without_filler(replace(empty, cells=cells, lines=line + offsets), keep_empty)
+        line += text.count("\n") - unfinished.count("\n")
+        count += len(table)
+        if len(table):
+            yield table
+    if unfinished:
+        raise FormatError(f"{source}, line {line}: a quotation mark is never closed")
+    if not count:
+        raise FormatError(f"{source}: there are no rows under the header")
+
+
+def _whole_lines(data: Iterable[bytes], source: str) -> Iterator[str]:
+    """Text that ends at the end of a line. Empty lines wait for the line after them, so those at the end never come."""
+    decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder("utf-8-sig")(), translate=True)
+    waiting, line = "", 1
+    for block in chain(data, [b"\n"]):
+        try:
+            text = waiting + decoder.decode(block)
+        except UnicodeDecodeError as error:
+            line += waiting.count("\n") + error.object.count(b"\n", 0, error.start)
+            raise FormatError(f"{source}, line {line}: this is not UTF-8 text. Save it as CSV in UTF-8") from None
+        last = len(text[: text.rfind("\n") + 1].rstrip())
+        end = text.find("\n", last) + 1 if last else 0
+        waiting = text[end:]
+        line += text.count("\n", 0, end)
+        if end:
+            yield text[:end]
+        if len(waiting) > MOST_LINE_BYTES:
+            raise FormatError(f"{source}, line {line}: a line may be at most {MOST_LINE_BYTES:,} characters long")
+
+
+def _reader(lines: Iterable[str], separator: str, strict: bool = False) -> Any:
+    if separator == " ":
+        lines = (line.replace("\t", " ") for line in lines)
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+
+
+def _find_header(texts: Iterator[str], source: str, wanted: Wanted) -> tuple[list[str], str, int, str]:
+    """The columns, the separator, and the number of the first line under the header, with the text from there on."""
+    places = [int(name) for name in wanted if isinstance(name, str) and name.isdecimal()]
+    numbered = bool(places) and len(places) == len(wanted)
+    nearest: tuple[tuple[int, bool], int, list[str]] = ((-1, False), 0, [])
+    number = 0
+    for text in texts:
+        lines = io.StringIO(text)
+        spaced = None  # Words between spaces may be a title, so they give way to any later header.
+        while number < MOST_TITLE_LINES and (line := lines.readline()):
+            number += 1
+            if not line.strip() or len(line) > csv.field_size_limit() or (numbered and _COMMENT.match(line)):
+                continue
+            for separator in sorted(_SEPARATORS, key=lambda mark: (mark not in line, mark == " ", mark == ",")):
+                cells = [cell.strip() for cell in next(_reader([line.lstrip("#")], separator))]
+                if numbered and len(cells) >= max(places):
+                    return [str(place + 1) for place in range(len(cells))], separator, number, line + lines.read()
+                found = sum(bool(matching(cells, names)) for names in wanted)
+                if found == len(wanted) and separator != " ":
+                    return cells, separator, number + 1, lines.read()
+                if found == len(wanted) and not any(mark in line for mark in ",;|:"):
+                    spaced = cells, separator, number + 1, text[lines.tell() :]
+                if (score := (found, separator != " " and len(cells) > 1)) > nearest[0]:
+                    nearest = score, number, cells
+        if spaced:
+            return spaced
+        if number == MOST_TITLE_LINES:
+            break
+    _, number, cells = nearest
+    if not cells:
+        raise FormatError(f"{source}: there is no header and there are no rows")
+    absent = [[names] if isinstance(names, str) else names for names in wanted if not matching(cells, names)]
+    called = " and none called ".join(" or ".join(map(repr, names[:3])) for names in absent[:4])
+    raise FormatError(f"{source}, line {number}: there is no column called {called}. The columns are {listing(cells)}")
+
+
+def _split(text: str, separator: str, width: int, source: str, line: int) -> tuple[pl.DataFrame, np.ndarray, str]:
+    """The cells, each row's offset in lines, and the text of a last row whose quotation is still open."""
+    schema = dict.fromkeys(map(str, range(width)), pl.String)
+    if text and separator != " " and ' "' not in text and "#" not in text and not text.count('"') % 2:
+        try:
+            cells = pl.read_csv(text.encode(), has_header=False, separator=separator, schema=schema)
+            if cells.height == text.count("\n"):
+                return cells, np.arange(cells.height), ""
+        except pl.exceptions.PolarsError:
+            pass  # The slower reader below knows the line, and takes rows that are merely untidy.
+    lines = io.StringIO(text).readlines()
+    reader = _reader(lines, separator, strict=True)
+    rows, offsets, done = [], [], 0
+    try:
+        for row in reader:
+            if not _COMMENT.match(lines[done]):
+                # Between spaces a cell cannot be blank, so there a short row does not say which one is missing.
+                if "".join(row[width:]).strip() or (separator == " " and 0 < sum(map(bool, row)) < width):
+                    hint = ". Is a comma a decimal mark, or inside text?" if separator == "," else ""
+                    raise csv.Error(f"the row has {len(row)} cells, but the header has {width}{hint}")
+                rows.append(row[:width] + [None] * (width - len(row)))
+                offsets.append(done)
+            done = reader.line_num
+    except csv.Error as error:
+        if "unexpected end" not in str(error):
+            cause = "a quotation mark is never closed, or a cell is too long" if "limit" in str(error) else str(error)
+            raise FormatError(f"{source}, line {line + done}: {cause}") from None
+    return pl.DataFrame(rows, schema=schema, orient="row"), np.array(offsets, int), "".join(lines[done:])
+
+
+def _without_filler(table: Table, keep_empty: bool) -> Table:
+    """Leave out empty rows, and refuse a last row of totals."""
+    first = table.cells.to_series()
+    if not keep_empty and (first.null_count() or (first < "!").any()):  # Only a blank can sort before "!".
+        filled = pl.any_horizontal(pl.all().str.strip_chars().str.len_bytes().fill_null(0) > 0)
+        table = table.take(table.cells.select(filled).to_series().to_numpy())
+    for place, cell in enumerate(table.cells.row(-1) if len(table) > 1 else ()):
+        if cell and _TOTAL.fullmatch(cell) and (table.cells.to_series(place) == cell).sum() == 1:
+            table.fail(-1, f"this row, {cell.strip()!r}, is a total and not a reading. Remove it")
+    return table

@@ -1,0 +1,171 @@
+"""A block of a table's rows, held as text, and the reading of its cells as numbers and labels."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NoReturn
+
+import numpy as np
+import polars as pl
+
+from beliefkit.errors import FormatError
+
+_MISSING = ["", "-", "na", "n/a", "#n/a", "nan", "null", "none"]
+_THOUSANDS = r"^[-+]?[1-9]\d{0,2},\d{3}$"
+
+
+def _fold(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).strip().casefold()
+
+
+def _column_key(name: str) -> str:
+    return re.sub(r"[\W_]+", " ", _fold(name)).strip()
+
+
+def _label_key(label: str) -> str | float:
+    """The same for "Dark" and "dark", and for "1" and "1.0"."""
+    folded = _fold(label)
+    return float(folded.replace(",", ".")) if re.fullmatch(r"[-+]?[0-9]+([.,][0-9]*)?", folded) else folded
+
+
+def matching(columns: Sequence[str], names: str | Sequence[str]) -> list[int]:
+    """The places of the columns called by the first of `names` that is there, letter case and punctuation aside."""
+    for name in [names] if isinstance(names, str) else names:
+        exact = [place for place, column in enumerate(columns) if column == name]
+        key = _column_key(name)
+        if found := exact or [place for place, column in enumerate(columns) if key and _column_key(column) == key]:
+            return found
+    return []
+
+
+def listing(names: Sequence[Any], most: int = 12) -> str:
+    """Some names for a message."""
+    return ", ".join(repr(str(name)[:40]) for name in names[:most]) + (", ..." if len(names) > most else "")
+
+
+@dataclass(frozen=True)
+class Table:
+    """Rows of a file.
+
+    Attributes:
+        source: The file's name, for messages.
+        columns: The names in the header.
+        cells: One column of text for each name. A table made from a data frame may hold numbers and dates too.
+        lines: The line of the file on which each row starts.
+        separator: What stood between the cells.
+        marks: The line on which each decimal mark was first seen. All blocks of a file share it.
+    """
+
+    source: str
+    columns: Sequence[str]
+    cells: pl.DataFrame
+    lines: np.ndarray
+    separator: str = ","
+    marks: dict[str, int] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def take(self, keep: np.ndarray) -> "Table":
+        """The rows at which `keep` is true."""
+        return replace(self, cells=self.cells.filter(pl.Series(keep)), lines=self.lines[keep])
+
+    def fail(self, row: int, message: str) -> NoReturn:
+        """Raise a `FormatError` that names the file and the row's line."""
+        raise FormatError(f"{self.source}, line {self.lines[row]}: {message}")
+
+    def refuse(self, bad: Any, column: str, cause: str) -> None:
+        """Fail at the first row at which `bad` is true, quoting its cell."""
+        if bad.any():
+            row = int(bad.arg_max() if isinstance(bad, pl.Series) else bad.argmax())  # type: ignore[arg-type]
+            self.fail(row, f"{column} is {(self.text(column)[row] or '')[:60]!r}, {cause}")
+
+    def find(self, *names: str) -> str | None:
+        """The header's spelling of the first of `names` that it has."""
+        found = matching(self.columns, names)
+        return self.columns[found[0]] if found else None
+
+    def raw(self, column: str) -> pl.Series:
+        """A column as it is held."""
+        found = matching(self.columns, column)
+        if len(found) != 1:
+            many = "more than one column is" if found else "no column is"
+            raise FormatError(f"{self.source}: {many} called {column!r}. The columns are {listing(self.columns)}")
+        return self.cells.to_series(found[0])
+
+    def text(self, column: str) -> pl.Series:
+        """A column's cells without the spaces around them; null where blank."""
+        return self.raw(column).cast(pl.String).str.strip_chars().replace("", None)
+
+    def numbers(self, column: str) -> np.ndarray:
+        """A column as finite floats, with NaN for a blank or a word such as "n/a"."""
+        raw = self.raw(column)
+        values = raw.cast(pl.Float64, strict=False)
+        if values.null_count() > raw.null_count():
+            values = self._untidy_numbers(column)
+        elif raw.dtype == pl.String and "." not in self.marks:
+            self._note_mark(".", raw)
+        if len(self.marks) == 2:
+            raise FormatError(
+                f"{self.source}, line {max(self.marks.values())}: numbers have a point on line {self.marks['.']} and "
+                f"a comma on line {self.marks[',']}. Use one decimal mark, and no thousands separators"
+            )
+        self.refuse(values.is_infinite(), column, "which is not finite. Leave a missing reading blank")
+        return values.to_numpy()
+
+    def _untidy_numbers(self, column: str) -> pl.Series:
+        text = self.text(column).str.replace("\N{MINUS SIGN}", "-", literal=True)
+        values = text.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
+        unread = values.is_null() & ~text.str.to_lowercase().is_in(_MISSING)
+        self.refuse(unread, column, "which is not a plain number. Leave a missing reading blank")
+        commas = text.str.contains(",", literal=True)
+        if self.separator != ";" and "," not in self.marks and not (commas & ~text.str.contains(_THOUSANDS)).any():
+            self.refuse(commas, column, "whose comma may mark thousands or decimals. Write it with no comma")
+        self._note_mark(",", text)
+        self._note_mark(".", text)
+        return values
+
+    def _note_mark(self, mark: str, text: pl.Series) -> None:
+        if len(rows := text.str.contains(mark, literal=True).arg_true()):
+            self.marks.setdefault(mark, int(self.lines[rows[0]]))
+
+    def labels(self, column: str, known: Sequence[Any]) -> np.ndarray:
+        """The index in `known` of each cell of a column, letter case aside; -1 for a blank or a word such as "n/a"."""
+        text = self.text(column)
+        exact = {str(name): index for index, name in enumerate(known)}
+        loose: dict[str | float, int | None] = {}
+        for name, index in exact.items():
+            loose[_label_key(name)] = None if _label_key(name) in loose else index
+        loose = dict.fromkeys(_MISSING, -1) | loose  # type: ignore[operator]
+        codes = {cell: exact.get(cell, loose.get(_label_key(cell))) for cell in text.drop_nulls().unique()}
+        if unknown := [cell for cell, code in codes.items() if code is None]:
+            self.refuse(text.is_in(unknown), column, f"which is none of {listing(known)}")
+        return text.replace_strict(codes, default=-1, return_dtype=pl.Int64).to_numpy()
+
+
+def from_frame(frame: Any) -> Table:
+    """A table from a pandas or Polars data frame, or a mapping from names to columns. Rows count from 0."""
+    if isinstance(frame, pl.DataFrame):
+        names, series = frame.columns, frame.get_columns()
+    else:
+        import pandas as pd
+
+        frame = pd.DataFrame(frame)
+        frame = frame.reset_index() if frame.index.name and frame.index.name not in frame else frame
+        names, series = [str(name) for name in frame], []
+        for _, column in frame.items():
+            if column.dtype.kind == "f":
+                series.append(pl.Series(column.to_numpy(float, na_value=np.nan), nan_to_null=True))
+            elif column.dtype.kind == "M":
+                series.append(pl.Series(column.to_numpy("datetime64[us]")))
+            elif column.dtype.kind == "m":
+                series.append(pl.Series(column.dt.total_seconds().to_numpy(), nan_to_null=True))
+            elif isinstance(column.dtype, np.dtype) and column.dtype.kind in "iub":
+                series.append(pl.Series(column.to_numpy()))
+            else:
+                series.append(
+                    pl.Series(column.astype("string").to_numpy(object, na_value=None).tolist(), dtype=pl.String)
+                )
+    cells = pl.DataFrame({str(place): column for place, column in enumerate(series)})
+    return Table("the table", names, cells, np.arange(cells.height))

@@ -1,0 +1,161 @@
+"""Columns of times: plain numbers, or dates and times of day in their common spellings."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from beliefkit.errors import ModelError
+from beliefkit.io.table import Table
+
+UNITS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0, "min": 60.0, "h": 3600.0, "d": 86400.0}
+
+# The shape of a date, and its format. "{}" stands for day and month in an order that the shape does not tell.
+_DATES = {
+    r"\d{4}([-/.])\d\d?\1\d\d?": r"%Y\1%m\1%d",
+    r"\d{4}-\d{3}": "%Y-%j",
+    r"\d{8}": "%Y%m%d",
+    r"\d\d?\.\d\d?\.\d{4}": "%d.%m.%Y",
+    r"\d\d?\.\d\d?\.\d\d": "%d.%m.%y",
+    r"\d\d?([-/])\d\d?\1\d{4}": r"{}\1{}\1%Y",
+    r"\d\d?/\d\d?/\d\d": "{}/{}/%y",
+    r"\d\d?([- /])[A-Za-z]{3,9}\1\d{4}": r"%d\1%B\1%Y",
+    r"\d\d?-[A-Za-z]{3}-\d\d": "%d-%B-%y",
+    r"[A-Za-z]{3,9} \d\d?(,?) \d{4}": r"%B %d\1 %Y",
+    "": "",
+}
+_TIME = (
+    r"(?:(?P<gap>T|_|,? +|^)(?:(?P<packed>\d{6}(?:\.\d+)?)|\d\d?:\d\d(?P<seconds>:\d\d(?:\.\d+)?)?)"
+    r"(?P<half> ?[AaPp][Mm])?(?: ?(?P<zone>Z|[-+]\d\d(?::?\d\d)?))?)?"
+)
+_NUMBER = re.compile(r"[-+\N{MINUS SIGN}]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
+_ANY_DAY = "1970-01-01 "
+
+
+@dataclass
+class Clock:
+    """Reads the times of one log, block by block, as ticks: the numbers as written, or microseconds since 1970.
+
+    Attributes:
+        format: A strftime format for dates, where their shape does not tell it.
+        unit: What a time that is a plain number counts, as a key of `UNITS`. Without it, `dt` is in the same unit.
+        kind: "number", "time of day", "date" or "date with a zone", once a time has been seen.
+        order: The fields of day and month in dates such as 03/04/2024, once a date has settled it.
+    """
+
+    format: str | None = None
+    unit: str | None = None
+    kind: str | None = None
+    order: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.unit not in (None, *UNITS):
+            raise ModelError(f"time_unit: expected one of {', '.join(UNITS)}, not {self.unit!r}")
+
+    @property
+    def per_second(self) -> float:
+        """The number of ticks in one unit of `dt`."""
+        return 1 / UNITS[self.unit or "s"] if self.kind in (None, "number") else 1e6
+
+    def read(self, table: Table, column: str | Sequence[str]) -> np.ndarray:
+        """The ticks in a column, or in a column of dates and one of times of day; NaN where blank."""
+        name, *others = [column] if isinstance(column, str) else column
+        raw = table.raw(name)
+        if raw.dtype in (pl.Datetime, pl.Date) and not others:
+            self.kind = "date"
+            return raw.dt.epoch("us").cast(pl.Float64).to_numpy()
+        if self.kind != "number":
+            text = table.text(name)
+            for other in others:
+                text = text + " " + table.text(other)
+            if text.null_count() == len(text):
+                return np.full(len(text), np.nan)
+            if self.kind or self.format or not _NUMBER.fullmatch(text.drop_nulls()[0]):
+                return self._dates(table, name, text)
+            if re.search(r"(\b|_)date", name, re.IGNORECASE) and not self.unit:
+                advice = 'For a spreadsheet\'s day numbers set the time unit to "d"; for 20240131, the time format'
+                table.refuse(text.is_not_null(), name, f"a number and not a date. {advice} to %Y%m%d")
+            self.kind = "number"
+        return table.numbers(name)
+
+    def _dates(self, table: Table, name: str, text: pl.Series) -> np.ndarray:
+        """Parse by the shape of the first cell not yet read, until none is left."""
+        ticks = pl.Series([], dtype=pl.Int64).extend_constant(None, len(text))
+        while len(unread := (ticks.is_null() & text.is_not_null()).arg_true()):
+            row = unread[0]
+            cell = text[row]
+            if not self.format and re.search(r"(:\d\d,\d|(UTC|GMT|z)$)", cell):
+                text = text.str.replace(r"(:\d\d),(\d)", "$1.$2").str.replace(r" ?(UTC|GMT|z)$", "Z")
+            pattern = self.format or _format_of(text[row])
+            if pattern and "{}" in pattern:
+                pattern = pattern.format(*self._day_and_month(table, row, text, pattern))
+            found = _parse(text, pattern) if pattern else ticks
+            if not pattern or found[row] is None:
+                advice = (
+                    f"fit the format {self.format}" if self.format else "read as a time such as 2024-01-31 14:30:00"
+                )
+                table.fail(row, f"{name} is {cell[:60]!r}, which does not {advice}")
+            kind = _kind_of(pattern)
+            if self.kind not in (None, kind):
+                table.fail(row, f"{name} is {cell!r}, a {kind}, but each earlier time is a {self.kind}")
+            self.kind, ticks = kind, ticks.fill_null(found)
+        return ticks.cast(pl.Float64).to_numpy()
+
+    def _day_and_month(self, table: Table, row: int, text: pl.Series, pattern: str) -> list[str]:
+        if self.order is None:
+            day_first, month_first = (_parse(text, pattern.format(*order)) for order in (("%d", "%m"), ("%m", "%d")))
+            if day_first.null_count() == month_first.null_count() and day_first[row] is not None:
+                formats = f"{pattern.format('%d', '%m')!r} or {pattern.format('%m', '%d')!r}".replace("%.f", "")
+                table.fail(row, f"{text[row]!r} may have the day or the month first. Set the time format to {formats}")
+            self.order = "%d %m" if day_first.null_count() < month_first.null_count() else "%m %d"
+        return self.order.split()
+
+    def show(self, ticks: np.ndarray) -> pl.Series:
+        """Ticks as text: numbers as they are, and dates in ISO 8601, in UTC if they had a zone."""
+        series = pl.Series(ticks, nan_to_null=True)
+        if self.kind in (None, "number"):
+            whole = series.cast(pl.Int64, strict=False)
+            if whole.eq_missing(series).all():
+                return whole
+            return series.cast(pl.String).str.strip_suffix(".0")
+        pattern = {"time of day": "%T%.f", "date": "%FT%T%.f"}.get(self.kind, "%FT%T%.fZ")
+        return series.round().cast(pl.Int64).cast(pl.Datetime("us")).dt.to_string(pattern)
+
+
+def read_dates(table: Table, column: str | Sequence[str], format: str | None = None) -> np.ndarray:
+    """A column of dates as `datetime64[us]`, in UTC where they have a zone; NaT where blank."""
+    clock = Clock(format)
+    ticks = clock.read(table, column)
+    if clock.kind in ("number", "time of day"):
+        table.fail(int(np.isfinite(ticks).argmax()), f"{column} is a {clock.kind}, not a date such as 2024-01-31 14:30")
+    return pl.Series(ticks, nan_to_null=True).cast(pl.Int64).cast(pl.Datetime("us")).to_numpy()
+
+
+def _format_of(cell: str) -> str | None:
+    for shape, pattern in _DATES.items():
+        if match := re.fullmatch(shape + _TIME, cell):
+            pattern = match.expand(pattern)
+            if match["gap"] is not None:
+                pattern += re.sub(" +", " ", match["gap"]) + ("%I" if match["half"] else "%H")
+                pattern += "%M%S%.f" if match["packed"] else ":%M:%S%.f" if match["seconds"] else ":%M"
+            return pattern + (" %p" if match["half"] else "") + (" %#z" if match["zone"] else "")
+    return None
+
+
+def _kind_of(pattern: str) -> str:
+    if not re.search("%[YyFDsc+]", pattern):
+        return "time of day"
+    return "date with a zone" if re.search("%[#:]*z", pattern) else "date"
+
+
+def _parse(text: pl.Series, pattern: str) -> pl.Series:
+    """Microseconds since 1970, or since midnight; null where a cell does not fit."""
+    if _kind_of(pattern) == "time of day":
+        text, pattern = _ANY_DAY + text, "%F " + pattern
+    pattern = re.sub(r"%S(\.%f|%\.f)?", "%S%.f", pattern)  # Python's ".%f" would count nanoseconds here.
+    try:
+        return text.str.to_datetime(pattern, time_unit="us", strict=False, cache=False).dt.epoch("us")
+    except pl.exceptions.PolarsError:
+        raise ModelError(f"time_format: {pattern!r} is not a whole strftime format, such as %d/%m/%Y %H:%M") from None
