@@ -8,6 +8,9 @@ __version__ = "0.1.0"
 # Names load on first use, so that importing the package pays for no heavy library.
 _HOMES = {
     "CompileWarning": "errors",
+    "Categorical": "beliefs.categorical",
+    "DiscreteFilter": "filters.discrete",
+    "DiscreteModel": "models.discrete",
     "FormatError": "errors",
     "ImpossibleObservation": "errors",
     "LostTrackWarning": "errors",

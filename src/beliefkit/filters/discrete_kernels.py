@@ -1,0 +1,243 @@
+"""The discrete filter's arithmetic, on the packed probabilities that `Categorical` describes.
+
+Each operation works on plain probabilities, and turns to logarithms only for the entries that a float would lose.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from llvmlite import ir
+from numba import njit, types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from beliefkit.beliefs.categorical import LOG_TINY, TINY
+from beliefkit.models.tables import Rows, dense
+
+LANES = 16
+SAFE = 1e-250  # A sum this large owes nothing to the terms below TINY that it left out.
+
+# These functions allocate nothing, so they need not count references to the arrays that they pass around.
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+kernel = njit(cache=True, **_OPTIONS)
+_inner = njit(no_cpython_wrapper=True, **_OPTIONS)
+_inlined = njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)
+
+
+class Moves(NamedTuple):
+    """A matrix M for each action, laid out for the product x M."""
+
+    starts: np.ndarray  # With `sources` and `values`, the nonzero entries column by column.
+    sources: np.ndarray
+    values: np.ndarray
+    blocks: np.ndarray  # The same as dense strips of shape (actions, strips, states, LANES), or empty if sparse.
+    floor: float  # No product of an entry with a probability above this underflows.
+
+    @classmethod
+    def of(cls, matrices: Sequence[Any]) -> "Moves":
+        columns = Rows.of([matrix.T for matrix in matrices])
+        size = matrices[0].shape[0]
+        strips = -(-size // LANES)
+        worthwhile = size <= 2 * LANES or len(columns.values) * 6 > len(matrices) * size * size
+        blocks = np.zeros((len(matrices) * worthwhile, strips, size, LANES))
+        for block, matrix in zip(blocks, map(dense, matrices if worthwhile else ()), strict=True):
+            for strip, start in zip(block, range(0, size, LANES), strict=True):
+                strip[:, : size - start] = matrix[:, start : start + LANES]
+        return cls(*columns, blocks, 1e-300 / float(columns.values.min()))
+
+
+@intrinsic
+def _strip_product(_: Any, x: Any, strip: Any, out: Any) -> Any:
+    """out[:LANES] = max(x, 0) @ strip, summed in vector registers, which Numba's own loops do not do."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        x, strip, out = (
+            context.make_array(t)(context, builder, a) for t, a in zip(signature.args, arguments, strict=True)
+        )
+        lanes, index, zero = ir.VectorType(ir.DoubleType(), LANES), ir.IntType(32), ir.DoubleType()(0)
+        total = cgutils.alloca_once_value(builder, lanes(None))
+        with cgutils.for_range(builder, x.nitems) as loop:
+            weight = builder.load(builder.gep(x.data, [loop.index]))
+            weight = builder.select(builder.fcmp_ordered(">", weight, zero), weight, zero)
+            weights = builder.insert_element(lanes(None), weight, index(0))
+            weights = builder.shuffle_vector(weights, weights, ir.VectorType(index, LANES)(None))
+            row = builder.load(builder.gep(builder.bitcast(strip.data, lanes.as_pointer()), [loop.index]), align=8)
+            builder.store(builder.fadd(builder.load(total), builder.fmul(weights, row)), total)
+        builder.store(builder.load(total), builder.bitcast(out.data, lanes.as_pointer()), align=8)
+
+    return types.void(x, strip, out), emit
+
+
+@_inner
+def _log(packed: float) -> float:
+    return packed if packed < 0 else math.log(packed) if packed > 0 else -math.inf
+
+
+@_inner
+def _pack(log: float) -> float:
+    return math.exp(log) if log >= LOG_TINY else log if log > -math.inf else 0.0
+
+
+@_inner
+def _repair(moves: Moves, action: int, x: Any, out: Any) -> None:
+    """Redo in logarithms the entries of x M that may have lost something to underflow."""
+    size, faint = len(x), False
+    for i in range(size):
+        faint |= (x[i] != 0) & (x[i] < moves.floor)
+    for j in range(size if faint else 0):
+        if out[j] >= SAFE:
+            continue
+        top, total = -math.inf, 0.0  # The sum so far is total * exp(top).
+        for k in range(moves.starts[action * size + j], moves.starts[action * size + j + 1]):
+            source, value = x[moves.sources[k]], moves.values[k]
+            if source == 0:
+                continue
+            term = _log(source)
+            if value < SAFE:
+                term, value = term + math.log(value), 1.0
+            if term > top:
+                top, total = term, value + (total * math.exp(top - term) if total else 0.0)
+            else:
+                total += value * math.exp(term - top)
+        out[j] = _pack(top + math.log(total)) if total else 0.0
+
+
+@_inlined
+def _product(moves: Moves, action: int, x: Any, out: Any) -> None:
+    """out = x M. `out` has room for a whole number of strips."""
+    size, doubtful = len(x), False
+    if len(moves.blocks):
+        for strip in range(moves.blocks.shape[1]):
+            _strip_product(x, moves.blocks[action, strip], out[strip * LANES :])
+    else:
+        starts = moves.starts[action * size :]
+        for j in range(size):
+            total = 0.0
+            for k in range(starts[j], starts[j + 1]):
+                total += max(x[moves.sources[k]], 0.0) * moves.values[k]
+            out[j] = total
+    for j in range(size):
+        doubtful |= out[j] < SAFE
+    if doubtful:
+        _repair(moves, action, x, out)
+
+
+@_inner
+def _weigh_exactly(x: Any, weights: Any, out: Any) -> float:
+    total, shift = 0.0, 0.0
+    for j in range(len(out)):
+        a, b = x[j], weights[j]
+        out[j] = abs(a * b) if (a > 0 and a * b >= TINY) or a == 0 or b == 0 else _pack(_log(a) + _log(b))
+        total += max(out[j], 0.0)
+    if total < SAFE:
+        total, shift = 0.0, -math.inf
+        for j in range(len(out)):
+            shift = max(shift, _log(out[j]))
+        if shift == -math.inf:
+            return shift
+        for j in range(len(out)):
+            out[j] = _pack(_log(out[j]) - shift)
+            total += max(out[j], 0.0)
+    log_total = math.log(total)
+    for j in range(len(out)):
+        out[j] = out[j] / total if out[j] >= 0 else _pack(out[j] - log_total)
+    return shift + log_total
+
+
+@_inlined
+def _weigh(x: Any, weights: Any, out: Any) -> float:
+    """out = x * weights / total. Gives log(total), which is -inf if nothing is left. `out` overlaps neither."""
+    total, doubtful = 0.0, False
+    for j in range(len(out)):
+        a, b = x[j], weights[j]
+        total += a * b
+        doubtful |= (a < 0) | ((a * b < TINY) & (a != 0) & (b != 0))
+    if doubtful or total == 0:
+        return _weigh_exactly(x, weights, out)
+    scale = 1 / total
+    for j in range(len(out)):
+        out[j] = x[j] * weights[j] * scale
+    return math.log(total)
+
+
+@kernel
+def forward(moves: Moves, actions: Any, table: Any, rows: Any, x: Any, out: Any, scores: Any, scratch: Any) -> int:
+    """Filter from `x`, and give the number of steps done before any impossible observation.
+
+    Step t predicts by `actions[t]`, unless that is negative, and corrects by `table[rows[t]]`.
+    The table's first row is all ones, for a missing observation.
+    """
+    for t in range(len(rows)):
+        if actions[t] >= 0:
+            _product(moves, actions[t], x, scratch)
+            x = scratch
+        score = _weigh(x, table[rows[t]], out[t])
+        if score == -math.inf:
+            return t
+        scores[t] = score if rows[t] else 0.0
+        x = out[t]
+    return len(rows)
+
+
+@kernel
+def backward(back: Moves, actions: Any, table: Any, rows: Any, beliefs: Any, counts: Any, scratch: Any) -> None:
+    """Smooth in place. `beliefs[t]` is the one before step t, and `back` holds the transposed transitions.
+
+    `scratch[0]` carries the likelihood of all later observations from call to call. Unless `counts` is empty,
+    the expected number of times that each entry of `back.values` was taken is added to it.
+    """
+    size = beliefs.shape[1]
+    later, ahead, filtered = scratch[0], scratch[1, :size], scratch[2, :size]
+    for t in range(len(rows) - 1, -1, -1):
+        _weigh(later, table[rows[t]], ahead)
+        for i in range(size):
+            filtered[i], later[i] = beliefs[t, i], ahead[i]
+        if actions[t] >= 0:
+            _product(back, actions[t], ahead, later)
+        _weigh(filtered, later, beliefs[t])
+        for i in range(size if len(counts) and actions[t] >= 0 else 0):
+            if beliefs[t, i] <= 0:
+                continue
+            entries = range(back.starts[actions[t] * size + i], back.starts[actions[t] * size + i + 1])
+            if later[i] >= SAFE:
+                share = beliefs[t, i] / later[i]
+                for k in entries:
+                    counts[k] += share * back.values[k] * max(ahead[back.sources[k]], 0.0)
+            else:
+                for k in entries:
+                    log = math.log(back.values[k]) + _log(ahead[back.sources[k]]) - _log(later[i])
+                    counts[k] += beliefs[t, i] * math.exp(log)
+
+
+@kernel
+def viterbi(moves: Moves, logs: Any, actions: Any, table: Any, rows: Any, best: Any, origins: Any, scratch: Any) -> int:
+    """Advance `best`, the log-probability of the best path to each state, as `forward` advances a belief.
+
+    `logs` are those of `moves.values`, and `table` holds logarithms too.
+    """
+    size = len(best)
+    for t in range(len(rows)):
+        top = -math.inf
+        for j in range(size):
+            score, origin = best[j], j
+            if actions[t] >= 0:
+                score = -math.inf
+                for k in range(moves.starts[actions[t] * size + j], moves.starts[actions[t] * size + j + 1]):
+                    if best[moves.sources[k]] + logs[k] > score:
+                        score, origin = best[moves.sources[k]] + logs[k], moves.sources[k]
+            scratch[j], origins[t, j] = score + table[rows[t], j], origin
+            top = max(top, scratch[j])
+        if top == -math.inf:
+            return t
+        for j in range(size):
+            best[j] = scratch[j] - top
+    return len(rows)
+
+
+@kernel
+def trace_back(origins: Any, state: int, path: Any) -> None:
+    for t in range(len(path) - 1, -1, -1):
+        path[t] = state
+        state = origins[t, state]

@@ -1,0 +1,93 @@
+"""A series of actions and observations, checked and turned into indices for the discrete filter's kernels."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from beliefkit.beliefs.categorical import pack
+from beliefkit.beliefs.names import MISSING, plain
+from beliefkit.errors import ImpossibleObservation, ModelError
+from beliefkit.filters.tracks import is_scalar
+from beliefkit.models.discrete import DiscreteModel
+
+NO_MOVE = -1
+_MOST_TABLE_ENTRIES = 1 << 22
+
+
+def whole_table(model: DiscreteModel) -> np.ndarray | None:
+    """A row of ones, then the likelihoods of each action and observation; None for a function or too many rows."""
+    actions = len(model.transitions) if model.sensing_needs_action else 1
+    if not 0 < actions * len(model.observations) * len(model.states) <= _MOST_TABLE_ENTRIES:
+        return None
+    rows = [model.likelihoods(action, slice(None)) for action in range(actions)]
+    return np.ascontiguousarray(np.vstack([np.ones(len(model.states)), *rows]))
+
+
+def packed_table(logs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A row of ones, then each row of log-likelihoods packed with its largest as 1; and what each was lowered by."""
+    table, shifts = np.ones((len(logs) + 1, logs.shape[1])), np.empty(len(logs))
+    size = max(1, _MOST_TABLE_ENTRIES // logs.shape[1])
+    for start in range(0, len(logs), size):
+        part = slice(start, start + size)
+        shifts[part] = np.nan_to_num(logs[part].max(axis=1), neginf=0.0)
+        table[1:][part] = pack(logs[part] - shifts[part, None])
+    return table, shifts
+
+
+@dataclass(frozen=True)
+class Series:
+    """Step t moves by `moves[t]` and has the likelihoods `table[rows[t]] * exp(shifts[t])`. Row 0 is no observation."""
+
+    model: DiscreteModel
+    readings: Any
+    actions: np.ndarray
+    moves: np.ndarray
+    table: np.ndarray
+    rows: np.ndarray
+    shifts: np.ndarray | None = None
+
+    @classmethod
+    def checked(
+        cls,
+        model: DiscreteModel,
+        table: np.ndarray | None,
+        observations: Any,
+        action: Any,
+        predict_first: bool,
+        inputs: Mapping[str, Any],
+    ) -> "Series":
+        """`table` is the model's `whole_table`."""
+        if is_scalar(observations) or isinstance(observations, Mapping | set):
+            raise ModelError("observations: expected a series, with an entry for each step. For one step use update")
+        readings = observations.to_numpy() if hasattr(observations, "to_numpy") else observations
+        readings = readings if isinstance(readings, np.ndarray | list) else list(readings)
+        steps = len(readings)
+        model.check_inputs(inputs, False)
+        first_needed = predict_first or (model.sensing_needs_action and steps > 0 and readings[0] is not None)
+        moves = actions = model.action_indices(action, steps, first_needed)
+        if steps and not predict_first:
+            moves = actions.copy()
+            moves[0] = NO_MOVE
+        if model._function:
+            anything = any(reading is not None for reading in readings)
+            known = model.series_inputs(actions, inputs, model._function) if anything else {}
+            logs, seen = model._function.series(readings, known)
+            table, shifts = packed_table(logs)
+            return cls(model, readings, actions, moves, table, np.arange(1, steps + 1) * seen, shifts)
+        columns = model.observation_names.indices(readings)
+        rows = columns + 1
+        if model.sensing_needs_action:
+            rows += actions * len(model.observations) * (columns != MISSING)
+        if table is None:
+            used, places = np.unique(np.append(0, rows), return_inverse=True)
+            table, rows = np.ones((len(used), len(model.states))), places[1:]
+            for row, number in zip(table[1:], used[1:], strict=True):
+                index, column = divmod(number - 1, len(model.observations))
+                row[:] = model.likelihoods(index, [column])[0]
+        return cls(model, readings, actions, moves, table, rows)
+
+    def impossible(self, step: int) -> ImpossibleObservation:
+        action = self.model.actions[self.actions[step]] if self.model.actions else None
+        return ImpossibleObservation(plain(self.readings[step]), action, step)
