@@ -1,0 +1,189 @@
+"""The algebra of covariances in factored form, which can give no negative variance.
+
+A covariance is a weighted sum of squares of rows, `sum(weights[k] * outer(rows[k], rows[k]))`. It is *triangular*
+when there are as many rows as columns and row k is 0 before entry k and 1 at it: the LDL form.
+
+Each function takes `ops`, which supplies the arrays and the loops. So one text serves for plain numbers, for
+kernels unrolled over a model's zeros and ones, and for looped kernels on large states. Inputs are never changed.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+_ROUNDING = 2.0**-49  # A difference this much smaller than its terms is rounding error.
+TOLERANCE = 1e-6  # How far from symmetric and semidefinite a covariance may be, in correlations: float32 passes.
+
+
+class Factor(NamedTuple):
+    """The first `dense` rows are arbitrary. Any after them are triangular."""
+
+    rows: Any
+    weights: Any
+    dense: int = 0
+
+
+def join(ops: Any, *factors: Factor) -> Factor:
+    """The sum of covariances."""
+    dense = sum(len(factor.rows) for factor in factors[:-1]) + factors[-1].dense
+    return Factor(ops.stack(*(f.rows for f in factors)), ops.stack(*(f.weights for f in factors)), dense)
+
+
+def _reach(factor: Factor, column: Any) -> Any:
+    """How many of the rows can be other than zero in this column."""
+    return len(factor.rows) if factor.dense == len(factor.rows) else factor.dense + column + 1
+
+
+def decompose(ops: Any, cov: Any) -> Factor:
+    """The triangular factor of a matrix. If it is not symmetric and semidefinite, a weight is NaN."""
+    n = len(cov)
+    rest, rows, weights = ops.stack(cov), ops.empty(n, n), ops.empty(n)
+    for j in ops.pivots(n):
+        pivot = rest[j, j]
+        weight = ops.where(pivot > n * _ROUNDING * cov[j, j], pivot, 0.0)
+        rows[j, j:] = rest[j, j:] * ops.reciprocal(weight)
+        rows[j, j] = 1.0
+        valid = ops.cell(pivot >= -TOLERANCE * cov[j, j])
+        for k in ops.range(j + 1, n):
+            scale, skew, entry = TOLERANCE * cov[j, j] * cov[k, k], cov[j, k] - cov[k, j], rest[j, k]
+            explained = (weight > 0.0) | (entry * entry <= scale)
+            valid.value = valid.value & explained & (skew * skew <= TOLERANCE * scale)
+            rest[k, j:] -= rest[k, j] * rows[j, j:]
+        weights[j] = ops.where(valid.value, weight, math.nan)
+    return Factor(rows, weights)
+
+
+def compose(ops: Any, factor: Factor) -> Any:
+    """The covariance matrix of a triangular factor, exactly symmetric."""
+    n = len(factor.rows)
+    cov = ops.empty(n, n)
+    for i in ops.pivots(n):
+        total = ops.accumulator(n)
+        for k in ops.range(0, i + 1):
+            total[i:] += factor.weights[k] * factor.rows[k, i] * factor.rows[k, i:]
+        cov[i, i:] = total[i:]
+    for i in ops.range(1, n):
+        for j in ops.range(0, i):
+            cov[i, j] = cov[j, i]
+    return cov
+
+
+def variances(ops: Any, factor: Factor) -> Any:
+    """The covariance's diagonal."""
+    count, n = factor.rows.shape
+    total = ops.accumulator(n)
+    for k in ops.range(0, count):
+        total[:] += factor.weights[k] * factor.rows[k] * factor.rows[k]
+    return ops.vector(total[:], n)
+
+
+def combine(ops: Any, start: Any, coefficients: Any, rows: Any) -> Any:
+    """`start + coefficients @ rows`, where `start` is a row."""
+    count, n = rows.shape
+    total = ops.accumulator(n)
+    for k in ops.range(0, count):
+        total[:] += coefficients[k] * rows[k]
+    return ops.vector(start + total[:], n)
+
+
+def _difference(ops: Any, a: Any, b: Any, clean: bool) -> Any:
+    """a - b for rows. If `clean`, exactly zero where only rounding error is left."""
+    if not clean:
+        return a - b
+    return ops.each(lambda a, b: ops.where(abs(a - b) <= _ROUNDING * abs(b), 0.0, a - b), a, b)
+
+
+def transform(ops: Any, factor: Factor, slopes: Any, clean: bool = False) -> Factor:
+    """The covariance of `x @ slopes`, row for row with the triangular factor of x."""
+    n, m = slopes.shape
+    rows = ops.empty(n, m)
+    for j in ops.range(0, n):
+        total = ops.accumulator(m)
+        total[:] = slopes[j]
+        for i in ops.range(j + 1, n):
+            total[:] = _difference(ops, total[:], -factor.rows[j, i] * slopes[i], clean)
+        rows[j] = total[:]
+    return Factor(rows, factor.weights, n)
+
+
+def triangularize(ops: Any, *factors: Factor) -> Factor:
+    """The triangular factor of a sum of covariances, by weighted Gram-Schmidt (Thornton's prediction)."""
+    joined = join(ops, *factors)
+    rest, n = joined.rows, joined.rows.shape[1]
+    rows, weights = ops.empty(n, n), ops.empty(n)
+    for j in ops.pivots(n):
+        total, weight = ops.accumulator(n), ops.cell(0.0)
+        for k in ops.range(0, _reach(joined, j)):
+            weighted = joined.weights[k] * rest[k, j]
+            weight.value += weighted * rest[k, j]
+            total[j:] += weighted * rest[k, j:]
+        weights[j] = weight.value
+        rows[j, j:] = total[j:] * ops.reciprocal(weight.value)
+        rows[j, j] = 1.0
+        direction = rows[j, j:]
+        for k in ops.range(0, _reach(joined, j)):
+            rest[k, j:] -= rest[k, j] * direction
+    return Factor(rows, weights)
+
+
+def solve(ops: Any, factor: Factor, vector: Any) -> Any:
+    """The coefficients that combine a triangular factor's rows into `vector`."""
+    n = len(vector)
+    rest, coefficients = ops.stack(vector), ops.empty(n)
+    for j in ops.pivots(n):
+        coefficients[j] = rest[j]
+        rest[j:] -= coefficients[j] * factor.rows[j, j:]
+    return coefficients
+
+
+class Conditioned(NamedTuple):
+    """What is known of x once y is seen."""
+
+    factor: Factor  # The covariance of x given y.
+    gain: Any  # The change in the mean of x for a unit change in y, with a row for each component of y.
+    reading: Factor  # The covariance of y. An unseen component has weight zero.
+
+
+def condition(ops: Any, prior: Factor, image: Factor, noise: Factor, seen: Any, clean: bool) -> Conditioned:
+    """Bierman's correction, a component of y at a time.
+
+    Row j of `image` is what row j of `prior` adds to y, and `noise` is the rest of y. `seen` holds 1 or 0 for each
+    component, or is None for all. Carrying the noise as rows lets components be correlated and missing at once.
+    Set `clean` if the noise may be singular, so that a direction which is known exactly stays so.
+    """
+    n, m = image.rows.shape
+    rows, weights = ops.stack(prior.rows), ops.stack(prior.weights)
+    image, noise = Factor(ops.stack(image.rows), weights, n), join(ops, noise)
+    for factor in () if seen is None else (image, noise):
+        for k in ops.range(0, len(factor.rows)):
+            factor.rows[k] = ops.each(lambda entry, flag: ops.where(flag > 0.0, entry, 0.0), factor.rows[k], seen[:])
+    gain, reading = ops.empty(m, n), Factor(ops.empty(m, m), ops.empty(m))
+
+    def absorb(factor: Factor, k: Any, i: Any, with_y: Any, variance: Any, inverse: Any) -> tuple[Any, Any]:
+        """Take row k into the variance of component i, and take out of it what the earlier rows explain."""
+        part = factor.rows[k, i]
+        weighted, before, share = factor.weights[k] * part, variance.value, part * inverse.value
+        variance.value = after = before + weighted * part
+        inverse.value = ops.reciprocal(after)
+        factor.weights[k] *= ops.where(after > before, before * inverse.value, 1.0)
+        explained = share * with_y[i:]
+        with_y[i:] += weighted * factor.rows[k, i:]
+        factor.rows[k, i:] = _difference(ops, factor.rows[k, i:], explained, clean)
+        return weighted, share
+
+    for i in ops.pivots(m):
+        with_x, with_y = ops.accumulator(n), ops.accumulator(m)
+        variance, inverse = ops.cell(0.0), ops.cell(0.0)
+        for k in ops.range(_reach(noise, i) - 1, -1, -1):
+            absorb(noise, k, i, with_y, variance, inverse)
+        for j in ops.pivots(n, backwards=True):
+            weighted, share = absorb(image, j, i, with_y, variance, inverse)
+            explained = share * with_x[j:]
+            with_x[j:] += weighted * rows[j, j:]
+            rows[j, j:] = _difference(ops, rows[j, j:], explained, clean)
+        gain[i] = with_x[:] * inverse.value
+        reading.rows[i, i:] = with_y[i:] * inverse.value
+        reading.rows[i, i], reading.weights[i] = 1.0, variance.value
+    for i in ops.range(m - 2, -1, -1):
+        for k in ops.range(i + 1, m):
+            gain[i] -= reading.rows[i, k] * gain[k]
+    return Conditioned(Factor(rows, weights), gain, reading)
