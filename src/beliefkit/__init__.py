@@ -11,6 +11,10 @@ _HOMES = {
     "Categorical": "beliefs.categorical",
     "DiscreteFilter": "filters.discrete",
     "DiscreteModel": "models.discrete",
+    "Policy": "models.policy",
+    "evaluate": "decisions.episodes",
+    "read_pomdp": "io.pomdp",
+    "write_pomdp": "io.pomdp_writer",
     "FormatError": "errors",
     "ImpossibleObservation": "errors",
     "LostTrackWarning": "errors",
@@ -18,6 +22,17 @@ _HOMES = {
     "Run": "filters.run",
     "Stack": "beliefs.stack",
     "Step": "beliefs.step",
+    "Covariance": "learning.parameters",
+    "Fit": "learning.fitting",
+    "Parameter": "learning.parameters",
+    "Probabilities": "learning.parameters",
+    "Verdict": "learning.checking",
+    "check": "learning.checking",
+    "fit": "learning.fitting",
+    "fit_many": "learning.fitting",
+    "load": "io.storage",
+    "read_log": "io.logs",
+    "save": "io.storage",
 }
 __all__ = list(_HOMES)
 

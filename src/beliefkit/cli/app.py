@@ -9,7 +9,8 @@ from beliefkit import __version__
 
 # The name of each command, and its function or Typer group in this folder as "module:name".
 _COMMANDS: dict[str, str] = {
-    # "track": "track:track",
+    "track": "track:track",
+    "fit": "fit:fit",
 }
 
 app = typer.Typer(

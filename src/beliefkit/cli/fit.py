@@ -1,0 +1,57 @@
+"""`beliefkit fit`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from beliefkit.cli import options
+from beliefkit.errors import ModelError
+from beliefkit.files import replacing
+
+NOT_CONVERGED = 3
+
+
+def fit(
+    context: typer.Context,
+    model: options.Model,
+    log: options.Log = "-",
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="Write the fitted model file here.")] = None,
+    free: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY", help="Fit this, such as `sensor.noise_cov`. Repeat it. By default all the noise."),
+    ] = None,
+    observation: options.Observation = None,
+    action: options.Action = None,
+    time: options.Time = None,
+    time_format: options.TimeFormat = None,
+    time_unit: options.TimeUnit = None,
+    dt: options.Dt = None,
+    window: options.Window = None,
+    track: options.Track = None,
+    kind: options.Kind = None,
+    iterations: options.Iterations = None,
+    particles: options.Particles = None,
+    resampling: options.Resampling = None,
+    seed: options.Seed = None,
+) -> None:
+    """Fit a model's numbers to a log by maximum likelihood, and write a model file that `track` reads."""
+    options.check_outputs([log], output)
+    if output and (output.suffix.lower() == ".py") != (python := model.lower().endswith(".py")):
+        raise ModelError(f"{output}: the fitted model is {'Python' if python else 'TOML'}, so name it that way")
+    if output and output.suffix.lower() == ".pomdp":
+        raise ModelError(f"{output}: the fitted model is TOML, so name it that way")
+
+    from beliefkit.cli.tuning import fit_job
+
+    names = [name.strip() for entry in free or () for name in entry.split(",")]
+    text, result = fit_job(options.open_job(context.params), names)
+    if output:
+        with replacing(output) as stream:
+            stream.write(text)
+    else:
+        sys.stdout.buffer.write(text.encode())
+    print(result, file=sys.stderr)
+    if not result.converged:
+        raise typer.Exit(NOT_CONVERGED)

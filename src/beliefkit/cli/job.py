@@ -1,0 +1,79 @@
+"""A model file applied to a log."""
+
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from beliefkit.errors import FormatError
+from beliefkit.filters.run import Run
+from beliefkit.io.columns import RowReader
+from beliefkit.io.follow import Answer, Follower
+from beliefkit.io.logs import Log, Steps
+from beliefkit.io.results import Column, state_columns
+from beliefkit.io.rows import Rows
+from beliefkit.io.setup import Setup
+from beliefkit.io.storage import load
+
+
+class Job:
+    """Reads a log, once, for a model. `columns` and `settings` change the file's where they are not None."""
+
+    untimed_rows = False
+
+    def __init__(self, file: Any, log: str, columns: Mapping[str, Any], settings: Mapping[str, Any]) -> None:
+        self.file, self.settings = file, settings
+        self.setup = setup = self.make_setup()
+        reader = RowReader(setup.model, setup.columns.changed(columns), self.untimed_rows)
+        self.log = Log(log, reader, setup.predict_first, setup.start_time)
+        self.follower = Follower(setup.filter(**settings), setup.belief, self.log)
+
+    def make_setup(self, **values: Any) -> Setup:
+        """The file's setup, with some parameters changed."""
+        return self.file.setup(**values)  # type: ignore[no-any-return]
+
+    def build(self, **values: Any) -> tuple[Any, Any]:
+        """The filter and the start belief, with some parameters changed."""
+        setup = self.make_setup(**values)
+        return setup.filter(**self.settings), setup.belief
+
+    def blocks(self) -> Iterator[Rows]:
+        return self.log.blocks()
+
+    def all_steps(self) -> Steps:
+        """The whole log, for `run` through `of_one` or for `run_many` through `of_many`."""
+        rows = self.log.whole(self.blocks())
+        return self.log.steps(rows.take(rows.by_track()))
+
+    def answers(self, smooth: bool = False) -> Iterator[Answer]:
+        if smooth:
+            yield self.follower.smooth(self.log.whole(self.blocks()))
+            return
+        for rows in self.blocks():
+            yield from self.follower.follow(rows)
+
+    def describe(self, run: Run, rows: Rows, covariance: bool = False) -> Iterator[Column]:
+        return state_columns(run, covariance)
+
+    def notes(self) -> list[str]:
+        """Lines for the summary."""
+        return []
+
+    def state(self) -> dict[str, Any]:
+        """What `resume` reads back, once it is saved."""
+        return {"states": self._states(), "filter": type(self.follower.tracker).__name__, **self.follower.state()}
+
+    def resume(self, path: str | os.PathLike[str]) -> dict[str, Any]:
+        state, own = load(path), self.state()
+        if not isinstance(state, dict) or not state.keys() >= self.follower.state().keys():
+            raise FormatError(f"{os.fspath(path)}: was not written by track --save")
+        for key in ("states", "filter"):
+            if state.get(key) != own[key]:
+                raise FormatError(f"{os.fspath(path)}: was saved with the {key} {state.get(key)}, not {own[key]}")
+        self.follower.resume(state)
+        return state
+
+    def _states(self) -> Any:
+        names = self.setup.model.states
+        if names is None or isinstance(names, range):
+            return len(names or self.setup.belief.mean)
+        return list(map(str, names))

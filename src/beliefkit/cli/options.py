@@ -1,0 +1,67 @@
+"""The arguments and options that say how a model meets a log, shared by the commands that take both."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any
+
+import typer
+
+from beliefkit.errors import ModelError
+
+_COLUMNS, _FILTER = "Columns (instead of those in the model file)", "Filter"
+
+
+def _option(flag: str, metavar: str, text: str, panel: str) -> Any:
+    return typer.Option(flag, metavar=metavar, help=text, rich_help_panel=panel, show_default=False)
+
+
+Model = Annotated[str, typer.Argument(metavar="MODEL", help="A .toml, .py or .pomdp file, or `gps`.")]
+Log = Annotated[str, typer.Argument(metavar="LOG", help="A CSV or GPX file, or `-` for standard input.")]
+
+Observation = Annotated[str | None, _option("--observation", "A,B", "The columns of a reading.", _COLUMNS)]
+Action = Annotated[str | None, _option("--action", "A,B", "The columns of the action.", _COLUMNS)]
+Time = Annotated[str | None, _option("--time", "COLUMN", "The time column, or DATE,TIME.", _COLUMNS)]
+TimeFormat = Annotated[str | None, _option("--time-format", "FORMAT", "Such as `%d/%m/%Y %H:%M`.", _COLUMNS)]
+TimeUnit = Annotated[str | None, _option("--time-unit", "UNIT", "Of numbers: ns, us, ms, s, min, h, d.", _COLUMNS)]
+Dt = Annotated[float | None, _option("--dt", "TIME", "Ignore the clock: rows are this far apart.", _COLUMNS)]
+Window = Annotated[float | None, _option("--window", "TIME", "Rows may come this late.", _COLUMNS)]
+Track = Annotated[str | None, _option("--track", "COLUMN", "Follow each name in this column apart.", _COLUMNS)]
+
+Kind = Annotated[
+    str | None,
+    _option(
+        "--filter", "KIND", "discrete, kalman, extended, unscented or particle. By default one that suits.", _FILTER
+    ),
+]
+Iterations = Annotated[int | None, _option("--iterations", "N", "Relinearise a correction up to N times.", _FILTER)]
+Particles = Annotated[int | None, _option("--particles", "N", "Use a particle filter of this size.", _FILTER)]
+Resampling = Annotated[
+    str | None, _option("--resampling", "SCHEME", "systematic, stratified, multinomial or residual.", _FILTER)
+]
+Seed = Annotated[int | None, _option("--seed", "N", "The particle filter's seed. By default 0.", _FILTER)]
+
+
+def open_job(options: Mapping[str, Any]) -> Any:
+    """The `Job` for a command's parsed options, which has `model`, `log` and any of the others above."""
+    from beliefkit.cli.gps import GpsJob
+    from beliefkit.cli.job import Job
+    from beliefkit.io.model_files import TomlFile, open_model
+
+    columns = {name: options.get(name) for name in ("time_format", "time_unit", "dt", "window", "track")}
+    for name in ("observation", "action", "time"):
+        columns[name] = [part.strip() for part in options[name].split(",")] if options.get(name) else None
+    settings = {name: options.get(name) for name in ("kind", "iterations", "particles", "resampling", "seed")}
+    file = TomlFile("gps", "[gps]\n") if options["model"].lower() == "gps" else open_model(options["model"])
+    preset = isinstance(file, TomlFile) and "gps" in file.document
+    return (GpsJob if preset else Job)(file, options["log"], columns, settings)
+
+
+def check_outputs(inputs: Sequence[str], *outputs: os.PathLike[str] | None) -> None:
+    """Refuse at once to write over an input or another output, or into a folder that is not there."""
+    taken = {os.path.realpath(path) for path in inputs if os.path.isfile(path)}
+    for path in filter(None, outputs):
+        if (real := os.path.realpath(path)) in taken:
+            raise ModelError(f"{os.fspath(path)}: would write over another file of this command. Choose another name")
+        if not os.path.isdir(os.path.dirname(real)):
+            raise ModelError(f"{os.fspath(path)}: there is no such folder")
+        taken.add(real)

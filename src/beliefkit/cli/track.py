@@ -1,0 +1,74 @@
+"""`beliefkit track`."""
+
+import copy
+import sys
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from beliefkit.cli import options
+from beliefkit.errors import ModelError
+
+
+def track(
+    context: typer.Context,
+    model: options.Model,
+    log: options.Log = "-",
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="Write the CSV here.")] = None,
+    smooth: Annotated[bool, typer.Option("--smooth", help="Let each row's belief see the whole log.")] = False,
+    forecast: Annotated[int, typer.Option(min=0, metavar="N", help="Add N rows past the end of each track.")] = 0,
+    forecast_step: Annotated[
+        float | None, typer.Option(min=0, metavar="TIME", help="Between those rows. By default the log's last step.")
+    ] = None,
+    covariance: Annotated[bool, typer.Option("--covariance", help="Write the covariances too.")] = False,
+    check: Annotated[bool, typer.Option("--check", help="Say whether the filter looks tuned.")] = False,
+    save: Annotated[Path | None, typer.Option(help="Save the last beliefs here, for --resume.")] = None,
+    resume: Annotated[Path | None, typer.Option(help="Go on from what --save wrote.")] = None,
+    quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Print no summary.")] = False,
+    observation: options.Observation = None,
+    action: options.Action = None,
+    time: options.Time = None,
+    time_format: options.TimeFormat = None,
+    time_unit: options.TimeUnit = None,
+    dt: options.Dt = None,
+    window: options.Window = None,
+    track: options.Track = None,
+    kind: options.Kind = None,
+    iterations: options.Iterations = None,
+    particles: options.Particles = None,
+    resampling: options.Resampling = None,
+    seed: options.Seed = None,
+) -> None:
+    """Filter a log, and write the belief after each row as CSV."""
+    options.check_outputs([model, log], output, save)
+    if output and output.suffix.lower() == ".gpx":
+        raise ModelError(f"{output}: the output is CSV, not GPX")
+
+    from beliefkit.io import storage
+    from beliefkit.io.output import csv_writer
+    from beliefkit.io.results import Opening, Results
+
+    job = options.open_job(context.params)
+    if resume:
+        job.resume(resume)
+    results = Results(job.log, partial(job.describe, covariance=covariance), job.setup.modes, forecast > 0)
+    opening = Opening()
+    with csv_writer(output) as write:
+        for answer in job.answers(smooth):
+            write(results.table(answer))
+            if check:
+                opening.add(answer)
+        state = copy.deepcopy(job.state()) if forecast else job.state()
+        for answer in job.follower.forecast(forecast, forecast_step) if forecast else ():
+            write(results.table(answer))
+        if save:
+            storage.save(save, state)
+    lines = [*results.summary(job.follower.tracker), *job.notes()]
+    if not quiet:
+        print(*lines, sep="\n", file=sys.stderr)
+    if check:
+        from beliefkit.learning.checking import check as judge
+
+        print(judge(opening.run, sensor=opening.keywords.get("sensor")), file=sys.stderr)

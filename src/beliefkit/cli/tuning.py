@@ -1,0 +1,86 @@
+"""Fitting the numbers in a model file."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from beliefkit.cli.gps import GpsJob
+from beliefkit.cli.job import Job
+from beliefkit.errors import ImpossibleObservation, ModelError
+from beliefkit.io.model_files import PomdpFile, PythonFile
+from beliefkit.io.table import listing
+from beliefkit.learning.fitting import fit, fit_many
+from beliefkit.learning.parameters import Covariance, Free, Multiple, Parameter, Probabilities
+
+_NOISE = {"noise_cov", "noise_density", "turn_density"}
+_POSITIVE = _NOISE | {"cov", "rate", "std", "degrees_of_freedom"}
+_TABLES = {"transition", "observation", "switching"}
+_SIGNED = {"matrix", "control", "mean", "low", "high"}
+
+
+def fit_job(job: Job, names: Sequence[str]) -> tuple[str, Any]:
+    """The text of the fitted model file, and the result of the fit. With no `names`, the usual ones are fitted."""
+    if isinstance(job, GpsJob):
+        if names:
+            raise ModelError(
+                "free: the gps preset fits whichever of position_std and noise_density its file leaves out"
+            )
+        return job.fitted()
+    if isinstance(job.file, PomdpFile):
+        job.file = job.file.as_toml()
+    start = _python_start(job.file, names) if isinstance(job.file, PythonFile) else _toml_start(job.file, names)
+    steps = job.all_steps()
+    many = len(steps.predicts) > 1
+    try:
+        result = (fit_many if many else fit)(job.build, start, **(steps.of_many() if many else steps.of_one(0)))
+    except (ModelError, ImpossibleObservation):
+        job.follower.find_fault(steps)
+        raise
+    return job.file.with_values(result.parameters), result
+
+
+def _chosen(known: Sequence[str], names: Sequence[str]) -> list[str]:
+    """A name stands for itself and for the keys under it."""
+    chosen = []
+    for name in names:
+        if not (found := [key for key in known if key == name or key.startswith(f"{name}.")]):
+            raise ModelError(f"free: {name!r} is none of the model file's {listing(known, 30)}")
+        chosen += found
+    return chosen
+
+
+def _python_start(file: PythonFile, names: Sequence[str]) -> dict[str, Any]:
+    if not file.parameters:
+        raise ModelError(f"{file.source}: to be fitted it must define build(**parameters) and the dict `parameters`")
+    return {name: file.parameters[name] for name in _chosen(list(file.parameters), names) or file.parameters}
+
+
+def _toml_start(file: Any, names: Sequence[str]) -> dict[str, Free]:
+    free = {key: kind for key, value in file.parameters.items() if (kind := _free(key, value)) and len(kind.start)}
+    if names:
+        return {key: free[key] for key in _chosen(list(free), names)}
+    if "transition" in file.document:
+        usual = [key for key in free if not key.startswith("start.")]
+    else:
+        usual = [key for key in free if key.rpartition(".")[2] in _NOISE]
+    if not usual:
+        raise ModelError(f"{file.source}: there is nothing to fit, since noise of 0 and probabilities of 0 stay 0")
+    return {key: free[key] for key in usual}
+
+
+def _free(key: str, value: Any) -> Free | None:
+    """How the value under a key may vary, if it may."""
+    first, last = key.partition(".")[0], key.rpartition(".")[2]
+    if first in _TABLES or key == "start.probs":
+        return Probabilities(value)
+    if first in ("reward", "columns") or key.startswith("start.probs.") or last not in _POSITIVE | _SIGNED:
+        return None
+    array = np.array(value, float)
+    if last in _SIGNED:
+        return Parameter(array)
+    if array.ndim < 2 or not (array - np.diag(np.diag(array))).any():
+        return Parameter(array, low=0, fixed=array == 0)
+    std = np.sqrt(np.diag(array))
+    singular = not std.all() or np.linalg.eigvalsh(array / np.outer(std, std))[0] < 1e-6
+    return Multiple(array) if singular else Covariance(array)

@@ -1,0 +1,108 @@
+"""Blocks of a log's rows as arrays, and what is carried from one block to the next."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+
+class Rows(dict[str, np.ndarray]):
+    """Arrays with an entry for each row.
+
+    `line` is the row's line in its file, `track` its track's number, and `reading` has shape (rows, sensors, width)
+    with NaN for what is missing. Where the log has them there are `time` in ticks, `sensor` as an index, `action`,
+    and each input under "input NAME". Labels are held as indices, in floats.
+    """
+
+    @property
+    def size(self) -> int:
+        return len(self["line"])
+
+    def take(self, index: np.ndarray | slice) -> "Rows":
+        return Rows({name: values[index] for name, values in self.items()})
+
+    @staticmethod
+    def join(blocks: Sequence["Rows"]) -> "Rows":
+        return Rows({name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]})
+
+    def by_track(self) -> np.ndarray | slice:
+        """The order that puts each track's rows together."""
+        return slice(None) if (np.diff(self["track"]) >= 0).all() else np.argsort(self["track"], kind="stable")
+
+
+def starts_of(tracks: np.ndarray) -> np.ndarray:
+    """The index of each track's first row, among rows that are grouped by track."""
+    return np.flatnonzero(np.diff(tracks, prepend=-1))
+
+
+@dataclass
+class Memory:
+    """The last known value of some quantities for each track. Rows given to it are grouped by track."""
+
+    values: dict[str, np.ndarray] = field(default_factory=dict)
+
+    def of(self, name: str, tracks: np.ndarray, shape: tuple[int, ...] = ()) -> np.ndarray:
+        """The array that holds a quantity by track, long enough for `tracks`; NaN where nothing is known."""
+        known = self.values.get(name, np.empty((0, *shape)))
+        if len(known) <= tracks.max():
+            known = np.concatenate([known, np.full((2 * tracks.max() + 1 - len(known), *shape), np.nan)])
+        self.values[name] = known
+        return known
+
+    def carry(self, name: str, tracks: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The last value that was not NaN before each row of a track, and the last up to and including the row."""
+        known, starts = self.of(name, tracks, values.shape[1:]), starts_of(tracks)
+        earlier, latest = known[tracks[starts]], values
+        if (blank := np.isnan(values)).any():
+            latest = values.copy()
+            latest[starts] = np.where(blank[starts], earlier, values[starts])
+            blank[starts] = False
+            places = np.arange(len(values)).reshape(-1, *[1] * (values.ndim - 1))
+            latest = np.take_along_axis(latest, np.maximum.accumulate(np.where(blank, 0, places)), axis=0)
+        before = np.roll(latest, 1, axis=0)
+        before[starts] = earlier
+        known[tracks[starts]] = latest[np.append(starts[1:], len(tracks)) - 1]
+        return before, latest
+
+
+def running(operation: np.ufunc, tracks: np.ndarray, values: np.ndarray, first: np.ndarray) -> np.ndarray:
+    """Accumulate along each track from its entry in `first`. The result does not depend on where blocks are cut."""
+    starts = starts_of(tracks)
+    lengths = np.diff(starts, append=len(tracks))
+    result = values.copy()
+    result[starts] = operation(first[starts], values[starts])
+    if len(starts) <= lengths.max():
+        for start, length in zip(starts, lengths, strict=True):
+            operation.accumulate(result[start : start + length], out=result[start : start + length])
+    else:  # Many short tracks advance together.
+        for step in range(1, lengths.max()):
+            rows = starts[lengths > step] + step
+            result[rows] = operation(result[rows - 1], result[rows])
+    return result
+
+
+def in_time_order(blocks: Iterable[Rows], window: float) -> Iterator[Rows]:
+    """Hold each row until its track is `window` ticks past it, so that later rows can go before it.
+
+    A row that is later still is passed on after rows that it should precede, for the reader of times to refuse.
+    """
+    memory, held = Memory(), None
+    for rows in blocks:
+        order = rows.by_track()
+        tracks, times = rows["track"][order], rows["time"][order]
+        known = memory.of("newest", tracks)
+        newest = running(np.fmax, tracks, times, known[tracks])
+        np.fmax.at(known, tracks, times)
+        rows = Rows(rows, due=np.empty(rows.size))
+        rows["due"][order] = np.where(times >= newest - window, times, newest)
+        held = rows if held is None else Rows.join([held, rows])
+        waiting = held["due"] > known[held["track"]] - window
+        yield from _sorted(held.take(~waiting))
+        held = held.take(waiting)
+    if held is not None:
+        yield from _sorted(held)
+
+
+def _sorted(rows: Rows) -> Iterator[Rows]:
+    if rows.size:
+        yield rows.take(np.argsort(rows.pop("due"), kind="stable"))

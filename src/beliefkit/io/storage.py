@@ -1,0 +1,118 @@
+"""Saving beliefs, runs and random states. A file is a NumPy archive of plain arrays with one JSON tree over them."""
+
+import json
+import os
+import zipfile
+from collections.abc import Mapping
+from dataclasses import fields
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from beliefkit.beliefs.stack import Stack
+from beliefkit.beliefs.step import Step
+from beliefkit.errors import FormatError, ModelError
+from beliefkit.files import replacing
+from beliefkit.filters.run import Run
+
+FORMAT = 1
+
+# Only these are ever built from a file. Each belief is in the module of its own name.
+_BELIEFS = ("Categorical", "Gaussian", "Mixture", "Particles", "Uniform")
+_BIT_GENERATORS = ("PCG64", "PCG64DXSM", "Philox", "SFC64", "MT19937")
+
+
+def save(path: str | os.PathLike[str], value: Any) -> None:
+    """Write a belief, `Stack`, `Run` or NumPy `Generator`, or lists and dicts of them, arrays, numbers and strings.
+
+    The file is replaced only once it is whole. To resume a particle filter exactly, save its `rng` with the belief.
+    """
+    if not isinstance(path, str | os.PathLike):
+        raise ModelError(f"path: expected a file name, not a {type(path).__name__}. The order is save(path, value)")
+    arrays: dict[str, Any] = {}
+    manifest = json.dumps({"beliefkit": FORMAT, "value": _encode(value, arrays)})
+    with replacing(path, "wb") as stream:
+        np.savez(stream, manifest=np.frombuffer(manifest.encode(), np.uint8), **arrays)
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """What `save` wrote. Nothing in the file is run."""
+    name = os.fspath(path)
+    with open(path, "rb") as stream:
+        try:
+            with zipfile.ZipFile(stream) as archive:
+                # Nothing is compressed, so a file can never ask for more memory than its own size.
+                if sum(member.file_size for member in archive.infolist()) > os.fstat(stream.fileno()).st_size:
+                    raise ValueError("it is compressed")
+                unread = {member.removesuffix(".npy"): archive.open(member) for member in archive.namelist()}
+                manifest = json.loads(_array(unread, "manifest").tobytes())
+                if (version := manifest["beliefkit"]) == FORMAT:
+                    return _decode(manifest["value"], unread)
+        except Exception as error:  # Damage shows in many ways, from the archive, NumPy, JSON and the beliefs' checks.
+            cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+            raise FormatError(f"{name}: not a file from beliefkit's save, or a damaged one: {cause}") from None
+    raise FormatError(f"{name}: has format {version!r}, but this beliefkit reads format {FORMAT}. Upgrade it")
+
+
+def _array(unread: dict[str, Any], name: str) -> np.ndarray:
+    with unread.pop(name) as member:
+        return np.lib.format.read_array(member, allow_pickle=False)
+
+
+def _encode(value: Any, arrays: dict[str, Any]) -> Any:
+    """A JSON scalar, or an object whose one key says what it holds."""
+
+    def each(entries: Mapping[Any, Any]) -> list[Any]:
+        return [[_encode(key, arrays), _encode(entry, arrays)] for key, entry in entries.items()]
+
+    kind = type(value).__name__
+    if isinstance(value, np.generic):
+        value = value.item()
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    if type(value) is np.ndarray and not value.dtype.hasobject:
+        arrays[name := str(len(arrays))] = value
+        return {"array": name}
+    if kind in _BELIEFS and hasattr(value, "_to_arrays"):
+        return {kind: each(value._to_arrays())}
+    if isinstance(value, Run):
+        return {"Run": each({field.name: getattr(value, field.name) for field in fields(value)})}
+    if isinstance(value, np.random.Generator) and type(value.bit_generator).__name__ in _BIT_GENERATORS:
+        return {"Generator": each(value.bit_generator.state)}
+    if isinstance(value, Mapping):
+        return {"Step" if isinstance(value, Step) else "dict": each(value)}
+    if isinstance(value, Stack | list | tuple | range):
+        kind = "Stack" if isinstance(value, Stack) else "list" if isinstance(value, list) else "tuple"
+        return {kind: [_encode(entry, arrays) for entry in value]}
+    hint = ". A filter holds no belief: save the belief, and a particle filter's rng" if hasattr(value, "run") else ""
+    raise ModelError(f"value: a {kind} cannot be saved{hint}")
+
+
+def _decode(node: Any, unread: dict[str, Any]) -> Any:
+    if not isinstance(node, dict):
+        return node
+    ((kind, content),) = node.items()
+    if kind == "array":
+        return _array(unread, content)
+    if sequence := {"list": list, "tuple": tuple, "Stack": Stack}.get(kind):
+        return sequence(_decode(entry, unread) for entry in content)
+    entries = {_decode(key, unread): _decode(entry, unread) for key, entry in content}
+    if kind in _BELIEFS:
+        return getattr(import_module(f"beliefkit.beliefs.{kind.lower()}"), kind)._from_arrays(entries)
+    if kind == "Generator" and entries["bit_generator"] in _BIT_GENERATORS:
+        return _generator(entries)
+    if mapping := {"Run": Run, "Step": Step}.get(kind):
+        return mapping(**entries)
+    if kind != "dict":
+        raise ValueError(f"it holds an unknown kind of value, {kind!r}")
+    return entries
+
+
+def _generator(state: dict[str, Any]) -> np.random.Generator:
+    # NumPy indexes its buffers by these without a check.
+    if not (0 <= state["state"].get("pos", 0) <= 624 and 0 <= state.get("buffer_pos", 0) <= 4):
+        raise ValueError("its random state is out of range")
+    bits = getattr(np.random, state["bit_generator"])(0)
+    bits.state = state
+    return np.random.Generator(bits)

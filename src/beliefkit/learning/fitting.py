@@ -1,0 +1,201 @@
+"""Maximum likelihood over the parameters of any model."""
+
+import copy
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from beliefkit.errors import LostTrackWarning, ModelError
+from beliefkit.filters.base import Filter
+from beliefkit.filters.run import Run
+from beliefkit.learning.climb import Point, Summit, Surface, maximise
+from beliefkit.learning.parameters import Free, Parameter
+from beliefkit.learning.rough import maximise_rough
+from beliefkit.progress import progress
+
+MOST_PARAMETERS = 100
+_MOST_TERMS = 1 << 16
+_NOISE_SEEDS = 4
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Fit:
+    """The result of `fit`. Its `str` is a table of the parameters.
+
+    Attributes:
+        parameters: The best values found, by name.
+        standard_errors: From the curvature at the top, shaped like the values. NaN for a value at its bound or
+            where no top was found, and infinite for one that the data do not determine.
+        log_likelihood: At `parameters`.
+        converged: Whether `parameters` is confirmed as a maximum, which may be a local one, that determines them all.
+        message: Why it did not converge, or which parameters are at a bound.
+        tracker: The filter at `parameters`, with its `model`.
+        belief: The start belief at `parameters`.
+        evaluations: How many times the model was built and run.
+    """
+
+    parameters: dict[str, Any]
+    standard_errors: dict[str, Any]
+    log_likelihood: float
+    converged: bool
+    message: str
+    tracker: Filter
+    belief: Any
+    evaluations: int
+
+    @property
+    def model(self) -> Any:
+        return self.tracker.model
+
+    def __repr__(self) -> str:
+        rows = [
+            (name + (str(list(index)) if index else ""), number, np.asarray(self.standard_errors[name])[index])
+            for name, value in self.parameters.items()
+            for index, number in np.ndenumerate(value)
+        ]
+        width = max(len(name) for name, _, _ in rows)
+        lines = [f"{name:{width}}  {number:12.6g} +/- {error:.2g}" for name, number, error in rows]
+        return "\n".join([*lines, f"log-likelihood {self.log_likelihood:.4f}; {self.message}"])
+
+
+def fit(
+    build: Callable[..., tuple[Any, Any]],
+    start: Mapping[str, Any],
+    observations: Any,
+    action: Any = None,
+    predict_first: bool = True,
+    **inputs: Any,
+) -> Fit:
+    """The parameters that make `observations` most likely. The arguments after `start` are those of `run`.
+
+    `build(**parameters)` returns a model, or a filter over one, and the start belief. `start` gives each parameter's
+    first value: a positive number or array, which stays positive, or a `Parameter`, `Probabilities` or `Covariance`.
+    A particle filter is given the same random numbers at every evaluation.
+    """
+    return _Problem(build, start, lambda f, belief: f.run(belief, observations, action, predict_first, **inputs)).fit()
+
+
+def fit_many(
+    build: Callable[..., tuple[Any, Any]],
+    start: Mapping[str, Any],
+    observations: Any,
+    action: Any = None,
+    predict_first: bool = True,
+    **inputs: Any,
+) -> Fit:
+    """As `fit`, for several independent series at once. The arguments after `start` are those of `run_many`."""
+    return _Problem(
+        build, start, lambda f, belief: f.run_many(belief, observations, action, predict_first, **inputs)
+    ).fit()
+
+
+def _free(name: str, value: Any) -> Free:
+    try:
+        return value if isinstance(value, Free) else Parameter(value, low=0)
+    except ModelError:
+        raise ModelError(
+            f"start[{name!r}]: expected positive numbers, not {value!r}. Wrap a value of either sign in "
+            "bk.Parameter, a matrix in bk.Covariance and rows that sum to 1 in bk.Probabilities"
+        ) from None
+
+
+class _Problem:
+    """The likelihood as a function of one vector of free coordinates."""
+
+    def __init__(self, build: Callable[..., Any], start: Mapping[str, Any], run: Callable[[Any, Any], Run]) -> None:
+        if not isinstance(start, Mapping):
+            raise ModelError("start: expected a mapping from each parameter's name to its first value")
+        self.build, self.run = build, run
+        self.free = {name: _free(name, value) for name, value in start.items()}
+        edges = np.cumsum([0, *(len(free.start) for free in self.free.values())])
+        if not 0 < edges[-1] <= MOST_PARAMETERS:
+            raise ModelError(f"start: has {edges[-1]} free numbers. A fit takes 1 to {MOST_PARAMETERS}")
+        self.places = dict(zip(self.free, map(slice, edges, edges[1:]), strict=False))
+        self.rng: np.random.Generator | None = None
+        self.evaluations = 0
+        self.report: Callable[[float], None] = lambda done: None
+
+    def _joined(self, attribute: str) -> np.ndarray:
+        return np.concatenate([getattr(free, attribute) for free in self.free.values()])
+
+    def _values(self, z: np.ndarray) -> dict[str, Any]:
+        return {name: free.at(z[self.places[name]]) for name, free in self.free.items()}
+
+    def _built(self, z: np.ndarray, seed: int | None = None) -> tuple[Any, Any]:
+        built = self.build(**self._values(z))
+        if not isinstance(built, tuple | list) or len(built) != 2:
+            raise ModelError(f"build: must return (model, belief) or (filter, belief), not a {type(built).__name__}")
+        tracker, belief = built
+        if not isinstance(tracker, Filter):
+            from beliefkit.filters.choose import choose_filter
+
+            tracker = choose_filter(tracker, belief[0] if isinstance(belief, list | tuple) else belief)
+        if hasattr(tracker, "rng"):
+            self.rng = self.rng or copy.deepcopy(tracker.rng)
+            tracker.rng = copy.deepcopy(self.rng) if seed is None else np.random.default_rng(seed)
+        return tracker, belief
+
+    def _terms(self, z: np.ndarray, seed: int | None = None) -> np.ndarray:
+        self.evaluations += 1
+        self.report(self.evaluations)
+        terms = self.run(*self._built(z, seed)).steps.log_likelihood.flatten()
+        if len(terms) > _MOST_TERMS:  # Sums over stretches serve as well, and keep the scores small.
+            return np.add.reduceat(terms, np.arange(0, len(terms), len(terms) // _MOST_TERMS + 1))
+        return terms
+
+    def _terms_if_valid(self, z: np.ndarray, seed: int | None = None) -> np.ndarray | None:
+        try:
+            return self._terms(z, seed)
+        except (ValueError, ArithmeticError):
+            return None
+
+    def _noise(self, z: np.ndarray) -> float:
+        draws = [self._terms_if_valid(z, seed) for seed in range(_NOISE_SEEDS if self.rng else 0)]
+        totals = [terms.sum() for terms in draws if terms is not None]
+        return float(np.std(totals, ddof=1)) if len(totals) > 1 else 0.0
+
+    def fit(self) -> Fit:
+        surface = Surface(self._terms_if_valid, self._joined("bounded"))
+        with progress("Fitting") as self.report, np.errstate(all="ignore"), warnings.catch_warnings():
+            warnings.simplefilter("ignore", LostTrackWarning)  # Poor trial values are bound to lose the track.
+            z = self._joined("start")
+            terms = self._terms(z)  # A fault at the start is the caller's to see.
+            here = Point(z, terms, float(terms.sum()))
+            if not np.isfinite(here.value):
+                raise ModelError("start: the log-likelihood is not finite there. Start with more noise")
+            if not terms.any():
+                raise ModelError("observations: there is no reading to fit to")
+            if (scales := self._joined("scales")).any():  # Data in other units need every variance scaled alike.
+                here = surface.stride(here, 1.5 * scales)
+            summit = maximise(surface, here) if self.rng is None else maximise_rough(surface, here, self._noise)
+            return self._result(summit)
+
+    def _result(self, summit: Summit) -> Fit:
+        z = summit.point.z
+        errors = {name: self._errors(name, summit) for name in self.free}
+        vague = [name for name, error in errors.items() if np.isinf(error).any()]
+        bound = [name for name, place in self.places.items() if summit.at_bound[place].any()]
+        trouble = summit.trouble or (f"the data do not determine {', '.join(vague)}" if vague else "")
+        message = f"not converged: {trouble}" if trouble else "converged"
+        message += f"; at a bound: {', '.join(bound)}" if bound else ""
+        tracker, belief = self._built(z)
+        return Fit(self._values(z), errors, summit.point.value, not trouble, message, tracker, belief, self.evaluations)
+
+    def _errors(self, name: str, summit: Summit) -> Any:
+        """Standard errors by the delta method."""
+        free, place = self.free[name], self.places[name]
+        z = summit.point.z[place]
+        steps = 1e-5 * np.where(free.bounded, 1, np.abs(z) + 1)
+        slopes = np.zeros((*np.shape(free.at(z)), len(z)))
+        for axis, move in enumerate(np.diag(steps)):
+            slopes[..., axis] = (free.at(z + move) - free.at(z - move)) / (2 * steps[axis])
+        size = np.abs(slopes).max(axis=-1, initial=0, keepdims=True)  # Squares of tiny values would underflow.
+        unit = slopes / np.where(size > 0, size, 1)
+        errors = size[..., 0] * np.sqrt(np.sum(unit @ summit.cov[place, place] * unit, axis=-1))
+        errors = np.where((np.abs(unit[..., summit.at_bound[place]]) > 0.5).any(axis=-1), np.nan, errors)
+        vague = (np.abs(slopes[..., summit.undetermined[place]]) > free.resolution).any(axis=-1)
+        errors = np.where(vague, np.inf, errors)
+        return errors if errors.ndim else float(errors)

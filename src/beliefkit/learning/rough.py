@@ -1,0 +1,66 @@
+"""Maximising a log-likelihood that is rough at small scales, as a particle filter's is.
+
+Resampling makes it jump even with common random numbers, so differences say nothing. Instead a quadratic is fitted
+to points spread over a few standard errors, and the points follow its top.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from beliefkit.learning.climb import Point, Summit, Surface
+
+_MOST_ROUNDS = 40
+_SETTLED_ROUNDS = 3
+_LONGEST_STEP = 2.0
+
+
+def _quadratic(offsets: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The gradient, the negated Hessian and the gradient's covariance, by least squares."""
+    count = offsets.shape[1]
+    i, j = np.triu_indices(count)
+    design = np.column_stack([np.ones(len(offsets)), offsets, offsets[:, i] * offsets[:, j]])
+    solver = np.linalg.pinv(design)
+    coefficients = solver @ (values - values.mean())
+    variance = np.sum((values - values.mean() - design @ coefficients) ** 2) / (len(values) - len(coefficients))
+    upper = np.zeros((count, count))
+    upper[i, j] = coefficients[1 + count :]
+    linear = solver[1 : 1 + count]
+    return coefficients[1 : 1 + count], -(upper + upper.T), variance * linear @ linear.T
+
+
+def maximise_rough(surface: Surface, here: Point, noise_at: Callable[[np.ndarray], float]) -> Summit:
+    """Climb from `here`. `noise_at(z)` is the standard deviation of the log-likelihood over random seeds."""
+    rng = np.random.default_rng(0)
+    z, count = here.z, len(here.z)
+    spread = np.diag(np.where(surface.bounded | (z == 0), 0.2, 0.1 * np.abs(z)))
+    settled: list[Point] = []
+    pairs = (count + 1) * (count + 2) // 2 + 2
+    for _ in range(_MOST_ROUNDS):
+        if not settled:
+            aim = max(1.0, 2 * noise_at(z))  # The curvature, in units of the spread, that stands clear of the noise.
+        moves = rng.standard_normal((pairs, count))
+        moves *= np.sqrt(count) * rng.uniform(0.3, 1.5, (pairs, 1)) / np.linalg.norm(moves, axis=1, keepdims=True)
+        points = [surface.at(z + spread @ move) for move in (*moves, *-moves)]
+        here = max(here, *points, key=lambda point: point.value)
+        if min(point.value for point in points) == -np.inf:
+            spread, z, settled = spread / 2, here.z, []
+            continue
+        settled += points
+        offsets = np.linalg.solve(spread, np.array([point.z - z for point in settled]).T).T
+        gradient, curvature, doubt = _quadratic(offsets, np.array([point.value for point in settled]))
+        bends, axes = np.linalg.eigh(curvature)
+        slopes = axes.T @ gradient
+        step = slopes / np.maximum(bends, np.abs(slopes) / _LONGEST_STEP + 1e-9)
+        z = z + spread @ axes @ step
+        if np.abs(step).max() > 0.7 or bends[0] < aim / 3 or bends[-1] > aim * 3:
+            spread = spread @ axes * np.clip(np.sqrt(aim / np.maximum(bends, 1e-9)), 0.3, 2)
+            spread /= np.where(surface.bounded, np.linalg.norm(spread, axis=1), 0).clip(min=1)[:, None]
+            settled = []
+        elif len(settled) >= _SETTLED_ROUNDS * len(points) and (top := surface.at(z)).value > -np.inf:
+            inverse = (axes / bends) @ axes.T
+            noisy = np.trace(inverse @ doubt) > 0.25 * count  # The top itself is unsure by half a standard error.
+            trouble = "the likelihood is too noisy to place its top. Use more particles" if noisy else ""
+            none = np.zeros(count, bool)
+            return Summit(top, trouble, spread @ inverse @ spread.T, none, none)
+    return Summit.failed(here, "no clear top was found: a parameter may be at its bound, or the likelihood too rough")
