@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from beliefkit.beliefs.names import MISSING, Names
+from beliefkit.beliefs.names import MISSING, Names, checked_count
 from beliefkit.beliefs.step import Step
 from beliefkit.errors import ModelError
 
@@ -168,9 +168,7 @@ class Categorical:
 
     def sample_indices(self, count: int, rng: Any = None) -> np.ndarray:
         """The indices of `count` states drawn independently."""
-        if not hasattr(count, "__index__") or count < 0:
-            raise ModelError(f"count: expected a whole number, 0 or more, not {count!r}")
-        return np.random.default_rng(rng).choice(len(self), count, p=self.probs)
+        return np.random.default_rng(rng).choice(len(self), checked_count("count", count), p=self.probs)
 
     def __len__(self) -> int:
         return len(self._names)

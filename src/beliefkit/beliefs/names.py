@@ -4,6 +4,7 @@ import numbers
 import reprlib
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -31,6 +32,21 @@ def plain(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic | np.ndarray) and value.size == 1 else value
 
 
+def checked_count(name: str, value: Any, least: int = 0) -> int:
+    """A whole number, or an error that names the argument."""
+    if not isinstance(value, int | np.integer) or value < least:
+        raise ModelError(f"{name}: expected a whole number, {least} or more, not {value!r}")
+    return int(value)
+
+
+def checked_indices(name: str, values: Any, size: int) -> np.ndarray:
+    """Indices below `size` as an int64 array, or an error that names the argument."""
+    values = np.asarray(values)
+    if values.size and (values.dtype.kind not in "iu" or values.min() < 0 or values.max() >= size):
+        raise ModelError(f"{name}: expected indices from 0 to {size - 1}")
+    return values.astype(np.int64, copy=False)
+
+
 class Names:
     """`labels` in order. An index stands for its name, unless some names are themselves numbers."""
 
@@ -38,7 +54,7 @@ class Names:
         self.kind = kind
         self.labels: Sequence[Any]
         if isinstance(labels, int | np.integer):
-            self.labels = range(labels)
+            self.labels = range(max(0, int(labels)))
             return
         if isinstance(labels, str | set | frozenset) or not isinstance(labels, Iterable):
             raise ModelError(f"{kind}s: expected a list of names, not {reprlib.repr(labels)}")
@@ -99,11 +115,15 @@ class Names:
             if values.shape[1:] == (1,):
                 values = values[:, 0]
             if values.ndim == 1 and values.size and values.dtype.kind in "biuf" and self._takes_indices:
-                values = values.astype(float).filled(np.nan) if isinstance(values, np.ma.MaskedArray) else values
+                values = np.ma.filled(values.astype(float), np.nan) if np.ma.isMaskedArray(values) else values
                 seen = values[values == values] if values.dtype.kind == "f" else values
                 whole = values.dtype.kind != "f" or (seen == np.floor(seen)).all()
                 if whole and seen.min(initial=0) >= 0 and seen.max(initial=0) < len(self):
                     return (values if seen is values else np.nan_to_num(values, nan=MISSING)).astype(np.int64)
+            if values.ndim == 1 and values.dtype.kind in "iuU" and not np.ma.isMaskedArray(values):
+                distinct, places = np.unique(values, return_inverse=True)
+                with suppress(ModelError):  # The loop below names the step.
+                    return np.array([self.index(value) for value in distinct], np.int64)[places]
             values = values.tolist()
         known: dict[Any, int] = {}
         found = []

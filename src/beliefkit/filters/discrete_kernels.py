@@ -5,6 +5,7 @@ Each operation works on plain probabilities, and turns to logarithms only for th
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,10 +21,10 @@ LANES = 16
 SAFE = 1e-250  # A sum this large owes nothing to the terms below TINY that it left out.
 
 # These functions allocate nothing, so they need not count references to the arrays that they pass around.
-_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
-kernel = njit(cache=True, **_OPTIONS)
-_inner = njit(no_cpython_wrapper=True, **_OPTIONS)
-_inlined = njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)
+_jit: Any = partial(njit, nogil=True, error_model="numpy", _nrt=False, no_cfunc_wrapper=True)
+kernel = _jit(cache=True)
+inner = _jit(no_cpython_wrapper=True)
+inlined = _jit(no_cpython_wrapper=True, forceinline=True)
 
 
 class Moves(NamedTuple):
@@ -70,17 +71,17 @@ def _strip_product(_: Any, x: Any, strip: Any, out: Any) -> Any:
     return types.void(x, strip, out), emit
 
 
-@_inner
+@inner
 def _log(packed: float) -> float:
     return packed if packed < 0 else math.log(packed) if packed > 0 else -math.inf
 
 
-@_inner
+@inner
 def _pack(log: float) -> float:
     return math.exp(log) if log >= LOG_TINY else log if log > -math.inf else 0.0
 
 
-@_inner
+@inner
 def _repair(moves: Moves, action: int, x: Any, out: Any) -> None:
     """Redo in logarithms the entries of x M that may have lost something to underflow."""
     size, faint = len(x), False
@@ -104,13 +105,13 @@ def _repair(moves: Moves, action: int, x: Any, out: Any) -> None:
         out[j] = _pack(top + math.log(total)) if total else 0.0
 
 
-@_inlined
+@inlined
 def _product(moves: Moves, action: int, x: Any, out: Any) -> None:
     """out = x M. `out` has room for a whole number of strips."""
     size, doubtful = len(x), False
     if len(moves.blocks):
         for strip in range(moves.blocks.shape[1]):
-            _strip_product(x, moves.blocks[action, strip], out[strip * LANES :])
+            _strip_product(x, moves.blocks[action, strip], out[strip * LANES :])  # type: ignore[call-arg]
     else:
         starts = moves.starts[action * size :]
         for j in range(size):
@@ -124,7 +125,7 @@ def _product(moves: Moves, action: int, x: Any, out: Any) -> None:
         _repair(moves, action, x, out)
 
 
-@_inner
+@inner
 def _weigh_exactly(x: Any, weights: Any, out: Any) -> float:
     total, shift = 0.0, 0.0
     for j in range(len(out)):
@@ -146,7 +147,7 @@ def _weigh_exactly(x: Any, weights: Any, out: Any) -> float:
     return shift + log_total
 
 
-@_inlined
+@inlined
 def _weigh(x: Any, weights: Any, out: Any) -> float:
     """out = x * weights / total. Gives log(total), which is -inf if nothing is left. `out` overlaps neither."""
     total, doubtful = 0.0, False
@@ -162,23 +163,29 @@ def _weigh(x: Any, weights: Any, out: Any) -> float:
     return math.log(total)
 
 
-@kernel
-def forward(moves: Moves, actions: Any, table: Any, rows: Any, x: Any, out: Any, scores: Any, scratch: Any) -> int:
-    """Filter from `x`, and give the number of steps done before any impossible observation.
+@inlined
+def step(moves: Moves, action: int, likelihoods: Any, x: Any, out: Any, scratch: Any) -> float:
+    """Predict, unless `action` is negative, and correct. Gives the log-likelihood."""
+    if action >= 0:
+        _product(moves, action, x, scratch)
+        x = scratch
+    return _weigh(x, likelihoods, out)
 
-    Step t predicts by `actions[t]`, unless that is negative, and corrects by `table[rows[t]]`.
+
+@kernel
+def forward(moves: Moves, actions: Any, table: Any, rows: Any, beliefs: Any, scores: Any, scratch: Any) -> int:
+    """Filter tracks from `beliefs[:, 0]`. Gives the flat index in `rows` of an impossible observation, or else -1.
+
+    Step t of track k moves by `actions[k, t]`, corrects by `table[rows[k, t]]` and fills `beliefs[k, t + 1]`.
     The table's first row is all ones, for a missing observation.
     """
-    for t in range(len(rows)):
-        if actions[t] >= 0:
-            _product(moves, actions[t], x, scratch)
-            x = scratch
-        score = _weigh(x, table[rows[t]], out[t])
-        if score == -math.inf:
-            return t
-        scores[t] = score if rows[t] else 0.0
-        x = out[t]
-    return len(rows)
+    for k in range(rows.shape[0]):
+        for t in range(rows.shape[1]):
+            score = step(moves, actions[k, t], table[rows[k, t]], beliefs[k, t], beliefs[k, t + 1], scratch)
+            if score == -math.inf:
+                return k * rows.shape[1] + t
+            scores[k, t] = score if rows[k, t] else 0.0
+    return -1
 
 
 @kernel
@@ -213,7 +220,7 @@ def backward(back: Moves, actions: Any, table: Any, rows: Any, beliefs: Any, cou
 
 @kernel
 def viterbi(moves: Moves, logs: Any, actions: Any, table: Any, rows: Any, best: Any, origins: Any, scratch: Any) -> int:
-    """Advance `best`, the log-probability of the best path to each state, as `forward` advances a belief.
+    """Advance `best`, the log-probability of the best path to each state, and give the number of steps done.
 
     `logs` are those of `moves.values`, and `table` holds logarithms too.
     """

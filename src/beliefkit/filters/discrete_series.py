@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from beliefkit.beliefs.categorical import pack
+from beliefkit.beliefs.categorical import as_floats, pack
 from beliefkit.beliefs.names import MISSING, plain
 from beliefkit.errors import ImpossibleObservation, ModelError
 from beliefkit.filters.tracks import is_scalar
 from beliefkit.models.discrete import DiscreteModel
+from beliefkit.models.discrete_sensor import per_step
 
 NO_MOVE = -1
 _MOST_TABLE_ENTRIES = 1 << 22
@@ -23,6 +24,35 @@ def whole_table(model: DiscreteModel) -> np.ndarray | None:
         return None
     rows = [model.likelihoods(action, slice(None)) for action in range(actions)]
     return np.ascontiguousarray(np.vstack([np.ones(len(model.states)), *rows]))
+
+
+def table_rows(
+    model: DiscreteModel, table: np.ndarray | None, actions: np.ndarray, observations: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The `whole_table`, or else as much of it as these indices need, and the row of it for each observation."""
+    rows = observations + 1
+    if model.sensing_needs_action:
+        rows += actions * len(model.observations) * (observations != MISSING)
+    if table is not None:
+        return table, rows
+    used, places = np.unique(np.append(0, rows), return_inverse=True)
+    table = np.ones((len(used), len(model.states)))
+    for row, number in zip(table[1:], used[1:], strict=True):
+        index, column = divmod(number - 1, len(model.observations))
+        row[:] = model.likelihoods(index, [column])[0]
+    return table, places[1:]
+
+
+def elapses(dt: Any) -> np.ndarray:
+    """Whether the state moves: a discrete model takes one step in any time above zero."""
+    gaps = as_floats("dt", dt)
+    if gaps.ndim > 1:
+        raise ModelError("dt: expected one number for each step")
+    if not (valid := (gaps >= 0) & (gaps < np.inf)).all():
+        step = int(valid.argmin()) if gaps.ndim else None
+        where = "" if step is None else f"step {step}: "
+        raise ModelError(f"{where}dt: expected a time of 0 or more, not {gaps.flat[valid.argmin()]}", step)
+    return gaps > 0
 
 
 def packed_table(logs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -67,25 +97,17 @@ class Series:
         model.check_inputs(inputs, False)
         first_needed = predict_first or (model.sensing_needs_action and steps > 0 and readings[0] is not None)
         moves = actions = model.action_indices(action, steps, first_needed)
-        if steps and not predict_first:
-            moves = actions.copy()
-            moves[0] = NO_MOVE
+        if "dt" in inputs or not predict_first:
+            gaps = as_floats("dt", per_step("dt", inputs.get("dt", 1), steps))
+            gaps[: int(not predict_first)] = 0
+            moves = np.where(elapses(gaps), actions, NO_MOVE)
         if model._function:
             anything = any(reading is not None for reading in readings)
             known = model.series_inputs(actions, inputs, model._function) if anything else {}
             logs, seen = model._function.series(readings, known)
             table, shifts = packed_table(logs)
             return cls(model, readings, actions, moves, table, np.arange(1, steps + 1) * seen, shifts)
-        columns = model.observation_names.indices(readings)
-        rows = columns + 1
-        if model.sensing_needs_action:
-            rows += actions * len(model.observations) * (columns != MISSING)
-        if table is None:
-            used, places = np.unique(np.append(0, rows), return_inverse=True)
-            table, rows = np.ones((len(used), len(model.states))), places[1:]
-            for row, number in zip(table[1:], used[1:], strict=True):
-                index, column = divmod(number - 1, len(model.observations))
-                row[:] = model.likelihoods(index, [column])[0]
+        table, rows = table_rows(model, table, actions, model.observation_names.indices(readings))
         return cls(model, readings, actions, moves, table, rows)
 
     def impossible(self, step: int) -> ImpossibleObservation:

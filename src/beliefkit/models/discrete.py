@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from beliefkit.beliefs.categorical import Categorical, as_floats
-from beliefkit.beliefs.names import MISSING, Names
+from beliefkit.beliefs.names import MISSING, Names, checked_count, checked_indices
 from beliefkit.errors import ModelError
 from beliefkit.models.discrete_sensor import BoundFunction, LogLikelihood, per_step
 from beliefkit.models.tables import Sampler, checked_table, dense, is_sparse
@@ -209,7 +209,7 @@ class DiscreteModel:
     def check_inputs(self, inputs: Iterable[str], needed: bool = True) -> None:
         """Refuse keywords that the model does not take and, if they are `needed`, the lack of any that it does."""
         accepted = self._function.accepted if self._function else frozenset()
-        if unknown := set(inputs) - accepted:
+        if unknown := set(inputs) - accepted - {"dt"}:
             raise ModelError(f"{min(unknown)}: the model has no input of this name")
         if needed and (lacking := self.inputs - {"action"} - set(inputs)):
             raise ModelError(f"{min(lacking)}: the observation function needs this input. Pass it by keyword")
@@ -242,28 +242,28 @@ class DiscreteModel:
     def _observer(self) -> Sampler:
         return Sampler(self.observation_tables)
 
-    def _rows(self, states: Any, action: Any, needed: bool) -> np.ndarray:
-        states = np.asarray(states)
-        if states.dtype.kind not in "iu" or (states.size and not 0 <= states.min() <= states.max() < len(self.states)):
-            raise ModelError(f"states: expected indices from 0 to {len(self.states) - 1}")
-        many = isinstance(action, np.ndarray | list)
-        index = self.action_indices(action, len(states)) if many else self.action_index(action, needed)
-        return index * len(self.states) + states.astype(np.int64)
-
     def draw_next(self, states: Any, action: Any = None, rng: Any = None) -> np.ndarray:
-        """A next state's index for each index in `states`, after one action or an array with one for each."""
-        return self._mover.draw(self._rows(states, action, True), np.random.default_rng(rng))
+        """A next state's index for each index in `states`."""
+        return self.move(states, self.action_index(action), rng)
 
-    def draw_observations(self, states: Any, action: Any = None, rng: Any = None) -> np.ndarray:
-        """An observation's index for each index in `states`, which were reached by `action`."""
-        if self._function:
-            raise ModelError("observation: a function only scores readings. Drawing their indices needs a table")
-        return self._observer.draw(self._rows(states, action, self.sensing_needs_action), np.random.default_rng(rng))
+    def move(self, states: Any, actions: Any, rng: Any = None) -> np.ndarray:
+        """As `draw_next`, for one action's index or an array with one for each state."""
+        return self._mover.draw(self._rows(states, actions), np.random.default_rng(rng))
+
+    def observe(self, states: Any, actions: Any, rng: Any = None) -> np.ndarray:
+        """An observation's index for each index in `states`, which were reached by the indices `actions`."""
+        check_tables(self, "drawing observations by index")
+        return self._observer.draw(self._rows(states, actions), np.random.default_rng(rng))
+
+    def _rows(self, states: Any, actions: Any) -> np.ndarray:
+        size = len(self.states)
+        return checked_indices("actions", actions, len(self.transitions)) * size + checked_indices(
+            "states", states, size
+        )
 
     def simulate(self, belief: Any, steps: int, action: Any = None, rng: Any = None, **inputs: Any) -> Simulation:
         """Draw a state from `belief`, then move and observe `steps` times. Gives names where the model has them."""
-        if not hasattr(steps, "__index__") or steps < 0:
-            raise ModelError(f"steps: expected a whole number, 0 or more, not {steps!r}")
+        checked_count("steps", steps)
         if self._function and not self._sampler:
             raise ModelError("sampler: a log-likelihood cannot draw readings. Give the model sampler=f(state, rng)")
         self.check_inputs(inputs.keys() - self._sampler.accepted if self._sampler else inputs.keys(), False)
@@ -291,6 +291,23 @@ class DiscreteModel:
         seen = "continuous readings" if self._function else f"{len(self.observations)} observations"
         acts = f"{len(self.actions)} actions, " if self.actions else ""
         return f"DiscreteModel({len(self.states)} states, {acts}{seen})"
+
+
+def check_tables(model: Any, purpose: str) -> None:
+    """Refuse anything but a discrete model with an observation table."""
+    if not isinstance(model, DiscreteModel):
+        raise ModelError(f"model: {purpose} needs a DiscreteModel, not a {type(model).__name__}")
+    if not model.observation_tables:
+        raise ModelError(f"model: {purpose} needs an observation table, not a function")
+
+
+def check_rewards(model: Any, purpose: str) -> tuple[np.ndarray, float]:
+    """The rewards and discount of a model with tables, which must have both."""
+    check_tables(model, purpose)
+    for name, value in (("reward", model.rewards), ("discount", model.discount)):
+        if value is None:
+            raise ModelError(f"{name}: {purpose} needs one, and the model has none")
+    return model.rewards, model.discount
 
 
 def _names(kind: str, labels: Any, size: int) -> Names:

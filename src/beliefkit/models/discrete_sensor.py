@@ -25,7 +25,7 @@ def per_step(name: str, value: Any, steps: int) -> Any:
 
 def _numbers(reading: Any) -> Any:
     """A reading with NaN for its missing components, or None if nothing was seen."""
-    if isinstance(reading, list | tuple | np.ndarray) and getattr(reading, "ndim", 1):
+    if isinstance(reading, list | tuple | np.ndarray) and getattr(reading, "ndim", 1) > 0:
         if all(map(is_missing, reading)):
             return None
         return as_floats("observation", [np.nan if np.ndim(x) == 0 and is_missing(x) else x for x in reading])

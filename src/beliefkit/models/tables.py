@@ -20,7 +20,7 @@ def dense(matrix: Any) -> np.ndarray:
 
 def checked_table(name: str, table: Any) -> Any:
     """A read-only copy, as an array or a CSR array, with its rows rescaled to sum to 1."""
-    matrix = _sparse_copy(name, table) if is_sparse(table) else as_floats(name, table)
+    matrix: Any = _sparse_copy(name, table) if is_sparse(table) else as_floats(name, table)
     if matrix.ndim == 3:
         raise ModelError(
             f"{name}: a 3-D array does not say which axis is the action. Give a mapping from action to matrix: "
@@ -29,7 +29,7 @@ def checked_table(name: str, table: Any) -> Any:
         )
     if matrix.ndim != 2 or 0 in matrix.shape:
         raise ModelError(f"{name}: expected a matrix with a row for each state, not shape {matrix.shape}")
-    values = matrix.data if is_sparse(matrix) else matrix.reshape(-1)
+    values: Any = matrix.data if is_sparse(matrix) else matrix.reshape(-1)
     if not (valid := (values >= 0) & (values < np.inf)).all():
         at = int(valid.argmin())
         row = np.searchsorted(matrix.indptr, at, "right") - 1 if is_sparse(matrix) else at // matrix.shape[1]

@@ -1,0 +1,89 @@
+"""Bounds on a POMDP's value from simpler problems: one with the state in plain sight, and one with no sight at all."""
+
+import math
+import time
+from typing import Any
+
+import numpy as np
+
+from beliefkit.errors import ModelError
+from beliefkit.models.discrete import DiscreteModel, check_rewards
+from beliefkit.models.policy import Policy
+from beliefkit.models.tables import dense, is_sparse
+
+_MOST_DENSE_STATES = 100
+_MOST_FACTORED_STATES = 2000
+_SWEEPS = 20
+
+
+class VisibleProblem:
+    """The Markov decision process under a POMDP. Its bounds hold however early the `deadline` falls."""
+
+    def __init__(self, model: DiscreteModel) -> None:
+        self.rewards, self.discount = check_rewards(model, "planning")
+        if self.discount == 1:
+            raise ModelError("discount: planning with no end needs a discount below 1, and the model's is 1")
+        if abs(self.rewards).max() > 1e290 * (1 - self.discount):
+            raise ModelError("reward: the values are too large to add up")
+        self._size = len(model.states)
+        if self._size <= _MOST_DENSE_STATES or not any(map(is_sparse, model.transitions)):
+            self._moves = np.vstack(list(map(dense, model.transitions)))
+        else:
+            from scipy import sparse
+
+            self._moves = sparse.vstack(list(map(sparse.csr_array, model.transitions)), format="csr")
+
+    def _follow(self, actions: np.ndarray, guess: np.ndarray, deadline: float) -> np.ndarray:
+        """The values of taking one action in each state: exact for few states, and else nearer than `guess`."""
+        states = np.arange(self._size)
+        moves: Any = self.discount * self._moves[actions * self._size + states]
+        rewards = self.rewards[actions, states]
+        if self._size > _MOST_FACTORED_STATES:
+            for _ in range(_SWEEPS):
+                guess = rewards + moves @ guess if time.monotonic() < deadline else guess
+            return guess
+        if not is_sparse(moves):
+            return np.linalg.solve(np.eye(self._size) - moves, rewards)
+        from scipy.sparse import eye_array, linalg
+
+        return linalg.spsolve((eye_array(self._size) - moves).tocsc(), rewards)
+
+    def _look_ahead(self, values: np.ndarray) -> np.ndarray:
+        return self.rewards + self.discount * (self._moves @ values).reshape(self.rewards.shape)
+
+    def _settled(self, change: np.ndarray, values: np.ndarray, deadline: float) -> bool:
+        return (
+            np.ptp(change) <= max(1e-9 * (1 - self.discount), 1e-13) * abs(values).max() or time.monotonic() > deadline
+        )
+
+    def upper(self, deadline: float = math.inf) -> np.ndarray:
+        """Action values of shape (actions, states), by policy iteration, raised by MacQueen's bound on their error."""
+        values = np.zeros(self._size)
+        while True:
+            gains = self._look_ahead(values)
+            change = gains.max(axis=0) - values
+            if self._settled(change, gains, deadline):
+                return gains + change.max() * self.discount / (1 - self.discount)
+            values = self._follow(gains.argmax(axis=0), values + change, deadline)
+
+    def blind(self, deadline: float) -> np.ndarray:
+        """For each action, a lower bound on the values of repeating it for ever."""
+        bounds = self.rewards.min(axis=1, keepdims=True) / (1 - self.discount) + np.zeros(self._size)
+        for action, values in enumerate(bounds):
+            moves = self._moves[action * self._size : (action + 1) * self._size]
+            while time.monotonic() < deadline or self._size <= _MOST_DENSE_STATES:
+                values = self._follow(np.full(self._size, action), values, deadline)
+                change = self.rewards[action] + self.discount * (moves @ values) - values
+                bounds[action] = values + change + change.min() * self.discount / (1 - self.discount)
+                if self._settled(change, values, deadline) or self._size <= _MOST_FACTORED_STATES:
+                    break
+        return bounds
+
+
+def qmdp(model: DiscreteModel) -> Policy:
+    """The policy that acts as if the state will be known after one step. Quick, but it never pays for information.
+
+    Its `value` is an upper bound on the best possible value, not what the policy earns.
+    """
+    gains = VisibleProblem(model).upper()
+    return Policy(model, gains, np.arange(len(gains)), upper=float((gains @ model.start.probs).max()))

@@ -1,0 +1,89 @@
+"""The statements of a `.pomdp` file, and errors that name their line."""
+
+import math
+import os
+import re
+import reprlib
+from collections.abc import Iterator
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+
+from beliefkit.errors import FormatError
+
+MOST_BYTES = 256 * 2**20
+
+# A statement begins with a word that has a colon after it and none before it, so a name may be any word.
+_HEAD = re.compile(r"(?<!\S)(?:start\s++(?=(?:in|ex)clude\s*+:))?[^\s:]++(?:\s*+:\s*+[^\s:]*+)++", re.IGNORECASE)
+_WORD = re.compile(r"[^\s:]+")
+
+
+def read_text(path: str | os.PathLike[str]) -> str:
+    """A model or policy file's text, with any kind of line end as a newline."""
+    with open(path, encoding="utf-8-sig", errors="replace") as stream:
+        text = stream.read(MOST_BYTES + 1) if os.fstat(stream.fileno()).st_size <= MOST_BYTES else None
+    if text is None or len(text) > MOST_BYTES:
+        raise FormatError(f"{path}: the file is over the limit of {MOST_BYTES >> 20} MB")
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise FormatError(f"{path}, line {line}: this is not UTF-8 text. If it is UTF-16, save it as UTF-8")
+    return text
+
+
+class Statement(NamedTuple):
+    """`keyword: field : field ... body`. `place` and `body_place` are offsets into the text."""
+
+    keyword: str
+    fields: list[str]
+    body: list[str]
+    place: int
+    body_place: int
+
+
+class Source:
+    """A file's text without its comments."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path, self.text = path, re.sub("#.*", "", read_text(path))
+        self.end = len(self.text.rstrip())
+
+    def error(self, place: int, message: str, word: int = 0) -> FormatError:
+        """An error at the `word`th word from the offset `place` on."""
+        found = next(islice(_WORD.finditer(self.text, place), word, None), None)
+        line = self.text.count("\n", 0, found.start() if found else self.end) + 1
+        return FormatError(f"{self.path}, line {line}: {message}")
+
+    def statements(self) -> Iterator[Statement]:
+        heads = _HEAD.finditer(self.text)
+        head = next(heads, None)
+        if stray := self.text[: head.start() if head else None].split(maxsplit=1):
+            raise self.error(0, f"expected a statement such as 'states:', not {reprlib.repr(stray[0])}")
+        while head:
+            after = next(heads, None)
+            keyword, *fields = map(str.strip, head[0].split(":"))
+            body = self.text[head.end() : after.start() if after else None].split()
+            yield Statement(keyword, fields, body, head.start(), head.end())
+            head = after
+
+    def number(self, word: str, place: int, position: int, probability: bool) -> float:
+        """The value of `word`, which is at `position` among the words from `place` on."""
+        try:
+            value = float(word)
+        except ValueError:
+            value = math.nan
+        if not math.isfinite(value) or "_" in word:
+            hint = ". Write decimals with a point, and separate numbers by spaces" if "," in word else ""
+            raise self.error(place, f"expected a number, not {reprlib.repr(word)}{hint}", position)
+        if probability and not 0 <= value <= 1.001:
+            raise self.error(place, f"{word} is not a probability", position)
+        return value
+
+    def numbers(self, words: list[str], count: int, place: int, probability: bool) -> np.ndarray:
+        """The values of `words`, which start at `place` and must number `count`."""
+        values = [self.number(word, place, at, probability) for at, word in enumerate(words)]
+        if len(values) != count:
+            position = min(count, len(values) - 1)
+            where = (place, position) if values else (max(0, place - 1), 0)
+            raise self.error(where[0], f"expected {count} number{'s' * (count != 1)}, found {len(values)}", where[1])
+        return np.array(values)
