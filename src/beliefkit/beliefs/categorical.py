@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from beliefkit.beliefs.names import MISSING, Names, checked_count
+from beliefkit.beliefs import checks
+from beliefkit.beliefs.names import MISSING, Names
 from beliefkit.beliefs.step import Step
 from beliefkit.errors import ModelError
 
@@ -41,20 +42,10 @@ def unpack_logs(packed: np.ndarray) -> np.ndarray:
         return np.log(packed, out=packed.copy(), where=packed >= 0)
 
 
-def as_floats(name: str, values: Any) -> np.ndarray:
-    """A float64 copy of real numbers, or an error that names the argument."""
-    try:
-        if not np.iscomplexobj(values) and not np.ma.is_masked(values):
-            return np.array(values, dtype=float, order="C")
-    except (TypeError, ValueError, OverflowError):
-        pass
-    raise ModelError(f"{name}: expected real numbers, in rows of equal length")
-
-
 def _vector(name: str, values: Any, states: Any) -> tuple[np.ndarray, Names]:
     if states is None and isinstance(values, Mapping):
         states, values = values.keys(), list(values.values())
-    vector = as_floats(name, values)
+    vector = checks.floats(name, values)
     if vector.ndim != 1 or not vector.size:
         raise ModelError(f"{name}: expected one number for each state, not shape {vector.shape}")
     names = Names("state", len(vector) if states is None else states)
@@ -168,7 +159,7 @@ class Categorical:
 
     def sample_indices(self, count: int, rng: Any = None) -> np.ndarray:
         """The indices of `count` states drawn independently."""
-        return np.random.default_rng(rng).choice(len(self), checked_count("count", count), p=self.probs)
+        return checks.generator(rng).choice(len(self), checks.whole("count", count), p=self.probs)
 
     def __len__(self) -> int:
         return len(self._names)

@@ -32,13 +32,6 @@ def plain(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic | np.ndarray) and value.size == 1 else value
 
 
-def checked_count(name: str, value: Any, least: int = 0) -> int:
-    """A whole number, or an error that names the argument."""
-    if not isinstance(value, int | np.integer) or value < least:
-        raise ModelError(f"{name}: expected a whole number, {least} or more, not {value!r}")
-    return int(value)
-
-
 def checked_indices(name: str, values: Any, size: int) -> np.ndarray:
     """Indices below `size` as an int64 array, or an error that names the argument."""
     values = np.asarray(values)

@@ -11,6 +11,8 @@ from beliefkit import __version__
 _COMMANDS: dict[str, str] = {
     "track": "track:track",
     "fit": "fit:fit",
+    "solve": "solve:solve",
+    "conjunction": "conjunction:conjunction",
 }
 
 app = typer.Typer(

@@ -34,9 +34,9 @@ class Branches(NamedTuple):
 
 
 class Plans(NamedTuple):
-    """The lower bound: alpha vectors, as the first `count[0]` columns of `values`."""
+    """The lower bound: alpha vectors, as the first `filled[0]` columns of `values`."""
 
-    count: np.ndarray
+    filled: np.ndarray
     values: np.ndarray
     actions: np.ndarray
     used: np.ndarray  # Whether each was built on since the last pruning.
@@ -46,7 +46,7 @@ class Plans(NamedTuple):
 class Points(NamedTuple):
     """The beliefs visited so far, and the upper bound that they carry. Belief i lies at `starts[i]:starts[i + 1]`."""
 
-    count: np.ndarray
+    filled: np.ndarray
     starts: np.ndarray
     states: np.ndarray
     weights: np.ndarray
@@ -107,7 +107,7 @@ def branch(problem: Problem, states: Any, weights: Any, action: int, out: Branch
 @inner
 def best_plan(plans: Plans, states: Any, weights: Any) -> tuple[float, int]:
     """The lower bound at a belief, and the vector that gives it."""
-    count, scores, whole = plans.count[0], plans.scores, len(states) // 4 * 4
+    count, scores, whole = plans.filled[0], plans.scores, len(states) // 4 * 4
     for j in range(count):
         scores[j] = 0.0
     for k in range(0, whole, 4):

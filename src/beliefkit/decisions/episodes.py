@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from beliefkit.beliefs import checks
 from beliefkit.beliefs.categorical import Categorical
-from beliefkit.beliefs.names import checked_count
 from beliefkit.errors import ModelError
 from beliefkit.filters.discrete import DiscreteFilter
 from beliefkit.models.discrete import DiscreteModel, check_rewards, check_tables
@@ -23,7 +23,7 @@ class Episodes:
     """`count` hidden `states`, drawn from the model's start, and the exact beliefs `probs` about them. All by index."""
 
     def __init__(self, tracker: DiscreteFilter, count: int, rng: Any = None) -> None:
-        self.model, self._tracker, self._rng = tracker.model, tracker, np.random.default_rng(rng)
+        self.model, self._tracker, self._rng = tracker.model, tracker, checks.generator(rng)
         check_tables(self.model, "simulating episodes")
         self.states = self.model.start.sample_indices(count, self._rng)
         self.probs = np.tile(self.model.start.probs, (count, 1))
@@ -78,16 +78,16 @@ def evaluate(
     reward of the hidden state and less variance.
     """
     rewards, discount = check_rewards(model, "evaluating a policy")
-    steps = default_steps(discount) if steps is None else checked_count("steps", steps)
+    steps = default_steps(discount) if steps is None else checks.whole("steps", steps)
     if steps is None:
         raise ModelError(f"steps: with a discount of {discount:g}, say how long an episode lasts")
     if episodes is None:
         episodes = min(2000, max(100, 500_000 // max(1, steps)))
-    checked_count("episodes", episodes, least=2)
+    checks.whole("episodes", episodes, least=2)
     ends = np.zeros(len(model.states), bool)
     ends[model.state_indices([stop] if isinstance(stop, str | int) else stop)] = True
     scored_by_state = ends.any()
-    choose, tracker, rng = _chooser(model, policy), DiscreteFilter(model), np.random.default_rng(rng)
+    choose, tracker, rng = _chooser(model, policy), DiscreteFilter(model), checks.generator(rng)
     returns, size = np.zeros(episodes), 1 + _MOST_BELIEF_ENTRIES // len(model.states)
     with progress("Evaluating", episodes * steps) as report:
         for first in range(0, episodes, size):

@@ -17,7 +17,7 @@ from beliefkit.models.tables import Rows
 from beliefkit.progress import progress
 
 _MOST_BYTES = 1 << 30  # For the vectors, and again for the beliefs.
-_LONGEST_TRIAL = 2000
+_FIRST_POINTS, _SLOTS, _LONGEST_TRIAL = 256, 1 << 19, 2000
 _LEAST_WORK, _MOST_WORK = 100_000, 200_000_000  # In multiplications. The clock is read between calls.
 _SETUP_SHARE = 0.1
 
@@ -70,9 +70,14 @@ class _Solver:
         self.problem = bounds.Problem(*tables, visible.rewards.copy(), visible.discount)
         entries = int(np.diff(tables[1].starts[::size]).max())
         self.branches = bounds.Branches(
-            *(np.zeros(kinds + 1, np.int64) for _ in range(2)),
-            *(np.empty(entries, np.uint32), np.empty(entries), np.empty(kinds)),
-            *(np.empty(size, np.int64), np.zeros(size), np.zeros(kinds, np.int64)),
+            observations=np.empty(kinds, np.int64),
+            starts=np.zeros(kinds + 1, np.int64),
+            states=np.empty(entries, np.uint32),
+            weights=np.empty(entries),
+            chances=np.empty(kinds),
+            reached=np.empty(size, np.int64),
+            spread=np.zeros(size),
+            tally=np.zeros(kinds, np.int64),
         )
         self.search = trials.Search(
             np.zeros(1, trials.WALK),
@@ -86,11 +91,19 @@ class _Solver:
         self._keep_plans(visible.blind(began + _SETUP_SHARE * seconds).T, np.arange(actions))
         informed = visible.upper(began + 3 * _SETUP_SHARE * seconds)
         self._inform(informed, began + 4 * _SETUP_SHARE * seconds)
-        room = 256
         self.points = bounds.Points(
-            *(np.zeros(1, np.int64), np.zeros(room + 1, np.int64), np.empty(2 * size, np.uint32), np.empty(2 * size)),
-            *(np.empty(room, np.uint64), np.empty((room, actions)), np.empty(room), np.empty(room, np.int64)),
-            *(np.full(size, -1), np.zeros(1 << 20, np.int32), informed, informed.max(axis=0)),
+            filled=np.zeros(1, np.int64),
+            starts=np.zeros(_FIRST_POINTS + 1, np.int64),
+            states=np.empty(2 * size, np.uint32),
+            weights=np.empty(2 * size),
+            keys=np.empty(_FIRST_POINTS, np.uint64),
+            ceilings=np.empty((_FIRST_POINTS, actions)),
+            dips=np.empty(_FIRST_POINTS),
+            links=np.empty(_FIRST_POINTS, np.int64),
+            heads=np.full(size, -1),
+            slots=np.zeros(_SLOTS, np.int32),
+            informed=informed,
+            corners=informed.max(axis=0),
         )
         trials.visit(self.points, np.arange(size, dtype=np.uint32), model.start.probs.copy(), 1.0)
         self.lower, self.upper, self.work = 0.0, 0.0, _LEAST_WORK
@@ -121,19 +134,19 @@ class _Solver:
 
     def _prune(self) -> None:
         """Drop the plans that are best at no point and that nothing was lately built on."""
-        count, plans = int(self.points.count[0]), self.plans
+        count, plans = int(self.points.filled[0]), self.plans
         chunk = 1 + count * _MOST_WORK // (int(self.points.starts[count] + 6 * count) * len(plans.actions))
         for start in range(0, count, chunk):
             if time.monotonic() > self.deadline:
                 return
             trials.mark_best(self.points, plans, start, min(count, start + chunk))
-        kept = np.flatnonzero(plans.used[: plans.count[0]])
+        kept = np.flatnonzero(plans.used[: plans.filled[0]])
         self._keep_plans(plans.values[:, kept], plans.actions[kept])
         trials.relist(self.points)
 
     def _make_room(self) -> bool:
         points: Any = self.points
-        count, size = int(points.count[0]), len(self.model.states)
+        count, size = int(points.filled[0]), len(self.model.states)
         if count == len(points.keys):
             larger = {
                 name: _resized(getattr(points, name), 2 * count) for name in ("keys", "ceilings", "dips", "links")
@@ -144,9 +157,9 @@ class _Solver:
                 **{name: _resized(getattr(points, name), 2 * needed) for name in ("states", "weights")}
             )
         self.points = points
-        if self.plans.count[0] == len(self.plans.actions):
+        if self.plans.filled[0] == len(self.plans.actions):
             self._prune()
-        return self.plans.count[0] < len(self.plans.actions) and sum(a.nbytes for a in points) < _MOST_BYTES
+        return self.plans.filled[0] < len(self.plans.actions) and sum(a.nbytes for a in points) < _MOST_BYTES
 
     def advance(self, tolerance: float) -> bool:
         """Search for a moment. False once the bounds have met or the memory is used up."""
@@ -159,6 +172,12 @@ class _Solver:
         return self.upper - self.lower > goal and self._make_room()
 
     def policy(self) -> Policy:
-        count = self.plans.count[0]
+        count = self.plans.filled[0]
         vectors, actions = self.plans.values[:, :count].T, self.plans.actions[:count]
+        if count * vectors.size <= _MOST_WORK // 20:  # Of equal vectors the first stays, and of others the unbeaten.
+            beaten = np.ones((count, count), bool)
+            for values in vectors.T:
+                beaten &= values[:, None] <= values
+            kept = ~(beaten & (~beaten.T | np.tri(count, k=-1, dtype=bool))).any(axis=1)
+            vectors, actions = vectors[kept], actions[kept]
         return Policy(self.model, vectors, actions, self.lower, max(self.lower, self.upper))

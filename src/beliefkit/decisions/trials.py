@@ -57,7 +57,7 @@ def _draw(walk: Any, rows: Rows, row: int) -> int:
 @kernel
 def visit(points: Points, states: Any, weights: Any, mass: float) -> int:
     """The point that matches a belief to single precision, which is added if there is none."""
-    point, key = points.count[0], np.uint64(0)
+    point, key = points.filled[0], np.uint64(0)
     first = last = points.starts[point]
     for k in range(len(states)):
         if weights[k] > 0:
@@ -76,7 +76,7 @@ def visit(points: Points, states: Any, weights: Any, mass: float) -> int:
     for action in range(len(points.informed)):
         values = points.informed[action]
         points.ceilings[point, action] = dot(values, points.states[first:last], points.weights[first:last])
-    points.count[0] += 1
+    points.filled[0] += 1
     return point
 
 
@@ -104,7 +104,7 @@ def _tighten(problem: Problem, points: Points, search: Search, out: Branches, po
 
 @inner
 def _floor(plans: Plans, walk: Any, states: Any, weights: Any) -> tuple[float, int]:
-    walk.work += (plans.count[0] + 50) * (len(states) + 6)
+    walk.work += (plans.filled[0] + 50) * (len(states) + 6)
     return best_plan(plans, states, weights)
 
 
@@ -130,7 +130,7 @@ def _improve(problem: Problem, points: Points, plans: Plans, search: Search, out
         walk.work += len(trying) + 10 * len(problem.moves.values) * len(states) // len(problem.moves.starts)
     if best < 0:
         return
-    moves, sights, size, new = problem.moves, problem.sights, len(search.worth), plans.count[0]
+    moves, sights, size, new = problem.moves, problem.sights, len(search.worth), plans.filled[0]
     for state in range(size):
         total = 0.0
         for k in range(sights.starts[best * size + state], sights.starts[best * size + state + 1]):
@@ -142,7 +142,7 @@ def _improve(problem: Problem, points: Points, plans: Plans, search: Search, out
         plans.values[state, new] = problem.rewards[best, state] + problem.discount * ahead
     for plan in chosen:
         plans.used[plan] = True
-    plans.actions[new], plans.used[new], plans.count[0] = best, False, new + 1
+    plans.actions[new], plans.used[new], plans.filled[0] = best, False, new + 1
     walk.work += 100 * size + 10 * (len(moves.values) + len(sights.values)) // len(problem.rewards)
 
 
@@ -192,8 +192,8 @@ def advance(
     walk, root = search.walk[0], slice(0, points.starts[1])
     walk.work = 0
     while True:
-        full = points.count[0] == len(points.keys) or plans.count[0] == len(plans.actions)
-        full |= points.starts[points.count[0]] + len(search.worth) > len(points.states)
+        full = points.filled[0] == len(points.keys) or plans.filled[0] == len(plans.actions)
+        full |= points.starts[points.filled[0]] + len(search.worth) > len(points.states)
         before = walk.work
         if walk.depth < 0 or full or walk.work > work:
             lower, upper = _floor(plans, walk, points.states[root], points.weights[root])[0], -math.inf
@@ -242,7 +242,7 @@ def relist(points: Points) -> None:
     for state in range(len(points.heads)):
         points.heads[state] = -1
     for lowering in (True, False):
-        for point in range(points.count[0]):
+        for point in range(points.filled[0]):
             value, first = -math.inf, points.starts[point]
             for bound in points.ceilings[point]:
                 value = max(value, bound)

@@ -78,6 +78,10 @@ class DiscreteFilter(Filter):
             return after
         if isinstance(belief, Stack):
             return self._step_stack(verb, belief, observation, action, inputs)
+        if isinstance(observation, float) and math.isnan(observation):
+            return self._step(verb, belief, None, action, inputs)
+        if self._quick and len(inputs) == 1 and isinstance(dt := inputs.get("dt"), int | float) and 0 < dt < math.inf:
+            return self._step(verb, belief, observation, action, {})
         return self._check_and_step(verb, self.model.belief(belief), observation, action, inputs)
 
     def _check_and_step(self, verb: str, belief: Categorical, observation: Any, action: Any, inputs: Any) -> Any:

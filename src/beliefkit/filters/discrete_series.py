@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from beliefkit.beliefs.categorical import as_floats, pack
+from beliefkit.beliefs import checks
+from beliefkit.beliefs.categorical import pack
 from beliefkit.beliefs.names import MISSING, plain
 from beliefkit.errors import ImpossibleObservation, ModelError
-from beliefkit.filters.tracks import is_scalar
 from beliefkit.models.discrete import DiscreteModel
 from beliefkit.models.discrete_sensor import per_step
+from beliefkit.models.series import at_step, is_scalar
 
 NO_MOVE = -1
 _MOST_TABLE_ENTRIES = 1 << 22
@@ -45,13 +46,12 @@ def table_rows(
 
 def elapses(dt: Any) -> np.ndarray:
     """Whether the state moves: a discrete model takes one step in any time above zero."""
-    gaps = as_floats("dt", dt)
+    gaps = checks.floats("dt", dt)
     if gaps.ndim > 1:
         raise ModelError("dt: expected one number for each step")
     if not (valid := (gaps >= 0) & (gaps < np.inf)).all():
         step = int(valid.argmin()) if gaps.ndim else None
-        where = "" if step is None else f"step {step}: "
-        raise ModelError(f"{where}dt: expected a time of 0 or more, not {gaps.flat[valid.argmin()]}", step)
+        raise at_step(step, f"dt: expected a time of 0 or more, not {gaps.flat[valid.argmin()]}")
     return gaps > 0
 
 
@@ -61,7 +61,8 @@ def packed_table(logs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     size = max(1, _MOST_TABLE_ENTRIES // logs.shape[1])
     for start in range(0, len(logs), size):
         part = slice(start, start + size)
-        shifts[part] = np.nan_to_num(logs[part].max(axis=1), neginf=0.0)
+        tops = logs[part].max(axis=1)
+        shifts[part] = np.where(tops > -np.inf, tops, 0.0)
         table[1:][part] = pack(logs[part] - shifts[part, None])
     return table, shifts
 
@@ -89,7 +90,7 @@ class Series:
         inputs: Mapping[str, Any],
     ) -> "Series":
         """`table` is the model's `whole_table`."""
-        if is_scalar(observations) or isinstance(observations, Mapping | set):
+        if is_scalar(observations) or isinstance(observations, set):
             raise ModelError("observations: expected a series, with an entry for each step. For one step use update")
         readings = observations.to_numpy() if hasattr(observations, "to_numpy") else observations
         readings = readings if isinstance(readings, np.ndarray | list) else list(readings)
@@ -98,7 +99,7 @@ class Series:
         first_needed = predict_first or (model.sensing_needs_action and steps > 0 and readings[0] is not None)
         moves = actions = model.action_indices(action, steps, first_needed)
         if "dt" in inputs or not predict_first:
-            gaps = as_floats("dt", per_step("dt", inputs.get("dt", 1), steps))
+            gaps = checks.floats("dt", per_step("dt", inputs.get("dt", 1), steps))
             gaps[: int(not predict_first)] = 0
             moves = np.where(elapses(gaps), actions, NO_MOVE)
         if model._function:

@@ -11,8 +11,8 @@ from beliefkit.beliefs.names import Names
 from beliefkit.beliefs.stack import Stack
 from beliefkit.beliefs.step import Step
 from beliefkit.errors import ModelError
-from beliefkit.filters.tracks import is_scalar
 from beliefkit.models.discrete import DiscreteModel
+from beliefkit.models.series import is_scalar
 
 
 def end_to_end(value: Any, steps: int) -> Any:

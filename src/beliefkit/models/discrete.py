@@ -3,22 +3,18 @@
 import numbers
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from beliefkit.beliefs.categorical import Categorical, as_floats
-from beliefkit.beliefs.names import MISSING, Names, checked_count, checked_indices
+from beliefkit.beliefs import checks
+from beliefkit.beliefs.categorical import Categorical
+from beliefkit.beliefs.names import MISSING, Names, checked_indices
 from beliefkit.errors import ModelError
 from beliefkit.models.discrete_sensor import BoundFunction, LogLikelihood, per_step
+from beliefkit.models.series import at_step
+from beliefkit.models.simulate import Simulation
 from beliefkit.models.tables import Sampler, checked_table, dense, is_sparse
-
-
-class Simulation(NamedTuple):
-    """The true state after each step and what was observed there."""
-
-    states: Any
-    observations: Any
 
 
 class DiscreteModel:
@@ -78,9 +74,7 @@ class DiscreteModel:
         self.inputs = needed | ({"action"} if len(self.actions) > 1 else set())
 
         self.rewards = None if reward is None else self._expected_rewards(reward)
-        if discount is not None and not (isinstance(discount, numbers.Real) and 0 <= float(discount) <= 1):
-            raise ModelError(f"discount: expected a number from 0 to 1, not {discount!r}")
-        self.discount = None if discount is None else float(discount)
+        self.discount = None if discount is None else checks.between("discount", discount, 0, 1)
         self.start = self.belief(Categorical.uniform(size) if start is None else start, "start")
 
     def _by_action(self, name: str, value: Any, check: Callable[[str, Any], Any]) -> tuple[Any, ...]:
@@ -101,7 +95,7 @@ class DiscreteModel:
         size = len(self.states)
 
         def check(name: str, value: Any) -> Any:
-            value = value.tocsr().astype(float) if is_sparse(value) else as_floats(name, value)
+            value = value.tocsr().astype(float) if is_sparse(value) else checks.floats(name, value)
             if value.ndim == 2 and not isinstance(reward, Mapping):
                 raise ModelError(
                     "reward: a matrix does not say which axis is the action. Give a mapping: "
@@ -164,7 +158,7 @@ class DiscreteModel:
         try:
             if isinstance(probs, Mapping):
                 given, probs = probs, np.zeros(len(self.states))
-                probs[self.state_indices(list(given))] = as_floats("probs", list(given.values()))
+                probs[self.state_indices(list(given))] = checks.floats("probs", list(given.values()))
             checked = Categorical(probs)
         except ModelError as error:
             raise ModelError(f"{argument}: {str(error).removeprefix('probs: ')}") from None
@@ -181,11 +175,10 @@ class DiscreteModel:
         """The place of an action in `transitions`. None serves where there is no choice, or it is not `needed`."""
         if self.actions and (index := self.action_names.index(action, step)) != MISSING:
             return index
-        where = "" if step is None else f"step {step}: "
         if action is not None and not self.actions:
-            raise ModelError(f"{where}action: this model takes none, but got {action!r}", step)
+            raise at_step(step, f"action: this model takes none, but got {action!r}")
         if needed and len(self.actions) > 1:
-            raise ModelError(f"{where}action: this model needs one of {list(self.actions[:12])}", step)
+            raise at_step(step, f"action: this model needs one of {list(self.actions[:12])}")
         return 0
 
     def action_indices(self, action: Any, steps: int, first_needed: bool = True) -> np.ndarray:
@@ -248,12 +241,12 @@ class DiscreteModel:
 
     def move(self, states: Any, actions: Any, rng: Any = None) -> np.ndarray:
         """As `draw_next`, for one action's index or an array with one for each state."""
-        return self._mover.draw(self._rows(states, actions), np.random.default_rng(rng))
+        return self._mover.draw(self._rows(states, actions), checks.generator(rng))
 
     def observe(self, states: Any, actions: Any, rng: Any = None) -> np.ndarray:
         """An observation's index for each index in `states`, which were reached by the indices `actions`."""
         check_tables(self, "drawing observations by index")
-        return self._observer.draw(self._rows(states, actions), np.random.default_rng(rng))
+        return self._observer.draw(self._rows(states, actions), checks.generator(rng))
 
     def _rows(self, states: Any, actions: Any) -> np.ndarray:
         size = len(self.states)
@@ -263,11 +256,11 @@ class DiscreteModel:
 
     def simulate(self, belief: Any, steps: int, action: Any = None, rng: Any = None, **inputs: Any) -> Simulation:
         """Draw a state from `belief`, then move and observe `steps` times. Gives names where the model has them."""
-        checked_count("steps", steps)
+        checks.whole("steps", steps)
         if self._function and not self._sampler:
             raise ModelError("sampler: a log-likelihood cannot draw readings. Give the model sampler=f(state, rng)")
         self.check_inputs(inputs.keys() - self._sampler.accepted if self._sampler else inputs.keys(), False)
-        rng = np.random.default_rng(rng)
+        rng = checks.generator(rng)
         actions = self.action_indices(action, steps)
         offsets = actions * len(self.states)
         path = self._mover.walk(int(self.belief(belief).sample_indices(1, rng)[0]), offsets, rng)

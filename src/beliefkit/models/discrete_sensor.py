@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from beliefkit.beliefs.categorical import as_floats
+from beliefkit.beliefs import checks
 from beliefkit.beliefs.names import is_missing
 from beliefkit.errors import ModelError
+from beliefkit.models.series import at_step, is_scalar
 
 _FEWEST_TO_BATCH = 16
 _BATCH_ENTRIES = 1 << 20
@@ -16,7 +17,7 @@ _BATCH_ENTRIES = 1 << 20
 
 def per_step(name: str, value: Any, steps: int) -> Any:
     """A keyword of a series as something with an entry for each step."""
-    if isinstance(value, str) or not hasattr(value, "__len__") or getattr(value, "ndim", 1) == 0:
+    if is_scalar(value):
         return np.broadcast_to(np.asarray(value, None if isinstance(value, int | float) else object), steps)
     if len(value) != steps:
         raise ModelError(f"{name}: has {len(value)} entries for {steps} steps. Give one per step, or a scalar")
@@ -28,7 +29,7 @@ def _numbers(reading: Any) -> Any:
     if isinstance(reading, list | tuple | np.ndarray) and getattr(reading, "ndim", 1) > 0:
         if all(map(is_missing, reading)):
             return None
-        return as_floats("observation", [np.nan if np.ndim(x) == 0 and is_missing(x) else x for x in reading])
+        return checks.floats("observation", [np.nan if np.ndim(x) == 0 and is_missing(x) else x for x in reading])
     return None if is_missing(reading) else reading
 
 
@@ -79,7 +80,7 @@ class LogLikelihood(BoundFunction):
             if isinstance(reading, float | np.floating | np.ndarray) and np.isinf(reading).any():
                 raise ModelError(f"observation: {reading} is infinite. Use None or NaN for a missing reading")
             reading = float(reading) if isinstance(reading, np.floating) else reading
-            logs = as_floats("observation: the function's result", self._score(reading, known))
+            logs = checks.floats("observation: the function's result", self._score(reading, known))
             if logs.size != self._states or logs.size != max(logs.shape, default=1):
                 raise ModelError(
                     f"observation: the function gave shape {logs.shape}, "
@@ -91,7 +92,7 @@ class LogLikelihood(BoundFunction):
                     "It must give finite numbers or -inf, and leave out components that are NaN"
                 )
         except ModelError as error:
-            raise (error if step is None else ModelError(f"step {step}: {error}", step)) from None
+            raise at_step(step, str(error)) from None
         return logs.reshape(-1)
 
     def series(self, readings: Any, known: Mapping[str, Any]) -> tuple[np.ndarray, np.ndarray]:

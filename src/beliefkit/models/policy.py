@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from beliefkit.beliefs.categorical import as_floats
+from beliefkit.beliefs import checks
 from beliefkit.beliefs.stack import Stack
 from beliefkit.errors import ModelError
 from beliefkit.models.discrete import DiscreteModel
@@ -31,7 +31,7 @@ class Policy:
         upper: float | None = None,
     ) -> None:
         self.model, self.lower, self.upper = model, lower, upper
-        self.vectors, self.vector_actions = as_floats("vectors", vectors), np.array(vector_actions)
+        self.vectors, self.vector_actions = checks.floats("vectors", vectors), np.array(vector_actions)
         count, actions = len(np.atleast_1d(self.vectors)), len(model.transitions)
         if not count or self.vectors.shape != (count, len(model.states)) or not np.isfinite(self.vectors).all():
             raise ModelError(f"vectors: expected finite numbers of shape (vectors, {len(model.states)})")

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from beliefkit.beliefs.categorical import SUM_TOLERANCE, as_floats
+from beliefkit.beliefs import checks
+from beliefkit.beliefs.categorical import SUM_TOLERANCE
 from beliefkit.errors import ModelError
 
 
@@ -20,7 +21,7 @@ def dense(matrix: Any) -> np.ndarray:
 
 def checked_table(name: str, table: Any) -> Any:
     """A read-only copy, as an array or a CSR array, with its rows rescaled to sum to 1."""
-    matrix: Any = _sparse_copy(name, table) if is_sparse(table) else as_floats(name, table)
+    matrix: Any = _sparse_copy(name, table) if is_sparse(table) else checks.floats(name, table)
     if matrix.ndim == 3:
         raise ModelError(
             f"{name}: a 3-D array does not say which axis is the action. Give a mapping from action to matrix: "

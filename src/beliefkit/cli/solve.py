@@ -1,0 +1,83 @@
+"""`beliefkit solve`: find, save and score a policy for a `.pomdp` file."""
+
+import time
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from beliefkit.cli.options import check_outputs
+from beliefkit.errors import ModelError
+
+_SCORING = "Scoring by simulation"
+
+
+def _scoring(text: str, **more: Any) -> Any:
+    return typer.Option(help=text, rich_help_panel=_SCORING, show_default=False, **more)
+
+
+def solve(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A model in Cassandra's .pomdp format.")],
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="Save the policy: .alpha (pomdp-solve) or .policy (SARSOP).")
+    ] = None,
+    seconds: Annotated[float, typer.Option(min=0, help="Search for at most this long.")] = 10.0,
+    tolerance: Annotated[float, typer.Option(min=0, help="Stop once the bounds are this close, relatively.")] = 1e-4,
+    discount: Annotated[float | None, typer.Option(min=0, max=1, help="Use this instead of the file's.")] = None,
+    qmdp: Annotated[bool, typer.Option("--qmdp", help="Use QMDP instead of searching.")] = False,
+    policy: Annotated[Path | None, typer.Option(help="Load this policy instead of searching.")] = None,
+    episodes: Annotated[int | None, _scoring("How many; 0 for none. By default 100 to 2,000.", min=0)] = None,
+    steps: Annotated[int | None, _scoring("Of an episode. By default, while rewards still count.", min=1)] = None,
+    stop: Annotated[str | None, _scoring("End an episode on reaching one of these states.", metavar="A,B")] = None,
+    seed: Annotated[int, _scoring("By default 0.", min=0)] = 0,
+) -> None:
+    """Find a policy for a POMDP, bound the best possible value, and score the policy by simulation."""
+    from beliefkit.io import policies
+    from beliefkit.io.pomdp import read_pomdp
+
+    check_outputs([str(file), str(policy or "")], output)
+    if output:
+        policies.is_xml_name(output)
+    if qmdp and policy:
+        raise ModelError("--qmdp and --policy each give the policy, so use only one")
+    if episodes == 1:
+        raise ModelError("--episodes: a standard error needs 2 or more")
+    model = read_pomdp(file)
+    model = model if discount is None else model.replace(discount=discount)
+    if model.rewards is None:
+        raise ModelError(f"{file}: has no R statements, so there is nothing to plan for")
+    if model.discount is None or (model.discount == 1 and not policy):
+        raise ModelError(f"{file}: planning needs a discount below 1. Give one, such as --discount 0.95")
+    words = [word.strip() for word in stop.split(",")] if stop else []
+    ends = [int(word) if word.isdecimal() and word not in model.states else word for word in words]
+    model.state_indices(ends)
+
+    from beliefkit.decisions import episodes as simulation
+    from beliefkit.decisions import mdp, solver
+
+    sizes = f"{len(model.states):,} states, {len(model.actions):,} actions, {len(model.observations):,} observations"
+    _show("Model", f"{sizes}, discount {model.discount:g}")
+    began = time.monotonic()
+    if policy:
+        found = policies.read_policy(policy, model)
+    else:
+        found = mdp.qmdp(model) if qmdp else solver.solve(model, seconds, tolerance)
+    _show("Policy", f"{len(found.vectors):,} vectors" + ("" if policy else f" in {time.monotonic() - began:.1f} s"))
+    _show("First action", found.action(model.start))
+    if found.upper is None:
+        _show("Value", f"{found.value(model.start):.6g}, by the policy's own vectors")
+    else:
+        least = "at most" if found.lower is None else f"{found.lower:.6g} to"
+        _show("Best value", f"{least} {found.upper:.6g}")
+    if output:
+        policies.write_policy(found, output)
+    if episodes != 0 and not steps and simulation.default_steps(model.discount) is None:
+        _show("Simulated", "not without --steps, since the discount is so near 1")
+    elif episodes != 0:
+        score = simulation.evaluate(model, found, episodes, steps, seed, ends)
+        sample = f"standard error; {score.episodes:,} episodes of {'up to ' * bool(ends)}{score.steps:,} steps"
+        _show("Simulated", f"{score.mean:.6g} +/- {score.standard_error:.2g} ({sample})")
+
+
+def _show(label: str, value: object) -> None:
+    print(f"{label:14}{value if str(value).isprintable() else repr(value)}", flush=True)
