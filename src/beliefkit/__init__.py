@@ -7,6 +7,8 @@ __version__ = "0.1.0"
 
 # Names load on first use, so that importing the package pays for no heavy library.
 _HOMES = {
+    "Timeline": "filters.timeline",
+    "choose_filter": "filters.choose",
     "Gaussian": "beliefs.gaussian",
     "Mixture": "beliefs.mixture",
     "Uniform": "beliefs.uniform",

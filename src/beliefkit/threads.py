@@ -1,7 +1,8 @@
 """Plain threads for native code that releases the GIL."""
 
 import os
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
 
@@ -35,3 +36,13 @@ def split(work: Callable[[int, int], object], size: int, grain: int = 1) -> None
         wait(others)  # Native code may still be writing to the caller's arrays.
     for other in others:
         other.result()
+
+
+def paced(size: int, first: int = 16, multiple: int = 1) -> Iterator[tuple[int, int]]:
+    """Ranges that cover `range(size)`, each taking the caller a small part of a second, so that Ctrl-C is heard."""
+    start, length = 0, first
+    while start < size:
+        stop, began = min(size, start + -(-length // multiple) * multiple), time.perf_counter()
+        yield start, stop
+        length = max(1, int((stop - start) * min(32, 0.05 / (time.perf_counter() - began + 1e-9))))
+        start = stop

@@ -1,12 +1,27 @@
 """The verbs that every filter shares."""
 
+import warnings
 from abc import ABC, abstractmethod
 from concurrent.futures import Executor
 from typing import Any
 
-from beliefkit.errors import ModelError
+import numpy as np
+
+from beliefkit.errors import LostTrackWarning, ModelError
 from beliefkit.filters.run import Run
 from beliefkit.filters.tracks import Tracks, join_runs, spread_over
+
+
+def warn_lost(lost: np.ndarray | None) -> None:
+    """Warn of the steps that are marked, or, given None, of this one step."""
+    if lost is not None and not lost.any():
+        return
+    where = "at this step"
+    if lost is not None:
+        *track, step = np.argwhere(lost)[0].tolist()
+        where = f"at step {step}" + "".join(f" of track {n}" for n in track) + f" ({lost.sum()} in all; see steps.lost)"
+    message = f"the belief does not explain the readings {where}: the state may be lost, or the noise set too low"
+    warnings.warn(message, LostTrackWarning, stacklevel=4)
 
 
 class Filter(ABC):

@@ -7,7 +7,7 @@ A looped slice may start a few entries early, so what lies just before `j` must 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -31,6 +31,7 @@ class Arrays:
 
     where, each, equal = staticmethod(ops.where), staticmethod(ops.each), staticmethod(ops.equal)
     sqrt, reciprocal, call = staticmethod(ops.sqrt), staticmethod(ops.reciprocal), staticmethod(elementary.call)
+    log = staticmethod(elementary.log_of_normal)
 
     def __init__(self, builder: Any = None, lanes: int = 1) -> None:
         self.builder: Builder = builder
@@ -64,6 +65,13 @@ class Arrays:
         vector[:] = row
         return vector
 
+    def wrapped(self, row: Any, size: int, angles: Iterable[int]) -> Any:
+        """A row as a vector, with the entries that are angles brought between -pi and pi."""
+        vector = self.vector(row, size)
+        for i in angles:
+            vector[i] = ops.wrap(vector[i])
+        return vector
+
     def entries(self, vector: Any) -> list[Any]:
         return [vector[i] for i in range(len(vector))]
 
@@ -75,6 +83,17 @@ class Arrays:
         result = self.empty(len(matrix), size)
         for i in self.range(0, len(matrix)):
             result[i] = function(self.vector(matrix[i], matrix.shape[1]))[:]
+        return result
+
+    def triangular(self, matrix: Any) -> Any:
+        """The same matrix, which is known to be zero below its diagonal."""
+        return np.where(np.tri(len(matrix), k=-1), 0.0, matrix)
+
+    def transpose(self, matrix: Any) -> Any:
+        result = self.empty(*matrix.shape[::-1])
+        for i in self.range(0, matrix.shape[0]):
+            for j in self.range(0, matrix.shape[1]):
+                result[j, i] = matrix[i, j]
         return result
 
     def load(self, memory: Memory, shape: tuple[int, ...]) -> Any:
@@ -92,9 +111,9 @@ class Arrays:
             table[index] = memory.constant(int(index[-1] + stride * sum(index[:-1])))
         return table
 
-    def slot(self, arrays: Sequence[Any], fixed: bool = True) -> Slot:
-        """Arrays that loops and branches at run time can replace. Literal entries stay so if `fixed`."""
-        return _RegisterSlot(self, arrays, fixed)
+    def slot(self, array: Any, triangular: bool = False) -> Slot:
+        """An array that loops and branches at run time can replace. A `triangular` one keeps its zeros and ones."""
+        return _RegisterSlot(self, array, triangular)
 
     def variable(self, value: Any) -> Variable:
         """A number that loops and branches at run time can change."""
@@ -102,36 +121,33 @@ class Arrays:
 
 
 class Slot:
-    def __init__(self, arrays: Any, initial: Sequence[Any]) -> None:
-        self.arrays, self.held = arrays, [arrays.stack(array) for array in initial]
+    def __init__(self, arrays: Arrays, initial: Any) -> None:
+        self.held = arrays.stack(initial)
 
-    def get(self) -> list[Any]:
-        """The arrays, good until the next `set`."""
+    def get(self) -> Any:
+        """The array, good until the next `set`."""
         return self.held
 
-    def set(self, new: Sequence[Any]) -> None:
-        for held, array in zip(self.held, new, strict=True):
-            if held is not array:
-                held.memory.copy_from(array.memory, array.size)
+    def set(self, array: Any) -> None:
+        if array is not self.held:
+            self.held.memory.copy_from(array.memory, array.size)
 
 
 class _RegisterSlot(Slot):
-    def __init__(self, arrays: Arrays, initial: Sequence[Any], fixed: bool) -> None:
-        def hold(entry: Any) -> Any:
-            return entry if fixed and type(entry) is not Value else arrays.variable(entry)
+    def __init__(self, arrays: Arrays, initial: Any, triangular: bool) -> None:
+        self.held = np.eye(len(initial)).astype(object) if triangular else np.empty(initial.shape, object)
+        places = [index for index in np.ndindex(initial.shape) if not triangular or index[0] < index[1]]
+        self.variables = {index: arrays.variable(initial[index]) for index in places}
 
-        self.held = [ops.each(hold, array) for array in initial]
+    def get(self) -> Any:
+        array = self.held.copy()
+        for index, variable in self.variables.items():
+            array[index] = variable.value
+        return array
 
-    def get(self) -> list[Any]:
-        return [ops.each(lambda entry: entry.value if type(entry) is Variable else entry, held) for held in self.held]
-
-    def set(self, new: Sequence[Any]) -> None:
-        for held, array in zip(self.held, new, strict=True):
-            for place, entry in zip(held.flat, array.flat, strict=True):
-                if type(place) is Variable:
-                    place.value = entry
-                else:
-                    assert place == entry, "a slot's literal entries cannot change"
+    def set(self, array: Any) -> None:
+        for index, variable in self.variables.items():
+            variable.value = array[index]
 
 
 def padded(size: int) -> int:
@@ -227,6 +243,9 @@ class LoopedArrays(Arrays):
             start += size
         return result
 
+    def triangular(self, matrix: Any) -> Any:
+        return matrix
+
     def _copy_rows(self, array: _Rows, copy: Callable[[Memory, Any], None]) -> None:
         for i in self.range(0, math.prod(array.shape[:-1])):
             copy(array.memory.at(i * array.stride), i * array.shape[-1])
@@ -242,5 +261,5 @@ class LoopedArrays(Arrays):
     def table(self, memory: Memory, pattern: np.ndarray) -> Any:
         return _Rows(memory, pattern.shape)
 
-    def slot(self, arrays: Sequence[Any], fixed: bool = True) -> Slot:
-        return Slot(self, arrays)
+    def slot(self, array: Any, triangular: bool = False) -> Slot:
+        return Slot(self, array)

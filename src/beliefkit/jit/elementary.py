@@ -80,6 +80,8 @@ def expm1(x: Any) -> Any:
 
 def log_of_normal(x: Any) -> Any:
     """log(x) for a positive, finite x that is not subnormal."""
+    if type(x) is not Value:
+        return apply("log", x)
     bits = apply("bits", x)
     exponent = (bits + (0x3FF0000000000000 - 0x3FE6A09E667F3BCD)) >> 52  # Puts the rest between √½ and √2.
     f = apply("from_bits", bits - ((exponent - 1023) << 52)) - 1.0

@@ -13,6 +13,7 @@ from beliefkit.jit.builder import Builder
 from beliefkit.jit.emit import OUT_OF_MEMORY, emit
 
 _SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.py_object, ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)
+_RAW = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * 4)
 _lock = threading.RLock()
 if hasattr(os, "register_at_fork"):  # A child must not inherit a lock that another thread holds.
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
@@ -57,6 +58,7 @@ class Kernel:
             self._engine.finalize_object()
             self.address: int = self._engine.get_function_address("kernel")
         self._function = _SIGNATURE(self.address)
+        self.on_pointers = _RAW(self.address)
 
     def __call__(self, arrays: tuple[Any, ...], a: int = 0, b: int = 0, c: int = 0) -> int:
         status: int = self._function(arrays, a, b, c)

@@ -55,12 +55,11 @@ class Routine:
         samples: Sequence[Mapping[str, np.ndarray]],
         random: bool = False,
         angles: Sequence[int] = (),
-        obstacle: str = "",
     ) -> None:
-        self.function, self.forms, self.random, self.obstacle = function, forms, random, obstacle
+        self.function, self.forms, self.random, self.obstacle = function, forms, random, ""
         self.trace: Trace | None = None
         try:
-            self.trace = None if obstacle else self._checked_trace(samples)
+            self.trace = self._checked_trace(samples)
         except Exception as error:
             self.obstacle = _obstacle(function, error)
         if self.trace is not None:
@@ -103,8 +102,7 @@ class Routine:
                 continue
             inputs = [number for name in self.forms for number in sample[name].tolist()]
             found = np.array(traced.program.run(inputs, traced.constants, _fixed_draw), float)
-            scale = np.abs(expected[np.isfinite(expected)]).max(initial=0)
-            if expected.shape != traced.shape or not _agree(found, expected.ravel(), scale):
+            if expected.shape != traced.shape or not _agree(found, expected.ravel(), inputs):
                 raise Untraceable("its compiled form would give another answer")
         if traced.fresh is not None and not traced.fresh():
             raise Untraceable("it changes something outside itself")
@@ -137,11 +135,15 @@ class Routine:
         return arrays.array(np.array(results, object).reshape(shape))
 
     def values(self, arrays: Arrays, constants: Memory, points: Any, inputs: Any) -> Any:
-        """A row of results for each row of states."""
-        count, n = points.shape
-        if self.trace is None:
-            return arrays.load(self._call_back(arrays, constants, inputs, count, points), (count, self.size))
-        return arrays.map_rows(lambda x: self.value(arrays, constants, x, inputs, (self.size,)), points, self.size)
+        """A row of results for each row of states, from one call back into Python."""
+        return arrays.load(self._call_back(arrays, constants, inputs, len(points), points), (len(points), self.size))
+
+    def normal_parts(self, arrays: Arrays, constants: Memory, x: Any, inputs: Any) -> tuple[Any, Any]:
+        """The result when every normal draw is 0, and a row for what each draw adds."""
+        assert self.trace is not None
+        program, given = self.trace.program, self._inputs(arrays.entries(x), inputs)
+        value, rows = program.differentiate(given, constants, max(1, program.draws("normal")), "normal")
+        return arrays.array(value), arrays.array(rows)
 
     def linearize(self, arrays: Arrays, constants: Memory, x: Any, spread: Any, inputs: Any) -> tuple[Any, Any]:
         """The result, and its slopes with a row for each component of the state."""
@@ -153,6 +155,10 @@ class Routine:
         return arrays.array(value), arrays.array(slopes)
 
 
-def _agree(found: np.ndarray, expected: np.ndarray, scale: float) -> bool:
+def _agree(found: np.ndarray, expected: np.ndarray, inputs: list[float]) -> bool:
+    """Equal but for rounding, which cancellation can make as large as that of the largest number involved."""
+    involved = np.abs(np.append(expected, inputs))
+    slack = 1e-13 * involved.max(initial=0, where=np.isfinite(involved))
     with np.errstate(all="ignore"):
-        return bool(((np.abs(found - expected) <= 1e-9 * scale) | (found == expected) | np.isnan(expected)).all())
+        close = np.abs(found - expected) <= 1e-9 * np.abs(expected) + slack
+    return bool((close | (found == expected) | np.isnan(expected)).all())

@@ -48,6 +48,12 @@ class Trace:
     constants: np.ndarray
     shape: tuple[int, ...]
     fresh: Callable[[], bool] | None
+    states: int
+
+    @property
+    def is_affine(self) -> bool:
+        """Whether the result is a constant plus a matrix times the state."""
+        return self.program.is_affine(self.states)
 
 
 def invoke(function: Callable[..., Any], arguments: Mapping[str, Any]) -> Any:
@@ -85,6 +91,7 @@ def trace(function: Callable[..., Any], shapes: Mapping[str, tuple[int, ...]], r
             result = np.asarray(where(decisions[depth][0], result, other), object)
         return result
 
+    states = math.prod(shapes.get(STATE, (0,)))
     with np.errstate(all="ignore"):
         result = explore([])
-    return Trace(*Program.extract(tracer, list(result.flat)), result.shape, sandbox.guard())
+    return Trace(*Program.extract(tracer, list(result.flat)), result.shape, sandbox.guard(), states)

@@ -8,9 +8,11 @@ kernels unrolled over a model's zeros and ones, and for looped kernels on large 
 """
 
 import math
+import sys
 from typing import Any, NamedTuple
 
 _ROUNDING = 2.0**-49  # A difference this much smaller than its terms is rounding error.
+_TINY = sys.float_info.min
 TOLERANCE = 1e-6  # How far from symmetric and semidefinite a covariance may be, in correlations: float32 passes.
 
 
@@ -33,8 +35,8 @@ def _reach(factor: Factor, column: Any) -> Any:
     return len(factor.rows) if factor.dense == len(factor.rows) else factor.dense + column + 1
 
 
-def decompose(ops: Any, cov: Any) -> Factor:
-    """The triangular factor of a matrix. If it is not symmetric and semidefinite, a weight is NaN."""
+def decompose(ops: Any, cov: Any, strict: bool = True) -> Factor:
+    """The triangular factor of a matrix. If `strict` and it is not symmetric and semidefinite, a weight is NaN."""
     n = len(cov)
     rest, rows, weights = ops.stack(cov), ops.empty(n, n), ops.empty(n)
     for j in ops.pivots(n):
@@ -48,7 +50,7 @@ def decompose(ops: Any, cov: Any) -> Factor:
             explained = (weight > 0.0) | (entry * entry <= scale)
             valid.value = valid.value & explained & (skew * skew <= TOLERANCE * scale)
             rest[k, j:] -= rest[k, j] * rows[j, j:]
-        weights[j] = ops.where(valid.value, weight, math.nan)
+        weights[j] = ops.where(valid.value, weight, math.nan) if strict else weight
     return Factor(rows, weights)
 
 
@@ -85,7 +87,7 @@ def combine(ops: Any, start: Any, coefficients: Any, rows: Any) -> Any:
     return ops.vector(start + total[:], n)
 
 
-def _difference(ops: Any, a: Any, b: Any, clean: bool) -> Any:
+def difference(ops: Any, a: Any, b: Any, clean: bool) -> Any:
     """a - b for rows. If `clean`, exactly zero where only rounding error is left."""
     if not clean:
         return a - b
@@ -100,7 +102,7 @@ def transform(ops: Any, factor: Factor, slopes: Any, clean: bool = False) -> Fac
         total = ops.accumulator(m)
         total[:] = slopes[j]
         for i in ops.range(j + 1, n):
-            total[:] = _difference(ops, total[:], -factor.rows[j, i] * slopes[i], clean)
+            total[:] = difference(ops, total[:], -factor.rows[j, i] * slopes[i], clean)
         rows[j] = total[:]
     return Factor(rows, factor.weights, n)
 
@@ -135,6 +137,40 @@ def solve(ops: Any, factor: Factor, vector: Any) -> Any:
     return coefficients
 
 
+def masked(ops: Any, factor: Factor, seen: Any) -> Factor:
+    """A copy in which the components whose entry of `seen` is 0 have no variance."""
+    rows = ops.empty(*factor.rows.shape)
+    for k in ops.range(0, len(rows)):
+        rows[k] = ops.each(lambda entry, flag: ops.where(flag > 0.0, entry, 0.0), factor.rows[k], seen[:])
+    return Factor(rows, ops.stack(factor.weights), factor.dense)
+
+
+def normalizer(ops: Any, factor: Factor) -> tuple[Any, Any]:
+    """The logarithm of the product of a triangular factor's positive weights, and how many there are."""
+    log_det, rank = ops.cell(0.0), ops.cell(0.0)
+    for j in ops.range(0, len(factor.rows)):
+        weight = factor.weights[j]
+        positive = weight > _TINY
+        log_det.value += ops.where(positive, ops.log(weight), 0.0) + (weight - weight)  # NaN stays NaN.
+        rank.value += ops.where(positive, 1.0, 0.0)
+    return log_det.value, rank.value
+
+
+def distance(ops: Any, factor: Factor, offset: Any, scale: Any = None) -> Any:
+    """The squared Mahalanobis length of `offset` under a triangular factor.
+
+    For a factor that may be singular, give `scale`, the size of the numbers that were subtracted to make `offset`:
+    the length is infinite if more than their rounding error lies in a direction with no variance.
+    """
+    parts, total = solve(ops, factor, offset), ops.cell(0.0)
+    for j in ops.range(0, len(offset)):
+        total.value += parts[j] * parts[j] * ops.reciprocal(factor.weights[j])
+        if scale is not None:
+            contradiction = ops.equal(factor.weights[j], 0.0) & (abs(parts[j]) > 1e-9 * scale[j])
+            total.value += ops.where(contradiction, math.inf, 0.0)
+    return total.value
+
+
 class Conditioned(NamedTuple):
     """What is known of x once y is seen."""
 
@@ -151,11 +187,8 @@ def condition(ops: Any, prior: Factor, image: Factor, noise: Factor, seen: Any, 
     Set `clean` if the noise may be singular, so that a direction which is known exactly stays so.
     """
     n, m = image.rows.shape
-    rows, weights = ops.stack(prior.rows), ops.stack(prior.weights)
-    image, noise = Factor(ops.stack(image.rows), weights, n), join(ops, noise)
-    for factor in () if seen is None else (image, noise):
-        for k in ops.range(0, len(factor.rows)):
-            factor.rows[k] = ops.each(lambda entry, flag: ops.where(flag > 0.0, entry, 0.0), factor.rows[k], seen[:])
+    image, noise = (join(ops, factor) if seen is None else masked(ops, factor, seen) for factor in (image, noise))
+    rows, weights = ops.stack(prior.rows), image.weights
     gain, reading = ops.empty(m, n), Factor(ops.empty(m, m), ops.empty(m))
 
     def absorb(factor: Factor, k: Any, i: Any, with_y: Any, variance: Any, inverse: Any) -> tuple[Any, Any]:
@@ -167,7 +200,7 @@ def condition(ops: Any, prior: Factor, image: Factor, noise: Factor, seen: Any, 
         factor.weights[k] *= ops.where(after > before, before * inverse.value, 1.0)
         explained = share * with_y[i:]
         with_y[i:] += weighted * factor.rows[k, i:]
-        factor.rows[k, i:] = _difference(ops, factor.rows[k, i:], explained, clean)
+        factor.rows[k, i:] = difference(ops, factor.rows[k, i:], explained, clean)
         return weighted, share
 
     for i in ops.pivots(m):
@@ -179,7 +212,7 @@ def condition(ops: Any, prior: Factor, image: Factor, noise: Factor, seen: Any, 
             weighted, share = absorb(image, j, i, with_y, variance, inverse)
             explained = share * with_x[j:]
             with_x[j:] += weighted * rows[j, j:]
-            rows[j, j:] = _difference(ops, rows[j, j:], explained, clean)
+            rows[j, j:] = difference(ops, rows[j, j:], explained, clean)
         gain[i] = with_x[:] * inverse.value
         reading.rows[i, i:] = with_y[i:] * inverse.value
         reading.rows[i, i], reading.weights[i] = 1.0, variance.value

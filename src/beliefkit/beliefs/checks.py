@@ -1,0 +1,108 @@
+"""Checks of the numbers that users give. Each error names the argument."""
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from beliefkit.errors import ModelError
+from beliefkit.jit.arrays import Arrays
+from beliefkit.numerics.factored import TOLERANCE, Factor, decompose
+
+
+def floats(name: str, values: Any) -> np.ndarray:
+    """A float64 copy of real numbers."""
+    try:
+        if not np.iscomplexobj(values) and not np.ma.is_masked(values):
+            return np.array(values, dtype=float, order="C")
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise ModelError(f"{name}: expected real numbers, in rows of equal length")
+
+
+def finite(name: str, values: Any) -> np.ndarray:
+    """A read-only float64 copy of finite numbers."""
+    array = floats(name, values)
+    if not np.isfinite(array).all():
+        raise ModelError(f"{name}: holds NaN or infinity")
+    return frozen(array)
+
+
+def vector(name: str, values: Any) -> np.ndarray:
+    """A vector, from one, a number or a single column."""
+    array = finite(name, values)
+    if not array.size or array.shape[1:] not in ((), (1,)):
+        raise ModelError(f"{name}: expected a number for each component, not shape {array.shape}")
+    return array.reshape(-1)
+
+
+def frozen(array: np.ndarray) -> np.ndarray:
+    array.flags.writeable = False
+    return array
+
+
+def whole(name: str, value: Any, least: int = 0) -> int:
+    if not hasattr(value, "__index__") or np.ndim(value) or value < least:
+        raise ModelError(f"{name}: expected a whole number, {least} or more, not {value!r}")
+    return operator.index(value)
+
+
+def between(name: str, value: Any, low: float, high: float, ends: bool = True) -> float:
+    """A number from `low` to `high`, or strictly between them."""
+    number = floats(name, value)
+    if number.ndim or not (low <= number <= high if ends else low < number < high):
+        raise ModelError(
+            f"{name}: expected a number {'from' if ends else 'between'} {low} {'to' if ends else 'and'} {high}, not {value!r}"
+        )
+    return float(number)
+
+
+def indices(name: str, values: Any, size: int | None = None) -> tuple[int, ...]:
+    """Distinct indices of components; if `size` is known, within it and counted from 0."""
+    array = np.ravel([] if values is None else values)
+    if array.size and array.dtype.kind not in "iu":
+        raise ModelError(f"{name}: expected the indices of components, not {values!r}")
+    found = array.tolist()
+    if size is not None and any(not -size <= index < size for index in found):
+        raise ModelError(f"{name}: {found} is out of range for {size} components")
+    return tuple(sorted({index if size is None else index % size for index in found}))
+
+
+def covariance(name: str, array: np.ndarray, size: int) -> np.ndarray:
+    """The matrix that a scalar (that variance on every axis), a vector (the diagonal) or a matrix stands for."""
+    if array.shape not in ((), (size,), (size, size)):
+        raise ModelError(
+            f"{name}: has shape {array.shape}; expected a scalar, {size} variances or a {size}×{size} matrix"
+        )
+    return array if array.ndim == 2 else frozen(np.eye(size) * array)
+
+
+def factorize(name: str, cov: np.ndarray) -> Factor:
+    """The triangular factor of a covariance, which may be singular."""
+    diagonal = cov.diagonal()
+    if diagonal.min() < 0:
+        raise ModelError(f"{name}: variance {diagonal.argmin()} is negative ({diagonal.min():g})")
+    if np.count_nonzero(cov) == np.count_nonzero(diagonal):
+        return Factor(np.eye(len(cov)), diagonal)
+    std = np.sqrt(diagonal)
+    if (np.abs(cov - cov.T) > TOLERANCE * np.outer(std, std)).any():
+        raise ModelError(f"{name}: is not symmetric")
+    cov = cov / 2 + cov.T / 2
+    try:
+        root = np.linalg.cholesky(cov)
+        if (root.diagonal() > 1e-4 * std).all():
+            return Factor((root / root.diagonal()).T, root.diagonal() ** 2)
+    except np.linalg.LinAlgError:
+        pass
+    with np.errstate(all="ignore"):
+        factor = decompose(Arrays(), cov)
+    if np.isnan(factor.weights).any():
+        raise ModelError(f"{name}: is not positive semidefinite: some direction has a negative variance")
+    return factor
+
+
+def generator(rng: Any) -> np.random.Generator:
+    try:
+        return np.random.default_rng(rng)
+    except (TypeError, ValueError):
+        raise ModelError(f"rng: expected a seed or a numpy.random.Generator, not {rng!r}") from None

@@ -1,0 +1,104 @@
+"""A normal distribution over states."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from beliefkit.beliefs import checks, packed
+from beliefkit.beliefs.continuous import Continuous, brief
+from beliefkit.beliefs.step import Step
+from beliefkit.numerics.factored import Factor
+
+
+class Gaussian(Continuous):
+    """A mean and a covariance, which may be singular. A scalar `cov` is that variance on every axis, and a vector
+    is the diagonal."""
+
+    __slots__ = ("_packed", "_cov")
+    _packed: bytes
+    _cov: np.ndarray
+
+    def __init__(self, mean: Any, cov: Any) -> None:
+        mean = checks.vector("mean", mean)
+        cov = checks.covariance("cov", checks.finite("cov", cov), len(mean))
+        rows, weights, _ = checks.factorize("cov", cov)
+        np.fill_diagonal(rows, weights)
+        self._packed = np.concatenate([[len(mean), 1, 0, 0], mean, rows.ravel()]).tobytes()
+        self._cov = checks.frozen(cov / 2 + cov.T / 2)
+
+    @classmethod
+    def _of(cls, data: bytes) -> "Gaussian":
+        belief = object.__new__(cls)
+        belief._packed = data
+        return belief
+
+    @property
+    def mean(self) -> np.ndarray:
+        """Shape (dimensions,), read-only."""
+        data = np.frombuffer(self._packed)
+        return data[packed.HEADER : packed.HEADER + int(data.item(packed.SIZE))]
+
+    @property
+    def _factor(self) -> Factor:
+        n = len(self.mean)
+        rows = np.frombuffer(self._packed, count=n * n, offset=8 * (packed.HEADER + n)).reshape(n, n).copy()
+        weights = rows.diagonal().copy()
+        rows.flat[:: n + 1] = 1
+        return Factor(rows, weights)
+
+    @property
+    def _root(self) -> np.ndarray:
+        rows, weights, _ = self._factor
+        return np.sqrt(weights)[:, None] * rows
+
+    @property
+    def cov(self) -> np.ndarray:
+        """Shape (dimensions, dimensions), read-only."""
+        if not hasattr(self, "_cov"):
+            rows, weights, _ = self._factor
+            half = (rows.T * (weights / 2)) @ rows
+            self._cov = checks.frozen(half + half.T)
+        return self._cov
+
+    @property
+    def step(self) -> Step | None:
+        """What the correction that led here found, or None if there was none."""
+        return packed.step_of(self._packed)
+
+    def entropy(self) -> float:
+        """In nats; minus infinity if the covariance is singular."""
+        with np.errstate(divide="ignore"):
+            return float(np.log(math.tau * math.e * self._factor.weights).sum() / 2)
+
+    def to_gaussian(self) -> "Gaussian":
+        return self
+
+    def _draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        states = (self._root.T @ rng.standard_normal((len(self.mean), count))).T
+        states += self.mean
+        return states
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Gaussian):
+            return NotImplemented
+        return np.array_equal(self.mean, other.mean) and np.array_equal(self.cov, other.cov)
+
+    def __hash__(self) -> int:
+        return hash(tuple(self.mean.tolist()))
+
+    def __reduce__(self) -> Any:
+        return self._from_arrays, (self._to_arrays(),)
+
+    def __repr__(self) -> str:
+        return f"Gaussian(mean={brief(self.mean)}, std={brief(self.std)})"
+
+    def _to_arrays(self) -> dict[str, np.ndarray]:
+        return {"packed": np.frombuffer(self._packed), "cov": self.cov}
+
+    @classmethod
+    def _from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Gaussian":
+        belief = cls._of(packed.checked(arrays["packed"], mixture=False))
+        belief._cov = checks.covariance("cov", checks.finite("cov", arrays["cov"]), len(belief.mean))
+        return belief

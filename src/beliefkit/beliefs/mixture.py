@@ -1,0 +1,99 @@
+"""A weighted set of Gaussians."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from beliefkit.beliefs import checks, packed
+from beliefkit.beliefs.continuous import Continuous, brief, normalized, wrap
+from beliefkit.beliefs.gaussian import Gaussian
+from beliefkit.beliefs.step import Step
+from beliefkit.errors import ModelError
+
+
+class Mixture(Continuous):
+    """One Gaussian for each mode, with the modes' probabilities: equal unless given."""
+
+    __slots__ = ("_packed", "_angles")
+    _packed: bytes
+    _angles: tuple[int, ...]
+
+    def __init__(self, components: Iterable[Gaussian], weights: Any = None, angles: Any = ()) -> None:
+        components = list(components)
+        if not all(isinstance(part, Gaussian) for part in components) or len({len(c.mean) for c in components}) != 1:
+            raise ModelError("components: expected one or more Gaussians, all of one size")
+        layout = packed.Layout(len(components[0].mean), len(components))
+        weights = normalized("weights", np.ones(layout.modes) if weights is None else weights, layout.modes)
+        modes = [np.frombuffer(part._packed)[packed.HEADER : layout.mode(1)] for part in components]
+        with np.errstate(divide="ignore"):
+            self._packed = np.concatenate([[*layout, 0, 0], *modes, np.log(weights)])[: layout.state].tobytes()
+        self._angles = checks.indices("angles", angles, layout.size)
+
+    @classmethod
+    def _of(cls, data: bytes, angles: tuple[int, ...]) -> "Mixture":
+        belief = object.__new__(cls)
+        belief._packed, belief._angles = data, angles
+        return belief
+
+    @property
+    def angles(self) -> tuple[int, ...]:
+        """The components of the state that are angles."""
+        return self._angles
+
+    @property
+    def components(self) -> tuple[Gaussian, ...]:
+        layout = packed.Layout.of(self._packed)
+        header = np.array([layout.size, 1, 0, 0], float).tobytes()
+        spans = (slice(8 * layout.mode(i), 8 * layout.mode(i + 1)) for i in range(layout.modes))
+        return tuple(Gaussian._of(header + self._packed[span]) for span in spans)
+
+    @property
+    def weights(self) -> np.ndarray:
+        """The probability of each mode."""
+        layout = packed.Layout.of(self._packed)
+        logs = np.frombuffer(self._packed)[layout.mode(layout.modes) : layout.state]
+        return np.exp(logs) if logs.size else np.ones(1)
+
+    probs = weights
+
+    def _offsets(self) -> tuple[np.ndarray, np.ndarray]:
+        """The likeliest mode's mean, and each mode's offset from it."""
+        means = np.array([part.mean for part in self.components])
+        centre = means[self.weights.argmax()]
+        offsets = means - centre
+        offsets[:, self._angles] = wrap(offsets[:, self._angles])
+        return centre, offsets
+
+    @property
+    def mean(self) -> np.ndarray:
+        centre, offsets = self._offsets()
+        mean = centre + self.weights @ offsets
+        mean[list(self._angles)] = wrap(mean[list(self._angles)])
+        return mean
+
+    @property
+    def cov(self) -> np.ndarray:
+        weights, (_, offsets) = self.weights, self._offsets()
+        parts = zip(weights, self.components, offsets - weights @ offsets, strict=True)
+        return np.sum([weight * (part.cov + np.outer(offset, offset)) for weight, part, offset in parts], axis=0)
+
+    @property
+    def step(self) -> Step | None:
+        """What the correction that led here found, or None if there was none."""
+        return packed.step_of(self._packed)
+
+    def _draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        counts = rng.multinomial(count, self.weights / self.weights.sum())
+        return rng.permutation(np.vstack([part._draw(n, rng) for part, n in zip(self.components, counts, strict=True)]))
+
+    def __repr__(self) -> str:
+        return f"Mixture(weights={brief(self.weights)}, mean={brief(self.mean)}, std={brief(self.std)})"
+
+    def _to_arrays(self) -> dict[str, np.ndarray]:
+        return {"packed": np.frombuffer(self._packed), "angles": np.array(self._angles, np.int64)}
+
+    @classmethod
+    def _from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Mixture":
+        data = packed.checked(arrays["packed"], mixture=True)
+        return cls._of(data, checks.indices("angles", arrays["angles"], packed.Layout.of(data).size))

@@ -1,0 +1,211 @@
+"""The kernels that every Gaussian filter runs in: one step, a series forwards, and a series backwards."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from beliefkit.beliefs import packed
+from beliefkit.beliefs.packed import Layout
+from beliefkit.filters.estimate import Estimate, Held, HeldReport, Report, State, blank_report
+from beliefkit.jit.arrays import Arrays, LoopedArrays
+from beliefkit.jit.builder import Builder, Memory
+from beliefkit.jit.graph import INT
+from beliefkit.jit.ops import apply, equal, is_finite, is_nan, minimum, negate, where
+from beliefkit.models.binding import Constants, Reader, by_step
+from beliefkit.models.diagnosis import sound_dt
+from beliefkit.models.pieces import Frame
+from beliefkit.numerics.factored import compose
+
+PATIENCE = 8  # After this many rejections the gate is taken to have locked out the truth,
+WIDENING = 4.0  # and each further one multiplies the covariance by this, until a reading passes.
+FAILED, WARNED = 1, 2
+
+
+@dataclass
+class Writer:
+    """`scheme` is the filter, whose methods write the algebra. Its parts are lists with an entry for each mode."""
+
+    scheme: Any
+    layout: Layout
+    motions: list[Any] | None
+    sensors: dict[int, list[Any]]
+    constants: Constants
+    forms: Any
+    width: int
+    looped: bool
+    lanes: int
+
+    def _arrays(self, k: Builder) -> Arrays:
+        return LoopedArrays(k) if self.looped else Arrays(k, self.lanes)
+
+    def _padded(self, ops: Arrays, report: Report) -> Report:
+        """The report of a sensor with fewer components than the widest."""
+        spare = self.width - len(report.innovation)
+        if not spare:
+            return report
+        blank = blank_report(ops, self.layout.size, spare)
+        return Report(*report[:3], *(ops.stack(own, rest) for own, rest in zip(report[3:], blank[3:], strict=True)))
+
+    def _gate(
+        self, frame: Frame, index: int, held: Held, doubt: list[Any], new: State, report: Report, count: Any
+    ) -> tuple[Report, Any]:
+        """Keep or refuse a correction. A refused reading is scored as if it lay at the gate's edge."""
+        ops, k, (misses, doubter) = frame.ops, frame.ops.builder, doubt
+        limit = frame.memory(self.sensors[index][0].gate)[apply("int", count)]
+        rejected = report.least_nis > limit
+        blamed = rejected | equal(doubter.value, float(index))
+        misses.value = where(
+            rejected, misses.value + 1.0, where(blamed, apply("floor", misses.value * 0.25), misses.value)
+        )
+        doubter.value = where(rejected, float(index), doubter.value)
+        lost = rejected & (misses.value >= float(PATIENCE))
+        with k.when(negate(rejected)):
+            held.set(new)
+        with k.when(lost):
+            state = held.get()
+            wider = [(e, ops.vector(WIDENING * e.factor.weights[:], self.layout.size)) for e in state.modes]
+            held.set(
+                state._replace(modes=[Estimate(e.mean, e.factor._replace(weights=weights)) for e, weights in wider])
+            )
+        at_edge = where(
+            is_finite(report.least_nis), report.log_likelihood + 0.5 * (report.least_nis - limit), -0.5 * limit
+        )
+        verdict = where(lost, packed.LOST, where(rejected, packed.REJECTED, packed.ACCEPTED))
+        return report._replace(log_likelihood=where(rejected, at_edge, report.log_likelihood)), verdict
+
+    def _advance(
+        self, frame: Frame, held: Held, doubt: list[Any], moves: Any, live: Any, which: Any, readings: Memory
+    ) -> tuple[dict[str, Any], Any]:
+        """Predict and correct. Gives the diagnostics, and whether the step failed."""
+        ops, k = frame.ops, frame.ops.builder
+        valid, moving = sound_dt(frame)
+        if self.motions is not None:
+            with k.when(live & moves & moving):
+                held.set(self.scheme._predict(frame, self.motions, held.get()))
+        kept, verdict = HeldReport(ops, blank_report(ops, self.layout.size, self.width)), ops.variable(packed.ACCEPTED)
+        failed = moves & negate(valid)
+        for index, sensors in self.sensors.items():
+            entries = [readings[i] for i in range(sensors[0].size)]
+            flags = [where(is_nan(entry), 0.0, 1.0) for entry in entries]
+            count, used = sum(flags), live & (equal(which, index) if which is not None else True)
+            with k.when(used & (count > 0.0)):
+                new, report = self.scheme._correct(frame, sensors, held.get(), ops.array(entries), ops.array(flags))
+                if sensors[0].gate is None:
+                    held.set(new)
+                else:
+                    report, verdict.value = self._gate(frame, index, held, doubt, new, report, count)
+                kept.set(self._padded(ops, report))
+            for entry in entries if sensors[0].gate else ():
+                failed = failed | used & equal(abs(entry), math.inf)
+        report = kept.get()
+        total = ops.cell(report.log_likelihood)
+        for mean, factor in held.get().modes:
+            for i in ops.range(0, self.layout.size):
+                total.value += mean[i] + factor.weights[i]
+        failed = live & (failed | negate(is_finite(total.value)))
+        return {**report._asdict(), "verdict": verdict.value}, failed
+
+    def _save(self, ops: Arrays, value: Any, memory: Memory) -> None:
+        if hasattr(value, "shape"):
+            ops.save(value, memory)
+        else:
+            memory[0] = value
+
+    def _save_state(self, ops: Arrays, held: Held, doubt: list[Any], memory: Memory) -> None:
+        for place, number in enumerate([*map(float, self.layout), *(variable.value for variable in doubt)]):
+            memory[place] = number
+        held.get().save(ops, memory, self.layout)
+
+    def _load_state(self, ops: Arrays, memory: Memory) -> tuple[Held, list[Any]]:
+        doubt = [ops.variable(memory[place]) for place in (packed.DOUBT, packed.DOUBTER)]
+        return Held(ops, State.load(ops, memory, self.layout)), doubt
+
+    def step(self, k: Builder, reports: bool) -> None:
+        """Arguments: the constants; a packed belief; the reading and then the inputs; room for the new belief."""
+        ops, (constants, state, values, out) = self._arrays(k), map(k.memory, k.arguments)
+        k.result.value = FAILED
+        with k.when(
+            equal(state[packed.SIZE], float(self.layout.size)) & equal(state[packed.MODES], float(self.layout.modes))
+        ):
+            inputs, place = {}, self.width
+            for name, (shape, _) in self.forms:
+                inputs[name] = [values[place + i] for i in range(math.prod(shape))]
+                place += math.prod(shape)
+            held, doubt = self._load_state(ops, state)
+            frame = self.constants.frame(ops, constants, inputs, self.scheme._angles(self.layout.size))
+            report, failed = self._advance(frame, held, doubt, self.motions is not None, True, None, values)
+            self._save_state(ops, held, doubt, out)
+            place = self.layout.state
+            for name, shape in self.layout.report(self.width).items() if reports else ():
+                self._save(ops, report[name], out.at(place))
+                place += math.prod(shape)
+            k.result.value = where(failed, FAILED, where(equal(report["verdict"], packed.LOST), WARNED, 0))
+
+    def _each_track(self, k: Builder) -> Any:
+        """Arguments: the arrays, and a range of tracks. The arrays: the constants; the first and last step, and whether
+        step 0 predicts; the packed beliefs; the series; the results."""
+        ops, control, (_, first, end, _) = self._arrays(k), k.array(1, INT), k.arguments
+        for base in k.range(first, end, self.lanes):
+            track = k.pack([minimum(base + lane, end - 1) for lane in range(self.lanes)])
+            yield ops, control, track, by_step(k, 2, track)(0), Reader(k, 3, self.forms, track)
+
+    def _results(self, k: Builder, reader: Reader, track: Any, names: list[str]) -> dict[str, Any]:
+        return {name: by_step(k, reader.end + i, track) for i, name in enumerate(names)}
+
+    def _save_summary(self, frame: Frame, state: State, results: dict[str, Any], t: Any) -> None:
+        ops, (mean, factor) = frame.ops, self.scheme._summary(frame, state)
+        ops.save(mean, results["mean"](t))
+        ops.save(compose(ops, factor), results["cov"](t))
+        for mode, log_weight in enumerate(state.log_weights):
+            results["probs"](t)[mode] = ops.call("exp", log_weight)
+
+    def _frame(self, ops: Arrays, constants: Memory, reader: Reader, t: Any) -> Frame:
+        return self.constants.frame(ops, constants, reader.inputs(t), self.scheme._angles(self.layout.size))
+
+    def forwards(self, k: Builder, names: list[str]) -> None:
+        """Writes the named results. Gives 0, or one more than `step + steps * first track` where a step failed."""
+        for ops, control, track, state, reader in self._each_track(k):
+            results, (held, doubt), constants = (
+                self._results(k, reader, track, names),
+                self._load_state(ops, state),
+                k.array(0),
+            )
+            predict_first = control[2] > 0
+            for t in k.range(control[0], control[1]):
+                frame = self._frame(ops, constants, reader, t)
+                which = reader.which(t) if len(self.scheme.model.sensors) > 1 else None
+                live = t < reader.length if self.lanes > 1 else True
+                if self.lanes == 1:
+                    k.stop_if(t >= reader.length)
+                report, failed = self._advance(
+                    frame, held, doubt, predict_first | (t > 0), live, which, reader.observation(t)
+                )
+                for name in (name for name in names if name in report):
+                    self._save(ops, report[name], results[name](t))
+                if "history" in names:
+                    held.get().save(ops, results["history"](t), self.layout)
+                else:
+                    self._save_summary(frame, held.get(), results, t)
+                with k.when(k.any(failed)):
+                    k.result.value = 1 + t + control[3] * k.lanes(track)[0]
+                k.stop_if(k.result.value > 0)
+            self._save_state(ops, held, doubt, state)
+            k.stop_if(k.result.value > 0)
+
+    def backwards(self, k: Builder, names: list[str]) -> None:
+        """From the beliefs at the last step of the range, which it leaves at the first."""
+        for ops, control, track, state, reader in self._each_track(k):
+            results, (held, doubt), constants = (
+                self._results(k, reader, track, names),
+                self._load_state(ops, state),
+                k.array(0),
+            )
+            final = reader.length - 1
+            for t in k.range(control[1] - 1, control[0] - 1, -1):
+                frame = self._frame(ops, constants, reader, minimum(t + 1, final))
+                if self.motions is not None:
+                    with k.when((t < final) & sound_dt(frame)[1]):
+                        filtered = State.load(ops, results["history"](t), self.layout)
+                        held.set(self.scheme._retrodict(frame, self.motions, filtered, held.get()))
+                self._save_summary(frame, held.get(), results, t)
+            self._save_state(ops, held, doubt, state)

@@ -1,0 +1,158 @@
+"""Mode switching: the interacting multiple model filter (Blom and Bar-Shalom, 1988)."""
+
+from collections.abc import Iterable, Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from beliefkit.beliefs import checks
+from beliefkit.beliefs.mixture import Mixture
+from beliefkit.beliefs.packed import Layout
+from beliefkit.errors import ModelError
+from beliefkit.filters.estimate import Estimate, Report, State
+from beliefkit.filters.gaussian import GaussianFilter
+from beliefkit.filters.kalman import ExtendedKalmanFilter
+from beliefkit.jit.ops import maximum, minimum
+from beliefkit.models.bound import Additive
+from beliefkit.models.pieces import Frame, Table
+from beliefkit.models.tables import checked_table, dense
+from beliefkit.numerics.factored import Factor, triangularize
+
+
+def merge(frame: Frame, estimates: Sequence[Estimate], shares: Sequence[Any], anchor: Any) -> Estimate:
+    """The Gaussian with the moments of a mixture. Angles are unwrapped about the mean `anchor`."""
+    ops, n = frame.ops, len(anchor)
+    offsets = ops.empty(len(estimates), n)
+    for i, estimate in enumerate(estimates):
+        offsets[i] = ops.wrapped(estimate.mean[:] - anchor[:], n, frame.angles)[:]
+    shift = sum(share * offsets[i] for i, share in enumerate(shares))
+    for i in range(len(estimates)):
+        offsets[i] -= shift
+    spreads = [
+        Factor(e.factor.rows, ops.vector(share * e.factor.weights[:], n))
+        for e, share in zip(estimates, shares, strict=True)
+    ]
+    factor = triangularize(ops, Factor(offsets, ops.array(shares), len(shares)), *spreads)
+    return Estimate(ops.wrapped(anchor[:] + shift, n, frame.angles), factor)
+
+
+def _shares(frame: Frame, logs: Sequence[Any], fallback: int) -> tuple[list[Any], Any]:
+    """Weights that sum to 1, and the logarithm of their sum. If all are zero, `fallback` gets everything."""
+    ops, top = frame.ops, reduce(maximum, logs)
+    none = ops.equal(top, -np.inf)
+    terms = [ops.where(none, float(i == fallback), ops.call("exp", log - top)) for i, log in enumerate(logs)]
+    total = sum(terms)
+    return [term * (1.0 / total) for term in terms], top + ops.call("log", total)
+
+
+class InteractingFilter(GaussianFilter):
+    """One Gaussian filter for each mode, where `transition[i, j]` is the chance of going from mode i to j in a step.
+
+    The modes share one state and the same sensors' readings. Beliefs are `Mixture`s; any other starts every mode
+    alike. A run's `probs` are the modes' probabilities, and its `mean` and `cov` are the mixture's.
+    """
+
+    def __init__(self, filters: Iterable[ExtendedKalmanFilter], transition: Any) -> None:
+        self.filters = tuple(filters)
+        if len(self.filters) < 2 or not all(isinstance(each, ExtendedKalmanFilter) for each in self.filters):
+            raise ModelError("filters: expected two or more Kalman, extended or unscented filters")
+        self.transition = checks.frozen(np.array(dense(checked_table("transition", transition))))
+        if self.transition.shape != (len(self.filters),) * 2:
+            raise ModelError(f"transition: has shape {self.transition.shape} for {len(self.filters)} filters")
+        models = [each.model for each in self.filters]
+        if len({model.size for model in models} - {None}) > 1:
+            raise ModelError("filters: their states differ in size. Give the smaller ones components that stay at 0")
+        if len({(tuple(model.sensors), model.motion.angles) for model in models}) > 1:
+            raise ModelError("filters: their models must have the same sensors, in order, and the same angles")
+        with np.errstate(divide="ignore"):
+            self._log_transition = Table(np.log(self.transition))
+        super().__init__(models, [self._log_transition])
+
+    def _structure(self) -> Any:
+        return tuple(each._structure() for each in self.filters)
+
+    def _admit(self, parts: list[Any]) -> None:
+        for each, part in zip(self.filters, parts, strict=True):
+            each._admit([part])
+
+    def _start(self, belief: Any) -> bytes:
+        if not isinstance(belief, Mixture):
+            self.filters[0]._start(belief)
+            belief = Mixture([belief.to_gaussian()] * len(self.filters))
+        if Layout.of(belief._packed).modes != len(self.filters):
+            raise ModelError(f"belief: has {len(belief.weights)} components for {len(self.filters)} modes")
+        return bytes(belief._packed)
+
+    def _mix(self, frame: Frame, state: State) -> tuple[State, list[list[Any]]]:
+        """Each mode's start for the next step, and for each the chance that it came from each mode."""
+        table, modes = self._log_transition.get(frame), range(len(state.modes))
+        found = [_shares(frame, [state.log_weights[i] + table[i, j] for i in modes], j) for j in modes]
+        mixed = [merge(frame, state.modes, shares, state.modes[j].mean) for j, (shares, _) in enumerate(found)]
+        return State(mixed, [log for _, log in found]), [shares for shares, _ in found]
+
+    def _predict(self, frame: Frame, motions: list[Additive], state: State) -> State:
+        (mixed, log_weights), _ = self._mix(frame, state)
+        parts = zip(self.filters, motions, mixed, strict=True)
+        return State(
+            [each._predict(frame, [motion], State([mode], [])).modes[0] for each, motion, mode in parts], log_weights
+        )
+
+    def _correct(
+        self, frame: Frame, sensors: list[Additive], state: State, reading: Any, seen: Any
+    ) -> tuple[State, Report]:
+        ops, m, n = frame.ops, len(reading), len(state.modes[0].mean)
+        parts = zip(self.filters, sensors, state.modes, strict=True)
+        states, reports = zip(
+            *(f._correct(frame, [s], State([e], []), reading, seen) for f, s, e in parts), strict=True
+        )
+        logs = [log + report.log_likelihood for log, report in zip(state.log_weights, reports, strict=True)]
+        after, log_likelihood = _shares(frame, logs, 0)
+        before = list(zip((ops.call("exp", log) for log in state.log_weights), reports, strict=True))
+
+        innovation = sum(weight * report.innovation[:] for weight, report in before)
+        gaps = [
+            ops.each(lambda gap: ops.where(ops.equal(gap, gap), gap * gap, 0.0), r.innovation[:] - innovation)
+            for r in reports
+        ]
+        variance = sum(
+            w * (r.innovation_std[:] * r.innovation_std[:] + gap) for (w, r), gap in zip(before, gaps, strict=True)
+        )
+        gain = ops.empty(m, n)
+        for i in ops.range(0, m):
+            gain[i] = sum(weight * report.gain[i] for weight, report in zip(after, reports, strict=True))
+        nis = sum(
+            ops.where(weight > 0.0, weight * report.nis, 0.0) for weight, report in zip(after, reports, strict=True)
+        )
+        least = reduce(minimum, (report.nis for report in reports))
+        report = Report(
+            log_likelihood, nis, least, ops.vector(innovation, m), ops.vector(ops.each(ops.sqrt, variance), m), gain
+        )
+        return State([each.modes[0] for each in states], [log - log_likelihood for log in logs]), report
+
+    def _retrodict(self, frame: Frame, motions: list[Additive], state: State, later: State) -> State:
+        """Smooth each next mode's mixed start, then share those out by Kim's approximation to the modes' odds."""
+        (mixed, _), origins = self._mix(frame, state)
+        parts = zip(self.filters, motions, mixed, later.modes, strict=True)
+        smoothed = [
+            f._retrodict(frame, [motion], State([e], []), State([after], [])).modes[0] for f, motion, e, after in parts
+        ]
+        modes, log_weights = [], []
+        for i, own in enumerate(smoothed):
+            logs = [
+                log + frame.ops.call("log", shares[i]) for log, shares in zip(later.log_weights, origins, strict=True)
+            ]
+            shares, total = _shares(frame, logs, i)
+            modes.append(merge(frame, smoothed, shares, own.mean))
+            log_weights.append(total)
+        return State(modes, log_weights)
+
+    def _summary(self, frame: Frame, state: State) -> Estimate:
+        ops, (anchor, best) = frame.ops, (state.modes[0].mean[:], state.log_weights[0])
+        for mode, log in zip(state.modes[1:], state.log_weights[1:], strict=True):
+            anchor, best = ops.where(log > best, mode.mean[:], anchor), maximum(log, best)
+        shares = [ops.call("exp", log) for log in state.log_weights]
+        return merge(frame, state.modes, shares, ops.vector(anchor, len(state.modes[0].mean)))
+
+    def __repr__(self) -> str:
+        return f"InteractingFilter({list(self.filters)!r})"

@@ -1,0 +1,168 @@
+"""The Kalman filter and the extended Kalman filter, on factored covariances.
+
+These functions run once, on symbols, to write a kernel. `project` carries an estimate through a motion or sensor:
+along its tangent here, and by sigma points in the unscented filter.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from beliefkit.beliefs import checks
+from beliefkit.beliefs.continuous import Continuous
+from beliefkit.errors import ModelError
+from beliefkit.filters.estimate import Estimate, Held, HeldReport, Projection, Report, State, blank_report
+from beliefkit.filters.gaussian import GaussianFilter
+from beliefkit.jit.ops import maximum
+from beliefkit.models.binding import probe
+from beliefkit.models.bound import LOG_TAU, Additive, residual
+from beliefkit.models.functions import STATE_NAMES, UserFunction
+from beliefkit.models.model import Model
+from beliefkit.models.pieces import Frame
+from beliefkit.numerics.factored import (
+    Factor,
+    combine,
+    condition,
+    distance,
+    normalizer,
+    transform,
+    triangularize,
+    variances,
+)
+
+Project = Callable[[Frame, Additive, Estimate, Estimate], Projection]
+_SETTLED = 1e-4  # Iteration stops once the mean moves by less than this many standard deviations.
+
+
+def along(
+    frame: Frame, part: Additive, belief: Estimate, about: Estimate, value: Any, slopes: Any, noise: Factor
+) -> Projection:
+    """The belief through the linear map that has this value and these slopes at `about`."""
+    ops = frame.ops
+    if about is not belief:
+        offset = ops.wrapped(belief.mean[:] - about.mean[:], len(belief.mean), frame.angles)
+        value = combine(ops, value[:], offset, slopes)
+    return Projection(value, transform(ops, belief.factor, slopes, clean=part.needs_cleaning), noise)
+
+
+def tangent(frame: Frame, part: Additive, belief: Estimate, about: Estimate) -> Projection:
+    return along(frame, part, belief, about, *part.linearize(frame, about.mean, lambda: belief.std(frame.ops)))
+
+
+def predict(frame: Frame, motion: Additive, belief: Estimate, project: Project) -> Estimate:
+    """x = f(x), P = F P F' + Q."""
+    ops = frame.ops
+    mean, image, noise = project(frame, motion, belief, belief)
+    return Estimate(ops.wrapped(mean[:], len(mean), frame.angles), triangularize(ops, image, noise))
+
+
+def correct(
+    frame: Frame, sensor: Additive, belief: Estimate, reading: Any, seen: Any, view: Projection
+) -> tuple[Estimate, Report]:
+    """x = x + K (z - h(x)), P = P - K S K', for the components of the reading that were seen."""
+    ops, m = frame.ops, sensor.size
+    innovation, scale = residual(ops, reading, view.mean, seen, sensor)
+    factor, gain, innovation_cov = condition(ops, belief.factor, view.image, view.noise, seen, not sensor.definite)
+    mean = ops.wrapped(combine(ops, belief.mean[:], innovation, gain)[:], len(belief.mean), frame.angles)
+
+    nis = distance(ops, innovation_cov, innovation, scale)
+    log_det, rank = normalizer(ops, innovation_cov)
+    std = ops.each(ops.sqrt, variances(ops, view.image)[:] + variances(ops, view.noise)[:])
+    shown = ops.each(lambda entry, flag: ops.where(flag > 0.0, entry, float("nan")), innovation[:], seen[:])
+    log_likelihood = -0.5 * (nis + log_det + rank * LOG_TAU)
+    return Estimate(mean, factor), Report(log_likelihood, nis, nis, ops.vector(shown, m), ops.vector(std, m), gain)
+
+
+def iterate(
+    frame: Frame, sensor: Additive, belief: Estimate, reading: Any, seen: Any, project: Project, iterations: int
+) -> tuple[Estimate, Report]:
+    """Correct the same belief again and again, each time linearizing about the last result."""
+    ops, n = frame.ops, len(belief.mean)
+    result, report = Held(ops, State([belief], [])), HeldReport(ops, blank_report(ops, n, sensor.size))
+    left = ops.variable(iterations)
+    with ops.builder.repeat_while(lambda: left.value > 0):
+        (about,), _ = result.get()
+        new, found = correct(frame, sensor, belief, reading, seen, project(frame, sensor, belief, about))
+        change, std, excess = ops.wrapped(new.mean[:] - about.mean[:], n, frame.angles), new.std(ops), ops.cell(0.0)
+        for i in ops.range(0, n):
+            excess.value = maximum(abs(change[i]) - _SETTLED * std[i], excess.value)
+        left.value = ops.where(excess.value > 0.0, left.value - 1, 0)
+        result.set(State([new], []))
+        report.set(found)
+    return result.get().modes[0], report.get()
+
+
+def retrodict(frame: Frame, motion: Additive, belief: Estimate, later: Estimate, project: Project) -> Estimate:
+    """The Rauch-Tung-Striebel step: correct the belief by the next state, then average over that state."""
+    ops, n = frame.ops, len(belief.mean)
+    predicted, image, noise = project(frame, motion, belief, belief)
+    given_next, gain, _ = condition(ops, belief.factor, image, noise, None, not motion.definite)
+    surprise = ops.wrapped(later.mean[:] - predicted[:], n, frame.angles)
+    mean = ops.wrapped(combine(ops, belief.mean[:], surprise, gain)[:], n, frame.angles)
+    return Estimate(mean, triangularize(ops, transform(ops, later.factor, gain), given_next))
+
+
+class ExtendedKalmanFilter(GaussianFilter):
+    """For any model with Gaussian noise, linearized at the mean. Derivatives are automatic.
+
+    With `iterations` above 1, a correction is repeated about its own result until it settles, at most that often.
+    """
+
+    def __init__(self, model: Model, iterations: int = 1) -> None:
+        name = type(self).__name__
+        if not isinstance(model, Model):
+            advice = ". Use DiscreteFilter or ParticleFilter" * (type(model).__name__ == "DiscreteModel")
+            raise ModelError(f"model: {name} needs a Model, not {type(model).__name__}{advice}")
+        if not model.is_gaussian:
+            raise ModelError(f"model: {name} needs Gaussian noise, given as noise_cov. Use ParticleFilter")
+        self.iterations = checks.whole("iterations", iterations, 1)
+        super().__init__([model])
+
+    def _project(self, frame: Frame, part: Additive, belief: Estimate, about: Estimate) -> Projection:
+        return tangent(frame, part, belief, about)
+
+    def _structure(self) -> Any:
+        return "tangent", self.iterations
+
+    def _start(self, belief: Any) -> bytes:
+        if not isinstance(belief, Continuous):
+            raise ModelError(f"belief: expected a Gaussian, not {type(belief).__name__}")
+        return belief.to_gaussian()._packed
+
+    def _predict(self, frame: Frame, motions: list[Additive], state: State) -> State:
+        return State([predict(frame, motions[0], state.modes[0], self._project)], [])
+
+    def _correct(
+        self, frame: Frame, sensors: list[Additive], state: State, reading: Any, seen: Any
+    ) -> tuple[State, Report]:
+        (sensor,), (belief,) = sensors, state.modes
+        if self.iterations > 1 and not sensor.affine:
+            new, report = iterate(frame, sensor, belief, reading, seen, self._project, self.iterations)
+        else:
+            new, report = correct(frame, sensor, belief, reading, seen, self._project(frame, sensor, belief, belief))
+        return State([new], []), report
+
+    def _retrodict(self, frame: Frame, motions: list[Additive], state: State, later: State) -> State:
+        return State([retrodict(frame, motions[0], state.modes[0], later.modes[0], self._project)], [])
+
+
+class KalmanFilter(ExtendedKalmanFilter):
+    """The exact filter for a linear model: matrices, or functions that prove linear in the state."""
+
+    def __init__(self, model: Model) -> None:
+        super().__init__(model)
+        for function in (part.mean for part in model.parts):
+            if isinstance(function, UserFunction) and function.takes_state():
+                found = probe(function, model.size)
+                # With a first parameter of another name, only the inputs will tell if it makes a matrix.
+                if function.first in STATE_NAMES if found is None else len(found.shape) < 2 and not found.is_affine:
+                    raise _not_linear(function.role)
+
+    def _admit(self, parts: list[Any]) -> None:
+        for part in parts:
+            if not part.affine:
+                raise _not_linear(part.role)
+
+
+def _not_linear(role: str) -> ModelError:
+    others = "Use ExtendedKalmanFilter, UnscentedKalmanFilter or ParticleFilter"
+    return ModelError(f"model: KalmanFilter needs a linear {role}, and this function is not seen to be one. {others}")

@@ -1,0 +1,94 @@
+"""The unscented Kalman filter."""
+
+import math
+from typing import Any
+
+from beliefkit.beliefs import checks
+from beliefkit.errors import ModelError
+from beliefkit.filters.estimate import Estimate, Projection
+from beliefkit.filters.kalman import ExtendedKalmanFilter, along, tangent
+from beliefkit.jit.ops import maximum, minimum
+from beliefkit.models.bound import Additive
+from beliefkit.models.model import Model
+from beliefkit.models.pieces import Frame
+from beliefkit.numerics.factored import Factor, difference, join
+
+_WIDEST_ANGLE = 2.8  # Radians. A sigma point half a turn from the mean would wrap round to the other side.
+
+
+def sigma_points(frame: Frame, part: Additive, about: Estimate, spread: Any, excess: float) -> Projection:
+    """The scaled unscented transform, with points `sqrt(spread)` standard deviations out; `excess` is beta - alpha².
+
+    Each pair of points gives a slope and a bend. The usual weighted sum, whose central weight may be negative, is
+    rearranged into squares of these, so the covariance cannot lose definiteness.
+    """
+    ops, (mean, (rows, weights, _)), n, m = frame.ops, about, len(about.mean), part.size
+    widest = ops.cell(0.0)
+    for j in ops.range(0, n):
+        for i in frame.angles:
+            widest.value = maximum(weights[j] * rows[j, i] * rows[j, i], widest.value)
+    spread = minimum(ops.call("div", _WIDEST_ANGLE**2, widest.value), spread)
+
+    points, reach = ops.empty(2 * n, n), ops.empty(n)
+    for j in ops.range(0, n):
+        reach[j] = ops.sqrt(spread * weights[j])
+        points[j], points[n + j] = mean[:] + reach[j] * rows[j], mean[:] - reach[j] * rows[j]
+    centre, noise = part.expect(frame, mean, lambda: about.std(ops))
+    values = part.values(frame, points, lambda: about.std(ops))
+
+    slopes, bends, total = ops.empty(n, m), ops.empty(n, m), ops.accumulator(m)
+    for j in ops.range(0, n):
+        up, down = (
+            ops.wrapped(difference(ops, values[i], centre[:], part.needs_cleaning), m, part.angles)[:]
+            for i in (j, n + j)
+        )
+        slopes[j], bends[j] = (up - down) * (0.5 * ops.reciprocal(reach[j])), (up + down) * 0.5
+        total[:] += bends[j]
+    shift = total[:] * (1.0 / spread)
+    centring = spread / n * (1.0 - ops.sqrt(maximum(1.0 + n * excess / spread, 0.0)))
+    for j in ops.range(0, n):
+        bends[j] -= centring * shift
+    rest = join(ops, Factor(bends, ops.array([1.0 / spread] * n), n), noise)
+    return Projection(ops.vector(centre[:] + shift, m), Factor(slopes, weights, n), rest)
+
+
+class UnscentedKalmanFilter(ExtendedKalmanFilter):
+    """For any model with Gaussian noise, by sigma points. On a linear model it is the Kalman filter.
+
+    `alpha`, `beta` and `kappa` are those of the scaled unscented transform. By default the points lie at most √3
+    standard deviations out, however large the state. With `iterations` above 1, a correction is repeated with points
+    drawn from its own result (posterior linearization) until it settles, at most that often.
+    """
+
+    def __init__(
+        self, model: Model, iterations: int = 1, alpha: float | None = None, beta: float = 2.0, kappa: float = 0.0
+    ) -> None:
+        self.alpha = None if alpha is None else checks.between("alpha", alpha, 0, math.inf, ends=False)
+        self.beta = checks.between("beta", beta, -math.inf, math.inf, ends=False)
+        self.kappa = checks.between("kappa", kappa, -math.inf, math.inf, ends=False)
+        super().__init__(model, iterations)
+
+    def _structure(self) -> Any:
+        return "sigma points", self.iterations, self.alpha, self.beta, self.kappa
+
+    def _project(self, frame: Frame, part: Additive, belief: Estimate, about: Estimate) -> Projection:
+        if part.affine:
+            return tangent(frame, part, belief, about)
+        ops, n = frame.ops, len(belief.mean)
+        square = min(1.0, 3 / n) if self.alpha is None else self.alpha**2
+        if n + self.kappa <= 0 or square * self.kappa + n * self.beta < 0:
+            raise ModelError(
+                f"kappa: with this alpha and beta, {self.kappa} allows negative variances. Raise kappa or beta"
+            )
+        transform = square * (n + self.kappa), self.beta - square
+        if about is belief:
+            return sigma_points(frame, part, belief, *transform)
+        # A direction that the last result knows exactly still needs a slope.
+        weights = ops.vector(about.factor.weights[:] + 1e-10 * belief.factor.weights[:], n)
+        value, (slopes, _, _), noise = sigma_points(
+            frame, part, Estimate(about.mean, about.factor._replace(weights=weights)), *transform
+        )
+        for j in ops.range(n - 2, -1, -1):  # From slopes along the factor's rows to slopes along the axes.
+            for i in ops.range(j + 1, n):
+                slopes[j] -= about.factor.rows[j, i] * slopes[i]
+        return along(frame, part, belief, about, value, slopes, noise)

@@ -1,0 +1,70 @@
+"""A user's function, with its parameters bound by name."""
+
+import copy
+import inspect
+import pickle
+from collections.abc import Callable, Collection
+from typing import Any
+
+from beliefkit.errors import ModelError
+
+_RESERVED = {"action", "u", "dt", "rng", "observation"}
+STATE_NAMES = ("x", "state")
+
+
+class UserFunction:
+    """`role` names the argument that it was given as.
+
+    Its first parameter is the state, unless that has an input's name. Where the state is `optional`, as for a noise
+    covariance, the first parameter is the state only if it is called `x` or `state`. A function that reads nothing
+    from outside that can change may be marked `constant`.
+    """
+
+    def __init__(self, role: str, function: Callable[..., Any], optional: bool = False, constant: bool = False) -> None:
+        if not callable(function):
+            raise ModelError(f"{role}: expected a function, not {function!r}")
+        try:
+            signature = inspect.signature(function).parameters.values()
+        except ValueError:  # A builtin that does not tell.
+            signature = inspect.signature(lambda x: x).parameters.values()
+        self.role, self.function, self.optional, self.constant = role, function, optional, constant
+        self.required = {
+            p.name: p.default is p.empty for p in signature if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
+        }
+        self.first = next(iter(self.required), "")
+        self.warned = False
+
+    def takes_state(self, given: Collection[str] = ()) -> bool:
+        if self.optional or self.first in STATE_NAMES:
+            return self.first in STATE_NAMES
+        return bool(self.first) and self.first not in _RESERVED and self.first not in given
+
+    def parameters(self, given: Collection[str] = ()) -> dict[str, str]:
+        """The input that each parameter but the state and `rng` takes."""
+        names = list(self.required)[self.takes_state(given) :]
+        return {name: "action" if name == "u" else name for name in names if name != "rng"}
+
+    @property
+    def needs(self) -> set[str]:
+        """The inputs that a step must supply."""
+        return {source for name, source in self.parameters().items() if self.required[name]} - {"observation"}
+
+    @property
+    def accepts(self) -> set[str]:
+        return {*self.parameters().values(), *([] if self.first in STATE_NAMES else [self.first])} - {"rng", "u"}
+
+    def __getstate__(self) -> dict[str, Any]:
+        import cloudpickle  # Plain pickle cannot take a lambda.
+
+        return {**vars(self), "function": cloudpickle.dumps(self.function)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, function=pickle.loads(state["function"]))
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "UserFunction":
+        twin = object.__new__(UserFunction)
+        vars(twin).update(vars(self), function=copy.deepcopy(self.function, memo))
+        return twin
+
+    def __repr__(self) -> str:
+        return getattr(getattr(self.function, "func", self.function), "__name__", type(self.function).__name__)

@@ -1,0 +1,111 @@
+"""How the state moves."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from beliefkit.beliefs import checks
+from beliefkit.errors import ModelError
+from beliefkit.models import kinematics
+from beliefkit.models.functions import UserFunction
+from beliefkit.models.part import Part, matrix_of, noise_of
+
+
+class Motion(Part):
+    """The next state is a matrix or function of this one, plus `control @ action`, plus Gaussian noise.
+
+    Args:
+        matrix_or_function: A matrix, a function of the inputs that gives one, or `f(x, ...)`.
+        noise_cov: A scalar, a diagonal or a matrix, or a function of the inputs that gives one.
+        control: The matrix that multiplies the action, or a function that gives it. No action counts as zero.
+        angles: The indices of the state's components that are angles, in radians.
+    """
+
+    role = "motion"
+    tolerance: float | None = None  # Set for a differential equation.
+    names: tuple[str, ...] | None = None
+
+    def __init__(self, matrix_or_function: Any, noise_cov: Any = 0.0, control: Any = None, angles: Any = ()) -> None:
+        self.mean, self.noise = matrix_of("motion", matrix_or_function), noise_of("noise_cov", noise_cov)
+        self.angles = checks.indices("angles", angles)
+        if isinstance(self.mean, np.ndarray) and len(set(self.mean.shape)) > 1:
+            raise ModelError(f"motion: the matrix has shape {self.mean.shape}, and is not square")
+        if control is not None:
+            size = self.size
+            if not callable(control) and np.ndim(control) == 1 and size != 1:
+                control = np.reshape(control, (-1, 1))
+            self.control = matrix_of("control", control, optional=True)
+            if isinstance(self.control, np.ndarray) and size not in (None, len(self.control)):
+                raise ModelError(f"control: has {len(self.control)} rows, but the state has {size} components")
+        self._check()
+
+    @classmethod
+    def from_sampler(
+        cls, function: Callable[..., Any], angles: Any = (), log_density: Callable[..., Any] | None = None
+    ) -> "Motion":
+        """`function(x, rng, ...)` draws the next state.
+
+        Smoothing and a proposal of your own need the density of a move. It is worked out when the function only
+        scales and adds normal draws; otherwise give `log_density(x, next_state, ...)`.
+        """
+        scorer = None if log_density is None else UserFunction("log_density", log_density)
+        if scorer is not None and "next_state" not in scorer.required:
+            raise ModelError("log_density: needs a parameter named next_state")
+        return cls._bare(angles, sampler=UserFunction("motion", function), scorer=scorer)
+
+    @classmethod
+    def from_ode(
+        cls, function: Callable[..., Any], noise_density: Any = None, angles: Any = (), tolerance: float = 1e-9
+    ) -> "Motion":
+        """`function(x, ...)` gives dx/dt, which is integrated over any `dt` to a relative `tolerance` a sub-step.
+
+        `noise_density` is the variance that white noise adds to each component in a unit of time; it is carried
+        through the dynamics. A parameter named `t` gets the running time: pass `t`, the time at each step's end.
+        """
+        noise = None if noise_density is None else noise_of("noise_density", noise_density)
+        tolerance = checks.between("tolerance", tolerance, 1e-13, 0.1)
+        motion: Motion = cls._bare(angles, mean=matrix_of("motion", function), noise=noise, tolerance=tolerance)
+        motion._check()
+        return motion
+
+    @classmethod
+    def constant_velocity(cls, dimensions: int, noise_density: Any) -> "Motion":
+        """All the positions, then all the velocities, driven by white acceleration of `noise_density`.
+
+        The density is a scalar, one for each axis, a matrix, or a function of the inputs.
+        """
+        return cls._polynomial(2, dimensions, noise_density)
+
+    @classmethod
+    def constant_acceleration(cls, dimensions: int, noise_density: Any) -> "Motion":
+        """Positions, velocities, then accelerations, driven by white jerk of `noise_density`."""
+        return cls._polynomial(3, dimensions, noise_density)
+
+    @classmethod
+    def random_walk(cls, dimensions: int, noise_density: Any) -> "Motion":
+        """Positions alone, whose variance grows by `noise_density` in a unit of time."""
+        return cls._polynomial(1, dimensions, noise_density)
+
+    @classmethod
+    def _polynomial(cls, order: int, dimensions: int, noise_density: Any) -> "Motion":
+        dimensions = checks.whole("dimensions", dimensions, 1)
+        density = noise_of("noise_density", noise_density)
+        motion = cls(kinematics.transition(order, dimensions), kinematics.noise(order, dimensions, density))
+        axes = "xyz"[:dimensions] if dimensions <= 3 else [f"x{i}" for i in range(dimensions)]
+        motion.names = tuple(prefix + axis for prefix in ("", "v", "a")[:order] for axis in axes)
+        return motion
+
+    @classmethod
+    def coordinated_turn(cls, noise_density: float, turn_density: float) -> "Motion":
+        """(x, y, vx, vy, turn rate) on an arc, with white acceleration and a turn rate that walks at random."""
+        densities = {"noise_density": noise_density, "turn_density": turn_density}
+        motion = cls(
+            *kinematics.turn(*(checks.between(name, q, 0, np.finfo(float).max) for name, q in densities.items()))
+        )
+        motion.names = ("x", "y", "vx", "vy", "turn_rate")
+        return motion
+
+    @property
+    def size(self) -> int | None:
+        return len(self.names) if self.names else super().size

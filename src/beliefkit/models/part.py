@@ -1,0 +1,87 @@
+"""What a motion and a sensor have in common."""
+
+from typing import Any
+
+import numpy as np
+
+from beliefkit.beliefs import checks
+from beliefkit.errors import ModelError
+from beliefkit.models.functions import UserFunction
+
+Given = np.ndarray | UserFunction
+
+
+def noise_of(name: str, value: Any) -> Given:
+    """A function, or a checked scalar, vector of variances or covariance matrix."""
+    if isinstance(value, UserFunction):
+        return value
+    if callable(value):
+        return UserFunction(name, value, optional=True)
+    array = checks.finite(name, value)
+    if not array.size or array.ndim > 2 or len(set(array.shape)) > 1:
+        raise ModelError(
+            f"{name}: has shape {array.shape}; expected a scalar, a vector of variances or a square matrix"
+        )
+    checks.factorize(name, checks.covariance(name, array, len(array) if array.ndim else 1))
+    return array
+
+
+def matrix_of(name: str, value: Any, optional: bool = False) -> Given:
+    """A function, or a checked matrix. A scalar is a 1×1 matrix and a vector is one row."""
+    if isinstance(value, UserFunction):
+        return value
+    if callable(value):
+        return UserFunction(name, value, optional)
+    array = np.atleast_2d(checks.finite(name, value.toarray() if hasattr(value, "toarray") else value))
+    if not array.size or array.ndim > 2:
+        raise ModelError(f"{name}: has shape {array.shape}; expected a matrix or a function")
+    return array
+
+
+class Part:
+    """A function of the state plus Gaussian noise, or a function that draws or scores by itself."""
+
+    role: str
+    mean: Given | None = None
+    noise: Given | None = None
+    control: Given | None = None
+    sampler: UserFunction | None = None
+    scorer: UserFunction | None = None
+    angles: tuple[int, ...] = ()
+
+    @property
+    def functions(self) -> list[UserFunction]:
+        parts = (self.mean, self.noise, self.control, self.sampler, self.scorer)
+        return [part for part in parts if isinstance(part, UserFunction)]
+
+    @property
+    def size(self) -> int | None:
+        """The length of the result, if that is known before any function is called."""
+        arrays = (part for part in (self.mean, self.noise, self.control) if isinstance(part, np.ndarray))
+        return next((len(array) for array in arrays if array.ndim), None)
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether it was given as a matrix, or as a function that makes one."""
+        return self.mean is not None and not (isinstance(self.mean, UserFunction) and self.mean.takes_state())
+
+    def _check(self) -> None:
+        if self.size is not None:
+            self.angles = checks.indices("angles", self.angles, self.size)
+            if isinstance(self.noise, np.ndarray):
+                checks.covariance("noise_cov", self.noise, self.size)
+        for function in (self.mean, self.noise, self.control):
+            if isinstance(function, UserFunction) and "rng" in function.required:
+                kind = type(self).__name__
+                raise ModelError(f"{function.role}: takes an rng. To draw the noise yourself, use {kind}.from_sampler")
+
+    @classmethod
+    def _bare(cls, angles: Any, **fields: Any) -> Any:
+        part = object.__new__(cls)
+        vars(part).update(fields, angles=checks.indices("angles", angles))
+        return part
+
+    def __repr__(self) -> str:
+        source = self.mean if self.mean is not None else self.scorer or self.sampler
+        text = "{}×{} matrix".format(*source.shape) if isinstance(source, np.ndarray) else repr(source)
+        return f"{type(self).__name__}({text}{f', angles={list(self.angles)}' if self.angles else ''})"

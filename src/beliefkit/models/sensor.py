@@ -1,0 +1,63 @@
+"""How the state is seen."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from beliefkit.beliefs import checks
+from beliefkit.errors import ModelError
+from beliefkit.models.functions import UserFunction
+from beliefkit.models.part import Part, matrix_of, noise_of
+
+
+class Sensor(Part):
+    """A reading is a matrix or function of the state, plus noise.
+
+    Args:
+        matrix_or_function: A matrix, a function of the inputs that gives one, or `h(x, ...)`.
+        noise_cov: A scalar, a diagonal or a matrix, or a function of the inputs that gives one.
+        angles: The indices of the reading's components that are angles, in radians.
+        gate: The probability, such as 0.999, that a sound reading passes. Any other is rejected as an outlier.
+        degrees_of_freedom: Makes the noise Student's t, with `noise_cov` as its scale matrix.
+    """
+
+    role = "sensor"
+    gate: float | None = None
+    degrees_of_freedom: float | None = None
+
+    def __init__(
+        self,
+        matrix_or_function: Any,
+        noise_cov: Any = None,
+        angles: Any = (),
+        gate: float | None = None,
+        degrees_of_freedom: float | None = None,
+    ) -> None:
+        if noise_cov is None:
+            raise ModelError("noise_cov: a sensor needs one. Give 0 for an exact sensor")
+        self.mean, self.noise = matrix_of("sensor", matrix_or_function), noise_of("noise_cov", noise_cov)
+        self.angles = checks.indices("angles", angles)
+        if gate is not None:
+            self.gate = checks.between("gate", gate, 0, 1, ends=False)
+        if degrees_of_freedom is not None:
+            self.degrees_of_freedom = checks.between("degrees_of_freedom", degrees_of_freedom, 0, math.inf, ends=False)
+            if gate is not None:
+                raise ModelError("gate: is for Gaussian noise. Heavy tails already discount outliers")
+        self._check()
+
+    @classmethod
+    def from_log_likelihood(cls, function: Callable[..., Any], sampler: Callable[..., Any] | None = None) -> "Sensor":
+        """`function(x, observation, ...)` gives the log density of the reading; several terms are summed.
+
+        A partly missing reading reaches it as NaN, and the terms that are then NaN are left out.
+        `simulate` also needs `sampler(x, rng, ...)`, which draws a reading.
+        """
+        scorer = UserFunction("sensor", function)
+        if "observation" not in scorer.required or not scorer.takes_state():
+            raise ModelError("sensor: a log-likelihood takes the state first, and a parameter named observation")
+        return cls._bare((), scorer=scorer, sampler=None if sampler is None else UserFunction("sampler", sampler))
+
+    @classmethod
+    def from_sampler(cls, function: Callable[..., Any]) -> "Sensor":
+        """`function(x, rng, ...)` draws a reading. Filtering is by rejection, so readings must be discrete."""
+        return cls._bare((), sampler=UserFunction("sensor", function))

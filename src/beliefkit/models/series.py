@@ -1,0 +1,277 @@
+"""The observations and inputs of a call, checked and laid out for kernels as (tracks, steps, numbers)."""
+
+import math
+import numbers
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from beliefkit.errors import ModelError
+from beliefkit.jit.callback import NUMBERS, OBJECTS, WHOLE
+
+
+def is_scalar(value: Any) -> bool:
+    """Whether a keyword holds one value for all steps."""
+    return isinstance(value, str | Mapping) or not hasattr(value, "__len__") or getattr(value, "ndim", 1) == 0
+
+
+def at_step(step: int | None, message: str) -> ModelError:
+    return ModelError(message if step is None else f"step {step}: {message}", step)
+
+
+def _is_absent(entry: Any) -> bool:
+    return entry is None or entry is np.ma.masked or type(entry).__name__ in ("NAType", "NaTType")
+
+
+def _numeric(value: Any) -> np.ndarray | None:
+    """A rectangular array of numbers with NaN for what is missing, or None if that is not what `value` is."""
+    if isinstance(value, np.ma.MaskedArray) and value.dtype.kind in "fiub":
+        return value.astype(float).filled(np.nan)
+    if isinstance(value, list | tuple) and any(isinstance(entry, np.ma.MaskedArray) for entry in value):
+        value = [_numeric(entry) for entry in value]
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        return None
+    if array.dtype.kind == "m":
+        return array / np.timedelta64(1, "s")
+    if array.dtype == object:
+        entries = [math.nan if _is_absent(entry) else entry for entry in array.flat]
+        entries = [entry.total_seconds() if hasattr(entry, "total_seconds") else entry for entry in entries]
+        if all(isinstance(entry, numbers.Real | np.bool_) and not 1e308 < abs(entry) < math.inf for entry in entries):
+            return np.array(entries, float).reshape(array.shape)
+    return array if array.dtype.kind in "fiub" else None
+
+
+def _rows(value: Any) -> list[np.ndarray | None] | None:
+    """Each step's numbers, or None for a step that has none. None if some step has something else."""
+    rows: list[np.ndarray | None] = []
+    for entry in value:
+        row = _numeric(entry)
+        if row is None:
+            return None
+        rows.append(None if row.ndim == 0 and np.isnan(row) else row)
+    return rows
+
+
+def _contiguous(array: np.ndarray, *shape: int) -> np.ndarray:
+    return np.require(array, float, ("C", "A")).reshape(shape)
+
+
+class Column(NamedTuple):
+    """An input. An axis of length 1 serves every track or step."""
+
+    values: np.ndarray
+    shape: tuple[int, ...]
+    kind: str
+
+    @classmethod
+    def of(cls, array: np.ndarray, axes: int) -> "Column":
+        """From an array whose first `axes` axes are the last of (tracks, steps)."""
+        lead, shape = (1, 1, *array.shape[:axes])[-2:], array.shape[axes:]
+        return cls(_contiguous(array, *lead, math.prod(shape)), shape, NUMBERS if array.dtype.kind == "f" else WHOLE)
+
+
+@dataclass
+class Series:
+    """`which` is each step's sensor, by its place in the model, or -1 for none. `lengths` is each track's."""
+
+    observations: np.ndarray
+    which: np.ndarray
+    lengths: np.ndarray
+    columns: dict[str, Column] = field(default_factory=dict)
+    objects: dict[str, Sequence[Any]] = field(default_factory=dict)
+    widths: np.ndarray | None = None  # The length of each reading, where they differed; 0 for none.
+    single: bool = False  # Whether it is the one step of an `update`, which errors need not name.
+
+    @property
+    def forms(self) -> tuple[tuple[str, tuple[tuple[int, ...], str]], ...]:
+        return tuple((name, (column.shape, column.kind)) for name, column in self.columns.items())
+
+    def row(self, track: int, step: int) -> dict[str, np.ndarray]:
+        """One step's inputs, with its reading as "observation"."""
+        arrays = {name: column.values for name, column in self.columns.items()} | {"observation": self.observations}
+        return {name: a[track % a.shape[0], step % a.shape[1]] for name, a in arrays.items() if a.shape[1]}
+
+    def given(self, name: str, track: int, step: int) -> Any:
+        """An input or the observation as a plain value, for a message."""
+        if name != "observation" and name not in self.columns:
+            return None
+        values = self.row(track, step)[name]
+        if name in self.objects:
+            return self.objects[name][int(values[0])]
+        return values.item() if values.size == 1 else values.tolist()
+
+    def readings(self, sensor: int) -> np.ndarray:
+        """For each track and step, whether this sensor has a reading there."""
+        seen = np.zeros(self.observations.shape[:2], bool)
+        for component in range(self.observations.shape[2]):
+            seen |= ~np.isnan(self.observations[..., component])
+        return seen & (self.which == sensor)
+
+    def error(self, step: int, message: str) -> ModelError:
+        return at_step(None if self.single else step, message)
+
+    def fit_readings(self, sizes: Mapping[int, int], several: bool) -> None:
+        """Check each reading's length against its sensor's, and pad all to the longest."""
+        width, longest = self.observations.shape[2], max(sizes.values(), default=0)
+        if width == longest and self.widths is None and len(set(sizes.values())) < 2:
+            return
+        name = "observation" if self.single else "observations"
+        for sensor, size in sizes.items():
+            wrong, lengths = self.readings(sensor), np.full(self.observations.shape[:2], width)
+            if self.widths is not None:
+                lengths = self.widths
+            elif several and width > size and not self.single:  # Padded on the right.
+                lengths[np.isnan(self.observations[..., size:]).all(axis=2)] = size
+            wrong &= lengths != size
+            if wrong.any():
+                track, step = np.argwhere(wrong)[0].tolist()
+                hint = "" if self.single or width > 1 else ". A series has a row for each step"
+                message = f"{name}: has {lengths[track, step]} components, but the sensor gives {size}{hint}"
+                raise self.error(step, message)
+        padded = np.full((*self.observations.shape[:2], longest), np.nan)
+        padded[..., : min(width, longest)] = self.observations[..., :longest]
+        self.observations, self.widths = padded, None
+
+    def _add(self, name: str, value: Any, steps: int) -> None:
+        scalar = is_scalar(value)
+        if not scalar and len(value) != steps:
+            raise ModelError(f"{name}: has {len(value)} entries for {steps} steps. Give one per step, or a scalar")
+        array = _numeric(value)
+        if array is None and not scalar and (rows := _rows(value)) is not None:
+            present = [row for row in rows if row is not None]
+            if len({row.shape for row in present}) == 1:
+                array = np.array([np.full(present[0].shape, np.nan) if row is None else row for row in rows])
+        if array is None:
+            self.objects[name] = [value] if scalar else list(value)
+            self.columns[name] = Column(np.arange(len(self.objects[name]), dtype=float)[None, :, None], (), OBJECTS)
+            return
+        self.columns[name] = Column.of(array, 0 if scalar else 1)
+        if isinstance(value, list | tuple) and array.ndim == 1 and array.dtype.kind == "f":
+            given = [entry for entry in value if entry is not None]
+            if not given and steps:
+                del self.columns[name]
+            elif all(isinstance(entry, numbers.Integral) for entry in given):
+                self.columns[name] = self.columns[name]._replace(kind=WHOLE)
+
+    def _check_dt(self) -> "Series":
+        if "dt" in self.columns and (self.columns["dt"].kind == OBJECTS or self.columns["dt"].shape not in ((), (1,))):
+            raise ModelError("dt: expected one number for each step")
+        return self
+
+
+def _check_names(inputs: Mapping[str, Any], accepted: Collection[str]) -> None:
+    for name in inputs:
+        if name not in accepted:
+            if name == "action":
+                raise ModelError(
+                    "action: the model takes none. Give the motion a control matrix or an action parameter"
+                )
+            raise ModelError(f"{name}: the model has no input of this name. It takes {', '.join(sorted(accepted))}")
+
+
+def _which(sensors: Sequence[Any], chosen: Any, observations: np.ndarray, single: bool) -> np.ndarray:
+    if chosen is None and len(sensors) == 1:
+        return np.zeros((1, 1), np.int64)
+    names = np.asarray(chosen, None if isinstance(chosen, np.ndarray) else object)
+    names = names.reshape((1, 1, *names.shape)[-2:]) if names.ndim <= 2 else np.empty((0, 0))
+    if names.shape[1] not in (observations.shape[1], 1 if is_scalar(chosen) else -1):
+        raise ModelError(f"sensor: expected a name, or one for each of the {observations.shape[1]} steps")
+    which = np.full(names.shape, -1, np.int64)
+    for index, name in enumerate(sensors):
+        if name is not None:
+            which[names == name] = index
+    if (which < 0).any():
+        unknown = (which < 0) & ~np.isnan(observations).all(axis=2)
+        if unknown.any():
+            track, step = np.argwhere(unknown)[0].tolist()
+            name = names.item(track % names.shape[0], step % names.shape[1])
+            known = "the model's one sensor has no name" if sensors == [None] else f"choose one of {list(sensors)}"
+            problem = "is needed" if name is None else f"{name!r} is unknown"
+            raise at_step(None if single else step, f"sensor: {problem}: {known}")
+    return which
+
+
+def _readings(observations: Any, name: str) -> tuple[np.ndarray, np.ndarray | None]:
+    if is_scalar(observations):
+        raise ModelError(f"{name}: expected a series, with an entry for each step. For one step use update")
+    array, widths = _numeric(observations), None
+    if array is None:
+        rows = _rows(observations)
+        if rows is None or any(row is not None and row.shape[1:] not in ((), (1,)) for row in rows):
+            raise ModelError(f"{name}: expected real numbers, or None for what is missing")
+        widths = np.array([[0 if row is None else row.size for row in rows]])
+        array = np.full((len(rows), widths.max(initial=0)), np.nan)
+        for target, row in zip(array, rows, strict=True):
+            if row is not None:
+                target[: row.size] = row.ravel()
+    if array.shape[2:] not in ((), (1,)):
+        raise ModelError(f"{name}: each reading is a vector, but these have shape {array.shape[1:]}")
+    return _contiguous(array, 1, len(array), math.prod(array.shape[1:])), widths
+
+
+class Interface(NamedTuple):
+    """What a model takes: its sensors' names, its inputs' names, and whether no action counts as zero."""
+
+    sensors: list[Any]
+    accepted: frozenset[str]
+    controlled: bool
+
+
+def one_track(interface: Interface, observations: Any, inputs: Mapping[str, Any], single: bool = False) -> Series:
+    """The arguments of `run`; or, if `single`, of `update`."""
+    sensors, accepted, controlled = interface
+    inputs = {name: [value] if single else value for name, value in inputs.items() if value is not None}
+    array, widths = _readings([observations] if single else observations, "observation" if single else "observations")
+    which = _which(sensors, inputs.pop("sensor", None), array, single)
+    series = Series(array, which, np.array([array.shape[1]]), widths=widths, single=single)
+    for name, value in inputs.items():
+        series._add(name, value, array.shape[1])
+    _check_names(series.columns, accepted)
+    if controlled and "action" in series.columns and isinstance(inputs["action"], list | tuple):
+        series.columns["action"].values[0, [entry is None for entry in inputs["action"]]] = 0.0
+    return series._check_dt()
+
+
+def many_tracks(interface: Interface, observations: Any, inputs: Mapping[str, Any]) -> Series | None:
+    """The arguments of `run_many` if they are plain rectangular arrays, and otherwise None."""
+    inputs = {name: value for name, value in inputs.items() if value is not None}
+    array, chosen = _numeric(observations), inputs.pop("sensor", None)
+    if array is None or array.ndim not in (2, 3) or not (is_scalar(chosen) or getattr(chosen, "ndim", 0) == 2):
+        return None
+    tracks, steps = array.shape[:2]
+    array = _contiguous(array, tracks, steps, math.prod(array.shape[2:]))
+    series = Series(array, _which(interface.sensors, chosen, array, False), np.full(tracks, steps))
+    for name, value in inputs.items():
+        values = _numeric(value)
+        if values is None or values.shape[1:2] not in ((), (steps,)) or np.asarray(value).dtype == object:
+            return None
+        series.columns[name] = Column.of(values.reshape(-1, 1) if values.ndim < 2 else values, 2)
+    _check_names(series.columns, interface.accepted)
+    return series._check_dt()
+
+
+def merge(tracks: Sequence[Series]) -> Series | None:
+    """Single tracks as one series, padded to the longest. None if their inputs are not alike."""
+    shapes = [{name: column.shape for name, column in track.columns.items()} for track in tracks]
+    if any(track.objects for track in tracks) or any(each != shapes[0] for each in shapes):
+        return None
+    lengths = np.concatenate([track.lengths for track in tracks])
+
+    def join(arrays: list[np.ndarray], filler: float) -> np.ndarray:
+        rest = np.max([array.shape for array in arrays], axis=0)[2:]
+        joined = np.full((len(arrays), lengths.max(), *rest), filler, arrays[0].dtype)
+        for target, array, length in zip(joined, arrays, lengths, strict=True):
+            target[(slice(length), *map(slice, array.shape[2:]))] = array[0]
+        return joined
+
+    widths = [np.full((1, 1), t.observations.shape[2]) if t.widths is None else t.widths for t in tracks]
+    series = Series(join([t.observations for t in tracks], np.nan), join([t.which for t in tracks], -1), lengths)
+    if any(t.widths is not None for t in tracks) or len({t.observations.shape[2] for t in tracks}) > 1:
+        series.widths = join(widths, 0)
+    for name, column in tracks[0].columns.items():
+        series.columns[name] = column._replace(values=join([t.columns[name].values for t in tracks], np.nan))
+    return series
