@@ -7,6 +7,10 @@ __version__ = "0.1.0"
 
 # Names load on first use, so that importing the package pays for no heavy library.
 _HOMES = {
+    "Particles": "beliefs.particles",
+    "ParticleFilter": "filters.particle",
+    "KLD": "filters.resampling",
+    "resample": "filters.resampling",
     "Timeline": "filters.timeline",
     "choose_filter": "filters.choose",
     "Gaussian": "beliefs.gaussian",

@@ -7,7 +7,7 @@ import numpy as np
 
 from beliefkit.errors import ModelError
 from beliefkit.jit.arrays import Arrays
-from beliefkit.numerics.factored import TOLERANCE, Factor, decompose
+from beliefkit.numerics.factored import TOLERANCE, Factor, decompose, triangularize
 
 
 def floats(name: str, values: Any) -> np.ndarray:
@@ -96,9 +96,13 @@ def factorize(name: str, cov: np.ndarray) -> Factor:
         pass
     with np.errstate(all="ignore"):
         factor = decompose(Arrays(), cov)
-    if np.isnan(factor.weights).any():
+        if not np.isnan(factor.weights).any():
+            return factor
+        # Coarsely rounded entries can mislead elimination, but not the correlations' eigenvalues.
+        values, vectors = np.linalg.eigh(np.nan_to_num(cov / std / std[:, None], posinf=1e9, neginf=-1e9))
+    if values[0] < -TOLERANCE:
         raise ModelError(f"{name}: is not positive semidefinite: some direction has a negative variance")
-    return factor
+    return triangularize(Arrays(), Factor(vectors.T * std, np.maximum(values, 0), len(cov)))
 
 
 def generator(rng: Any) -> np.random.Generator:

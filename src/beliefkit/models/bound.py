@@ -34,6 +34,7 @@ class Bound:
     angles: tuple[int, ...] = ()
     pieces: list[Any]
     definite = affine = False
+    has_density = True
 
     def structure(self, looped: bool) -> Any:
         """Equal for parts that can share a kernel."""
@@ -238,12 +239,12 @@ class Custom(Bound):
             self.scoring = score_call(part.scorer, site, self.target, self.size)
         self.angles = checks.indices("angles", part.angles, self.size)
         self.pieces = [call for call in (self.drawing, self.scoring) if call]
+        self.has_density = self._has_density()
 
     def _form(self) -> Any:
         return self.drawing is None, self.scoring is None
 
-    @property
-    def has_density(self) -> bool:
+    def _has_density(self) -> bool:
         """Whether it scores, or draws only by scaling and adding normal numbers."""
         trace = self.drawing and self.drawing.routine.trace
         if self.scoring is not None or not trace:

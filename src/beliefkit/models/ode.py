@@ -16,7 +16,7 @@ from beliefkit.jit.builder import LANES, Memory, Variable
 from beliefkit.models.bound import Additive, Local, Spread
 from beliefkit.models.motion import Motion
 from beliefkit.models.pieces import Frame, Site, Table
-from beliefkit.numerics.factored import Factor, compose, decompose
+from beliefkit.numerics.factored import Factor, decompose
 
 # A row for each stage after the first, and then the weights of the error estimate.
 _TABLEAU = np.array(
@@ -83,7 +83,7 @@ class Flow(Additive):
             for i, rate in enumerate(ops.array([source[i] for i in range(n)]) @ jacobian):
                 target[i] = rate
         if noise:
-            density, cov = compose(ops, self.noise.get(frame, x)), rates.at(n)
+            density, cov = self.noise.matrix(frame, x), rates.at(n)
             for i, j in zip(*map(np.ndarray.tolist, np.triu_indices(n)), strict=True):
                 cov[i * n + j] = cov[j * n + i] = cov[i * n + j] + cov[j * n + i] + density[i, j]
 
@@ -168,6 +168,9 @@ class Flow(Additive):
         ops, n = frame.ops, self.size
         y = self._integrate(frame, x, spread, slopes, noise)
         factor = decompose(ops, self._matrix(frame, y.at(n)), strict=False) if noise else self.noise.get(frame, x)
+        if noise and self.noise.call is not None:  # A density that is no covariance fails the step.
+            total = sum(ops.entries(self.noise.get(frame, x).weights))
+            y[0] += total - total
         matrix = self._matrix(frame, y.at(n + n * n * noise)) if slopes else None
         return Local(ops.array([y[i] for i in range(n)]), matrix, factor)
 

@@ -17,7 +17,7 @@ from beliefkit.jit.routine import Forms, Routine
 from beliefkit.jit.trace import STATE
 from beliefkit.models.functions import UserFunction
 from beliefkit.models.part import Given
-from beliefkit.numerics.factored import Factor, decompose
+from beliefkit.numerics.factored import Factor, compose, decompose
 
 
 class Frame(NamedTuple):
@@ -188,6 +188,12 @@ class Noise:
         given = ops.entries(value(shape=(math.prod(self.call.shape),)))
         weights = [ops.where(variance >= 0.0, variance, math.nan) for variance in given]
         return Factor(ops.array(np.eye(self.size)), ops.array(weights * (self.size // len(weights))))
+
+    def matrix(self, frame: Frame, x: Any) -> Any:
+        """The covariance itself, unchecked."""
+        if self.call is not None and len(self.call.shape) == 2:
+            return self.call.use("value", frame, x, shape=self.call.shape)
+        return compose(frame.ops, self.get(frame, x))
 
     def check(self, x: np.ndarray, inputs: Mapping[str, Any]) -> None:
         if self.call is not None:

@@ -1,0 +1,189 @@
+"""A belief as weighted samples."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from beliefkit.beliefs import checks
+from beliefkit.beliefs.categorical import Categorical
+from beliefkit.beliefs.continuous import Continuous, brief, moments, normalized, wrap
+from beliefkit.beliefs.step import Step
+from beliefkit.beliefs.uniform import Uniform
+from beliefkit.errors import ModelError
+from beliefkit.jit.mapping import apply_to_rows
+
+HISTORY_FIELDS = 4  # For each sensor: readings seen, slow and fast log averages of their likelihood, and rejections.
+
+
+class Particles(Continuous):
+    """States as rows, with weights that need not sum to 1, or with `log_weights`; equal if neither is given.
+
+    `angles` are the components that are angles. For a discrete model a state is its index.
+    """
+
+    __slots__ = ("_states", "_log_weights", "_angles", "_moments", "_step", "_history", "_names")
+
+    def __init__(self, states: Any, weights: Any = None, angles: Any = (), log_weights: Any = None) -> None:
+        states = checks.finite("states", states)
+        if states.ndim not in (1, 2) or not states.size:
+            raise ModelError(f"states: expected shape (particles, dimensions), not {states.shape}")
+        count = len(states)
+        if log_weights is None:
+            with np.errstate(divide="ignore"):
+                logs = np.log(normalized("weights", np.ones(count) if weights is None else weights, count))
+        elif weights is not None:
+            raise ModelError("log_weights: give these or weights, not both")
+        else:
+            logs = checks.floats("log_weights", log_weights)
+            if logs.shape != (count,) or not np.isfinite(logs.max()):
+                raise ModelError(f"log_weights: expected {count} numbers, with no NaN or +inf and at least one finite")
+            logs -= logs.max()
+            logs -= np.log(np.exp(logs).sum())
+        states = states.reshape(count, -1)
+        self._fill(states, logs, checks.indices("angles", angles, states.shape[1]))
+
+    def _fill(
+        self,
+        states: np.ndarray,
+        log_weights: np.ndarray,
+        angles: tuple[int, ...],
+        moments: tuple[np.ndarray, np.ndarray] | None = None,
+        step: Step | None = None,
+        history: Any = (),
+        names: Any = None,
+    ) -> "Particles":
+        self._states, self._log_weights, self._angles = checks.frozen(states), checks.frozen(log_weights), angles
+        self._moments, self._step, self._history, self._names = moments, step, history, names
+        return self
+
+    @classmethod
+    def _of(cls, *parts: Any, **named: Any) -> "Particles":
+        return object.__new__(cls)._fill(*parts, **named)
+
+    @property
+    def states(self) -> np.ndarray:
+        """Shape (particles, dimensions), read-only."""
+        return self._states
+
+    @property
+    def log_weights(self) -> np.ndarray:
+        return self._log_weights
+
+    @property
+    def weights(self) -> np.ndarray:
+        """Shape (particles,), summing to 1."""
+        return np.exp(self._log_weights)
+
+    @property
+    def angles(self) -> tuple[int, ...]:
+        return self._angles
+
+    @property
+    def step(self) -> Step | None:
+        """What the correction that led here found, or None if there was none."""
+        return self._step
+
+    @property
+    def ess(self) -> float:
+        """The effective sample size, from 1 to the number of particles."""
+        return float(1 / np.square(self.weights).sum())
+
+    def _mean_and_cov(self) -> tuple[np.ndarray, np.ndarray]:
+        if self._moments is None:
+            self._moments = moments(self._states, self.weights, self._angles)
+        return self._moments
+
+    @property
+    def mean(self) -> np.ndarray:
+        return self._mean_and_cov()[0]
+
+    @property
+    def cov(self) -> np.ndarray:
+        return self._mean_and_cov()[1]
+
+    def to_categorical(self) -> Categorical:
+        """The probability of each state, for a cloud that a filter made from a discrete model."""
+        if self._names is None:
+            raise ModelError("belief: only a cloud over a discrete model's states has probabilities by state")
+        probs = np.bincount(self._states[:, 0].astype(np.int64), self.weights, len(self._names))
+        return Categorical._of(probs / probs.sum(), self._names)
+
+    @property
+    def probs(self) -> np.ndarray:
+        """The probability of each state of a discrete model."""
+        if self._names is None:
+            raise AttributeError("only a cloud over a discrete model's states has probs")
+        return self.to_categorical().probs
+
+    def quantile(self, q: Any) -> np.ndarray:
+        """Each component's quantiles, of shape (*q.shape, dimensions). Angles are taken about their mean."""
+        levels = checks.finite("q", q)
+        if ((levels < 0) | (levels > 1)).any():
+            raise ModelError(f"q: expected numbers from 0 to 1, not {q!r}")
+        states = self._states.copy()
+        for i in self._angles:
+            states[:, i] = self.mean[i] + wrap(states[:, i] - self.mean[i])
+        weights = self.weights
+        return np.quantile(states[weights > 0], levels, axis=0, weights=weights[weights > 0], method="inverted_cdf")
+
+    def expectation(self, function: Callable[[np.ndarray], Any]) -> Any:
+        """The mean of `function(state)`, which may give a number or an array."""
+        weights = self.weights
+        held = slice(None) if weights.all() else weights > 0
+        return np.tensordot(weights[held], apply_to_rows(function, self._states[held]), 1)[()]
+
+    def probability(self, region: Callable[[np.ndarray], Any] | Uniform | tuple[Any, Any]) -> float:
+        """The probability of a box, given as a `Uniform` or as `(low, high)`, or that `region(state)` is true."""
+        if callable(region):
+            share = self.expectation(region)
+            if np.size(share) != 1:
+                raise ModelError("region: expected a function that gives one truth value for a state")
+            return min(1.0, float(np.sum(share)))
+        box = checks.floats("region", (region.low, region.high) if isinstance(region, Uniform) else region)
+        if box.shape[:1] != (2,) or box[0].size != self._states.shape[1] or np.isnan(box).any():
+            raise ModelError("region: expected (low, high), each with a bound for every component")
+        low, high = box.reshape(2, -1)
+        inside = (self._states >= low) & (self._states <= high)
+        for i in self._angles:
+            inside[:, i] = (
+                high[i] - low[i] >= 2 * np.pi or (self._states[:, i] - low[i]) % (2 * np.pi) <= high[i] - low[i]
+            )
+        return min(1.0, float(self.weights @ inside.all(axis=1)))
+
+    def _draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        return self._states[rng.choice(len(self), count, p=self.weights)]
+
+    def __len__(self) -> int:
+        return len(self._states)
+
+    def __reduce__(self) -> Any:
+        return self._of, tuple(getattr(self, name) for name in self.__slots__)
+
+    def __repr__(self) -> str:
+        summary = f"mean={brief(self.mean)}, std={brief(self.std)}" if self._names is None else self.to_categorical()
+        return f"Particles({len(self)} particles, ess={self.ess:.4g}, {summary})"
+
+    def _to_arrays(self) -> dict[str, np.ndarray]:
+        arrays = {"states": self._states, "log_weights": self._log_weights, "angles": np.array(self._angles, np.int64)}
+        arrays |= {"mean": self.mean, "cov": self.cov, "history": np.reshape(self._history, (-1, HISTORY_FIELDS))}
+        arrays |= {f"step_{name}": np.array(value) for name, value in (self._step or {}).items()}
+        if self._names is not None:
+            arrays |= {f"names_{name}": array for name, array in self.to_categorical()._to_arrays().items()}
+        return arrays
+
+    @classmethod
+    def _from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Particles":
+        def under(prefix: str) -> dict[str, np.ndarray]:
+            return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
+
+        belief = cls(arrays["states"], None, arrays["angles"], arrays["log_weights"])
+        logs, size = checks.floats("log_weights", arrays["log_weights"]), belief.states.shape[1]
+        mean, cov, history = (checks.finite(name, arrays[name]) for name in ("mean", "cov", "history"))
+        if (mean.shape, cov.shape, history.shape[1:]) != ((size,), (size, size), (HISTORY_FIELDS,)):
+            raise ModelError("mean: the moments or the history do not fit the states")
+        if not np.allclose(logs, belief.log_weights, atol=1e-6):
+            raise ModelError("log_weights: do not sum to 1")
+        step = Step(**{name: array.item() for name, array in under("step_").items()}) or None
+        names = Categorical._from_arrays(under("names_"))._names if under("names_") else None
+        return belief._fill(belief.states, logs, belief.angles, (mean, cov), step, history.tolist(), names)

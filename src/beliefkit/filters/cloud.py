@@ -1,0 +1,144 @@
+"""The particles that a filter is working on: buffers laid out one component after another, and passes over them."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from beliefkit import threads
+from beliefkit.beliefs import checks
+from beliefkit.beliefs.continuous import moments
+from beliefkit.filters import cloud_kernels as kernels
+from beliefkit.filters.cloud_kernels import BLOCK, FLAGS, MERGE, SUMMARIZE
+from beliefkit.jit.arrays import padded
+from beliefkit.jit.native import Kernel
+
+_BLOCKS_FOR_A_THREAD = 24
+_BLOCKS_AT_A_TIME = 2000  # Short enough for Ctrl-C.
+_WIDEST_LINEAR_ANGLE = 0.25  # A variance, in rad². Past it, where the circle is cut matters.
+
+
+def _aligned(*shape: int) -> np.ndarray:
+    spare = np.empty(math.prod(shape) + 8)
+    return spare[-spare.ctypes.data % 64 // 8 :][: math.prod(shape)].reshape(shape)
+
+
+class Cloud:
+    """`states` has a row for each component. `logs` less `totals[SHIFT]` are the normalized log weights.
+
+    A pass writes `new_logs`, which `accept` makes current. `lineage`, if kept, is each particle's ancestor among
+    those at the start of the step.
+    """
+
+    def __init__(self, size: int, count: int, angles: tuple[int, ...] = (), room: int = 0) -> None:
+        self.size, self.angles = size, angles
+        room = padded(max(count, room)) | 8  # An odd number of cache lines keeps the rows out of each other's way.
+        self.states, self.spare = _aligned(size, room), _aligned(size, room)
+        self.logs, self.new_logs, self.weights = (_aligned(room) for _ in range(3))
+        self.control, self.totals = np.zeros(3, np.uint64), np.zeros(6)
+        self.sums = np.zeros((-(-room // BLOCK) + 1, kernels.sums_width(size)))
+        self.moments = np.zeros(size * (size + 1))
+        self.lineage: np.ndarray | None = None
+        self._summary: Kernel | None = None
+        self.resize(count)
+
+    def resize(self, count: int) -> None:
+        self.count, self.blocks, self.control[kernels.COUNT] = count, -(-count // BLOCK), count
+
+    @property
+    def points(self) -> np.ndarray:
+        """The states as rows, without a copy."""
+        return self.states[:, : self.count].T
+
+    @property
+    def log_weights(self) -> np.ndarray:
+        return self.logs[: self.count] - self.totals[kernels.SHIFT]
+
+    def settle(self, log_weights: Any = None) -> None:
+        """Take normalized log weights, equal by default, once the states have been written."""
+        count, end = self.count, padded(self.count)
+        self.logs[:count] = -math.log(count) if log_weights is None else log_weights
+        self.totals[kernels.SHIFT] = 0.0
+        if end > count:  # Spare lanes hold a real state with no weight.
+            self.logs[count:end], self.states[:, count:end] = -np.inf, self.states[:, :1]
+
+    def _over_blocks(self, kernel: Kernel, arrays: tuple[Any, ...], code: int, alone: bool = False) -> None:
+        if alone:
+            for start, stop in threads.paced(self.blocks, 1):
+                kernel(arrays, start, stop, code)
+            return
+        for first in range(0, self.blocks, _BLOCKS_AT_A_TIME):
+            count = min(self.blocks - first, _BLOCKS_AT_A_TIME)
+            threads.split(lambda a, b: kernel(arrays, first + a, first + b, code), count, _BLOCKS_FOR_A_THREAD)  # noqa: B023
+
+    def sweep(
+        self, kernel: Kernel, flags: int, step: int = 0, model: tuple[Any, ...] = (), alone: bool = False
+    ) -> list[float]:
+        """One pass over the cloud, which gives the totals. A proposal writes to `spare`; all else works in place."""
+        target = self.spare if flags & kernels.PROPOSE else self.states
+        arrays = (
+            self.control,
+            self.totals,
+            self.states,
+            target,
+            self.logs,
+            self.new_logs,
+            self.weights,
+            self.sums,
+            self.moments,
+            *model,
+        )
+        if self.blocks < 2 * _BLOCKS_FOR_A_THREAD and not alone:
+            kernel(arrays, 0, self.blocks, step * FLAGS + flags)
+        else:
+            self._over_blocks(kernel, arrays, step * FLAGS + (flags & ~MERGE), alone)
+            kernel(arrays, 0, 0, flags & MERGE)
+        return self.totals.tolist()
+
+    def accept(self, log_total: float) -> None:
+        self.logs, self.new_logs, self.totals[kernels.SHIFT] = self.new_logs, self.logs, log_total
+
+    def summarize(self, change: Any = None) -> list[float]:
+        """The totals and moments of the cloud as it is, or with `change` added to its log weights."""
+        if self._summary is None:
+            self._summary = kernels.summary_kernel(self.size, self.angles)
+        end = padded(self.count)
+        np.subtract(self.logs[:end], self.totals[kernels.SHIFT], out=self.new_logs[:end])
+        if change is not None:
+            self.new_logs[: self.count] += change
+        return self.sweep(self._summary, SUMMARIZE | MERGE)
+
+    def mean_and_cov(self) -> np.ndarray:
+        """After a summary of the current weights: the mean, then the covariance, flat."""
+        size, plain = self.size, self.size <= kernels.MOST_MOMENTS
+        for i in self.angles:
+            plain = plain and self.moments[size + i * size + i] < _WIDEST_LINEAR_ANGLE
+        if not plain:
+            self.moments[:] = np.append(*moments(self.points, np.exp(self.log_weights), self.angles))
+        return self.moments
+
+    def take(self, ancestors: np.ndarray) -> None:
+        """Replace the cloud by these of its particles, equally weighted."""
+        for source, target in zip(self.states, self.spare, strict=True):
+            np.take(source, ancestors, out=target[: len(ancestors)], mode="clip")
+        self._reborn(ancestors)
+
+    def resample_systematically(self, count: int, draw: float) -> np.ndarray:
+        """After a summary of the current weights. `draw` is uniform on [0, 1). Gives the ancestors, until the next pass."""
+        self.control[kernels.NEW_COUNT], self.totals[kernels.DRAW] = count, draw
+        arrays = (self.control, self.totals, self.states, self.spare, None, self.new_logs, self.weights, self.sums)
+        self._over_blocks(kernels.systematic_kernel(), arrays, self.size)
+        ancestors = self.new_logs.view(np.int64)[:count]
+        self._reborn(ancestors)
+        return ancestors
+
+    def _reborn(self, ancestors: np.ndarray) -> None:
+        self.states, self.spare = self.spare, self.states
+        if self.lineage is not None:
+            self.lineage = self.lineage[ancestors]
+        self.resize(len(ancestors))
+        self.settle()
+
+    def frozen_moments(self) -> tuple[np.ndarray, np.ndarray]:
+        flat = checks.frozen(self.moments.copy())
+        return flat[: self.size], flat[self.size :].reshape(self.size, self.size)
