@@ -1,0 +1,124 @@
+"""One step of double Q-learning on a batch of sequences."""
+
+from copy import deepcopy
+
+import numpy as np
+import torch
+
+from beliefkit.errors import ModelError
+from beliefkit.neural.archive import Arrays
+from beliefkit.neural.features import typical
+from beliefkit.neural.network import DRQN
+from beliefkit.neural.replay import Batch, Replay
+
+_TRACE = 0.97
+_POLYAK = 0.05
+_WEIGHT_DECAY = 0.3
+_RESCALE_EVERY, _RESCALE_RATE, _LEAST_SCALE = 8, 0.1, 0.01
+
+
+def returns(batch: Batch, online: np.ndarray, target: np.ndarray, discount: float, trace: float) -> np.ndarray:
+    """What each action's value should be, `[steps, batch]`, given both networks' values `[steps + 1, batch, actions]`.
+
+    These are Watkins's λ-returns with double Q: the online network picks the next action and the target network
+    values it. While the replayed actions agree with those picks, a share `trace` of that value is the next return.
+    """
+    best = online[1:].argmax(-1)
+    following = np.take_along_axis(target[1:], best[..., None], -1)[..., 0]
+    carry = discount * batch.alive
+    factor = np.zeros_like(carry)
+    factor[:-1] = trace * carry[:-1] * ((best[:-1] == batch.previous[2:]) & batch.learn[1:])
+    result = batch.rewards + (carry - factor) * following
+    for step in range(len(result) - 2, -1, -1):
+        result[step] += factor[step] * result[step + 1]
+    return result
+
+
+class Learner:
+    """Moves `agent` towards the returns, in standard units that follow their mean and spread (Pop-Art).
+
+    The loss is squared: a robust one would learn something nearer the median, and so ignore rare large penalties.
+    """
+
+    def __init__(self, agent: DRQN, discount: float) -> None:
+        self.agent, self.discount = agent, discount
+        self.target = deepcopy(agent).requires_grad_(False).to(agent.scale.device)
+        self._weights, self._followers = list(agent.parameters()), list(self.target.parameters())
+        self.optimiser = torch.optim.AdamW(self._weights, betas=(0.9, 0.99), weight_decay=_WEIGHT_DECAY, fused=True)
+        self.unit = self.mean = self.variance = 0.0  # `unit` is the size of a typical reward, or 0 until one is seen.
+        self.steps = 0
+
+    def calibrate(self, replay: Replay) -> None:
+        """Take standard units from random play, if it has met any reward."""
+        seen = replay.to_arrays()
+        acted = seen["previous"] >= 0
+        actions, rewards = seen["previous"][acted], seen["rewards"][acted].astype(float)
+        if not rewards.any():
+            return
+        self.unit = float(rewards.std() or abs(rewards[0]))
+        best = max(rewards[actions == action].mean() for action in np.unique(actions))
+        self.mean = float(best / max(1 - self.discount * seen["alive"][acted].mean(), 1e-3))
+        self.variance = self.unit**2
+        centre, spread = typical(seen["inputs"].reshape(-1, self.agent.features))
+        for network in (self.agent, self.target):
+            network.centre.copy_(torch.from_numpy(centre))
+            network.spread.copy_(torch.from_numpy(spread))
+            network.shift.fill_(self.mean)
+            network.scale.fill_(self.unit)
+
+    def update(self, batch: Batch, learning_rate: float) -> None:
+        agent, device = self.agent, self.agent.scale.device
+        inputs, previous, state = (torch.from_numpy(array).to(device) for array in batch[:3])
+        inputs = agent.standardise(inputs)
+        outputs, _ = agent.unroll(inputs, previous, state)
+        with torch.no_grad():
+            target = self.target.unroll(inputs, previous, state)[0].numpy(force=True)
+        online, shift, scale = outputs.numpy(force=True), agent.shift.item(), agent.scale.item()
+        wanted = returns(batch, online, shift + scale * target.astype(float), self.discount, _TRACE)[batch.learn]
+        if not np.isfinite(wanted).all():
+            raise ModelError("learning_rate: the values have diverged. Lower it, or the discount")
+
+        # The squared loss's gradient is the error itself, so the loss is never formed.
+        taken = (*batch.learn.nonzero(), batch.previous[1:][batch.learn])
+        gradient = np.zeros_like(online)
+        gradient[taken] = (online[taken] - (wanted - shift) / scale) / len(batch.learn[0])
+        self.optimiser.zero_grad()
+        outputs.backward(torch.from_numpy(gradient).to(device))
+        self.optimiser.param_groups[0]["lr"] = learning_rate
+        self.optimiser.step()
+        with torch.no_grad():
+            torch._foreach_lerp_(self._followers, self._weights, _POLYAK)
+        if self.steps % _RESCALE_EVERY == 0 and len(wanted):
+            self._rescale(wanted)
+        self.steps += 1
+
+    def _rescale(self, wanted: np.ndarray) -> None:
+        self.variance += _RESCALE_RATE * (float(((wanted - self.mean) ** 2).mean()) - self.variance)
+        self.mean += _RESCALE_RATE * (float(wanted.mean()) - self.mean)
+        for network in (self.agent, self.target):
+            network.rescale(self.mean, max(self.variance**0.5, _LEAST_SCALE * self.unit))
+
+    def to_arrays(self) -> dict[str, Arrays]:
+        """All that it has learned, in groups."""
+        moments = {
+            f"{index}/{name}": value
+            for index, state in self.optimiser.state_dict()["state"].items()
+            for name, value in state.items()
+        }
+        numbers = {"numbers": np.array([self.unit, self.mean, self.variance, self.steps])}
+        return {"agent": self.agent.state_dict(), "target": self.target.state_dict(), "learner": moments | numbers}
+
+    def restore(self, agent: Arrays, target: Arrays, learner: Arrays) -> None:
+        """Take back what `to_arrays` gave."""
+        self.agent.restore(agent)
+        self.target.restore(target)
+        self.unit, self.mean, self.variance, steps = learner["numbers"].tolist()
+        self.steps = int(steps)
+        saved = self.optimiser.state_dict()
+        for index, weight in enumerate(self._weights if steps else []):
+            # The fused optimiser checks no shapes.
+            shapes = {"step": (), "exp_avg": weight.shape, "exp_avg_sq": weight.shape}
+            saved["state"][index] = {
+                name: torch.tensor(learner[f"{index}/{name}"]).reshape(shape) for name, shape in shapes.items()
+            }
+        self.optimiser.load_state_dict(saved)

@@ -1,0 +1,75 @@
+"""A filter's belief as the observation, so that an agent needs no memory of its own."""
+
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+from gymnasium.utils import RecordConstructorArgs
+
+from beliefkit.beliefs.categorical import Categorical
+from beliefkit.errors import ModelError
+from beliefkit.filters.discrete import DiscreteFilter
+from beliefkit.models.discrete import DiscreteModel
+from beliefkit.neural.environments import ModelEnv, unbounded
+
+
+class BeliefObservation(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
+    """Runs `tracker` on what `env` shows and observes its belief instead, which is also kept as `belief`.
+
+    The observation is the probabilities of a discrete belief, or else the mean and then the covariance's upper
+    triangle. For a `ModelEnv` the defaults are the exact filter and the model's start. Any other environment needs
+    both, and its first observation corrects `start`. `inputs`, such as `dt`, go to the filter at each step.
+    """
+
+    def __init__(self, env: gymnasium.Env[Any, Any], tracker: Any = None, start: Any = None, **inputs: Any) -> None:
+        if not isinstance(env, gymnasium.Env):
+            raise ModelError(f"env: expected one Gymnasium environment, not a {type(env).__name__}. Wrap each copy")
+        RecordConstructorArgs.__init__(self, _disable_deepcopy=True, tracker=tracker, start=start, **inputs)
+        gymnasium.Wrapper.__init__(self, env)
+        if isinstance(env.unwrapped, ModelEnv) and tracker is None:
+            tracker = DiscreteFilter(env.unwrapped.model)
+        if tracker is None:
+            raise ModelError("tracker: needed, since the environment is not a ModelEnv")
+        self.tracker, self.inputs, self._discrete = tracker, inputs, isinstance(tracker.model, DiscreteModel)
+        if self._discrete:
+            start = tracker.model.start if start is None else tracker.model.belief(start, "start")
+        elif not hasattr(start, "cov"):
+            raise ModelError(f"start: expected the belief before the first observation, not {start!r}")
+        self.start = self.belief = start
+        shape = self._vector().shape
+        self.observation_space = spaces.Box(0, 1, shape, np.float64) if self._discrete else unbounded(shape)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        observation, info = self.env.reset(seed=seed, options=options)
+        if seed is not None and hasattr(self.tracker, "rng"):
+            self.tracker.rng = np.random.default_rng([seed, 1])
+        self.belief = self.start
+        if not isinstance(self.env.unwrapped, ModelEnv):
+            self.belief = self.tracker.correct(self.start, self._reading(observation), **self.inputs)
+        return self._vector(), info
+
+    def step(self, action: Any) -> Any:
+        observation, *rest = self.env.step(action)
+        model = self.tracker.model
+        if self._discrete:
+            action = model.actions[np.asarray(action).item()] if model.actions else None
+        elif "action" not in model.inputs:
+            action = None
+        self.belief = self.tracker.update(self.belief, self._reading(observation), action, **self.inputs)
+        return self._vector(), *rest
+
+    def _reading(self, observation: Any) -> Any:
+        if not self._discrete:
+            return observation
+        if self.tracker.model.observation_tables:
+            return self.tracker.model.observations[observation]
+        return np.asarray(observation).item() if np.size(observation) == 1 else observation
+
+    def _vector(self) -> np.ndarray:
+        belief = self.belief
+        if isinstance(belief, Categorical):
+            return belief.probs.clip(0, 1)
+        if self._discrete:
+            return np.bincount(belief.states[:, 0].astype(int), belief.weights, len(self.start)).clip(0, 1)
+        return np.concatenate([belief.mean, belief.cov[np.triu_indices(len(belief.mean))]])
