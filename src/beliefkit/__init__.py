@@ -55,6 +55,16 @@ _HOMES = {
     "load": "io.storage",
     "read_log": "io.logs",
     "save": "io.storage",
+    "animate": "viz.animation",
+    "plot": "viz.overview",
+    "plot_belief": "viz.beliefs",
+    "plot_encounter": "viz.encounter",
+    "plot_ess": "viz.diagnostics",
+    "plot_estimate": "viz.runs",
+    "plot_innovations": "viz.diagnostics",
+    "plot_nis": "viz.diagnostics",
+    "plot_probs": "viz.runs",
+    "plot_track": "viz.runs",
 }
 __all__ = list(_HOMES)
 

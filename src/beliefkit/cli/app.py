@@ -9,9 +9,13 @@ from beliefkit import __version__
 
 # The name of each command, and its function or Typer group in this folder as "module:name".
 _COMMANDS: dict[str, str] = {
+    "demo": "demo:demo",
     "track": "track:track",
     "fit": "fit:fit",
     "solve": "solve:solve",
+    "train": "train:train",
+    "orbit": "orbit:orbit",
+    "manoeuvres": "manoeuvres:manoeuvres",
     "conjunction": "conjunction:conjunction",
 }
 

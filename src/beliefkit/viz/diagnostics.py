@@ -1,0 +1,85 @@
+"""Pictures of what each correction found."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from scipy.special import chdtri
+
+from beliefkit.beliefs import checks
+from beliefkit.errors import ModelError
+from beliefkit.filters.run import Run
+from beliefkit.viz import arguments, shapes, strokes, style
+
+
+def _begin(run: Run, field: str, times: Any, track: int | None, ax: Axes | None) -> tuple[Any, np.ndarray, Axes]:
+    run = arguments.one_track(run, track)
+    if field not in run.steps:
+        raise ModelError(
+            f"run: has no {field}, which only {'a particle' if field == 'ess' else 'a Gaussian'} filter gives"
+        )
+    times = arguments.checked_times(times, len(run))
+    ax = style.axes(ax, 2.8)
+    return run.steps, style.time_axis(ax, times, len(run)), ax
+
+
+def _mark_faults(ax: Axes, steps: Any, x: np.ndarray, values: np.ndarray) -> None:
+    for field, marker, colour in (("rejected", "x", shapes.RED), ("lost", "^", shapes.INK)):
+        if field in steps:
+            look = {"marker": marker, "markersize": 6, "markeredgewidth": 1.4, "color": colour, "label": field}
+            strokes.dots(ax, x, np.where(steps[field], values, np.nan), **look)
+    style.legend(ax)
+
+
+def plot_innovations(
+    run: Run,
+    component: int = 0,
+    *,
+    times: Any = None,
+    track: int | None = None,
+    level: float = 0.95,
+    ax: Axes | None = None,
+) -> Axes:
+    """One component of each reading less its prediction, in the band that should hold `level` of them."""
+    reach = shapes.half_width(level)
+    steps, x, ax = _begin(run, "innovation", times, track, ax)
+    (place,) = arguments.places(component, range(steps.innovation.shape[1]), (1,))
+    values = steps.innovation[:, place]
+    seen = np.isfinite(values)
+    bound = reach * steps.innovation_std[seen, place]
+    ax.axhline(0, color=shapes.GREY, linewidth=0.7, zorder=1)
+    strokes.dots(ax, x, values, color=shapes.BLUE, label="innovation")
+    strokes.band(ax, x[seen], -bound, bound, color=shapes.BLUE, label=f"{100 * level:g}% expected")
+    strokes.fit_view(ax, -bound, bound, values[seen][np.abs(values[seen]) > bound])
+    ax.set_ylabel("innovation" + f" {place}" * (steps.innovation.shape[1] > 1))
+    _mark_faults(ax, steps, x, values)
+    return ax
+
+
+def plot_nis(
+    run: Run, *, times: Any = None, track: int | None = None, level: float = 0.95, ax: Axes | None = None
+) -> Axes:
+    """The normalised innovation squared, under the chi-squared bound that should hold `level` of it."""
+    level = checks.between("level", level, 0, 1, ends=False)
+    steps, x, ax = _begin(run, "nis", times, track, ax)
+    seen = ~np.isnan(steps.nis)
+    sizes = np.count_nonzero(np.isfinite(steps.innovation), axis=1)[seen]
+    bound = chdtri(np.arange(steps.innovation.shape[1] + 1), 1 - level)[sizes]
+    inside = f" (holds {np.mean(steps.nis[seen] <= bound):.0%})" if seen.any() else ""
+    strokes.dots(ax, x, steps.nis, color=shapes.BLUE, label="NIS")
+    strokes.band(ax, x[seen], np.zeros(len(bound)), bound, color=shapes.BLUE, label=f"{100 * level:g}% bound{inside}")
+    if seen.any() and np.nanmax(steps.nis) > 8 * bound.max():
+        ax.set_yscale("symlog", linthresh=10, linscale=1.5)
+    ax.set(ylabel="NIS", ylim=(0, None))
+    _mark_faults(ax, steps, x, steps.nis)
+    return ax
+
+
+def plot_ess(run: Run, *, times: Any = None, track: int | None = None, ax: Axes | None = None) -> Axes:
+    """A particle filter's effective sample size before resampling, with the steps that resampled."""
+    steps, x, ax = _begin(run, "ess", times, track, ax)
+    strokes.line(ax, x, steps.ess, color=shapes.BLUE, label="effective sample size")
+    strokes.dots(ax, x, np.where(steps.resampled, steps.ess, np.nan), color=shapes.ORANGE, label="resampled")
+    ax.set(ylabel="particles", ylim=(0, None))
+    _mark_faults(ax, steps, x, steps.ess)
+    return ax

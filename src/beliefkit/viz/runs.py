@@ -1,0 +1,156 @@
+"""Pictures of a run's beliefs: over time, and in the plane."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import PowerNorm
+
+from beliefkit.beliefs import checks
+from beliefkit.beliefs.names import MISSING, Names
+from beliefkit.errors import ModelError
+from beliefkit.filters.run import Run
+from beliefkit.viz import arguments, shapes, strokes, style
+
+_MOST_TRACKS = 200
+_TRUTH: dict[str, Any] = {"color": shapes.INK, "linestyle": "--", "linewidth": 1.1, "label": "truth"}
+_READINGS: dict[str, Any] = {"color": shapes.ORANGE, "label": "readings", "zorder": 1.5}
+
+
+def plot_estimate(
+    run: Run,
+    component: Any = 0,
+    *,
+    truth: Any = None,
+    readings: Any = None,
+    times: Any = None,
+    track: int | None = None,
+    level: float = 0.95,
+    color: Any = shapes.BLUE,
+    label: str = "estimate",
+    ax: Axes | None = None,
+) -> Axes:
+    """One component's mean over time, in the band that holds `level` of a normal belief. An angle is unwrapped.
+
+    `truth` and `readings` have a value, or a whole state, for each step.
+    """
+    run = arguments.one_track(run, track)
+    names = arguments.component_names(run)
+    (place,) = chosen = arguments.places(component, names, (1,))
+    mean, reach = run.mean[:, place].copy(), shapes.half_width(level) * np.sqrt(run.cov[:, place, place])
+    given = {"truth": truth, "readings": readings}
+    marks = {k: arguments.by_step(k, v, run.mean.shape, chosen)[:, 0] for k, v in given.items() if v is not None}
+    if place in run.angles:
+        mean[np.isfinite(mean)] = np.unwrap(mean[np.isfinite(mean)])
+        marks = {name: shapes.near(values, mean) for name, values in marks.items()}
+    times = arguments.checked_times(times, len(run))
+    ax = style.axes(ax)
+    x = style.time_axis(ax, times, len(run))
+    strokes.line(ax, x, mean, color=color, label=style.literal(label))
+    strokes.band(ax, x, mean - reach, mean + reach, color=color, label=f"{100 * level:g}% band")
+    if "readings" in marks:
+        strokes.dots(ax, x, marks["readings"], **_READINGS)
+    if "truth" in marks:
+        known = np.isfinite(marks["truth"])
+        strokes.line(ax, x[known], marks["truth"][known], **_TRUTH)
+    strokes.fit_view(ax, mean - reach, mean + reach, mean, *marks.values())
+    ax.set_ylabel(style.literal(names[place]))
+    style.legend(ax)
+    return ax
+
+
+def plot_probs(
+    run: Run,
+    *,
+    truth: Any = None,
+    names: Any = None,
+    times: Any = None,
+    track: int | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """A heat map of each discrete state's probability over time, or of each mode's. `truth` has a state for each step."""
+    run = arguments.one_track(run, track)
+    if run.probs is None:
+        raise ModelError("run: has no discrete states or modes. Use plot_estimate")
+    count, discrete = run.probs.shape[1], run.mean is None
+    names = arguments.names_of(names or (run.names if discrete else None) or range(count), count)
+    states = None if truth is None else Names("truth", names).indices(truth)
+    if states is not None and len(states) != len(run):
+        raise ModelError(f"truth: expected a state for each of the {len(run)} steps")
+    times = arguments.checked_times(times, len(run))
+    ax = style.axes(ax)
+    x = style.time_axis(ax, times, len(run))
+    image, steps, rows = shapes.heat(run.probs)
+    bounds = np.pad(np.fmax.accumulate(np.nan_to_num(x, nan=np.nanmin(x))), 1, "reflect", reflect_type="odd")
+    bounds = (bounds[:-1] + bounds[1:]) / 2 if len(x) > 1 else x + [-0.5, 0.5]
+    edges = bounds[np.append(steps, len(x))], np.append(rows, count) - 0.5
+    mesh = ax.pcolormesh(*edges, image, cmap="Blues", norm=PowerNorm(0.6, 0, 1), rasterized=True)
+    bar = ax.figure.colorbar(mesh, ax.inset_axes((1.015, 0, 0.018, 1)), label="probability", ticks=[0, 0.1, 0.5, 1])
+    bar.ax.tick_params(labelsize=9)
+    bar.outline.set_visible(False)  # type: ignore[operator]
+    if states is not None:
+        edge = {"markersize": 6, "markeredgecolor": "white", "markeredgewidth": 0.7} if len(run) < 150 else {}
+        strokes.dots(ax, x, np.where(states == MISSING, np.nan, states), color=shapes.ORANGE, label="truth", **edge)
+    style.name_ticks(ax.yaxis, names)
+    ax.set_ylabel("state" if discrete else "mode")
+    style.legend(ax)
+    return ax
+
+
+def plot_track(
+    run: Run,
+    components: Any = None,
+    *,
+    truth: Any = None,
+    readings: Any = None,
+    ellipses: int = 12,
+    level: float = 0.95,
+    color: Any = None,
+    label: str = "estimate",
+    ax: Axes | None = None,
+) -> Axes:
+    """The mean's path through two components, by default the first two, with evenly spaced confidence ellipses.
+
+    `truth` and `readings` have both values, or a whole state, for each step. Of many tracks the first 200 are drawn.
+    """
+    names = arguments.component_names(arguments.checked_run(run))
+    pair = arguments.places(components, names, (2,))
+    shape, ellipses = run.mean.shape[-2:], checks.whole("ellipses", ellipses)
+    given = {"truth": truth, "readings": readings}
+    marks = {k: arguments.by_step(k, v, run.mean.shape, pair) for k, v in given.items() if v is not None}
+    means, covs = (run.mean, run.cov) if run.mean.ndim == 3 else (run.mean[None], run.cov[None])
+    ax = style.axes(ax, 5)
+    for number, (mean, cov) in enumerate(zip(means[:_MOST_TRACKS], covs, strict=False)):
+        colour = color or shapes.COLOURS[number % len(shapes.COLOURS)]
+        _path(ax, mean[:, pair], color=colour, linewidth=1.7, label=None if number else style.literal(label))
+        count = ellipses if len(means) <= len(shapes.COLOURS) else min(ellipses, 1)
+        _ellipses(ax, mean[:, pair], cov, pair, count, level, colour, labelled=not number)
+    for points in marks["truth"].reshape(-1, shape[0], 2)[:_MOST_TRACKS] if "truth" in marks else ():
+        _path(ax, points[np.isfinite(points).all(axis=1)], **_TRUTH)
+    if "readings" in marks:
+        points = marks["readings"].reshape(-1, shape[0], 2)[:_MOST_TRACKS].reshape(-1, 2)
+        if len(kept := shapes.scattered(*points.T)):
+            ax.plot(*points[kept].T, **strokes.dot_style(len(kept)) | _READINGS)
+    style.plane(ax, *(names[i] for i in pair))
+    style.legend(ax)
+    return ax
+
+
+def _path(ax: Axes, points: np.ndarray, **look: Any) -> None:
+    ax.plot(*points[shapes.extremes(*points.T)].T, **look)
+
+
+def _ellipses(
+    ax: Axes, mean: np.ndarray, cov: np.ndarray, pair: list[int], count: int, level: float, color: Any, labelled: bool
+) -> None:
+    known = np.flatnonzero(np.isfinite(mean).all(axis=1))
+    if not (count and len(known)):
+        return
+    steps = known[np.unique(np.linspace(len(known) - 1, 0, count).round().astype(int))]
+    rings = [shapes.ellipse(mean[step], cov[step][np.ix_(pair, pair)], level) for step in steps]
+    sizes = np.array([np.ptp(ring, axis=0) for ring in rings])
+    room = 5 * np.maximum(np.median(sizes, axis=0), np.ptp(mean[known], axis=0))
+    for ring, size in zip(rings, sizes, strict=True):
+        if (size <= room).all():  # That of a vague start would shrink all else to a dot.
+            label = f"{100 * level:g}% ellipse" if labelled else None
+            ax.fill(*ring.T, facecolor=(color, 0.1), edgecolor=(color, 0.55), linewidth=0.9, label=label)

@@ -1,0 +1,136 @@
+"""What is drawn, as plain arrays: the plots and the explorer share it."""
+
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtri
+
+from beliefkit.beliefs import checks
+from beliefkit.beliefs.continuous import wrap
+from beliefkit.beliefs.mixture import Mixture
+from beliefkit.beliefs.particles import Particles
+from beliefkit.beliefs.uniform import Uniform
+from beliefkit.filters.resampling import at_points
+
+# Okabe and Ito's colours, which stay apart under each kind of colour blindness.
+BLUE, ORANGE, GREEN, RED, PURPLE, SKY = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9"
+COLOURS = (BLUE, ORANGE, GREEN, PURPLE, SKY, RED)
+INK, GREY = "#222222", "#8a8a8a"
+
+BINS = 1500  # More than a plot has pixels across.
+MOST_DOTS = 5000
+
+
+def label_of(name: Any, longest: int) -> str:
+    """A name on one line, with nothing unprintable."""
+    text = "".join(c if c.isprintable() else " " for c in str(name))
+    return text if len(text) <= longest else text[: longest - 1] + "…"
+
+
+def half_width(level: float) -> float:
+    """How many standard deviations either side of a normal's mean hold the probability `level`."""
+    return float(ndtri(0.5 + checks.between("level", level, 0, 1, ends=False) / 2))
+
+
+def ellipse(mean: np.ndarray, cov: np.ndarray, level: float) -> np.ndarray:
+    """Points (n, 2) around the region that holds `level` of a Gaussian in the plane, which may be singular."""
+    radius = np.sqrt(-2 * np.log1p(-checks.between("level", level, 0, 1, ends=False)))
+    std = np.sqrt(cov.diagonal())
+    phase = np.arccos(np.clip(cov[0, 1] / std[0] / std[1], -1, 1)) if std.all() else 0.0
+    return mean + radius * std * np.cos(np.linspace(0, 2 * np.pi, 121)[:, None] - [0, phase])
+
+
+def outlines(belief: Any, pair: list[int], level: float) -> list[tuple[np.ndarray, float]]:
+    """The box, or each mode's ellipse, in the plane of two components, with its weight."""
+    if isinstance(belief, Uniform):
+        (left, bottom), (right, top) = belief.low[pair], belief.high[pair]
+        return [(np.array([[left, bottom], [right, bottom], [right, top], [left, top], [left, bottom]]), 1.0)]
+    return [(ellipse(part.mean[pair], part.cov[np.ix_(pair, pair)], level), weight) for part, weight in _modes(belief)]
+
+
+def _modes(belief: Any) -> list[tuple[Any, float]]:
+    return list(zip(belief.components, belief.weights, strict=True)) if isinstance(belief, Mixture) else [(belief, 1.0)]
+
+
+def _unwrapped(cloud: Particles) -> np.ndarray:
+    states, angles = np.array(cloud.states), list(cloud.angles)
+    states[:, angles] = near(states[:, angles], cloud.mean[angles])
+    return states
+
+
+def dots(cloud: Particles) -> tuple[np.ndarray, np.ndarray]:
+    """States to draw, and their weights as multiples of an even share. A large cloud is resampled."""
+    if len(cloud) <= MOST_DOTS:
+        return _unwrapped(cloud), cloud.weights * len(cloud)
+    return _unwrapped(cloud)[at_points(cloud.weights, (np.arange(MOST_DOTS) + 0.5) / MOST_DOTS)], np.ones(MOST_DOTS)
+
+
+def density(belief: Any, component: int) -> tuple[np.ndarray, np.ndarray]:
+    """Points along one component's density. An exactly known value is a stroke as high as its probability."""
+    if isinstance(belief, Particles) and belief.std[component] > 0:
+        values, span = _unwrapped(belief)[:, component], belief.quantile([1e-4, 1 - 1e-4])[:, component]
+        if np.ptp(span) > 1e-12 * np.abs(span).max():
+            bins = int(np.clip(np.sqrt(belief.ess), 8, 80))
+            heights, edges = np.histogram(values, bins, tuple(span), weights=belief.weights, density=True)
+            return np.repeat(edges, 2), np.pad(np.repeat(heights, 2), 1)
+    if isinstance(belief, Uniform) and belief.std[component] > 0:
+        low, high = belief.low[component], belief.high[component]
+        return np.repeat([low, high], 2), np.array([0, 1, 1, 0]) / (high - low)
+    modes = [(part.mean[component], part.std[component], weight) for part, weight in _modes(belief)]
+    x = np.sort(np.concatenate([mean + std * np.linspace(-4, 4, 161) for mean, std, _ in modes]))
+    y = np.zeros_like(x)
+    for mean, std, weight in modes:
+        if std:
+            y += weight * np.exp(-0.5 * ((x - mean) / std) ** 2) / (std * np.sqrt(2 * np.pi))
+        else:
+            y[x.searchsorted(mean) + 1] += weight
+    return x, y
+
+
+def near(angles: np.ndarray, centre: np.ndarray) -> np.ndarray:
+    """The same angles, within half a turn of `centre`."""
+    return centre + wrap(angles - centre)
+
+
+def extremes(*series: np.ndarray) -> np.ndarray:
+    """The indices that a picture needs: the ends, and each series' least and greatest value in each short stretch."""
+    count = len(series[0])
+    if count <= 2 * BINS:
+        return np.arange(count)
+    width = -(-count // BINS)
+    starts, kept = np.arange(0, count, width), [np.array([0, count - 1])]
+    for values in series:
+        rows = np.pad(values, (0, -count % width), constant_values=np.nan).reshape(-1, width)
+        missing = np.isnan(rows)
+        kept += [
+            starts + np.where(missing, np.inf, rows).argmin(1),
+            starts + np.where(missing, -np.inf, rows).argmax(1),
+        ]
+    return np.unique(np.concatenate(kept))
+
+
+def scattered(*series: np.ndarray) -> np.ndarray:
+    """The indices to draw as dots: of the finite points, the extremes and an even sample."""
+    seen = np.flatnonzero(np.isfinite(sum(series)))
+    if len(seen) <= MOST_DOTS:
+        return seen
+    return np.union1d(seen[extremes(*(values[seen] for values in series))], seen[:: len(seen) // MOST_DOTS])
+
+
+def envelope(x: np.ndarray, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A band of few points that holds the whole of a band of many."""
+    if len(x) <= 2 * BINS:
+        return x, low, high
+    starts = np.arange(0, len(x), -(-len(x) // BINS))
+    ends = np.column_stack([starts, np.append(starts[1:], len(x)) - 1]).ravel()
+    return x[ends], np.repeat(np.fmin.reduceat(low, starts), 2), np.repeat(np.fmax.reduceat(high, starts), 2)
+
+
+def heat(probs: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Probabilities as an image (states, steps), averaged over neighbouring steps and summed over neighbouring
+    states if there are too many to see, and the first step and state of each cell."""
+    steps, states = (
+        np.arange(0, count, -(-count // most)) for count, most in zip(probs.shape, (BINS, 300), strict=True)
+    )
+    means = np.add.reduceat(probs, steps) / np.diff(steps, append=len(probs))[:, None]
+    return np.add.reduceat(means, states, axis=1).T, steps, states

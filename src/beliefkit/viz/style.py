@@ -1,0 +1,91 @@
+"""The look that all plots share. Nothing here touches Matplotlib's global settings."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.dates import ConciseDateFormatter
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, MaxNLocator
+
+from beliefkit.viz.shapes import GREY, label_of
+
+_MOST_TICKS, _LONGEST_NAME = 24, 40
+
+
+def literal(name: Any) -> str:
+    """A name that Matplotlib draws as it stands, and not as mathematics."""
+    return label_of(name, _LONGEST_NAME).replace("$", r"\$")
+
+
+def figure(width: float, height: float, managed: bool = False) -> Figure:
+    """A new figure. A `managed` one belongs to pyplot, so that `plt.show()` and notebooks display it."""
+    if not managed:
+        return Figure((width, height), layout="constrained")
+    from matplotlib import pyplot
+
+    return pyplot.figure(figsize=(width, height), layout="constrained")
+
+
+def axes(ax: Axes | None, height: float = 3.4) -> Axes:
+    """`ax`, or else new axes, with a quiet frame."""
+    ax = figure(7, height, managed=True).subplots() if ax is None else ax
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.spines[["left", "bottom"]].set_color(GREY)
+    ax.tick_params(color=GREY, labelsize=9)
+    return ax
+
+
+def title(ax: Axes, text: str) -> None:
+    ax.set_title(text, loc="left", fontsize=11, pad=20 if ax.get_legend() else 6)
+
+
+def legend(ax: Axes) -> None:
+    """A row of labels above the axes, where it hides no data."""
+    handles, labels = ax.get_legend_handles_labels()
+    if unique := dict(zip(labels, handles, strict=True)):
+        ax.legend(
+            unique.values(),
+            unique.keys(),
+            loc="lower left",
+            bbox_to_anchor=(0, 1),
+            ncols=5,
+            frameon=False,
+            fontsize=9,
+            borderaxespad=0,
+            borderpad=0.2,
+            handlelength=1.4,
+            handletextpad=0.5,
+            columnspacing=1.2,
+        )
+
+
+def name_ticks(axis: Any, names: Sequence[Any]) -> None:
+    """Label the positions 0, 1, ... with as many of the names as fit."""
+    if len(names) <= _MOST_TICKS:
+        axis.set_ticks(range(len(names)), list(map(literal, names)))
+    else:
+        axis.set_major_locator(MaxNLocator(10, integer=True))
+        axis.set_major_formatter(FuncFormatter(lambda i, _: literal(names[int(i)]) if 0 <= i < len(names) else ""))
+
+
+def time_axis(ax: Axes, times: np.ndarray | None, steps: int) -> np.ndarray:
+    """Label the horizontal axis, and give each step's place on it."""
+    ax.set_xlabel("step" if times is None else "time")
+    ax.set_xmargin(0.01)
+    if times is None:
+        ax.xaxis.set_major_locator(MaxNLocator(8, integer=True, steps=[1, 2, 5, 10]))
+        return np.arange(steps, dtype=float)
+    if times.dtype.kind == "M":
+        ax.xaxis.update_units(times)
+        ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))
+    return np.asarray(ax.convert_xunits(times), float)
+
+
+def plane(ax: Axes, first: Any, second: Any) -> None:
+    """Name both axes, and give them one scale unless that would flatten the picture."""
+    ax.set(xlabel=literal(first), ylabel=literal(second))
+    width, height = ax.dataLim.width, ax.dataLim.height
+    if width < 10 * height < 100 * width and second != f"v{first}":
+        ax.set_aspect("equal", adjustable="datalim")
