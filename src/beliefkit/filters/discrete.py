@@ -15,11 +15,12 @@ from beliefkit.beliefs.step import Step
 from beliefkit.errors import ImpossibleObservation, ModelError
 from beliefkit.filters import discrete_kernels as kernels
 from beliefkit.filters.base import Filter
-from beliefkit.filters.discrete_series import NO_MOVE, Series, elapses, packed_table, table_rows, whole_table
+from beliefkit.filters.discrete_series import NO_MOVE, Series, packed_table, table_rows, whole_table
 from beliefkit.filters.discrete_tracks import end_to_end, packed_starts, stack_of
 from beliefkit.filters.run import Run
 from beliefkit.filters.tracks import Tracks, on_track
 from beliefkit.models.discrete import DiscreteModel, check_tables
+from beliefkit.models.discrete_sensor import elapses
 from beliefkit.progress import progress
 
 _WORK_PER_CALL = 10_000_000  # Table entries. At worst each costs an exponential, so Ctrl-C waits about 0.2 s.

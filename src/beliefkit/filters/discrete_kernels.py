@@ -18,6 +18,7 @@ from beliefkit.beliefs.categorical import LOG_TINY, TINY
 from beliefkit.models.tables import Rows, dense
 
 LANES = 16
+_UNDERFLOW = 1e-300
 SAFE = 1e-250  # A sum this large owes nothing to the terms below TINY that it left out.
 
 # These functions allocate nothing, so they need not count references to the arrays that they pass around.
@@ -46,7 +47,7 @@ class Moves(NamedTuple):
         for block, matrix in zip(blocks, map(dense, matrices if worthwhile else ()), strict=True):
             for strip, start in zip(block, range(0, size, LANES), strict=True):
                 strip[:, : size - start] = matrix[:, start : start + LANES]
-        return cls(*columns, blocks, 1e-300 / float(columns.values.min()))
+        return cls(*columns, blocks, _UNDERFLOW / float(columns.values.min()))
 
 
 @intrinsic
@@ -81,28 +82,35 @@ def _pack(log: float) -> float:
     return math.exp(log) if log >= LOG_TINY else log if log > -math.inf else 0.0
 
 
+@inlined
+def _log_term(packed: float, factor: float) -> float:
+    """The logarithm of a product, but for a factor that can safely be applied afterwards."""
+    return _log(packed) if factor >= SAFE else _log(packed) + math.log(factor)
+
+
 @inner
 def _repair(moves: Moves, action: int, x: Any, out: Any) -> None:
     """Redo in logarithms the entries of x M that may have lost something to underflow."""
     size, faint = len(x), False
     for i in range(size):
         faint |= (x[i] != 0) & (x[i] < moves.floor)
-    for j in range(size if faint else 0):
+    if not faint:
+        return
+    negligible = math.log(_UNDERFLOW / moves.floor) - 45  # Below this, not even the largest entry of M counts.
+    for j in range(size):
         if out[j] >= SAFE:
             continue
-        top, total = -math.inf, 0.0  # The sum so far is total * exp(top).
-        for k in range(moves.starts[action * size + j], moves.starts[action * size + j + 1]):
-            source, value = x[moves.sources[k]], moves.values[k]
-            if source == 0:
-                continue
-            term = _log(source)
-            if value < SAFE:
-                term, value = term + math.log(value), 1.0
-            if term > top:
-                top, total = term, value + (total * math.exp(top - term) if total else 0.0)
-            else:
-                total += value * math.exp(term - top)
-        out[j] = _pack(top + math.log(total)) if total else 0.0
+        entries = range(moves.starts[action * size + j], moves.starts[action * size + j + 1])
+        top, total = -math.inf, 0.0
+        for k in entries:
+            top = max(top, _log_term(x[moves.sources[k]], moves.values[k]))
+        if top == -math.inf:
+            continue
+        for k in entries:
+            term = _log_term(x[moves.sources[k]], moves.values[k]) - top
+            if term > negligible:
+                total += math.exp(term) * (moves.values[k] if moves.values[k] >= SAFE else 1.0)
+        out[j] = _pack(top + math.log(total))
 
 
 @inlined

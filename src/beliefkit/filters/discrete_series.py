@@ -11,8 +11,8 @@ from beliefkit.beliefs.categorical import pack
 from beliefkit.beliefs.names import MISSING, plain
 from beliefkit.errors import ImpossibleObservation, ModelError
 from beliefkit.models.discrete import DiscreteModel
-from beliefkit.models.discrete_sensor import per_step
-from beliefkit.models.series import at_step, is_scalar
+from beliefkit.models.discrete_sensor import elapses, per_step
+from beliefkit.models.series import is_scalar
 
 NO_MOVE = -1
 _MOST_TABLE_ENTRIES = 1 << 22
@@ -42,17 +42,6 @@ def table_rows(
         index, column = divmod(number - 1, len(model.observations))
         row[:] = model.likelihoods(index, [column])[0]
     return table, places[1:]
-
-
-def elapses(dt: Any) -> np.ndarray:
-    """Whether the state moves: a discrete model takes one step in any time above zero."""
-    gaps = checks.floats("dt", dt)
-    if gaps.ndim > 1:
-        raise ModelError("dt: expected one number for each step")
-    if not (valid := (gaps >= 0) & (gaps < np.inf)).all():
-        step = int(valid.argmin()) if gaps.ndim else None
-        raise at_step(step, f"dt: expected a time of 0 or more, not {gaps.flat[valid.argmin()]}")
-    return gaps > 0
 
 
 def packed_table(logs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -11,7 +11,7 @@ from beliefkit.beliefs import checks
 from beliefkit.beliefs.categorical import Categorical
 from beliefkit.beliefs.names import MISSING, Names, checked_indices
 from beliefkit.errors import ModelError
-from beliefkit.models.discrete_sensor import BoundFunction, LogLikelihood, per_step
+from beliefkit.models.discrete_sensor import BoundFunction, LogLikelihood, elapses, per_step
 from beliefkit.models.series import at_step
 from beliefkit.models.simulate import Simulation
 from beliefkit.models.tables import Sampler, checked_table, dense, is_sparse
@@ -80,7 +80,10 @@ class DiscreteModel:
     def _by_action(self, name: str, value: Any, check: Callable[[str, Any], Any]) -> tuple[Any, ...]:
         if not isinstance(value, Mapping):
             return (check(name, value),) * max(1, len(self.actions))
-        keys = {self.action_names.index(key): key for key in value} if self.actions else {}
+        try:
+            keys = {self.action_names.index(key): key for key in value}
+        except ModelError:
+            keys = {}
         if not keys or len(keys) < len(value) or set(keys) != set(range(len(self.actions))):
             raise ModelError(f"{name}: has the actions {list(value)}, but the model's are {list(self.actions)}")
         return tuple(check(f"{name}[{keys[index]!r}]", value[keys[index]]) for index in range(len(keys)))
@@ -153,6 +156,8 @@ class DiscreteModel:
         """A `Categorical` with this model's names, from one without, a vector, or a mapping from some states."""
         if isinstance(probs, Categorical):
             return probs._over(self.state_names, argument)
+        if hasattr(probs, "to_categorical"):
+            return self.belief(probs.to_categorical(), argument)
         if not hasattr(probs, "__len__") or isinstance(probs, str):
             raise ModelError(f"{argument}: expected a Categorical or a probability for each state, not {probs!r}")
         try:
@@ -257,19 +262,23 @@ class DiscreteModel:
     def simulate(self, belief: Any, steps: int, action: Any = None, rng: Any = None, **inputs: Any) -> Simulation:
         """Draw a state from `belief`, then move and observe `steps` times. Gives names where the model has them."""
         checks.whole("steps", steps)
-        if self._function and not self._sampler:
-            raise ModelError("sampler: a log-likelihood cannot draw readings. Give the model sampler=f(state, rng)")
-        self.check_inputs(inputs.keys() - self._sampler.accepted if self._sampler else inputs.keys(), False)
         rng = checks.generator(rng)
         actions = self.action_indices(action, steps)
-        offsets = actions * len(self.states)
+        offsets = np.where(elapses(per_step("dt", inputs.get("dt", 1), steps)), actions * len(self.states), -1)
         path = self._mover.walk(int(self.belief(belief).sample_indices(1, rng)[0]), offsets, rng)
+        if self._function:
+            return Simulation(self.state_names.take(path), self.draw_readings(path, actions, rng, inputs))
+        self.check_inputs(inputs)
+        return Simulation(self.state_names.take(path), self.observation_names.take(self.observe(path, actions, rng)))
+
+    def draw_readings(self, states: np.ndarray, actions: np.ndarray, rng: Any, inputs: Mapping[str, Any]) -> np.ndarray:
+        """A reading from `sampler` for each of the indices `states` and `actions`. Keywords are as for a series."""
         if not self._sampler:
-            readings = self.observation_names.take(self._observer.draw(offsets + path, rng))
-            return Simulation(self.state_names.take(path), readings)
+            raise ModelError("sampler: a log-likelihood cannot draw readings. Give the model sampler=f(state, rng)")
+        self.check_inputs(inputs.keys() - self._sampler.accepted, False)
         known = self.series_inputs(actions, {**inputs, "rng": rng}, self._sampler)
-        drawn = [self._sampler(s, known={k: v[t] for k, v in known.items()}) for t, s in enumerate(path.tolist())]
-        return Simulation(self.state_names.take(path), np.array(drawn))
+        steps = enumerate(states.tolist())
+        return np.array([self._sampler(state, known={k: v[t] for k, v in known.items()}) for t, state in steps])
 
     def series_inputs(self, actions: np.ndarray, inputs: Mapping[str, Any], function: BoundFunction) -> dict[str, Any]:
         """What `function` takes besides the state and the reading, with an entry for each step."""

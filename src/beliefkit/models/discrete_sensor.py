@@ -24,6 +24,17 @@ def per_step(name: str, value: Any, steps: int) -> Any:
     return value.to_numpy() if hasattr(value, "to_numpy") else value
 
 
+def elapses(dt: Any) -> np.ndarray:
+    """Whether the state moves: a discrete model takes one step in any time above zero."""
+    gaps = checks.floats("dt", dt)
+    if gaps.ndim > 1:
+        raise ModelError("dt: expected one number for each step")
+    if not (valid := (gaps >= 0) & (gaps < np.inf)).all():
+        step = int(valid.argmin()) if gaps.ndim else None
+        raise at_step(step, f"dt: expected a time of 0 or more, not {gaps.flat[valid.argmin()]}")
+    return gaps > 0
+
+
 def _numbers(reading: Any) -> Any:
     """A reading with NaN for its missing components, or None if nothing was seen."""
     if isinstance(reading, list | tuple | np.ndarray) and getattr(reading, "ndim", 1) > 0:

@@ -116,10 +116,11 @@ class Sampler:
         return self._columns[low]
 
     def walk(self, state: int, offsets: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """A chain of draws, each from the row at its offset plus the draw before."""
+        """A chain of draws, each from the row at its offset plus the draw before. A negative offset repeats that."""
         starts, columns, totals = self._starts.data, self._columns.data, self._totals.data
         path = np.empty(len(offsets), np.int64)
         for step, (offset, chance) in enumerate(zip(offsets.data, rng.random(len(offsets)).data, strict=True)):
-            row = offset + state
-            path[step] = state = columns[bisect_right(totals, chance, starts[row], starts[row + 1] - 1)]
+            if offset >= 0:
+                state = columns[bisect_right(totals, chance, starts[offset + state], starts[offset + state + 1] - 1)]
+            path[step] = state
         return path
