@@ -12,6 +12,7 @@ _COMMANDS: dict[str, str] = {
     "demo": "demo:demo",
     "track": "track:track",
     "fit": "fit:fit",
+    "explore": "explore:explore",
     "solve": "solve:solve",
     "train": "train:train",
     "orbit": "orbit:orbit",

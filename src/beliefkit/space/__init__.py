@@ -1,1 +1,40 @@
-"""Satellites."""
+"""Satellites: orbits from ground observations, manoeuvres, telescope scheduling and collision probability."""
+
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
+
+if not (find_spec("erfa") and find_spec("sgp4")):
+    raise ImportError("satellites need the space extra: pip install 'beliefkit[space]'")
+
+_NAMES = {
+    "catalogue": ("ElementSet", "catalogue_states", "read_elements"),
+    "cdm": ("read_cdm",),
+    "collision": ("CollisionProbability", "collision_probabilities", "collision_probability"),
+    "conjunction": ("Conjunction",),
+    "determination": ("OrbitFit", "determine_orbit"),
+    "disc": ("plane_probability",),
+    "frames": ("EarthOrientation", "fixed_to_celestial", "from_fixed"),
+    "manoeuvres": ("Manoeuvre", "find_manoeuvres"),
+    "observations": ("ARCSECOND", "Observations"),
+    "orbits": ("orbit_motion", "orbit_prior", "to_cartesian", "to_equinoctial"),
+    "results": ("read_orbit",),
+    "scheduling": ("BeliefScheduler", "RoundRobin", "Sky", "score_scheduler"),
+    "sensors": ("az_el", "ra_dec", "two_way_range"),
+    "stations": ("Station",),
+    "tables": ("read_earth_orientation", "read_observations", "read_stations"),
+    "tdm": ("read_tdm",),
+    "times": ("seconds_between",),
+}
+_HOMES = {name: module for module, names in _NAMES.items() for name in names}
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,91 @@
+"""`beliefkit conjunction`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from beliefkit.cli import options
+from beliefkit.cli.listing import Format, Output, fail_for, printable, write_rows
+from beliefkit.errors import ModelError
+
+_FIELDS = (
+    *("file", "first", "second", "tca", "miss_m", "speed_mps", "radius_m"),
+    *("probability", "standard_error", "is_bound", "method", "reason"),
+    *("probability_2d", "probability_in_message", "notes", "problem"),
+)
+
+
+def conjunction(
+    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="CCSDS conjunction messages, KVN or XML.")],
+    radius: Annotated[
+        float | None, typer.Option(metavar="METRES", help="Both hard-body radii, summed. By default the message's.")
+    ] = None,
+    method: Annotated[
+        Literal["auto", "2d", "square", "3d", "monte-carlo"],
+        typer.Option(help="2d is the classic integral; square is the value that the US Space Force prints."),
+    ] = "auto",
+    window: Annotated[
+        float | None, typer.Option(metavar="SECONDS", help="Search this long either side of closest approach.")
+    ] = None,
+    seed: Annotated[int, typer.Option(min=0, help="For the sampling.")] = 0,
+    form: Format = None,
+    output: Output = None,
+    report: options.Report = None,
+) -> None:
+    """Rank close approaches by collision probability."""
+    options.check_outputs([str(file) for file in files], output, report)
+
+    from beliefkit.space.collision import collision_probabilities
+
+    results = collision_probabilities(files, radius, method, None if window is None else (-window, window), seed)
+    rows = [_row(file, result) for file, result in zip(files, results, strict=True)]
+    rows.sort(key=lambda row: (row["problem"] is not None, bool(row["is_bound"]), -(row["probability"] or 0)))
+    problems = [row["problem"] for row in rows if row["problem"]]
+    if len(rows) == len(problems) == 1:
+        raise ModelError(problems[0])
+    shown = [_shown(row) for row in rows if not row["problem"]]
+    if report:
+        from beliefkit.viz.report import conjunction_report
+
+        by_file = dict(zip(map(str, files), results, strict=True))
+        conjunction_report(report, shown, [by_file[row["file"]] for row in rows], problems)
+    write_rows(rows, _FIELDS, shown, form, output)
+    for row in rows:
+        if row["notes"]:
+            print(printable(f"note: {row['file']}: {row['notes']}"), file=sys.stderr)
+    fail_for(problems, len(rows), "files gave no probability")
+
+
+def _row(file: Path, result: Any) -> dict[str, Any]:
+    from beliefkit.space.times import iso
+
+    if isinstance(result, Exception):
+        cause = getattr(result, "strerror", None) or str(result)
+        problem = cause if cause.startswith(str(file)) else f"{file}: {cause}"
+        return dict.fromkeys(_FIELDS) | {"file": str(file), "problem": problem}
+    found = result.conjunction
+    values = (
+        *(str(file), *found.names, str(iso(found.time)), found.miss_distance, found.speed, result.radius),
+        *(result.value, result.error, result.is_bound, result.method, result.reason),
+        *(result.value_2d, found.stated_probability, "; ".join(result.notes) or None, None),
+    )
+    return dict(zip(_FIELDS, values, strict=True))
+
+
+def _shown(row: dict[str, Any]) -> dict[str, str]:
+    return {
+        "probability": f"{'<' if row['is_bound'] else ''}{row['probability']:.2e}",
+        "error": ""
+        if row["is_bound"] or not row["probability"]
+        else f"{row['standard_error'] / row['probability']:.0%}",
+        "method": row["method"],
+        "2-D value": "" if row["probability_2d"] is None else f"{row['probability_2d']:.2e}",
+        "TCA": row["tca"][:19],
+        "miss m": f"{row['miss_m']:.0f}",
+        "speed m/s": f"{row['speed_mps']:.5g}",
+        "radius m": f"{row['radius_m']:g}",
+        "objects": f"{row['first']} / {row['second']}",
+        "file": Path(row["file"]).name,
+    }

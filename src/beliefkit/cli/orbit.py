@@ -1,0 +1,158 @@
+"""`beliefkit orbit`."""
+
+import json
+import math
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from beliefkit.cli import options
+from beliefkit.cli.listing import Output, printable, write_text
+from beliefkit.errors import ModelError
+
+
+def _option(panel: str, metavar: str | None, text: str, *names: str) -> Any:
+    return typer.Option(*names, metavar=metavar, help=text, rich_help_panel=panel)
+
+
+def orbit(
+    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Observations, as CCSDS TDM or CSV.")],
+    station: Annotated[
+        str,
+        typer.Option(metavar="FILE|LAT,LON,HEIGHT", help="A CSV of stations, or degrees north and east and metres."),
+    ],
+    earth_orientation: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A CSV of UT1 and polar motion.")
+    ] = None,
+    at: Annotated[
+        str | None, typer.Option(metavar="TIME", help="The result's time. By default the last reading's.")
+    ] = None,
+    output: Output = None,
+    residuals: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the residuals as CSV too.")] = None,
+    report: options.Report = None,
+    prior: Annotated[Path | None, _option("Prior", "FILE", "TLEs, OMM records, or an earlier result.")] = None,
+    object_name: Annotated[
+        str | None, _option("Prior", "NAME", "The name or number to take from it.", "--object")
+    ] = None,
+    state: Annotated[str | None, _option("Prior", "X,Y,Z,VX,VY,VZ", "Or a state, in GCRS, metres and seconds.")] = None,
+    epoch: Annotated[str | None, _option("Prior", "TIME", "The time of --state, UTC.")] = None,
+    position_std: Annotated[float | None, _option("Prior", "M", "On each axis. By default 10,000.")] = None,
+    velocity_std: Annotated[float | None, _option("Prior", "M/S", "By default that times the mean motion.")] = None,
+    noise_density: Annotated[float | None, _option("Prior", "M2/S3", "Process noise. By default it is chosen.")] = None,
+    angle_noise: Annotated[float | None, _option("Sensors", "ARCSEC", "By default 1, or 72 for az/el.")] = None,
+    range_noise: Annotated[float | None, _option("Sensors", "M", "By default 20.")] = None,
+    angle_bias_std: Annotated[
+        float | None, _option("Sensors", "ARCSEC", "By default the noise, or 0 for az/el.")
+    ] = None,
+    range_bias_std: Annotated[float | None, _option("Sensors", "M", "Estimate each station's range bias.")] = None,
+    range_offset: Annotated[float, _option("Sensors", "M", "A known excess in every range.")] = 0.0,
+    range_is: Annotated[
+        Literal["one-way", "round-trip"] | None, _option("Sensors", None, "For a TDM's ranges.")
+    ] = None,
+    time_shift: Annotated[float, _option("Sensors", "SECONDS", "Add this to every time tag.")] = 0.0,
+    aberration: Annotated[
+        bool, _option("Sensors", None, "Annual aberration is left in RA/dec.", "--aberration")
+    ] = False,
+    refraction: Annotated[Literal["radio", "optical", "none"], _option("Sensors", None, "In elevations.")] = "radio",
+    target: Annotated[str | None, _option("Sensors", "NAME", "Use only this satellite's readings.")] = None,
+) -> None:
+    """Fit an orbit to ground observations, and write it with its covariance and residuals as JSON."""
+    inputs = [str(path) for path in (*files, station, earth_orientation, prior)]
+    options.check_outputs(inputs, output, residuals, report)
+    if (prior is None) == (state is None) or (state is None) != (epoch is None):
+        raise ModelError("give either --prior FILE, or --state with --epoch")
+
+    from beliefkit import space
+    from beliefkit.space.results import is_orbit, orbit_record, residual_columns
+    from beliefkit.space.times import shifted, utc
+
+    seen = _picked(space.Observations.joined(space.read_observations(file, range_is) for file in files), target)
+    if not abs(time_shift) < 86400 or not abs(range_offset) < 1e9:
+        raise ModelError("--time-shift must be under a day, and --range-offset a finite distance")
+    seen = replace(seen, times=shifted(seen.times, time_shift))
+    if "," in station and not Path(station).exists():
+        stations = [space.Station("", *_numbers(station, 3, "--station"))]
+    else:
+        stations = space.read_stations(station)
+    stations = [replace(each, range_bias=each.range_bias + range_offset) for each in stations]
+    spread = (10e3 if position_std is None else position_std), velocity_std
+    if prior and is_orbit(prior):
+        belief, start = space.read_orbit(prior)
+        if position_std is not None or velocity_std is not None:
+            belief = space.orbit_prior(belief.mean, *spread)
+    elif prior:
+        start = seen.times[0]
+        belief = space.orbit_prior(_nearest(prior, object_name, start).state(start), *spread)
+    else:
+        belief, start = space.orbit_prior(_numbers(state or "", 6, "--state"), *spread), utc(epoch, "--epoch")
+
+    earth = space.read_earth_orientation(earth_orientation) if earth_orientation else None
+    noise, bias = _by_kind(angle_noise, range_noise), _by_kind(angle_bias_std, range_bias_std)
+    fit = space.determine_orbit(
+        seen, stations, belief, start, earth, noise, bias, noise_density, aberration, refraction
+    )
+    record = orbit_record(fit, None if at is None else utc(at, "--at"))
+    if report:
+        from beliefkit.viz.report import orbit_report
+
+        title = f"Orbit from {files[0].name}" + f" and {len(files) - 1} more" * (len(files) > 1)
+        orbit_report(report, title, _summary(record, earth is not None), record, fit.run)
+    if residuals:
+        from beliefkit.io.output import write_csv
+
+        write_csv(residuals, residual_columns(fit))
+    write_text(json.dumps(record, indent=1), output)
+    print(*map(printable, _summary(record, earth is not None)), sep="\n", file=sys.stderr)
+    if not fit.good:
+        raise ModelError(f"this is not a good fit: {'; '.join(fit.problems)}")
+
+
+def _numbers(text: str, count: int, name: str) -> list[float]:
+    try:
+        numbers = [float(part) for part in text.replace(",", " ").split()]
+    except ValueError:
+        numbers = []
+    if len(numbers) != count:
+        raise ModelError(f"{name}: expected {count} numbers with commas between them, not {text!r}")
+    return numbers
+
+
+def _by_kind(arcseconds: float | None, metres: float | None) -> dict[str, float]:
+    angles = {} if arcseconds is None else dict.fromkeys(("radec", "azel"), math.radians(arcseconds / 3600))
+    return angles | ({} if metres is None else {"range": metres})
+
+
+def _picked(seen: Any, target: str | None) -> Any:
+    names = sorted(set(seen.targets.tolist()) - {""})
+    if target not in names and (target is not None or len(names) > 1):
+        raise ModelError(
+            f"--target: expected one of the satellites observed: {', '.join(names[:12]) or 'none is named'}"
+        )
+    return seen if target is None else seen[seen.targets == target]
+
+
+def _nearest(path: Path, wanted: str | None, time: Any) -> Any:
+    """The chosen object's element set that is nearest in time."""
+    from beliefkit.space.catalogue import read_elements
+
+    sets = read_elements(path)
+    if wanted is not None:
+        sets = [s for s in sets if wanted.casefold() == s.name.casefold() or wanted.lstrip("0") == str(s.number)]
+    if (count := len({s.number or s.name for s in sets})) != 1:
+        called = "" if wanted is None else f" called {wanted!r}"
+        raise ModelError(f"{path}: has {count} objects{called}. Pick one with --object and its catalogue number")
+    return min(sets, key=lambda s: abs(s.epoch - time))
+
+
+def _summary(record: dict[str, Any], oriented: bool) -> list[str]:
+    spread = math.sqrt(sum(record["covariance"][axis][axis] for axis in range(3)))
+    rms = (f"{name.split('_')[0]} {value:.3g} {name.split('_')[-1]}" for name, value in record["rms"].items())
+    lines = [
+        f"{len(record['residuals'])} readings; RMS residuals: {', '.join(rms)}",
+        f"orbit: {record['perigee_height_km']:.0f} by {record['apogee_height_km']:.0f} km at "
+        f"{record['inclination_deg']:.2f} degrees; position known to {spread:,.0f} m (1 sigma) at {record['epoch']}",
+    ]
+    return lines + ["no --earth-orientation was given, so stations may be up to 400 m out of place"] * (not oriented)

@@ -1,0 +1,253 @@
+"""The probability that two objects collide, by a method that holds for the encounter at hand."""
+
+import os
+from collections.abc import Iterable
+from concurrent.futures import Executor
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import product
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from beliefkit.beliefs.gaussian import Gaussian
+from beliefkit.errors import ModelError
+from beliefkit.progress import progress
+from beliefkit.space import objects
+from beliefkit.space.cdm import read_cdm
+from beliefkit.space.clouds import memberships, moments
+from beliefkit.space.conjunction import Conjunction, EncounterPlane, covariance_root, encounter_plane
+from beliefkit.space.disc import TOLERANCE, plane_probability
+from beliefkit.space.encounters import time_within
+from beliefkit.space.importance import sampled_probability
+from beliefkit.space.objects import Body
+from beliefkit.space.times import shifted
+
+METHODS = ("auto", "2d", "square", "3d", "monte-carlo")
+_SMALLEST = 1e-290
+_SMALLEST_FROM_CLOUDS = 1e-10
+_TRIALS = 100_000
+_RESAMPLINGS = 8
+_MOST_JOBS = 64
+
+
+@dataclass(frozen=True, eq=False)
+class CollisionProbability:
+    """A probability and how it was found.
+
+    Attributes:
+        value: The probability, or an upper bound on it if `is_bound`.
+        error: Its standard error. For "2d" and "square" asked for by name, only the error of the quadrature.
+        method: One of `METHODS`, but never "auto".
+        reason: Why that method was used.
+        radius: The combined hard-body radius, metres.
+        conjunction: The two objects at closest approach.
+        plane: The encounter plane, or None where there is no relative velocity.
+        value_2d: The classic integral over the disc, or None where there is no plane.
+        window: The seconds before and after the given states that were searched; None if a straight line was assumed.
+        notes: What was mended or assumed about the input.
+    """
+
+    value: float
+    error: float
+    method: str
+    reason: str
+    radius: float
+    conjunction: Conjunction
+    plane: EncounterPlane | None
+    value_2d: float | None
+    window: tuple[float, float] | None = None
+    is_bound: bool = False
+    notes: tuple[str, ...] = ()
+
+    def __repr__(self) -> str:
+        size = f"< {self.value:.2g}" if self.is_bound else f"{self.value:.4g} +/- {self.error:.1g}"
+        return f"CollisionProbability({size} by {self.method}: {self.reason})"
+
+
+def collision_probability(
+    conjunction: Any, radius: float | None = None, method: str = "auto", window: Any = None, rng: Any = 0
+) -> CollisionProbability:
+    """The probability that two objects come within `radius` metres of each other, under two-body motion.
+
+    `conjunction` is a `Conjunction`, or a pair of beliefs, Gaussian or particle, about inertial position and velocity
+    at one instant. `window` is (start, stop) in seconds from that instant; by default it is the nearest encounter.
+    """
+    if method not in METHODS:
+        raise ModelError(f"method: expected one of {', '.join(METHODS)}, not {method!r}")
+    notes: list[str] = []
+    if isinstance(conjunction, Conjunction):
+        if conjunction.problem:
+            raise ModelError(f"conjunction: gives no probability: {conjunction.problem}")
+        radius = _checked_radius(conjunction.radius if radius is None else radius)
+        if not conjunction.covs[:, :3, :3].any():
+            raise ModelError("conjunction: gives no probability: neither object has a covariance")
+        parts = list(zip(conjunction.states, conjunction.covs, conjunction.names, strict=True))
+        if method in ("2d", "square") and window is None:
+            return _classic(conjunction, radius, method, notes)
+        turn = objects.upright(conjunction.states)
+        bodies = [objects.from_gaussian(state, cov, turn, name, notes) for state, cov, name in parts]
+        span = objects.own_window(bodies) if window is None else objects.checked_window(window, bodies)
+    else:
+        radius = _checked_radius(radius)
+        bodies, turn = _from_beliefs(conjunction, notes)
+        span = objects.own_window(bodies) if window is None else objects.checked_window(window, bodies)
+    if window is not None or not isinstance(conjunction, Conjunction):
+        conjunction = _at_closest(conjunction, bodies, turn, span)
+    result = replace(_classic(conjunction, radius, method, []), window=span, notes=tuple(notes))
+    if method in ("2d", "square"):
+        return result
+    generator = np.random.default_rng(rng)
+    if method == "monte-carlo":
+        return _counted(result, bodies, span, generator)
+    if any(body.points is not None for body in bodies):
+        return _from_clouds(result, bodies, span, generator)
+    value, error = sampled_probability(np.array([body.blurred(radius) for body in bodies]), radius, span, generator)
+    if value < _SMALLEST:
+        return _bound(result, _SMALLEST, "3d", "no colliding orbits were found within 36 standard deviations")
+    if method == "auto" and value * _TRIALS * (error / value) ** 2 > 2 and error > 0.04 * value:
+        return _counted(replace(result, reason="hits are common enough to count"), bodies, span, generator)
+    if method == "3d":
+        return replace(result, value=value, error=error)
+    period = 2 * np.pi / max(body.mean[0] for body in bodies)
+    slow = result.plane is None or result.plane.duration + radius / result.plane.speed > period / 200
+    if not slow and (gap := abs(result.value - value)) <= min(3 * error, 0.06 * value):
+        return replace(
+            result, error=max(error, gap), method="2d", reason="sampling confirms the straight-line integral"
+        )
+    reason = "the encounter is slow" if slow else "the uncertainty curves along the orbit"
+    return replace(result, value=value, error=error, method="3d", reason=reason)
+
+
+def collision_probabilities(
+    conjunctions: Iterable[Any],
+    radius: float | None = None,
+    method: str = "auto",
+    window: Any = None,
+    rng: int = 0,
+    executor: Executor | None = None,
+) -> list[CollisionProbability | ValueError | OSError]:
+    """`collision_probability` for each conjunction, pair of beliefs or path of a CDM, in order.
+
+    One that fails gives its exception in place of a result. Each starts from the seed `rng`, so an `executor`, such
+    as a Dask client's, shares out the work and gives the same results.
+    """
+    if not isinstance(rng, int | np.integer):
+        raise ModelError(f"rng: expected a whole number as the seed of every conjunction, not {rng!r}")
+    items = list(conjunctions)
+    size = max(1, -(-len(items) // _MOST_JOBS))
+    groups = [items[start : start + size] for start in range(0, len(items), size)]
+    work = partial(_each, radius=radius, method=method, window=window, rng=rng)
+    results: list[Any] = []
+    with progress("Conjunctions", len(items)) as report:
+        for group in map(work, groups) if executor is None else executor.map(work, groups):
+            results += group
+            report(len(results))
+    return results
+
+
+def _each(items: list[Any], **options: Any) -> list[Any]:
+    results: list[Any] = []
+    for item in items:
+        try:
+            conjunction = read_cdm(item) if isinstance(item, str | os.PathLike) else item
+            results.append(collision_probability(conjunction, **options))
+        except (ValueError, OSError) as error:
+            results.append(error.with_traceback(None))
+    return results
+
+
+def _checked_radius(radius: Any) -> float:
+    if radius is None:
+        raise ModelError("radius: is not stated. Give the sum of the two objects' hard-body radii, in metres")
+    if not isinstance(radius, Real) or not 1e-3 <= float(radius) <= 1e5:
+        raise ModelError(f"radius: expected metres from 0.001 to 100,000, not {radius!r}")
+    return float(radius)
+
+
+def _from_beliefs(beliefs: Any, notes: list[str]) -> tuple[list[Body], np.ndarray]:
+    if not isinstance(beliefs, tuple | list) or [np.shape(getattr(b, "cov", 0)) for b in beliefs] != [(6, 6)] * 2:
+        raise ModelError("conjunction: expected a Conjunction, or a pair of beliefs about position and velocity")
+    turn = objects.upright(np.array([belief.mean for belief in beliefs]))
+    bodies = []
+    for belief, name in zip(beliefs, ("first", "second"), strict=True):
+        if hasattr(belief, "states"):
+            bodies.append(objects.from_cloud(belief.states, belief.weights, turn, name))
+        elif isinstance(belief, Gaussian):
+            bodies.append(objects.from_gaussian(belief.mean, belief.cov, turn, name, notes))
+        else:
+            raise ModelError(f"{name}: expected Gaussian or Particles. Use Particles(belief.sample(10_000))")
+    return bodies, turn
+
+
+def _at_closest(given: Any, bodies: list[Body], turn: np.ndarray, span: tuple[float, float]) -> Conjunction:
+    seconds, back = objects.closest_approach(bodies, span), np.kron(np.eye(2), turn.T)
+    states, covs = map(np.array, zip(*(body.cartesian(seconds) for body in bodies), strict=True))
+    states, covs = states @ back.T, back @ covs @ back.T
+    if not isinstance(given, Conjunction):
+        return Conjunction(states, covs)
+    return replace(given, states=states, covs=covs, time=given.time and shifted(given.time, seconds))
+
+
+def _classic(conjunction: Conjunction, radius: float, method: str, notes: list[str]) -> CollisionProbability:
+    parts = zip(conjunction.states, conjunction.covs, conjunction.names, strict=True)
+    roots = np.array([covariance_root(*part, notes) for part in parts])
+    plane = encounter_plane(conjunction.states, roots @ roots.mT)
+    if plane is None and method in ("2d", "square"):
+        raise ModelError(f"method: {method!r} needs a relative velocity, and these objects have none. Use 'auto'")
+    disc = None if plane is None else float(plane_probability(plane.miss, plane.cov, radius))
+    value = float(plane_probability(plane.miss, plane.cov, radius, True)) if plane and method == "square" else disc or 0
+    error = max(TOLERANCE * value, _SMALLEST)
+    return CollisionProbability(value, error, method, "as asked", radius, conjunction, plane, disc, notes=tuple(notes))
+
+
+def _bound(result: CollisionProbability, bound: float, method: str, reason: str) -> CollisionProbability:
+    return replace(result, value=bound, error=bound, method=method, reason=reason, is_bound=True)
+
+
+def _counted(
+    result: CollisionProbability, bodies: list[Body], span: tuple[float, float], rng: np.random.Generator
+) -> CollisionProbability:
+    """Count the hits among pairs drawn at random. The error of a cloud's own sample is left in by its size."""
+    hits, batch = 0, 200
+    with progress("Pairs", _TRIALS) as report:
+        for done in range(0, _TRIALS, batch):
+            orbits = np.stack([body.draw(batch, rng) for body in bodies], axis=1)
+            hits += int(np.count_nonzero(time_within(orbits, result.radius, np.full(batch, span[0]), *span)))
+            report(done)
+    independent = 1 / (1 / _TRIALS + sum(1 / body.size for body in bodies if body.size > 1))
+    if not hits:
+        bound = -np.expm1(np.log(0.05) / independent)
+        return _bound(result, float(bound), "monte-carlo", f"no hit in {_TRIALS:,} pairs; the bound is at 95%")
+    value = hits / _TRIALS
+    return replace(result, value=value, error=float(np.sqrt(value * (1 - value) / independent)), method="monte-carlo")
+
+
+def _from_clouds(
+    result: CollisionProbability, bodies: list[Body], span: tuple[float, float], rng: np.random.Generator
+) -> CollisionProbability:
+    """Sum over pairs of mixture components. Reweighting the particles at random shows the error of the clouds' size."""
+    shares = [None if body.points is None else memberships(body.points, body.weights, rng) for body in bodies]
+
+    def components(body: Body, share: Any, reweight: bool) -> list[tuple[float, np.ndarray]]:
+        if share is None:
+            return [(1.0, body.blurred(result.radius))]
+        masses = share * body.weights * (rng.exponential(size=len(body.weights)) if reweight else 1.0) + 1e-300
+        return [(m.sum() / masses.sum(), Body(*moments(body.points, m)).blurred(result.radius)) for m in masses]
+
+    def estimate(reweight: bool) -> tuple[float, float]:
+        pairs = product(*(components(body, share, reweight) for body, share in zip(bodies, shares, strict=True)))
+        terms = [
+            a * b * np.array(sampled_probability(np.array([x, y]), result.radius, span, rng))
+            for (a, x), (b, y) in pairs
+        ]
+        values, errors = np.transpose(terms)
+        return float(values.sum()), float(np.linalg.norm(errors))
+
+    value, error = estimate(False)
+    if value < _SMALLEST_FROM_CLOUDS:
+        return _bound(result, _SMALLEST_FROM_CLOUDS, "3d", "even the tails of mixtures fitted to the particles miss")
+    error = max(error, float(np.std([estimate(True)[0] for _ in range(_RESAMPLINGS)], ddof=1)))
+    counts = " and ".join(str(1 if share is None else len(share)) for share in shares)
+    return replace(result, value=value, error=error, method="3d", reason=f"particles, fitted by {counts} Gaussians")

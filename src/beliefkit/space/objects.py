@@ -1,0 +1,116 @@
+"""The uncertain orbit of one object in a close approach, in equinoctial elements: a Gaussian or a cloud."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.optimize import minimize_scalar
+
+from beliefkit.errors import ModelError
+from beliefkit.space.clouds import moments
+from beliefkit.space.conjunction import covariance_root
+from beliefkit.space.elements import cartesian_from, elements_from, jacobian, wrapped
+from beliefkit.space.frames import rotated
+
+_MOST_ORBITS = 30
+_BLUR = 1e-4  # Of the radius: a spread added to every position, so that a singular covariance has a density.
+
+
+@dataclass(frozen=True, eq=False)
+class Body:
+    """A mean (6,) and a root of the covariance (6, 6); for a cloud also its distinct `points` and their `weights`."""
+
+    mean: np.ndarray
+    root: np.ndarray
+    points: Any = None
+    weights: Any = None
+
+    @property
+    def size(self) -> float:
+        """The effective number of independent samples behind it."""
+        return np.inf if self.points is None else 1 / (self.weights @ self.weights)
+
+    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        if self.points is None:
+            return self.mean + rng.standard_normal((count, 6)) @ self.root.T
+        return self.points[rng.choice(len(self.points), count, p=self.weights)]
+
+    def cartesian(self, seconds: float) -> tuple[np.ndarray, np.ndarray]:
+        """The state and its linearised covariance after `seconds`."""
+        root = jacobian(self.mean, seconds) @ self.root
+        return cartesian_from(self.mean, seconds), root @ root.T
+
+    def blurred(self, radius: float) -> np.ndarray:
+        """One half of a `pair` for the kernels of `encounters`."""
+        blur = np.linalg.inv(jacobian(self.mean))[:, :3] * _BLUR * radius
+        return np.column_stack([np.linalg.qr(np.hstack([self.root, blur]).T).R.T, self.mean])
+
+
+def upright(states: np.ndarray) -> np.ndarray:
+    """A rotation after which neither orbit is near 180 degrees of inclination, where the elements fail."""
+    poles = np.cross(states[:, :3], states[:, 3:])
+    turns = np.array([np.roll(np.eye(3), shift, axis=0) for shift in range(3)])
+    lowest = np.min(turns[:, 2] @ poles.T / np.linalg.norm(poles, axis=1).clip(1), axis=1)
+    return turns[np.argmax(lowest > -0.8)]
+
+
+def from_gaussian(state: np.ndarray, cov: np.ndarray, turn: np.ndarray, name: str, notes: list[str]) -> Body:
+    mean = elements_from(rotated(turn, state), name)
+    root = rotated(turn, covariance_root(state, cov, name, notes).T).T
+    return Body(mean, np.linalg.solve(jacobian(mean), root))
+
+
+def from_cloud(states: np.ndarray, weights: np.ndarray, turn: np.ndarray, name: str) -> Body:
+    states, copies = np.unique(states[weights > 0], axis=0, return_inverse=True)
+    weights = np.bincount(copies.ravel(), weights[weights > 0]) / weights.sum()
+    points = elements_from(rotated(turn, states), name)
+    centre = np.angle(weights @ np.exp(1j * points[:, 5]))
+    points[:, 5] = centre + wrapped(points[:, 5] - centre)
+    return Body(*moments(points, weights), points, weights)
+
+
+def checked_window(window: Any, bodies: list[Body]) -> tuple[float, float]:
+    """(start, stop) in seconds, from such a pair."""
+    try:
+        start, stop = map(float, window)
+    except (TypeError, ValueError):
+        raise ModelError(f"window: expected (start, stop) in seconds, not {window!r}") from None
+    if not start < stop:
+        raise ModelError(f"window: its start, {start:g}, must come before its stop, {stop:g}")
+    if stop - start > _MOST_ORBITS * _period(bodies) or max(-start, stop) > 1e8:
+        raise ModelError(f"window: spans more than the limit of {_MOST_ORBITS} orbits, or lies years away")
+    return start, stop
+
+
+def own_window(bodies: list[Body]) -> tuple[float, float]:
+    """The encounter around time 0: from one greatest separation of the means to the next, within half an orbit."""
+    times = np.linspace(0, _period(bodies) / 2, 49)
+    edges = []
+    for side in (-times, times):
+        distance = _separation(side, bodies)
+        rises = np.diff(distance) > 1e-6  # Metres: more than rounding.
+        peaks = np.flatnonzero(rises[:-1] & ~rises[1:]) + 1
+        edges.append(float(side[peaks[0] if len(peaks) else -1]))
+    return edges[0], edges[1]
+
+
+def closest_approach(bodies: list[Body], window: tuple[float, float]) -> float:
+    """The time in the window at which the means are closest."""
+    times = np.linspace(*window, 8 + int(48 * (window[1] - window[0]) / _period(bodies)))
+    distance = np.pad(_separation(times, bodies), 1, constant_values=np.inf)
+    dips = np.flatnonzero((distance[1:-1] < distance[:-2]) & (distance[1:-1] <= distance[2:]))
+    edges = np.pad(times, 1, mode="edge")
+    found = [
+        minimize_scalar(lambda t: _separation(t, bodies) ** 2, bounds=edges[[dip, dip + 2]], method="bounded")
+        for dip in dips[np.argsort(distance[dips + 1])[: 2 * _MOST_ORBITS]]
+    ]
+    return float(min(found, key=lambda result: result.fun).x)
+
+
+def _period(bodies: list[Body]) -> float:
+    return 2 * np.pi / max(body.mean[0] for body in bodies)
+
+
+def _separation(times: Any, bodies: list[Body]) -> Any:
+    first, second = (cartesian_from(body.mean, times)[..., :3] for body in bodies)
+    return np.linalg.norm(second - first, axis=-1)

@@ -1,0 +1,67 @@
+"""The scheduling task as Gymnasium environments. Gymnasium comes with the `neural` extra.
+
+An action is the object to look at. An observation is its two residuals, in arcseconds, and then a one-hot of the
+object; it is all zeros at the start. The reward is minus the catalogue's mean true error. After 72 hours the episode
+is truncated.
+"""
+
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.vector.utils import batch_space
+
+from beliefkit.errors import ModelError
+from beliefkit.space.scheduling import FIVE_OBJECTS, HOURS, Sky
+
+
+def observation_of(residuals: np.ndarray) -> np.ndarray:
+    """What an agent sees (episodes, 2 + objects) of the residuals from `Sky.step`."""
+    return np.hstack([np.nansum(residuals, axis=1), ~np.isnan(residuals[..., 0])]).astype(np.float32)
+
+
+class TelescopeVectorEnv(gymnasium.vector.VectorEnv):
+    """`num_envs` episodes in lock step, computed together."""
+
+    metadata = {"autoreset_mode": gymnasium.vector.AutoresetMode.NEXT_STEP}
+
+    def __init__(self, num_envs: int = 64, drift_noise: Any = FIVE_OBJECTS) -> None:
+        self.num_envs, self.drift_noise, count = num_envs, drift_noise, len(drift_noise)
+        self.single_action_space = gymnasium.spaces.Discrete(count)
+        self.single_observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (2 + count,))
+        self.action_space = batch_space(self.single_action_space, num_envs)
+        self.observation_space = batch_space(self.single_observation_space, num_envs)
+        self._hour = HOURS
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._sky, self._hour = Sky(self.drift_noise, self.num_envs, self.np_random), 0
+        return np.zeros((self.num_envs, 2 + len(self.drift_noise)), np.float32), {}
+
+    def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+        looks = np.reshape(actions, (-1, 1)) == np.arange(len(self.drift_noise))
+        if len(looks) != self.num_envs or not looks.any(axis=1).all():
+            raise ModelError(f"action: expected an object from 0 to {looks.shape[1] - 1} for each episode")
+        never = np.zeros(self.num_envs, bool)
+        if self._hour == HOURS:
+            return self.reset()[0], np.zeros(self.num_envs), never, never.copy(), {}
+        residuals, errors = self._sky.step(looks)
+        self._hour += 1
+        return observation_of(residuals), -errors.mean(axis=1), never, never | (self._hour == HOURS), {}
+
+
+class TelescopeEnv(gymnasium.Env):
+    """One episode at a time."""
+
+    def __init__(self, drift_noise: Any = FIVE_OBJECTS) -> None:
+        self._one = TelescopeVectorEnv(1, drift_noise)
+        self.action_space, self.observation_space = self._one.single_action_space, self._one.single_observation_space
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._one.np_random = self.np_random
+        return self._one.reset()[0][0], {}
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        observation, reward, _, truncated, info = self._one.step([action])
+        return observation[0], float(reward[0]), False, bool(truncated[0]), info

@@ -1,0 +1,105 @@
+import re
+
+import numpy as np
+import pytest
+from scipy.stats import ncx2
+
+from beliefkit import FormatError, ModelError
+from beliefkit.space import collision_probability, read_cdm
+
+EXACT = ncx2.cdf(10**2 / 200, 2, 20**2 / 200)
+
+
+def as_xml(kvn):
+    fields = re.findall(r"^(\w+) =? ?(.*?)(?: \[(km.*)\])?$", kvn, re.MULTILINE)[1:]
+    return "\n".join(["<cdm>", *(f'<{key} units="{unit}">{text}</{key}>' for key, text, unit in fields), "</cdm>"])
+
+
+@pytest.mark.parametrize(
+    "respell",
+    [
+        str,
+        as_xml,
+        str.lower,
+        lambda text: "\ufeff\n" + text.replace("\n", " \r\n\r\n").replace(" = ", "\t="),
+        lambda text: text.replace("2024-03-01T12:00:00.000", "2024-061T12:00:00Z"),
+        lambda text: text.replace("TCA", "RELATIVE_SPEED = NaN [m\nMASS =\nTCA"),
+    ],
+)
+def test_every_spelling_of_a_message_gives_the_closed_form(cdm, save, respell):
+    conjunction = read_cdm(save(respell(cdm)))
+    assert conjunction.time == np.datetime64("2024-03-01T12:00")
+    assert collision_probability(conjunction, method="2d").value == pytest.approx(EXACT, rel=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("GCRF", "TEME", "line 7: REF_FRAME is TEME"),
+        ("SAT 2\nREF_FRAME = GCRF", "SAT 2\nREF_FRAME = ITRF", "frame of OBJECT1"),
+        ("OBJECT_NAME = SAT 1", "ORBIT_CENTER = MOON", "only EARTH"),
+        ("X = 7000 [km]", "X = 7000000 [m]", r"line 8: X is in \[m\]"),
+        ("CT_T = 100", "CT_T = NaN", "CT_T is 'NaN'"),
+        ("CT_T = 100", "CT_T = -100", "cannot be negative"),
+        ("CT_T = 100", "CT_T = 100 [km**2]", r"requires \[m\*\*2\]"),
+        ("CR_R = 100", "ALT_COV_TYPE = XYZ", "only the RTN covariance"),
+        ("Y = 0 [km]\n", "", "OBJECT1 has no Y"),
+        ("Y = 0 [km]\n", "Y = 0\nY = 1\n", "already given on line 9"),
+        ("10 [m]", "10 [km]", r"HBR is in \[km\]"),
+        ("2024-03-01T", "2023-366T", "not an ISO 8601 time"),
+        ("CCSDS_CDM", "CCSDS_OPM", "not a CCSDS CDM"),
+        ("OBJECT2", "OBJECT1", "once each"),
+    ],
+)
+def test_what_is_not_supported_is_refused_by_name(cdm, save, old, new, cause):
+    with pytest.raises(FormatError, match=cause):
+        read_cdm(save(cdm.replace(old, new)))
+
+
+def test_entities_and_huge_files_are_refused(cdm, save):
+    with pytest.raises(FormatError, match="DOCTYPE"):
+        read_cdm(save('<!DOCTYPE cdm [<!ENTITY a "b">]>' + as_xml(cdm)))
+    with pytest.raises(FormatError, match="limit of 1 MB"):
+        read_cdm(save(cdm + "\n" * 2**20))
+
+
+def test_the_radius_is_never_assumed(cdm, save):
+    bare = cdm.replace("COMMENT HBR = 10 [m]\n", "")
+    with pytest.raises(ModelError, match="radius: is not stated"):
+        collision_probability(read_cdm(save(bare)))
+    assert read_cdm(save(bare.replace("REF_FRAME", "COMMENT Exclusion Volume Radius = 3 [m]\nREF_FRAME"))).radius == 6
+
+
+def test_a_covariance_is_mended_aloud_or_refused(cdm, save):
+    slightly = read_cdm(save(cdm.replace("CT_R = 0", "CT_R = 100.0001", 1)))
+    assert "SAT 1 has a covariance that is not positive" in collision_probability(slightly).notes[0]
+    with pytest.raises(ModelError, match="SAT 1: .* far from positive"):
+        collision_probability(read_cdm(save(cdm.replace("CT_R = 0", "CT_R = 200", 1))))
+
+
+def test_a_zeroed_state_parses_and_gives_no_probability(cdm, save):
+    conjunction = read_cdm(save(cdm.replace("X = 7000 ", "X = 0 ")))
+    with pytest.raises(ModelError, match="a state is zero"):
+        collision_probability(conjunction)
+
+
+def test_every_real_message_parses_and_blanked_ones_are_refused(data):
+    files = list((data / "conjunctions").glob("*/*"))
+    problems = {path.name for path in files if read_cdm(path).problem}
+    assert len(files) == 66 and problems == {"CDMExample_issue1319.xml", "CDMExample_issue1458.xml"}
+    kvn, xml = (read_cdm(data / f"conjunctions/format/CDMExample1.{ending}") for ending in ("txt", "xml"))
+    np.testing.assert_array_equal(kvn.states, xml.states)
+    np.testing.assert_array_equal(kvn.covs, xml.covs)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("spell", [str, as_xml])
+def test_damaged_messages_give_a_probability_or_a_clear_error(cdm, save, mutations, spell):
+    answered = 0
+    for text in mutations(spell(cdm), 400):
+        try:
+            assert 0 <= collision_probability(read_cdm(save(text))).value <= 1
+            answered += 1
+        except (FormatError, ModelError):
+            pass
+    assert 10 < answered < 390
