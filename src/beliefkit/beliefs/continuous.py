@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from beliefkit.beliefs import checks
+from beliefkit.beliefs import checks, display
 
 if TYPE_CHECKING:
     from beliefkit.beliefs.gaussian import Gaussian
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 class Continuous(ABC):
     __slots__ = ()
+    _repr_html_ = display.as_html
 
     @property
     @abstractmethod

@@ -54,7 +54,8 @@ class Particles(Continuous):
         names: Any = None,
     ) -> "Particles":
         self._states, self._log_weights, self._angles = checks.frozen(states), checks.frozen(log_weights), angles
-        self._moments, self._step, self._history, self._names = moments, step, history, names
+        self._moments = moments and (checks.frozen(moments[0]), checks.frozen(moments[1]))
+        self._step, self._history, self._names = step, history, names
         return self
 
     @classmethod

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from beliefkit import threads
-from beliefkit.beliefs import checks
 from beliefkit.beliefs.continuous import moments
 from beliefkit.filters import cloud_kernels as kernels
 from beliefkit.filters.cloud_kernels import BLOCK, FLAGS, MERGE, SUMMARIZE
@@ -139,6 +138,6 @@ class Cloud:
         self.resize(len(ancestors))
         self.settle()
 
-    def frozen_moments(self) -> tuple[np.ndarray, np.ndarray]:
-        flat = checks.frozen(self.moments.copy())
+    def copy_of_moments(self) -> tuple[np.ndarray, np.ndarray]:
+        flat = self.moments.copy()
         return flat[: self.size], flat[self.size :].reshape(self.size, self.size)

@@ -123,9 +123,8 @@ def sweep(
     except _Failed as failed:
         first, step = failed.args
         group = slice(first, first + writer.lanes)
-        broken = ~np.isfinite(
-            states[group, 0, : layout.mode(layout.modes)].sum(axis=1) + results["log_likelihood"][group, step]
-        )
+        broken = ~np.isfinite(states[group, 0, : layout.mode(layout.modes)]).all(axis=1)
+        broken |= ~np.isfinite(results["log_likelihood"][group, step])
         if "dt" in series.columns:
             dt = np.broadcast_to(series.columns["dt"].values[..., 0], shape)[group, step]
             broken |= ~((dt >= 0) & (dt < math.inf))

@@ -12,7 +12,7 @@ from beliefkit.beliefs.packed import Layout
 from beliefkit.errors import ModelError
 from beliefkit.filters.estimate import Estimate, Report, State
 from beliefkit.filters.gaussian import GaussianFilter
-from beliefkit.filters.kalman import ExtendedKalmanFilter
+from beliefkit.filters.kalman import ExtendedKalmanFilter, predict, retrodict
 from beliefkit.jit.ops import maximum, minimum
 from beliefkit.models.bound import Additive
 from beliefkit.models.pieces import Frame, Table
@@ -84,19 +84,15 @@ class InteractingFilter(GaussianFilter):
             raise ModelError(f"belief: has {len(belief.weights)} components for {len(self.filters)} modes")
         return bytes(belief._packed)
 
-    def _mix(self, frame: Frame, state: State) -> tuple[State, list[list[Any]]]:
-        """Each mode's start for the next step, and for each the chance that it came from each mode."""
-        table, modes = self._log_transition.get(frame), range(len(state.modes))
-        found = [_shares(frame, [state.log_weights[i] + table[i, j] for i in modes], j) for j in modes]
-        mixed = [merge(frame, state.modes, shares, state.modes[j].mean) for j, (shares, _) in enumerate(found)]
-        return State(mixed, [log for _, log in found]), [shares for shares, _ in found]
-
     def _predict(self, frame: Frame, motions: list[Additive], state: State) -> State:
-        (mixed, log_weights), _ = self._mix(frame, state)
-        parts = zip(self.filters, motions, mixed, strict=True)
-        return State(
-            [each._predict(frame, [motion], State([mode], [])).modes[0] for each, motion, mode in parts], log_weights
-        )
+        """Each mode starts from the mixture of the modes that it may have come from."""
+        table, predicted = self._log_transition.get(frame), State([], [])
+        for j, (each, motion) in enumerate(zip(self.filters, motions, strict=True)):
+            shares, total = _shares(frame, [log + table[i, j] for i, log in enumerate(state.log_weights)], j)
+            mixed = merge(frame, state.modes, shares, state.modes[j].mean)
+            predicted.modes.append(predict(frame, motion, mixed, each._project))
+            predicted.log_weights.append(total)
+        return predicted
 
     def _correct(
         self, frame: Frame, sensors: list[Additive], state: State, reading: Any, seen: Any
@@ -131,21 +127,20 @@ class InteractingFilter(GaussianFilter):
         return State([each.modes[0] for each in states], [log - log_likelihood for log in logs]), report
 
     def _retrodict(self, frame: Frame, motions: list[Additive], state: State, later: State) -> State:
-        """Smooth each next mode's mixed start, then share those out by Kim's approximation to the modes' odds."""
-        (mixed, _), origins = self._mix(frame, state)
-        parts = zip(self.filters, motions, mixed, later.modes, strict=True)
-        smoothed = [
-            f._retrodict(frame, [motion], State([e], []), State([after], [])).modes[0] for f, motion, e, after in parts
-        ]
-        modes, log_weights = [], []
-        for i, own in enumerate(smoothed):
-            logs = [
-                log + frame.ops.call("log", shares[i]) for log, shares in zip(later.log_weights, origins, strict=True)
-            ]
-            shares, total = _shares(frame, logs, i)
-            modes.append(merge(frame, smoothed, shares, own.mean))
-            log_weights.append(total)
-        return State(modes, log_weights)
+        """Expectation correction (Barber, 2006): smooth through every pair of modes, and weigh each pair by how well
+        it predicts the smoothed next state."""
+        table, modes = self._log_transition.get(frame), range(len(motions))
+        smoothed, logs = [], []  # By next mode, then by this one.
+        for j, (each, motion, after) in enumerate(zip(self.filters, motions, later.modes, strict=True)):
+            estimates, fits = zip(
+                *(retrodict(frame, motion, mode, after, each._project) for mode in state.modes), strict=True
+            )
+            shares, _ = _shares(frame, [state.log_weights[i] + table[i, j] + fits[i] for i in modes], j)
+            smoothed.append(estimates)
+            logs.append([later.log_weights[j] + frame.ops.call("log", share) for share in shares])
+        found = [_shares(frame, [logs[j][i] for j in modes], i) for i in modes]
+        merged = [merge(frame, [smoothed[j][i] for j in modes], found[i][0], smoothed[i][i].mean) for i in modes]
+        return State(merged, [total for _, total in found])
 
     def _summary(self, frame: Frame, state: State) -> Estimate:
         ops, (anchor, best) = frame.ops, (state.modes[0].mean[:], state.log_weights[0])

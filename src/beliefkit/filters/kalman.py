@@ -12,7 +12,7 @@ from beliefkit.beliefs.continuous import Continuous
 from beliefkit.errors import ModelError
 from beliefkit.filters.estimate import Estimate, Held, HeldReport, Projection, Report, State, blank_report
 from beliefkit.filters.gaussian import GaussianFilter
-from beliefkit.jit.ops import maximum
+from beliefkit.jit.ops import maximum, minimum
 from beliefkit.models.binding import probe
 from beliefkit.models.bound import LOG_TAU, Additive, residual
 from beliefkit.models.functions import STATE_NAMES, UserFunction
@@ -41,7 +41,7 @@ def along(
     if about is not belief:
         offset = ops.wrapped(belief.mean[:] - about.mean[:], len(belief.mean), frame.angles)
         value = combine(ops, value[:], offset, slopes)
-    return Projection(value, transform(ops, belief.factor, slopes, clean=part.needs_cleaning), noise)
+    return Projection(value, transform(ops, belief.factor, slopes, clean=not part.definite), noise)
 
 
 def tangent(frame: Frame, part: Additive, belief: Estimate, about: Estimate) -> Projection:
@@ -52,7 +52,9 @@ def predict(frame: Frame, motion: Additive, belief: Estimate, project: Project) 
     """x = f(x), P = F P F' + Q."""
     ops = frame.ops
     mean, image, noise = project(frame, motion, belief, belief)
-    return Estimate(ops.wrapped(mean[:], len(mean), frame.angles), triangularize(ops, image, noise))
+    return Estimate(
+        ops.wrapped(mean[:], len(mean), frame.angles), triangularize(ops, image, noise, clean=not motion.definite)
+    )
 
 
 def correct(
@@ -91,14 +93,26 @@ def iterate(
     return result.get().modes[0], report.get()
 
 
-def retrodict(frame: Frame, motion: Additive, belief: Estimate, later: Estimate, project: Project) -> Estimate:
-    """The Rauch-Tung-Striebel step: correct the belief by the next state, then average over that state."""
+def retrodict(
+    frame: Frame, motion: Additive, belief: Estimate, later: Estimate, project: Project
+) -> tuple[Estimate, Any]:
+    """The Rauch-Tung-Striebel step: correct the belief by the next state, then average over that state.
+
+    Also gives the log density of the later mean under the prediction.
+    """
     ops, n = frame.ops, len(belief.mean)
     predicted, image, noise = project(frame, motion, belief, belief)
-    given_next, gain, _ = condition(ops, belief.factor, image, noise, None, not motion.definite)
+    floors = None
+    if (
+        not motion.definite
+    ):  # A noiseless mode can die away until rounding is all there is, which the gain would magnify.
+        rounding = 1e-22 * later.mean[:] * later.mean[:] + 1e-18 * variances(ops, later.factor)[:]
+        floors = ops.vector(ops.each(minimum, rounding, 1e-10 * variances(ops, image)[:]), n)
+    given_next, gain, prediction = condition(ops, belief.factor, image, noise, None, False, floors)
     surprise = ops.wrapped(later.mean[:] - predicted[:], n, frame.angles)
     mean = ops.wrapped(combine(ops, belief.mean[:], surprise, gain)[:], n, frame.angles)
-    return Estimate(mean, triangularize(ops, transform(ops, later.factor, gain), given_next))
+    fit = -0.5 * (distance(ops, prediction, surprise) + normalizer(ops, prediction)[0])
+    return Estimate(mean, triangularize(ops, transform(ops, later.factor, gain), given_next)), fit
 
 
 class ExtendedKalmanFilter(GaussianFilter):
@@ -142,7 +156,7 @@ class ExtendedKalmanFilter(GaussianFilter):
         return State([new], []), report
 
     def _retrodict(self, frame: Frame, motions: list[Additive], state: State, later: State) -> State:
-        return State([retrodict(frame, motions[0], state.modes[0], later.modes[0], self._project)], [])
+        return State([retrodict(frame, motions[0], state.modes[0], later.modes[0], self._project)[0]], [])
 
 
 class KalmanFilter(ExtendedKalmanFilter):

@@ -72,12 +72,14 @@ class Stepper:
         points = cloud.points if final and 2 * cloud.count > len(cloud.logs) else cloud.points.copy("K")
         if final:
             del cloud.spare, cloud.weights, cloud.new_logs
-        moments = cloud.frozen_moments() if self.applied.steps else None
+        moments = cloud.copy_of_moments() if self.applied.steps else None
         history = [list(each) for each in self.history]
         return Particles._of(points, cloud.log_weights, cloud.angles, moments, step, history, self.applied.names)
 
     def _pass(self, step: int, flags: int) -> list[float]:
-        totals: list[float] = self.applied.advance(self.cloud, step, flags | _TOTALS, self.seed())
+        totals: list[float] = self.applied.advance(
+            self.cloud, step, flags | _TOTALS, self.seed() if flags & MOVE else 0
+        )
         if not totals[0] + totals[3] < math.inf and totals[0] != -math.inf:
             raise self.applied.failure(self.cloud, step)
         return totals

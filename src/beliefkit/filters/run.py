@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from beliefkit.beliefs import display
 from beliefkit.beliefs.step import Step
 
 
@@ -33,6 +34,7 @@ class Run:
     names: Sequence[Any] | None = None
     angles: Sequence[int] = ()
     clouds: Sequence[Any] | None = None
+    _repr_html_ = display.as_html
 
     @cached_property
     def std(self) -> Any:

@@ -39,8 +39,7 @@ def sigma_points(frame: Frame, part: Additive, about: Estimate, spread: Any, exc
     slopes, bends, total = ops.empty(n, m), ops.empty(n, m), ops.accumulator(m)
     for j in ops.range(0, n):
         up, down = (
-            ops.wrapped(difference(ops, values[i], centre[:], part.needs_cleaning), m, part.angles)[:]
-            for i in (j, n + j)
+            ops.wrapped(difference(ops, values[i], centre[:], not part.definite), m, part.angles)[:] for i in (j, n + j)
         )
         slopes[j], bends[j] = (up - down) * (0.5 * ops.reciprocal(reach[j])), (up + down) * 0.5
         total[:] += bends[j]

@@ -9,7 +9,7 @@ from beliefkit.jit.ops import LIBRARY
 
 _ARITHMETIC = {"add", "sub", "mul", "div", "and", "or", "xor", "shl", "lshr", "ashr"}
 _COMPARISONS = {"lt": ("olt", "slt"), "le": ("ole", "sle"), "eq": ("oeq", "eq"), "ne": ("une", "ne")}
-_INTRINSICS = {"abs": "fabs", "fma": "fmuladd"} | {op: op for op in "sqrt floor ceil trunc rint copysign".split()}
+_INTRINSICS = {"abs": "fabs", "fma": "fmuladd"} | {op: op for op in ["sqrt", "floor", "ceil", "trunc", "rint", "copysign"]}
 _CASTS = {"int": "fptosi", "bits": "bitcast", "from_bits": "bitcast", "pointer": "inttoptr", "address": "ptrtoint"}
 _EFFECTS = {"store", "copy", "call", "if", "loop", "continue_if"}
 

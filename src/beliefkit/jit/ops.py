@@ -18,14 +18,14 @@ def _lgamma(x: float) -> float:
 
 # The C library's functions, by their C names, with what computes each on plain numbers.
 LIBRARY: dict[str, Callable[..., Any]] = {
-    **{name: getattr(np, name) for name in "sin cos tan sinh cosh tanh exp expm1 log log1p cbrt hypot fmod".split()},
-    **{name: getattr(np, "arc" + name[1:]) for name in "asin acos atan atan2 asinh acosh atanh".split()},
+    **{name: getattr(np, name) for name in ["sin", "cos", "tan", "sinh", "cosh", "tanh", "exp", "expm1", "log", "log1p", "cbrt", "hypot", "fmod"]},
+    **{name: getattr(np, "arc" + name[1:]) for name in ["asin", "acos", "atan", "atan2", "asinh", "acosh", "atanh"]},
     **{"pow": np.float_power, "erf": math.erf, "erfc": math.erfc, "lgamma": _lgamma},
 }
 _PLAIN: dict[str, Callable[..., Any]] = {
     **LIBRARY,
-    **{name: getattr(operator, name) for name in "add sub mul neg abs lt le eq ne xor".split()},
-    **{name: getattr(np, name) for name in "sqrt floor ceil trunc rint copysign".split()},
+    **{name: getattr(operator, name) for name in ["add", "sub", "mul", "neg", "abs", "lt", "le", "eq", "ne", "xor"]},
+    **{name: getattr(np, name) for name in ["sqrt", "floor", "ceil", "trunc", "rint", "copysign"]},
     **{"div": np.divide, "and": operator.and_, "or": operator.or_, "float": float, "int": int, "any": bool},
     "fma": lambda a, b, c: float(np.longdouble(a) * b + c),
     "select": lambda condition, a, b: a if condition else b,

@@ -102,6 +102,10 @@ def _arg_best(better: Callable[[Any, Any], Any], x: Any) -> Any:
     return index
 
 
+def _of_one(name: str, x: Any) -> Any:
+    return elementwise(on_numbers(partial(apply, name)), 1)(objects(x))
+
+
 def _full(shape: Any, fill_value: Any, dtype: Any = None) -> Any:
     return np.broadcast_to(objects(fill_value), shape).copy()
 
@@ -144,7 +148,7 @@ OVERRIDES |= {
     ),
     math.fsum: sum,
     math.prod: math.prod,
-    **{getattr(math, name): elementwise(on_numbers(partial(apply, name)), 1) for name in ("erf", "erfc", "lgamma")},
+    **{getattr(math, name): partial(_of_one, name) for name in ("erf", "erfc", "lgamma")},
 }
 _SHARED = "sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh exp exp2 expm1 log2 log10 log1p sqrt cbrt"
 _SHARED += " pow fabs fmod floor ceil trunc copysign degrees radians isnan isinf isfinite"

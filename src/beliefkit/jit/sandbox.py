@@ -52,10 +52,10 @@ class _Proxy:
         raise Untraceable(f"it changes the attribute {name}")
 
     def __call__(self, *args: Any, **options: Any) -> Any:
-        target, _ = object.__getattribute__(self, "parts")
+        target, sandbox = object.__getattribute__(self, "parts")
         if isinstance(target, type | types.BuiltinFunctionType | types.FunctionType | types.MethodType):
             raise Untraceable(f"it calls {getattr(target, '__qualname__', target)}")
-        return self.__getattribute__("__call__")(*args, **options)
+        return sandbox.attribute(target, "__call__")(*args, **options)
 
     def __getitem__(self, key: Any) -> Any:
         target, sandbox = object.__getattribute__(self, "parts")
@@ -63,7 +63,7 @@ class _Proxy:
             return lift(target[key])
         if isinstance(target, tuple):
             return sandbox.read(f"{sandbox.name(target)}[{sandbox.name(key)}]", target[key])
-        return self.__getattribute__("__getitem__")(key)
+        return sandbox.attribute(target, "__getitem__")(key)
 
     def __len__(self) -> int:
         return len(object.__getattribute__(self, "parts")[0])

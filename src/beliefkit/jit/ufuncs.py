@@ -26,6 +26,8 @@ def _power(x: Any, y: Any) -> Any:
         return apply("div", 1.0, _power(x, -y))
     if y <= 1:
         return {0: 1.0, 0.5: sqrt(x), 1: x}[y]
+    if y < 2:
+        return apply("mul", x, sqrt(x))
     half = _power(x, y // 2)
     return apply("mul", apply("mul", half, half), _power(x, y % 2))
 

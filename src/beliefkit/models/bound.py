@@ -140,11 +140,6 @@ class Additive(Bound):
     def _form(self) -> Any:
         return tuple(piece is None for piece in (self.call, self.control, self.freedom, self.gate))
 
-    @property
-    def needs_cleaning(self) -> bool:
-        """Whether it may be an exact sensor, which must not mistake rounding error for uncertainty."""
-        return self.role == "sensor" and not self.definite
-
     def _controlled(self, frame: Frame, value: Any) -> Any:
         if self.control is None:
             return value

@@ -33,6 +33,7 @@ class UserFunction:
         }
         self.first = next(iter(self.required), "")
         self.warned = False
+        self.definite = False  # For a noise covariance: known never to be singular.
 
     def takes_state(self, given: Collection[str] = ()) -> bool:
         if self.optional or self.first in STATE_NAMES:

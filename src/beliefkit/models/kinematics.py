@@ -35,7 +35,9 @@ def transition(order: int, dimensions: int) -> UserFunction:
 def noise(order: int, dimensions: int, density: Given) -> UserFunction:
     if isinstance(density, np.ndarray):
         block = checks.covariance("noise_density", density, dimensions)
-        return UserFunction("noise_density", lambda dt: _blocks(_integrated(order, dt), block), True, constant=True)
+        fixed = UserFunction("noise_density", lambda dt: _blocks(_integrated(order, dt), block), True, constant=True)
+        fixed.definite = bool(checks.factorize("noise_density", block).weights.all())
+        return fixed
     function, takes_dt = density.function, "dt" in density.required
 
     def noise_cov(*state: Any, dt: Any, **inputs: Any) -> Any:

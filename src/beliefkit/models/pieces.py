@@ -99,7 +99,9 @@ class Call:
         try:
             self.routine = Routine(function.function, forms, samples, "rng" in function.required, angles)
         except Exception as error:
-            given = ", ".join(f"{name or 'state'} of shape {shape}" for name, (shape, _) in forms.items())
+            given = ", ".join(
+                f"{name or 'a state from the belief'} of shape {shape}" for name, (shape, _) in forms.items()
+            )
             raise ModelError(
                 f"{function.role}: {function!r} raised {type(error).__name__}: {error} (given {given})"
             ) from error
@@ -171,7 +173,7 @@ class Noise:
             self.call = Call(given, site)
             self.call.expect_shape((size, size), (size,), ())
             self.pieces: list[Any] = [self.call]
-            self.definite = False
+            self.definite = given.definite
         else:
             rows, weights, _ = checks.factorize(name, checks.covariance(name, given, size))
             self.pieces, self.definite = [Table(rows), Table(weights)], bool(weights.all())

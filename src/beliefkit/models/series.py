@@ -203,7 +203,7 @@ def _readings(observations: Any, name: str) -> tuple[np.ndarray, np.ndarray | No
         rows = _rows(observations)
         if rows is None or any(row is not None and row.shape[1:] not in ((), (1,)) for row in rows):
             raise ModelError(f"{name}: expected real numbers, or None for what is missing")
-        widths = np.array([[0 if row is None else row.size for row in rows]])
+        widths = np.array([[0 if row is None else row.size for row in rows]], int)
         array = np.full((len(rows), widths.max(initial=0)), np.nan)
         for target, row in zip(array, rows, strict=True):
             if row is not None:

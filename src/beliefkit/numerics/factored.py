@@ -79,6 +79,13 @@ def variances(ops: Any, factor: Factor) -> Any:
     return ops.vector(total[:], n)
 
 
+def _variance(ops: Any, factor: Factor, column: Any) -> Any:
+    total = ops.cell(0.0)
+    for k in ops.range(0, _reach(factor, column)):
+        total.value += factor.weights[k] * factor.rows[k, column] * factor.rows[k, column]
+    return total.value
+
+
 def combine(ops: Any, start: Any, coefficients: Any, rows: Any) -> Any:
     """`start + coefficients @ rows`, where `start` is a row."""
     count, n = rows.shape
@@ -108,7 +115,7 @@ def transform(ops: Any, factor: Factor, slopes: Any, clean: bool = False) -> Fac
     return Factor(rows, factor.weights, n)
 
 
-def triangularize(ops: Any, *factors: Factor) -> Factor:
+def triangularize(ops: Any, *factors: Factor, clean: bool = False) -> Factor:
     """The triangular factor of a sum of covariances, by weighted Gram-Schmidt (Thornton's prediction)."""
     joined = join(ops, *factors)
     rest, n = joined.rows, joined.rows.shape[1]
@@ -124,7 +131,7 @@ def triangularize(ops: Any, *factors: Factor) -> Factor:
         rows[j, j] = 1.0
         direction = rows[j, j:]
         for k in ops.range(0, _reach(joined, j)):
-            rest[k, j:] -= rest[k, j] * direction
+            rest[k, j:] = difference(ops, rest[k, j:], rest[k, j] * direction, clean)
     return Factor(rows, weights)
 
 
@@ -180,12 +187,15 @@ class Conditioned(NamedTuple):
     reading: Factor  # The covariance of y. An unseen component has weight zero.
 
 
-def condition(ops: Any, prior: Factor, image: Factor, noise: Factor, seen: Any, clean: bool) -> Conditioned:
+def condition(
+    ops: Any, prior: Factor, image: Factor, noise: Factor, seen: Any, clean: bool, floors: Any = None
+) -> Conditioned:
     """Bierman's correction, a component of y at a time.
 
     Row j of `image` is what row j of `prior` adds to y, and `noise` is the rest of y. `seen` holds 1 or 0 for each
     component, or is None for all. Carrying the noise as rows lets components be correlated and missing at once.
-    Set `clean` if the noise may be singular, so that a direction which is known exactly stays so.
+    Set `clean` if the noise may be singular, so that a direction which is known exactly stays so. A component whose
+    variance, given the earlier ones, is below its entry of `floors` is taken to tell nothing new.
     """
     n, m = image.rows.shape
     image, noise = (join(ops, factor) if seen is None else masked(ops, factor, seen) for factor in (image, noise))
@@ -194,7 +204,7 @@ def condition(ops: Any, prior: Factor, image: Factor, noise: Factor, seen: Any, 
 
     def absorb(factor: Factor, k: Any, i: Any, with_y: Any, variance: Any, inverse: Any) -> tuple[Any, Any]:
         """Take row k into the variance of component i, and take out of it what the earlier rows explain."""
-        part = factor.rows[k, i]
+        part = ops.where(telling, factor.rows[k, i], 0.0)
         weighted, before, share = factor.weights[k] * part, variance.value, part * inverse.value
         variance.value = after = before + weighted * part
         inverse.value = ops.reciprocal(after)
@@ -205,6 +215,7 @@ def condition(ops: Any, prior: Factor, image: Factor, noise: Factor, seen: Any, 
         return weighted, share
 
     for i in ops.pivots(m):
+        telling = floors is None or _variance(ops, image, i) + _variance(ops, noise, i) > floors[i]
         with_x, with_y = ops.accumulator(n), ops.accumulator(m)
         variance, inverse = ops.cell(0.0), ops.cell(0.0)
         for k in ops.range(_reach(noise, i) - 1, -1, -1):
