@@ -26,26 +26,42 @@ RACES = ["tiger.95", "4x3.95", "cheese.95", "paint.95", "voicemail", "heavenhell
 LARGE = {"hallway": (range(56, 60), 0.50), "hallway2": (range(68, 72), 0.34), "tag_avoid": ((), -6.3)}
 
 
+class Peer(POMDP):
+    """Draws through the peer's array forms, since its scalar forms fail on NumPy 2.4."""
+
+    def transition(self, s, a, **options):
+        return int(super().transition(np.array([s]), np.array([a]), **options)[0])
+
+    def observe(self, s_p, a, **options):
+        return int(super().observe(np.array([s_p]), np.array([a]), **options)[0])
+
+
 def as_peer(model):
     moves, sights = (
         np.stack([sparse.csr_array(matrix).toarray() for matrix in matrices], axis=1)
         for matrices in (model.transitions, model.observation_tables)
     )
     rewards = np.broadcast_to(model.rewards.T[:, :, None, None], (*moves.shape, sights.shape[2]))
-    return POMDP(*sights.shape, sights, moves, rewards, start_probabilities=model.start.probs.copy())
+    return Peer(*sights.shape, sights, moves, rewards, start_probabilities=model.start.probs.copy(), end_states=[])
 
 
 def peer_value(kind, model, peer, budget):
     # Its default first vectors are no lower bound, and then its value could overshoot.
-    floor = ValueFunction(peer, np.full((1, len(model.states)), model.rewards.min() / (1 - model.discount)), [0])
+    floor = ValueFunction(
+        peer, np.full((1, len(model.states)), model.rewards.min() / (1 - model.discount)), np.zeros(1, int)
+    )
     options = {"print_progress": False, "print_stats": False, "history_tracking_level": 0, "rng": 0}
-    found, _ = kind.solve(peer, budget, gamma=model.discount, initial_value_function=floor, **options)
+    try:
+        with redirect_stdout(None):
+            found, _ = kind.solve(peer, budget, gamma=model.discount, initial_value_function=floor, **options)
+    except IndexError:  # Its HSVI fails where some observations are impossible.
+        return -np.inf
     return (found.alpha_vector_array @ model.start.probs).max()
 
 
 def race(value_for, lower, upper, patience):
     """The seconds that the first sufficient budget took, or None."""
-    for doubling in range(20):
+    for doubling in range(15):
         began = time.perf_counter()
         value = value_for(2**doubling)
         seconds = time.perf_counter() - began

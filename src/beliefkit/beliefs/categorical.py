@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from beliefkit.beliefs import checks
+from beliefkit.beliefs import checks, display
 from beliefkit.beliefs.names import MISSING, Names
 from beliefkit.beliefs.step import Step
 from beliefkit.errors import ModelError
@@ -64,6 +64,7 @@ class Categorical:
     __slots__ = ("_data", "_names")
     _data: bytes
     _names: Names
+    _repr_html_ = display.as_html
 
     def __init__(self, probs: Any, states: Iterable[Any] | None = None) -> None:
         vector, self._names = _vector("probs", probs, states)
