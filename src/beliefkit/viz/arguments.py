@@ -88,4 +88,7 @@ def checked_times(times: Any, steps: int) -> np.ndarray | None:
         array = array / np.timedelta64(1, "s")
     if array.shape != (steps,):
         raise ModelError(f"times: has shape {array.shape}; expected a number or a date for each of the {steps} steps")
-    return array if array.dtype.kind == "M" else checks.floats("times", array)
+    array = array if array.dtype.kind == "M" else checks.floats("times", array)
+    if not np.isfinite(array).all():
+        raise ModelError(f"times: step {np.isfinite(array).argmin()} has none")
+    return array

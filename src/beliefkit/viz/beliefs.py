@@ -76,7 +76,7 @@ def _bars(belief: Categorical, truth: Any, look: dict[str, Any], ax: Axes | None
     if place != MISSING:
         ax.plot(place, probs[place] + 0.06 * probs.max(), label="truth", **TRUTH)
     style.name_ticks(ax.xaxis, belief.states)
-    if sum(len(style.literal(name)) + 2 for name in belief.states[:24]) > 100 * ax.get_position().width:
+    if sum(len(style.literal(name)) + 1 for name in belief.states[:24]) > 13 * ax.bbox.width / ax.figure.dpi:
         ax.tick_params("x", labelrotation=90)
     ax.set(xlabel="state", ylabel="probability")
     ax.get_yaxis().get_major_locator().set_params(nbins=5)  # type: ignore[call-arg]

@@ -50,7 +50,8 @@ def plot_innovations(
     ax.axhline(0, color=shapes.GREY, linewidth=0.7, zorder=1)
     strokes.dots(ax, x, values, color=shapes.BLUE, label="innovation")
     strokes.band(ax, x[seen], -bound, bound, color=shapes.BLUE, label=f"{100 * level:g}% expected")
-    strokes.fit_view(ax, -bound, bound, values[seen][np.abs(values[seen]) > bound])
+    if limits := shapes.view(-bound, bound, values[seen][np.abs(values[seen]) > bound]):
+        ax.set_ylim(limits)
     ax.set_ylabel("innovation" + f" {place}" * (steps.innovation.shape[1] > 1))
     _mark_faults(ax, steps, x, values)
     return ax
@@ -70,6 +71,9 @@ def plot_nis(
     strokes.band(ax, x[seen], np.zeros(len(bound)), bound, color=shapes.BLUE, label=f"{100 * level:g}% bound{inside}")
     if seen.any() and np.nanmax(steps.nis) > 8 * bound.max():
         ax.set_yscale("symlog", linthresh=10, linscale=1.5)
+        top = int(np.clip(np.log10(np.nanmax(steps.nis)), 1, 300))
+        ticks = [0, 5, *10.0 ** np.arange(1, top + 1, 1 + top // 4)]
+        ax.set_yticks(ticks, [f"{tick:g}" for tick in ticks])
     ax.set(ylabel="NIS", ylim=(0, None))
     _mark_faults(ax, steps, x, steps.nis)
     return ax

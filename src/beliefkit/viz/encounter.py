@@ -30,5 +30,9 @@ def plot_encounter(result: Any, *, ax: Axes | None = None) -> Axes:
     ax.fill(*disc.T, color=shapes.RED, linewidth=2, label=f"hard body, radius {result.radius:.3g} m", zorder=3)
     style.plane(ax, "along the major axis (m)", "along the minor axis (m)")
     style.legend(ax)
-    style.title(ax, f"Collision probability {'below ' * result.is_bound}{result.value:.2g} ({result.method})")
+    source = "" if result.method in ("2d", "square") else ", which does not rest on this flat picture"
+    style.title(
+        ax,
+        f"Collision probability {'below ' * result.is_bound}{result.value:.2g}, by the {result.method} method{source}",
+    )
     return ax

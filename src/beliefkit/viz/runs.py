@@ -13,7 +13,7 @@ from beliefkit.filters.run import Run
 from beliefkit.viz import arguments, shapes, strokes, style
 
 _MOST_TRACKS = 200
-_TRUTH: dict[str, Any] = {"color": shapes.INK, "linestyle": "--", "linewidth": 1.1, "label": "truth"}
+_TRUTH: dict[str, Any] = {"color": shapes.INK, "linestyle": "--", "linewidth": 1.1, "label": "truth", "zorder": 1.9}
 _READINGS: dict[str, Any] = {"color": shapes.ORANGE, "label": "readings", "zorder": 1.5}
 
 
@@ -37,12 +37,10 @@ def plot_estimate(
     run = arguments.one_track(run, track)
     names = arguments.component_names(run)
     (place,) = chosen = arguments.places(component, names, (1,))
-    mean, reach = run.mean[:, place].copy(), shapes.half_width(level) * np.sqrt(run.cov[:, place, place])
+    reach = shapes.half_width(level) * np.sqrt(run.cov[:, place, place])
     given = {"truth": truth, "readings": readings}
     marks = {k: arguments.by_step(k, v, run.mean.shape, chosen)[:, 0] for k, v in given.items() if v is not None}
-    if place in run.angles:
-        mean[np.isfinite(mean)] = np.unwrap(mean[np.isfinite(mean)])
-        marks = {name: shapes.near(values, mean) for name, values in marks.items()}
+    mean, marks = shapes.unwrapped(run.mean[:, place], marks, place in run.angles)
     times = arguments.checked_times(times, len(run))
     ax = style.axes(ax)
     x = style.time_axis(ax, times, len(run))
@@ -53,7 +51,8 @@ def plot_estimate(
     if "truth" in marks:
         known = np.isfinite(marks["truth"])
         strokes.line(ax, x[known], marks["truth"][known], **_TRUTH)
-    strokes.fit_view(ax, mean - reach, mean + reach, mean, *marks.values())
+    if limits := shapes.view(mean - reach, mean + reach, mean, *marks.values()):
+        ax.set_ylim(limits)
     ax.set_ylabel(style.literal(names[place]))
     style.legend(ax)
     return ax
@@ -68,7 +67,7 @@ def plot_probs(
     track: int | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """A heat map of each discrete state's probability over time, or of each mode's. `truth` has a state for each step."""
+    """A heat map of each discrete state's or mode's probability over time. `truth` has a state for each step."""
     run = arguments.one_track(run, track)
     if run.probs is None:
         raise ModelError("run: has no discrete states or modes. Use plot_estimate")
@@ -81,7 +80,7 @@ def plot_probs(
     ax = style.axes(ax)
     x = style.time_axis(ax, times, len(run))
     image, steps, rows = shapes.heat(run.probs)
-    bounds = np.pad(np.fmax.accumulate(np.nan_to_num(x, nan=np.nanmin(x))), 1, "reflect", reflect_type="odd")
+    bounds = np.pad(np.maximum.accumulate(x), 1, "reflect", reflect_type="odd")
     bounds = (bounds[:-1] + bounds[1:]) / 2 if len(x) > 1 else x + [-0.5, 0.5]
     edges = bounds[np.append(steps, len(x))], np.append(rows, count) - 0.5
     mesh = ax.pcolormesh(*edges, image, cmap="Blues", norm=PowerNorm(0.6, 0, 1), rasterized=True)
@@ -89,7 +88,11 @@ def plot_probs(
     bar.ax.tick_params(labelsize=9)
     bar.outline.set_visible(False)  # type: ignore[operator]
     if states is not None:
-        edge = {"markersize": 6, "markeredgecolor": "white", "markeredgewidth": 0.7} if len(run) < 150 else {}
+        edge = (
+            {"markersize": 6, "markeredgecolor": "white", "markeredgewidth": 0.7}
+            if len(run) < 150
+            else {"markersize": 2.5}
+        )
         strokes.dots(ax, x, np.where(states == MISSING, np.nan, states), color=shapes.ORANGE, label="truth", **edge)
     style.name_ticks(ax.yaxis, names)
     ax.set_ylabel("state" if discrete else "mode")
@@ -129,7 +132,7 @@ def plot_track(
         _path(ax, points[np.isfinite(points).all(axis=1)], **_TRUTH)
     if "readings" in marks:
         points = marks["readings"].reshape(-1, shape[0], 2)[:_MOST_TRACKS].reshape(-1, 2)
-        if len(kept := shapes.scattered(*points.T)):
+        if len(kept := shapes.scattered(points[:, 1], points[:, 0])):
             ax.plot(*points[kept].T, **strokes.dot_style(len(kept)) | _READINGS)
     style.plane(ax, *(names[i] for i in pair))
     style.legend(ax)

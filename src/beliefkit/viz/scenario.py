@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from beliefkit.beliefs.names import MISSING
 from beliefkit.models.model import Model
 
 
@@ -15,7 +16,7 @@ class Scenario:
 
     Attributes:
         truth, times: The true state and the time of each step, if they are known.
-        modes: The names of a switching filter's modes.
+        names: Names for the state's components, in place of the model's.
     """
 
     title: str
@@ -25,13 +26,30 @@ class Scenario:
     predict_first: bool = True
     truth: Any = None
     times: Any = None
-    modes: Sequence[str] = ()
+    names: Sequence[str] | None = None
 
     def __len__(self) -> int:
         return len(self.keywords["observations"])
 
     def run(self) -> Any:
         return self.tracker.run(self.start, predict_first=self.predict_first, **self.keywords)
+
+    def describe(self, step: int) -> dict[str, str]:
+        """The step's time, action, sensor and reading in words, as far as it has them."""
+        model, facts = (
+            self.tracker.model,
+            {} if self.times is None else {"time": str(self.times[step]).removesuffix(".000000")},
+        )
+        for key, label in (("action", "action"), ("sensor", "sensor"), ("observations", "reading")):
+            if key not in self.keywords:
+                continue
+            value, names = self.keywords[key][step], getattr(model, f"{key.removesuffix('s')}_names", None)
+            if names:
+                value = "none" if (index := names.index(value)) == MISSING else names.labels[index]
+            elif key != "sensor":
+                value = ", ".join(f"{number:.6g}" for number in np.ravel(value) if number == number) or "none"
+            facts[label] = str(value)
+        return facts
 
 
 def direct_readings(model: Any, keywords: Mapping[str, Any], size: int) -> np.ndarray:

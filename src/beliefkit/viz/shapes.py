@@ -19,6 +19,7 @@ INK, GREY = "#222222", "#8a8a8a"
 
 BINS = 1500  # More than a plot has pixels across.
 MOST_DOTS = 5000
+_GRID = (400, 150)  # A cell is about as large as a dot.
 
 
 def label_of(name: Any, longest: int) -> str:
@@ -52,23 +53,23 @@ def _modes(belief: Any) -> list[tuple[Any, float]]:
     return list(zip(belief.components, belief.weights, strict=True)) if isinstance(belief, Mixture) else [(belief, 1.0)]
 
 
-def _unwrapped(cloud: Particles) -> np.ndarray:
+def _states(cloud: Particles) -> np.ndarray:
     states, angles = np.array(cloud.states), list(cloud.angles)
     states[:, angles] = near(states[:, angles], cloud.mean[angles])
     return states
 
 
-def dots(cloud: Particles) -> tuple[np.ndarray, np.ndarray]:
-    """States to draw, and their weights as multiples of an even share. A large cloud is resampled."""
-    if len(cloud) <= MOST_DOTS:
-        return _unwrapped(cloud), cloud.weights * len(cloud)
-    return _unwrapped(cloud)[at_points(cloud.weights, (np.arange(MOST_DOTS) + 0.5) / MOST_DOTS)], np.ones(MOST_DOTS)
+def dots(cloud: Particles, evenly: bool = False) -> tuple[np.ndarray, np.ndarray]:
+    """States to draw, and their weights as multiples of an even share. A large cloud is resampled `evenly`."""
+    if len(cloud) <= MOST_DOTS and not evenly:
+        return _states(cloud), cloud.weights * len(cloud)
+    return _states(cloud)[at_points(cloud.weights, (np.arange(MOST_DOTS) + 0.5) / MOST_DOTS)], np.ones(MOST_DOTS)
 
 
 def density(belief: Any, component: int) -> tuple[np.ndarray, np.ndarray]:
     """Points along one component's density. An exactly known value is a stroke as high as its probability."""
     if isinstance(belief, Particles) and belief.std[component] > 0:
-        values, span = _unwrapped(belief)[:, component], belief.quantile([1e-4, 1 - 1e-4])[:, component]
+        values, span = _states(belief)[:, component], belief.quantile([1e-4, 1 - 1e-4])[:, component]
         if np.ptp(span) > 1e-12 * np.abs(span).max():
             bins = int(np.clip(np.sqrt(belief.ess), 8, 80))
             heights, edges = np.histogram(values, bins, tuple(span), weights=belief.weights, density=True)
@@ -92,6 +93,33 @@ def near(angles: np.ndarray, centre: np.ndarray) -> np.ndarray:
     return centre + wrap(angles - centre)
 
 
+def unwrapped(mean: np.ndarray, marks: dict[str, np.ndarray], is_angle: bool) -> tuple[np.ndarray, dict[str, Any]]:
+    """An angle's series with no jumps, and other series of it moved by whole turns to lie beside that."""
+    if not is_angle:
+        return mean, marks
+    mean, known = mean.copy(), np.isfinite(mean)
+    mean[known] = np.unwrap(mean[known])
+    return mean, {name: near(values, mean) for name, values in marks.items()}
+
+
+def is_rate(first: Any, second: Any) -> bool:
+    """Whether two components are named as a position and its velocity, which share no scale."""
+    return second == f"v{first}"
+
+
+def view(low: np.ndarray, high: np.ndarray, *whole: np.ndarray) -> tuple[float, float] | None:
+    """Limits that cut a band off at the few steps, such as a vague start's, where it would flatten all the others."""
+    widths = high - low
+    if not (known := np.isfinite(widths)).any():
+        return None
+    usual = widths <= 10 * np.percentile(widths[known], 90, method="lower")
+    values = np.concatenate([low[usual], high[usual], *whole])
+    bottom, top = np.nanmin(values), np.nanmax(values)
+    if not 0 < top - bottom < (np.nanmax(high) - np.nanmin(low)) / 2:
+        return None
+    return bottom - (top - bottom) / 10, top + (top - bottom) / 10
+
+
 def extremes(*series: np.ndarray) -> np.ndarray:
     """The indices that a picture needs: the ends, and each series' least and greatest value in each short stretch."""
     count = len(series[0])
@@ -109,12 +137,18 @@ def extremes(*series: np.ndarray) -> np.ndarray:
     return np.unique(np.concatenate(kept))
 
 
-def scattered(*series: np.ndarray) -> np.ndarray:
-    """The indices to draw as dots: of the finite points, the extremes and an even sample."""
-    seen = np.flatnonzero(np.isfinite(sum(series)))
+def scattered(y: np.ndarray, x: np.ndarray | None = None) -> np.ndarray:
+    """The indices to draw as dots: of the finite points, one in each cell of a fine grid, and an even sample."""
+    seen = np.flatnonzero(np.isfinite(y if x is None else x + y))
     if len(seen) <= MOST_DOTS:
         return seen
-    return np.union1d(seen[extremes(*(values[seen] for values in series))], seen[:: len(seen) // MOST_DOTS])
+    column, row = (
+        ((values - values.min()) / (np.ptp(values) or 1) * (cells - 1)).astype(int)
+        for values, cells in zip((seen if x is None else x[seen], y[seen]), _GRID, strict=True)
+    )
+    grid = np.full(_GRID, -1)
+    grid[column, row] = seen
+    return np.union1d(grid[grid >= 0], seen[:: len(seen) // MOST_DOTS])
 
 
 def envelope(x: np.ndarray, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

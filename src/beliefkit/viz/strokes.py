@@ -25,7 +25,7 @@ def _on_zoom(ax: Axes, x: np.ndarray, redraw: Callable[[slice], None]) -> None:
 
 def _stroke(ax: Axes, x: np.ndarray, y: np.ndarray, choose: Callable[..., np.ndarray], **style: Any) -> None:
     def points(part: slice) -> tuple[np.ndarray, np.ndarray]:
-        kept = choose(y[part])
+        kept = choose(y[part], x[part])
         return x[part][kept], y[part][kept]
 
     (artist,) = ax.plot(*points(slice(None)), **style)
@@ -57,15 +57,3 @@ def band(ax: Axes, x: np.ndarray, low: np.ndarray, high: np.ndarray, **style: An
     if len(points := outline(slice(None))):
         (artist,) = ax.fill(*points.T, **{"linewidth": 0, "alpha": 0.2} | style)
         _on_zoom(ax, x, lambda part: artist.set_xy(outline(part)))
-
-
-def fit_view(ax: Axes, low: np.ndarray, high: np.ndarray, *whole: np.ndarray) -> None:
-    """Let a band leave the picture at the few steps, such as those of a vague start, where it would flatten the rest."""
-    widths = high - low
-    if not (known := np.isfinite(widths)).any():
-        return
-    usual = widths <= 10 * np.percentile(widths[known], 90)
-    values = np.concatenate([low[usual], high[usual], *whole])
-    bottom, top = np.nanmin(values), np.nanmax(values)
-    if 0 < top - bottom < (np.nanmax(high) - np.nanmin(low)) / 2:
-        ax.set_ylim(bottom - (top - bottom) / 10, top + (top - bottom) / 10)

@@ -7,9 +7,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.dates import ConciseDateFormatter
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from beliefkit.viz.shapes import GREY, label_of
+from beliefkit.viz.shapes import GREY, is_rate, label_of
 
 _MOST_TICKS, _LONGEST_NAME = 24, 40
 
@@ -21,11 +22,12 @@ def literal(name: Any) -> str:
 
 def figure(width: float, height: float, managed: bool = False) -> Figure:
     """A new figure. A `managed` one belongs to pyplot, so that `plt.show()` and notebooks display it."""
+    layout = ConstrainedLayoutEngine(w_pad=0.1, h_pad=0.07)
     if not managed:
-        return Figure((width, height), layout="constrained")
+        return Figure((width, height), layout=layout)
     from matplotlib import pyplot
 
-    return pyplot.figure(figsize=(width, height), layout="constrained")
+    return pyplot.figure(figsize=(width, height), layout=layout)
 
 
 def axes(ax: Axes | None, height: float = 3.4) -> Axes:
@@ -87,5 +89,5 @@ def plane(ax: Axes, first: Any, second: Any) -> None:
     """Name both axes, and give them one scale unless that would flatten the picture."""
     ax.set(xlabel=literal(first), ylabel=literal(second))
     width, height = ax.dataLim.width, ax.dataLim.height
-    if width < 10 * height < 100 * width and second != f"v{first}":
+    if width < 10 * height < 100 * width and not is_rate(first, second):
         ax.set_aspect("equal", adjustable="datalim")

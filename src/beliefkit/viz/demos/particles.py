@@ -60,7 +60,7 @@ def satellite(seed: int) -> Demo:
         f"{'':22}RMS error   RMS reported",
     ]
     page = style.figure(11, 4)
-    left, right = page.subplots(1, 2, sharey=True)
+    left, right = page.subplots(1, 2)
     for name, (tracker, colour, dashes) in trackers.items():
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", LostTrackWarning)  # The plain filter is here to show that loss.
@@ -70,10 +70,15 @@ def satellite(seed: int) -> Demo:
             f"{name:22}" + "".join(f"{np.sqrt(np.mean(v[seen] ** 2)):9.4f}      " for v in (error, spread)).rstrip()
         )
         look = {"color": colour, "linestyle": dashes, "label": name, "zorder": 2 + (dashes == ":")}
-        left.semilogy(scene.times, spread, **look)
+        if getattr(tracker, "rescue", True):
+            left.semilogy(scene.times, spread, **look)
         right.semilogy(scene.times[seen], error[seen], marker="o", markersize=4, **look)
-    left.set(ylabel="angle (degrees)", ylim=(5e-4, 100))
-    for ax, caption in ((left, "The reported spread grows, and collapses at each reading"), (right, "The real error")):
+    left.set(ylabel="standard deviation of the angle (degrees)")
+    right.set(ylabel="error in the angle (degrees)")
+    for ax, caption in (
+        (left, "The spread grows between readings, and collapses at each"),
+        (right, "Plain reweighting loses the satellite"),
+    ):
         style.axes(ax).set(xlabel="hour", xticks=scene.times[seen])
         ax.grid(axis="x", color="0.92")
         style.legend(ax)
@@ -86,8 +91,8 @@ def resampling(seed: int) -> Demo:
     weights = rng.dirichlet(np.ones(_PARTICLES))
     expected, order = _PARTICLES * weights, np.argsort(weights)
     lines = [
-        f"{_DRAWS:,} resamplings of {_PARTICLES} particles with the same weights. Each scheme is unbiased; they differ in",
-        "how much a particle's number of copies varies.",
+        f"{_DRAWS:,} resamplings of {_PARTICLES} particles with the same weights.",
+        "Each scheme is unbiased. They differ in how much a particle's number of copies varies.",
         f"{'':13}mean variance   largest bias",
     ]
     page = style.figure(11, 4)

@@ -1,0 +1,64 @@
+"""A job as the report and the explorer take it."""
+
+import os
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from beliefkit.cli.gps import GpsJob
+from beliefkit.cli.job import Job
+from beliefkit.errors import ImpossibleObservation, LostTrackWarning, ModelError
+from beliefkit.io.results import Opening
+from beliefkit.viz.experiment import Experiment
+from beliefkit.viz.report import track_report
+from beliefkit.viz.scenario import Scenario
+
+_GPS_NAMES = ("east (m)", "north (m)", "east (m/s)", "north (m/s)")
+
+
+def _title(job: Job) -> str:
+    return f"{os.path.basename(job.log.name)}, under the model {os.path.basename(job.file.source)}"
+
+
+def _times(job: Job, ticks: np.ndarray) -> np.ndarray:
+    return ticks if job.log.reader.clock.kind in (None, "number") else ticks.astype("datetime64[us]")
+
+
+def write_report(path: Path, job: Job, opening: Opening, summary: Sequence[str]) -> None:
+    run, keywords = opening.run, opening.keywords
+    if "time" in keywords:
+        keywords["time"] = _times(job, keywords["time"])
+    if opening.is_cut:
+        summary = [*summary, f"The verdict and the pictures are of the first {len(run):,} steps."]
+    run = replace(run, names=_GPS_NAMES) if isinstance(job, GpsJob) else run
+    track_report(
+        path, _title(job), summary, run, job.setup.model, keywords, list(job.log.reader.tracks), job.setup.modes
+    )
+
+
+def job_scenario(job: Job) -> Scenario:
+    """The log's track with the most readings."""
+    steps = job.all_steps()
+    seen = np.isfinite(steps.keywords["observations"]).reshape(len(steps.row), -1).any(axis=1)
+    place, tracks = int(np.add.reduceat(seen, steps.edges[:-1], dtype=int).argmax()), list(job.log.reader.tracks)
+    if len(tracks) > 1:
+        name = tracks[steps.tracks[place]]
+        warnings.warn(f"of {len(tracks):,} tracks the explorer shows {name}, which has the most readings", stacklevel=1)
+    keywords: dict[str, Any] = steps.of_one(place)
+    predict_first = keywords.pop("predict_first")
+    times = _times(job, steps.rows["time"][steps.row[steps.edges[place] :]]) if "time" in steps.rows else None
+    names = _GPS_NAMES if isinstance(job, GpsJob) else None
+    scenario = Scenario(
+        _title(job), job.follower.tracker, job.setup.belief, keywords, predict_first, None, times, names
+    )
+    try:
+        with warnings.catch_warnings(action="ignore", category=LostTrackWarning):
+            Experiment(scenario)
+    except (ModelError, ImpossibleObservation):
+        job.follower.find_fault(steps)
+        raise
+    return scenario

@@ -1,0 +1,37 @@
+"""What a notebook shows for a belief or a run."""
+
+from typing import Any
+
+import numpy as np
+
+from beliefkit.filters.run import Run
+from beliefkit.viz import arguments, html, style
+from beliefkit.viz.beliefs import as_categorical, plot_belief
+from beliefkit.viz.overview import belief_panels, stacked
+
+_MOST_ROWS, _MOST_PANELS = 12, 3
+
+
+def as_html(subject: Any) -> str:
+    """The `repr`, then a picture."""
+    heading = f"<p>{html.tag('code', repr(subject))}</p>"
+    if not isinstance(subject, Run):
+        page = style.figure(4.6, 2.8)
+        plot_belief(subject, ax=page.subplots())
+        parts = html.picture(page, "The belief") + _numbers(subject)
+        return f'{heading}<div style="display: flex; flex-wrap: wrap; gap: 1em; align-items: start">{parts}</div>'
+    if not subject.steps.log_likelihood.size:
+        return heading
+    note = html.tag("p", "Track 0:") * (subject.steps.log_likelihood.ndim > 1)
+    panels = belief_panels(arguments.one_track(subject, 0))[:_MOST_PANELS]
+    return heading + note + html.picture(stacked(panels), "The belief at each step")
+
+
+def _numbers(belief: Any) -> str:
+    if (discrete := as_categorical(belief)) is None:
+        return html.table(
+            ["", "mean", "std"], zip(arguments.names_of(None, _MOST_ROWS), belief.mean, belief.std, strict=False)
+        )
+    probs = discrete.probs
+    likeliest = np.sort(np.argsort(-probs, kind="stable")[:_MOST_ROWS])
+    return html.table(["state", "probability"], ((discrete.states[i], probs[i]) for i in likeliest))

@@ -1,0 +1,161 @@
+"""The commands' reports: each is one page that needs no other file, no network and no script."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from beliefkit.files import replacing
+from beliefkit.filters.run import Run
+from beliefkit.learning.checking import check
+from beliefkit.viz import arguments, html, overview, shapes, strokes, style
+from beliefkit.viz.diagnostics import plot_nis
+from beliefkit.viz.encounter import plot_encounter
+from beliefkit.viz.runs import plot_track
+from beliefkit.viz.scenario import direct_readings
+
+_MOST_TRACKS, _MOST_ENCOUNTERS = 4, 12
+_HEAD = """<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
+<style>
+body { font: 16px/1.5 system-ui, sans-serif; color: #222; max-width: 64rem; margin: 2rem auto; padding: 0 1rem }
+h1 { font-size: 1.6rem } h2 { font-size: 1.2rem; margin: 2rem 0 .5rem } h1, h2, p { overflow-wrap: anywhere }
+p { margin: .3rem 0 } img { width: 100%; max-width: 56rem; margin-top: .8rem }
+table { display: block; overflow-x: auto; border-collapse: collapse; font-size: .85rem; margin: 1rem 0 }
+th, td { padding: .25rem .55rem; text-align: left; border-bottom: 1px solid #ddd; white-space: nowrap }
+aside { border-left: 5px solid #8a8a8a; background: #f4f4f4; padding: .6rem 1rem; margin: 1.2rem 0 }
+aside.good { border-color: #0072b2; background: #eef6fb } aside.bad { border-color: #d55e00; background: #fdf2ea }
+</style>
+"""
+
+
+def _write(path: str | os.PathLike[str], title: str, parts: Sequence[str]) -> None:
+    with replacing(path) as stream:
+        print(_HEAD, html.tag("title", title), html.tag("h1", title), *parts, "</html>", sep="\n", file=stream)
+
+
+def _paragraphs(lines: Sequence[str]) -> str:
+    return "".join(html.tag("p", line) for line in lines)
+
+
+def _verdict(ok: bool | None, lines: Sequence[str]) -> str:
+    kind = {True: "good", False: "bad", None: "open"}[ok]
+    return f'<aside class="{kind}">{html.tag("strong", lines[0])}{_paragraphs(lines[1:])}</aside>'
+
+
+def track_report(
+    path: str | os.PathLike[str],
+    title: str,
+    summary: Sequence[str],
+    run: Run,
+    model: Any,
+    keywords: Mapping[str, Any],
+    tracks: Sequence[str],
+    modes: Sequence[str],
+) -> None:
+    """For a run whose `keywords` give each step's `observations` and `track`, and perhaps its `time` and `sensor`."""
+    parts = [_paragraphs(summary)]
+    if "nis" in run.steps or np.any(run.steps.get("lost", False)):
+        verdict = check(run, sensor=keywords.get("sensor"))
+        parts.append(_verdict(verdict.ok, str(verdict).splitlines()))
+    else:
+        parts.append(
+            _verdict(None, ["No tuning verdict.", "It rests on innovations, which only Gaussian filters have."])
+        )
+    timed = np.isfinite(keywords.get("time", keywords["track"]))
+    numbers = np.unique(keywords["track"][timed])
+    if len(numbers) > _MOST_TRACKS:
+        parts.append(html.tag("p", f"The first {_MOST_TRACKS} tracks are drawn."))
+    for number in numbers[:_MOST_TRACKS]:
+        steps = timed & (keywords["track"] == number)
+        own = {name: values[steps] for name, values in keywords.items()}
+        prefix = f"Track {tracks[number]}: " if len(tracks) > 1 else ""
+        for caption, figure in _track_pictures(arguments.part_of(run, steps), model, own, modes):
+            parts += [
+                html.tag("h2", prefix + caption if prefix else caption[0].upper() + caption[1:]),
+                html.picture(figure, caption),
+            ]
+    _write(path, title, parts)
+
+
+def _track_pictures(run: Run, model: Any, keywords: Mapping[str, Any], modes: Sequence[str]) -> Iterator[Any]:
+    readings, times = None, keywords.get("time")
+    if run.mean is not None:
+        names = arguments.component_names(run)
+        readings = direct_readings(model, keywords, len(names))
+        if len(names) > 1 and not shapes.is_rate(*names[:2]):
+            page = style.figure(8, 5)
+            plot_track(run, readings=readings, ax=page.subplots())
+            yield "path", page
+    yield "belief over time", overview.stacked(overview.belief_panels(run, None, readings, modes), times)
+    sensors = keywords.get("sensor")
+    for name in [None] if sensors is None or "nis" not in run.steps else np.unique(sensors)[: overview.MOST_PANELS]:
+        steps = slice(None) if name is None else sensors == name
+        if panels := overview.diagnostic_panels(arguments.part_of(run, steps)):
+            caption = "fit to the readings" + ("" if name is None else f" of {name}")
+            yield caption, overview.stacked(panels, None if times is None else times[steps])
+
+
+def orbit_report(path: str | os.PathLike[str], title: str, summary: Sequence[str], record: Any, run: Run) -> None:
+    """For the `record` that `beliefkit orbit` writes, and the fit's run."""
+    rows = record["residuals"]
+    times = np.array([row["time"].removesuffix("Z") for row in rows], "datetime64[us]")
+    stations = np.array([row["station"] for row in rows])
+
+    def residuals(column: str) -> overview.Panel:
+        def draw(times: np.ndarray, ax: Any) -> Any:
+            x, values = (
+                style.time_axis(style.axes(ax), times, len(rows)),
+                np.array([r.get(column, np.nan) for r in rows]),
+            )
+            ax.axhline(0, color=shapes.GREY, linewidth=0.7)
+            for i, name in enumerate(np.unique(stations)):
+                look = {"color": shapes.COLOURS[i % 6], "marker": "osD^v"[i % 5], "label": style.literal(name)}
+                strokes.dots(ax, x, np.where(stations == name, values, np.nan), **look)
+            ax.set_ylabel("{} ({})".format(*column.split("_residual_")))
+            style.legend(ax)
+            return ax
+
+        return draw
+
+    panels = [*map(residuals, record["rms"]), lambda **where: plot_nis(run, **where)]
+    axes = ("x (m)", "y (m)", "z (m)", "vx (m/s)", "vy (m/s)", "vz (m/s)")
+    state = zip(
+        axes, (f"{value:.4f}" for value in record["state"]), np.sqrt(np.diag(record["covariance"])), strict=True
+    )
+    biases = [(f"{name} bias ({b['unit']})", b["value"], b["std"]) for name, b in record["biases"].items()]
+    good = record["good_fit"]
+    parts = [
+        _paragraphs(summary),
+        _verdict(good, ["The fit is good." if good else "This is not a good fit.", *record["problems"]]),
+        html.tag("h2", "Residuals from the smoothed orbit, and the filter's NIS"),
+        html.picture(overview.stacked(panels, times), "residuals"),
+        html.tag("h2", f"State in {record['frame']} at {record['epoch']}"),
+        html.table(["", "estimate", "standard deviation"], [*state, *biases]),
+    ]
+    _write(path, title, parts)
+
+
+def conjunction_report(
+    path: str | os.PathLike[str], rows: Sequence[Mapping[str, str]], results: Sequence[Any], problems: Sequence[str]
+) -> None:
+    """For a ranked table with a result of `collision_probability` for each row, and the files that gave none."""
+    parts = [html.table(list(rows[0]), (row.values() for row in rows))] if rows else []
+    if problems:
+        parts.append(_verdict(False, ["These files gave no probability.", *problems]))
+    if len(rows) > _MOST_ENCOUNTERS:
+        parts.append(html.tag("p", f"The first {_MOST_ENCOUNTERS} are drawn."))
+    for row, result in zip(rows[:_MOST_ENCOUNTERS], results, strict=False):
+        parts += [
+            html.tag("h2", row["objects"]),
+            _paragraphs([row["file"], f"{result.method}: {result.reason}", *result.notes]),
+        ]
+        if result.plane is not None:
+            page = style.figure(8, 4)
+            plot_encounter(result, ax=page.subplots())
+            parts.append(html.picture(page, "encounter plane"))
+    _write(path, "Close approaches, by collision probability", parts)
