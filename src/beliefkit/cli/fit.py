@@ -46,12 +46,12 @@ def fit(
     from beliefkit.cli.tuning import fit_job
 
     names = [name.strip() for entry in free or () for name in entry.split(",")]
-    text, result = fit_job(options.open_job(context.params), names)
+    text, report, converged = fit_job(options.open_job(context.params), names)
     if output:
         with replacing(output) as stream:
             stream.write(text)
     else:
         sys.stdout.buffer.write(text.encode())
-    print(result, file=sys.stderr)
-    if not result.converged:
+    print(report, file=sys.stderr)
+    if not converged:
         raise typer.Exit(NOT_CONVERGED)

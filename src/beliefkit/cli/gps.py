@@ -8,21 +8,33 @@ from typing import Any
 
 import numpy as np
 
+from beliefkit.beliefs.gaussian import Gaussian
+from beliefkit.beliefs.mixture import Mixture
 from beliefkit.cli.job import Job
-from beliefkit.errors import FormatError, ModelError
+from beliefkit.errors import FormatError, LostTrackWarning, ModelError
 from beliefkit.filters.run import Run
 from beliefkit.io.columns import Columns
+from beliefkit.io.geodesy import roll_back, unroll
 from beliefkit.io.logs import Log
 from beliefkit.io.results import Column
 from beliefkit.io.rows import Rows
 from beliefkit.io.sections import Section
 from beliefkit.io.setup import Setup
+from beliefkit.learning.fitting import fit_many
+from beliefkit.learning.parameters import Parameter
+from beliefkit.models.model import Model
+from beliefkit.models.motion import Motion
+from beliefkit.models.sensor import Sensor
 
-_DEFAULTS = {"position_std": 5.0, "noise_density": 0.1}  # m, and m²/s³.
-_LEAST = {"position_std": 0.01, "noise_density": 1e-6}
+_DEFAULTS = {"position_std": 5.0, "noise_density": 0.1, "manoeuvre_density": 10.0}  # m, and m²/s³.
+# Receivers smooth their own fixes, which then look exact however far off they are.
+_LEAST = {"position_std": 1.0, "noise_density": 1e-4, "manoeuvre_density": 1.0}
+_TURNING_SECONDS = 200.0  # A manoeuvre can change the velocity by the speed itself in this time.
+_WILD_STD, _GATE = 500.0, 0.9999
 _FEWEST_FIXES, _MOST_FIXES = 32, 2048
 _COLUMNS = Columns(
     observation=["latitude", "longitude"],
+    inputs={"pace": "latitude"},  # It is worked out from the fixes.
     aliases={
         "latitude": ["lat", "latitude deg", "lat deg", "latitude degrees", "gps lat", "gps latitude"],
         "longitude": [
@@ -46,7 +58,7 @@ _SWITCHING = [[0.96, 0.03, 0.01], [0.2, 0.79, 0.01], [0.6, 0.1, 0.3]]
 class GpsJob(Job):
     """Filters on the plane of `geodesy.unroll`, where the state is position and velocity in metres and seconds."""
 
-    untimed_rows = True
+    untimed_rows, diagnostics = True, False
 
     def __init__(self, file: Any, log: str, columns: Mapping[str, Any], settings: Mapping[str, Any]) -> None:
         try:
@@ -55,7 +67,7 @@ class GpsJob(Job):
                 with (names := top.section("columns", {})).blamed():
                     self._columns = _COLUMNS.changed(names.entries)
             if not all(0 < value < np.inf for value in self._given.values()):
-                raise ModelError("gps: position_std and noise_density must be positive")
+                raise ModelError("gps: every noise must be positive")
         except ModelError as error:
             raise FormatError(f"{file.source}: {error}") from None
         self.noise, self._learned = _DEFAULTS | self._given, False
@@ -63,30 +75,36 @@ class GpsJob(Job):
         self._learning = len(self._given) < len(_DEFAULTS)
         self._live = log == "-" or not os.path.isfile(log)
         self._sample: list[Rows] = []
-        self._fixes = self._untimed = self._zeros = 0
+        self._fixes = self._untimed = self._zeros = self._outliers = 0
+        if settings.get("kind") in ("particle", "discrete") or settings.get("particles") or settings.get("resampling"):
+            raise ModelError("filter: the gps preset switches between Kalman filters, and takes no other kind")
         super().__init__(file, log, columns, settings)
+        self.log.reader.clock.unix = True
         if len(self.log.reader.reading_columns) != 2:
             raise ModelError("observation: expected two columns, latitude and then longitude")
 
     def make_setup(self, **values: Any) -> Setup:
-        from beliefkit.beliefs.gaussian import Gaussian
-        from beliefkit.models.model import Model
-        from beliefkit.models.motion import Motion
-        from beliefkit.models.sensor import Sensor
-
         noise = self.noise | values
         variance, density = noise["position_std"] ** 2, noise["noise_density"]
-        sharp = 100 * density + 1
+        manoeuvre = noise["manoeuvre_density"]
+
+        def sharp(pace: float) -> float:
+            return manoeuvre + pace * pace / _TURNING_SECONDS
+
         models = [
-            Model(Motion.constant_velocity(2, q), Sensor(np.eye(2, 4), noise_cov=r), states=["x", "y", "vx", "vy"])
-            for q, r in ((density, variance), (sharp, variance), (density, 1e3 * variance + 1e4))
+            Model(
+                Motion.constant_velocity(2, q),
+                Sensor(np.eye(2, 4), noise_cov=r, gate=_GATE),
+                states=["x", "y", "vx", "vy"],
+            )
+            for q, r in ((density, variance), (sharp, variance), (sharp, 100 * variance + _WILD_STD**2))
         ]
-        start = Gaussian(np.zeros(4), [1e8, 1e8, 1e4, 1e4])
+        start = Mixture([Gaussian(np.zeros(4), [1e8, 1e8, 1e4, 1e4])] * 3, [0.8, 0.2, 1e-5])
         return Setup(models, start, self._columns, _MODES, _SWITCHING)
 
     def blocks(self) -> Iterator[Rows]:
         """A file's noise is learned before its first row is answered, and a pipe's again whenever its fixes double."""
-        blocks = map(self._on_plane, self.log.blocks())
+        blocks: Iterator[Rows] = map(self._on_plane, self.log.blocks())
         if self._learning and not self._live:
             ahead = []
             for rows in blocks:
@@ -111,8 +129,6 @@ class GpsJob(Job):
         self._check_clock()
 
     def _on_plane(self, rows: Rows) -> Rows:
-        from beliefkit.io.geodesy import unroll
-
         fixes = rows["reading"][:, 0]
         latitude, longitude = fixes.T
         for bad, cause in (
@@ -122,9 +138,6 @@ class GpsJob(Job):
         ):
             if bad.any():
                 self.log.fail(rows["line"][bad.argmax()], f"the fix is {fixes[bad.argmax()].tolist()}, but {cause}")
-        clock = self.log.reader.clock
-        if clock.kind == "number" and clock.unit is None:  # Unix time counts in ms, us or ns if it is this large.
-            clock.unit = ("s", "ms", "us", "ns")[np.searchsorted([1e11, 1e14, 1e17], np.nanmax(rows["time"]))]
         zero = (fixes == 0).all(axis=1)  # What many receivers write when they have no fix.
         untimed = np.isnan(rows.get("time", 0.0)) & ~np.isnan(latitude)
         usable = ~(zero | untimed | np.isnan(latitude))
@@ -133,7 +146,25 @@ class GpsJob(Job):
         order, anchors = rows.by_track(), np.empty((rows.size, 5))
         anchors[order] = unroll(self.log.memory, rows["track"][order], np.where(usable[:, None], fixes, np.nan)[order])
         reading = np.where(usable[:, None], anchors[:, 2:4], np.nan)[:, None]
-        return Rows(rows, reading=reading, anchor=anchors, fix=fixes)
+        rows = Rows(rows, reading=reading, anchor=anchors, fix=fixes)
+        rows["input pace"] = np.empty((rows.size, 1))
+        rows["input pace"][order, 0] = self._pace(rows.take(order))
+        return rows
+
+    def _pace(self, rows: Rows) -> np.ndarray:
+        """The least speed over the three legs before each row, which one wild fix cannot raise."""
+        carry, tracks, reader = self.log.memory.carry, rows["track"], self.log.reader
+        places = rows["reading"][:, 0]
+        lengths = np.hypot(*(places - carry("place", tracks, places)[0]).T)
+        gaps = np.full(rows.size, reader.columns.dt or np.nan)
+        if "time" in rows:
+            times = np.where(_fixed(rows), rows["time"], np.nan)
+            gaps = (times - carry("fix time", tracks, times)[0]) / reader.clock.per_second
+        speeds, legs = lengths / np.where(gaps > 0, gaps, np.nan), []
+        for age in range(3):
+            legs.append(carry(f"speed {age}", tracks, speeds)[0])
+            speeds = np.where(np.isnan(speeds), np.nan, legs[-1])
+        return np.nan_to_num(np.min(legs, axis=0))
 
     def _gather(self, rows: Rows) -> int:
         """Add to the fixes to learn from, and give their number."""
@@ -154,19 +185,26 @@ class GpsJob(Job):
                 cause = (
                     cause or f"the clock is broken: it stands still or goes back at {stuck.sum()} of {len(gaps)} steps"
                 )
+                if self.log.reader.clock.kind == "number":
+                    advice += "; if the times are not seconds, give --time-unit"
                 self.log.fail(rows["line"][1:][within][stuck.argmax()], f"{cause}. {advice}")
 
     def learn(self) -> None:
         """Fit the noise that the model file leaves open to the fixes gathered so far."""
-        from beliefkit.learning.fitting import fit_many
-        from beliefkit.learning.parameters import Parameter
-
         rows = Rows.join(self._sample)
         if rows.size < _FEWEST_FIXES + 2 * (len(np.unique(rows["track"])) - 1):
             return
-        steps = Log(self.log.name, self.log.reader).steps(rows.take(rows.by_track()))
-        start = {name: Parameter(_DEFAULTS[name], low=_LEAST[name]) for name in _DEFAULTS if name not in self._given}
-        self._fit = fit_many(self.build, start, **steps.of_many())
+        series = Log(self.log.name, self.log.reader).steps(rows.take(rows.by_track())).of_many()
+
+        def likelihood(position_std: float) -> float:
+            tracker, belief = self.build(position_std=position_std)
+            return float(tracker.run_many(belief, **series).log_likelihood.sum())
+
+        # From far too little noise every fix is an outlier, and the likelihood has no slope to follow.
+        with warnings.catch_warnings(action="ignore", category=LostTrackWarning):
+            first = _DEFAULTS | {"position_std": max(5 * 3.0 ** np.arange(6), key=likelihood)}
+        start = {name: Parameter(first[name], low=_LEAST[name]) for name in first if name not in self._given}
+        self._fit = fit_many(self.build, start, **series)
         self.noise, self._learned = self.noise | self._fit.parameters, True
         self.setup = self.make_setup()
         self.follower.tracker = self.setup.filter(**self.settings)
@@ -186,12 +224,12 @@ class GpsJob(Job):
         return tomlkit.dumps(document), self._fit
 
     def describe(self, run: Run, rows: Rows, covariance: bool = False) -> Iterator[Column]:
-        from beliefkit.io.geodesy import roll_back
-
         latitude, longitude, bearing = roll_back(rows["anchor"], run.mean[:, :2])
         known = ~np.isnan(latitude + rows.get("time", 0.0))
         yield "latitude", np.where(known, latitude.round(9), rows["fix"][:, 0])
         yield "longitude", np.where(known, longitude.round(9), rows["fix"][:, 1])
+        wild = np.where(_fixed(rows), np.maximum(run.probs[:, 2], run.steps.rejected), np.nan)
+        self._outliers += np.count_nonzero(wild > 0.5)
         x, y = run.mean[:, 2:].T
         variances = np.diagonal(run.cov, axis1=1, axis2=2)
         for name, values in {
@@ -199,6 +237,8 @@ class GpsJob(Job):
             "course": (np.degrees(np.arctan2(x, y)) + bearing).round(4) % 360,
             "position_std": np.sqrt(variances[:, :2].mean(axis=1)),
             "speed_std": np.sqrt(variances[:, 2:].mean(axis=1)),
+            "p_manoeuvre": run.probs[:, 1],
+            "p_outlier": wild,
         }.items():
             yield name, np.where(known, values.round(4), np.nan)
 
@@ -210,7 +250,7 @@ class GpsJob(Job):
         how = "learned" if self._learned else "assumed"
         return [
             f"noise {how}: position_std {self.noise['position_std']:.3g} m, "
-            f"noise_density {self.noise['noise_density']:.3g} m2/s3"
+            f"noise_density {self.noise['noise_density']:.3g} and manoeuvre_density {self.noise['manoeuvre_density']:.3g} m2/s3; fixes taken as outliers: {self._outliers:,}"
         ]
 
     def state(self) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 
 from beliefkit.errors import FormatError
@@ -9,7 +10,7 @@ from beliefkit.filters.run import Run
 from beliefkit.io.columns import RowReader
 from beliefkit.io.follow import Answer, Follower
 from beliefkit.io.logs import Log, Steps
-from beliefkit.io.results import Column, state_columns
+from beliefkit.io.results import Column, Results, state_columns
 from beliefkit.io.rows import Rows
 from beliefkit.io.setup import Setup
 from beliefkit.io.storage import load
@@ -18,7 +19,8 @@ from beliefkit.io.storage import load
 class Job:
     """Reads a log, once, for a model. `columns` and `settings` change the file's where they are not None."""
 
-    untimed_rows = False
+    untimed_rows = False  # Whether a row may lack its time.
+    diagnostics = True  # Whether the output has the modes and each step's diagnostics.
 
     def __init__(self, file: Any, log: str, columns: Mapping[str, Any], settings: Mapping[str, Any]) -> None:
         self.file, self.settings = file, settings
@@ -29,7 +31,7 @@ class Job:
 
     def make_setup(self, **values: Any) -> Setup:
         """The file's setup, with some parameters changed."""
-        return self.file.setup(**values)  # type: ignore[no-any-return]
+        return self.file.setup(**values)
 
     def build(self, **values: Any) -> tuple[Any, Any]:
         """The filter and the start belief, with some parameters changed."""
@@ -53,6 +55,10 @@ class Job:
 
     def describe(self, run: Run, rows: Rows, covariance: bool = False) -> Iterator[Column]:
         return state_columns(run, covariance)
+
+    def results(self, covariance: bool = False, forecasts: bool = False) -> Results:
+        describe = partial(self.describe, covariance=covariance)
+        return Results(self.log, describe, self.setup.modes, self.diagnostics, forecasts)
 
     def notes(self) -> list[str]:
         """Lines for the summary."""

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -17,6 +18,8 @@ def _option(flag: str, metavar: str, text: str, panel: str) -> Any:
 
 Model = Annotated[str, typer.Argument(metavar="MODEL", help="A .toml, .py or .pomdp file, or `gps`.")]
 Log = Annotated[str, typer.Argument(metavar="LOG", help="A CSV or GPX file, or `-` for standard input.")]
+
+Report = Annotated[Path | None, typer.Option(metavar="FILE.html", help="Write a page with pictures too.")]
 
 Observation = Annotated[str | None, _option("--observation", "A,B", "The columns of a reading.", _COLUMNS)]
 Action = Annotated[str | None, _option("--action", "A,B", "The columns of the action.", _COLUMNS)]
@@ -43,7 +46,6 @@ Seed = Annotated[int | None, _option("--seed", "N", "The particle filter's seed.
 
 def open_job(options: Mapping[str, Any]) -> Any:
     """The `Job` for a command's parsed options, which has `model`, `log` and any of the others above."""
-    from beliefkit.cli.gps import GpsJob
     from beliefkit.cli.job import Job
     from beliefkit.io.model_files import TomlFile, open_model
 
@@ -52,8 +54,11 @@ def open_job(options: Mapping[str, Any]) -> Any:
         columns[name] = [part.strip() for part in options[name].split(",")] if options.get(name) else None
     settings = {name: options.get(name) for name in ("kind", "iterations", "particles", "resampling", "seed")}
     file = TomlFile("gps", "[gps]\n") if options["model"].lower() == "gps" else open_model(options["model"])
-    preset = isinstance(file, TomlFile) and "gps" in file.document
-    return (GpsJob if preset else Job)(file, options["log"], columns, settings)
+    if isinstance(file, TomlFile) and "gps" in file.document:
+        from beliefkit.cli.gps import GpsJob
+
+        return GpsJob(file, options["log"], columns, settings)
+    return Job(file, options["log"], columns, settings)
 
 
 def check_outputs(inputs: Sequence[str], *outputs: os.PathLike[str] | None) -> None:

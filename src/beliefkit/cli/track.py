@@ -2,7 +2,6 @@
 
 import copy
 import sys
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -24,6 +23,7 @@ def track(
     ] = None,
     covariance: Annotated[bool, typer.Option("--covariance", help="Write the covariances too.")] = False,
     check: Annotated[bool, typer.Option("--check", help="Say whether the filter looks tuned.")] = False,
+    report: options.Report = None,
     save: Annotated[Path | None, typer.Option(help="Save the last beliefs here, for --resume.")] = None,
     resume: Annotated[Path | None, typer.Option(help="Go on from what --save wrote.")] = None,
     quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Print no summary.")] = False,
@@ -42,30 +42,34 @@ def track(
     seed: options.Seed = None,
 ) -> None:
     """Filter a log, and write the belief after each row as CSV."""
-    options.check_outputs([model, log], output, save)
+    options.check_outputs([model, log], output, save, report)
     if output and output.suffix.lower() == ".gpx":
         raise ModelError(f"{output}: the output is CSV, not GPX")
 
     from beliefkit.io import storage
     from beliefkit.io.output import csv_writer
-    from beliefkit.io.results import Opening, Results
+    from beliefkit.io.results import Opening
 
     job = options.open_job(context.params)
     if resume:
         job.resume(resume)
-    results = Results(job.log, partial(job.describe, covariance=covariance), job.setup.modes, forecast > 0)
+    results = job.results(covariance, forecast > 0)
     opening = Opening()
     with csv_writer(output) as write:
         for answer in job.answers(smooth):
             write(results.table(answer))
-            if check:
+            if check or report:
                 opening.add(answer)
         state = copy.deepcopy(job.state()) if forecast else job.state()
         for answer in job.follower.forecast(forecast, forecast_step) if forecast else ():
             write(results.table(answer))
+        lines = [*results.summary(job.follower.tracker), *job.notes()]
+        if report:
+            from beliefkit.cli.showing import write_report
+
+            write_report(report, job, opening, lines)
         if save:
             storage.save(save, state)
-    lines = [*results.summary(job.follower.tracker), *job.notes()]
     if not quiet:
         print(*lines, sep="\n", file=sys.stderr)
     if check:

@@ -1,6 +1,6 @@
 """Fitting the numbers in a model file."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from beliefkit.cli.job import Job
 from beliefkit.errors import ImpossibleObservation, ModelError
 from beliefkit.io.model_files import PomdpFile, PythonFile
 from beliefkit.io.table import listing
+from beliefkit.learning.em import PARTS, fit_tables, fit_tables_many
 from beliefkit.learning.fitting import fit, fit_many
 from beliefkit.learning.parameters import Covariance, Free, Multiple, Parameter, Probabilities
 
@@ -19,25 +20,53 @@ _TABLES = {"transition", "observation", "switching"}
 _SIGNED = {"matrix", "control", "mean", "low", "high"}
 
 
-def fit_job(job: Job, names: Sequence[str]) -> tuple[str, Any]:
-    """The text of the fitted model file, and the result of the fit. With no `names`, the usual ones are fitted."""
+def fit_job(job: Job, names: Sequence[str]) -> tuple[str, str, bool]:
+    """The fitted file's text, a report, and whether the fit converged. With no `names`, the usual ones are fitted."""
     if isinstance(job, GpsJob):
         if names:
-            raise ModelError(
-                "free: the gps preset fits whichever of position_std and noise_density its file leaves out"
-            )
-        return job.fitted()
+            raise ModelError("free: the gps preset fits the noise that its file leaves out")
+        text, noise = job.fitted()
+        return text, str(noise), noise.converged
     if isinstance(job.file, PomdpFile):
         job.file = job.file.as_toml()
+        job.setup = job.make_setup()
     start = _python_start(job.file, names) if isinstance(job.file, PythonFile) else _toml_start(job.file, names)
     steps = job.all_steps()
     many = len(steps.predicts) > 1
+    arguments = steps.of_many() if many else steps.of_one(0)
     try:
-        result = (fit_many if many else fit)(job.build, start, **(steps.of_many() if many else steps.of_one(0)))
+        if parts := _whole_tables(job.file, start):
+            result = (fit_tables_many if many else fit_tables)(job.setup.model, learn=parts, **arguments)
+            values = {key: _table_under(key, result.model) for key in start}
+            end = "converged" if result.converged else "not converged: fit the new file again to go on"
+            story = f"log-likelihood {result.log_likelihood:.4f} after {len(result.history) - 1} steps of EM; {end}"
+            return job.file.with_values(values), story, result.converged
+        best = (fit_many if many else fit)(job.build, start, **arguments)
     except (ModelError, ImpossibleObservation):
         job.follower.find_fault(steps)
         raise
-    return job.file.with_values(result.parameters), result
+    return job.file.with_values(best.parameters), str(best), best.converged
+
+
+def _whole_tables(file: Any, keys: Collection[str]) -> set[str]:
+    """The parts of a discrete model that the keys make up, if they are nothing but whole parts, which EM can fit."""
+    parts = {key.partition(".")[0] for key in keys}
+    if isinstance(file, PythonFile) or "transition" not in file.document or not parts <= set(PARTS):
+        return set()
+    left = [
+        key
+        for key, value in file.parameters.items()
+        if key not in keys and key.partition(".")[0] in parts - {"start"} and len(Probabilities(value).start)
+    ]
+    return set() if left else parts
+
+
+def _table_under(key: str, model: Any) -> Any:
+    part, _, action = key.partition(".")
+    if part == "start":
+        return model.start.probs
+    tables = getattr(model, part)
+    return tables[action] if isinstance(tables, dict) else tables
 
 
 def _chosen(known: Sequence[str], names: Sequence[str]) -> list[str]:

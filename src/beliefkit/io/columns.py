@@ -95,7 +95,7 @@ class RowReader:
         self._sensor = _names("sensor", columns.sensor or "sensor")[0] if columns.sensor or shared else None
         if self._sensor and not self.sensors:
             raise ModelError("sensor: the model has no named sensors for this column to choose from")
-        takes_action = "action" in model.inputs or (self.discrete and model.actions)
+        takes_action = model.actions if self.discrete else self.takes("action", True)
         if columns.action is not None and not takes_action:
             raise ModelError("action: the model takes none")
         if columns.hold_action and (self.discrete or not takes_action):
@@ -108,6 +108,11 @@ class RowReader:
         self._time = None if columns.time is None else _names("time", columns.time)
         self._time = [] if columns.dt is not None else self._time
         self._needs_time = columns.dt is None and bool({"dt", "t"} & set(model.inputs) - set(self._inputs))
+
+    def takes(self, name: str, offered: bool) -> bool:
+        """Whether the model needs an input, or has a default for it that gives way when the log offers it."""
+        functions = () if self.discrete else (f for part in self.model.parts for f in part.functions)
+        return name in self.model.inputs or (offered and any(name in function.accepts for function in functions))
 
     def _reading_columns(self) -> list[list[str]]:
         given = self.columns.observation

@@ -1,6 +1,7 @@
 """A log as the arguments of a filter's `run`."""
 
 import os
+import signal
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import nullcontext
@@ -88,6 +89,8 @@ class Log:
             return
         with nullcontext(sys.stdin.buffer) if self._source == "-" else open(self._source, "rb") as stream:
             size = os.fstat(stream.fileno()).st_size if stream.seekable() else 0
+            if not size and hasattr(signal, "siginterrupt"):
+                signal.siginterrupt(signal.SIGINT, True)  # Polars' handler would restart a waiting read on Ctrl-C.
             blocks = byte_blocks(stream)
             first = next(blocks, b"")
             data = chain([first], blocks)
@@ -135,7 +138,7 @@ class Log:
         keywords = {
             name.removeprefix("input "): _flat(values) for name, values in rows.items() if name.startswith("input ")
         }
-        takes_dt = "dt" in reader.model.inputs
+        takes_dt = reader.takes("dt", "time" in rows or reader.columns.dt is not None)
         timed = takes_dt and "time" in rows and "dt" not in keywords
         predict_first = self._predict_first
         if predict_first is None:
@@ -144,7 +147,7 @@ class Log:
         gaps[starts[fresh]] = np.nan_to_num(gaps[starts[fresh]], nan=not takes_dt) * predict_first
         if "time" in rows and reader.untimed:
             gaps = np.nan_to_num(gaps)
-        if "t" in reader.model.inputs and "t" not in keywords:
+        if reader.takes("t", "time" in rows) and "t" not in keywords:
             keywords["t"] = self._elapsed(rows, gaps)
         if "action" in rows:
             keywords["action"] = self._actions(rows)
@@ -158,7 +161,8 @@ class Log:
             gaps = np.where(np.diff(row, prepend=-1), gaps[row], 0)
         edges = np.append(np.searchsorted(row, starts), len(row))
         predicts = ~fresh | predict_first
-        if takes_dt or (not reader.discrete and np.count_nonzero(gaps == 0) > np.count_nonzero(~predicts)):
+        acts = reader.discrete and "action" in rows  # Such an action takes its step, however coarse the clock.
+        if takes_dt or (not acts and np.count_nonzero(gaps == 0) > np.count_nonzero(~predicts)):
             keywords["dt"] = gaps
         if reader.sensors:
             keywords["sensor"] = np.array(reader.sensors)[rows.get("sensor", sensor)]

@@ -111,7 +111,7 @@ class PythonFile:
             columns = Columns().changed(dict(names.get("columns", {})))
         except (ValueError, TypeError) as error:
             raise FormatError(f"{self.source}: columns: {error}") from None
-        timing = {name: names.get(name) for name in ("predict_first", "start_time")}
+        timing: dict[str, Any] = {name: names.get(name) for name in ("predict_first", "start_time")}
         return Setup([model], belief, columns, tracker=tracker, **timing)
 
     def with_values(self, values: Mapping[str, Any]) -> str:

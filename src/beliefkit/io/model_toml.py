@@ -6,14 +6,19 @@ from typing import Any
 
 import numpy as np
 
+from beliefkit.beliefs.gaussian import Gaussian
+from beliefkit.beliefs.uniform import Uniform
 from beliefkit.errors import ModelError
 from beliefkit.io.columns import Columns
 from beliefkit.io.sections import Section
-from beliefkit.io.setup import Setup
+from beliefkit.io.setup import PARTICLE_SETTINGS, Setup
 from beliefkit.io.table import listing
 from beliefkit.models.discrete import DiscreteModel
+from beliefkit.models.model import Model
+from beliefkit.models.motion import Motion
+from beliefkit.models.sensor import Sensor
 
-_DERIVATIVES = {"constant_velocity": ("", "v"), "constant_acceleration": ("", "v", "a")}
+_ALONG_AXES = ("random_walk", "constant_velocity", "constant_acceleration")
 _MOST_DIMENSIONS = 64
 
 
@@ -33,7 +38,7 @@ def setup_from(document: Mapping[str, Any]) -> Setup:
         with (section := top.section("columns", {})).blamed():
             columns = setup.columns.changed(section.entries)
         with top.section("filter", {}) as section:
-            kinds = {"kind": str, "resampling": str, "iterations": int, "particles": int, "seed": int}
+            kinds = {"kind": str, "iterations": int, **PARTICLE_SETTINGS}
             settings = {
                 key: value for key, kind in kinds.items() if (value := section.get(key, kind, None)) is not None
             }
@@ -87,8 +92,6 @@ def _distribution(section: Section) -> Callable[[Any], Any]:
 
 
 def _continuous(top: Section, start: Section) -> Setup:
-    from beliefkit.models.model import Model
-
     modes = top.sections("modes") if "modes" in top else {"": top.section("motion")}
     states = top.names("states", None)
     motions, own_names = zip(*(_motion(section, states) for section in modes.values()), strict=True)
@@ -117,10 +120,8 @@ def _places(section: Section, key: str, states: Sequence[Any]) -> list[int]:
     return [states.index(name) if name in states else name for name in names]
 
 
-def _motion(section: Section, states: Sequence[Any] | None) -> tuple[Any, list[str]]:
+def _motion(section: Section, states: Sequence[Any] | None) -> tuple[Any, Any]:
     """The motion, and names for its states."""
-    from beliefkit.models.motion import Motion
-
     with section, section.blamed():
         kind = section.get("kind", str, "matrix")
         if kind == "matrix":
@@ -131,19 +132,16 @@ def _motion(section: Section, states: Sequence[Any] | None) -> tuple[Any, list[s
             return Motion(matrix, noise_cov=noise, control=control, angles=angles), names
         if kind == "coordinated_turn":
             motion = Motion.coordinated_turn(section.numbers("noise_density"), section.numbers("turn_density"))
-            return motion, ["x", "y", "vx", "vy", "turn_rate"]
-        if kind not in _DERIVATIVES:
-            raise ModelError(f"kind: {kind!r} is none of {listing(['matrix', *_DERIVATIVES, 'coordinated_turn'])}")
+            return motion, motion.names
+        if kind not in _ALONG_AXES:
+            raise ModelError(f"kind: {kind!r} is none of {listing(['matrix', *_ALONG_AXES, 'coordinated_turn'])}")
         if not 1 <= (dimensions := section.get("dimensions", int)) <= _MOST_DIMENSIONS:
             raise ModelError(f"dimensions: expected 1 to {_MOST_DIMENSIONS}, not {dimensions}")
-        axes = "xyz"[:dimensions] if dimensions <= 3 else [f"x{i}" for i in range(dimensions)]
-        names = [prefix + axis for prefix in _DERIVATIVES[kind] for axis in axes]
-        return getattr(Motion, kind)(dimensions, section.numbers("noise_density")), names
+        motion = getattr(Motion, kind)(dimensions, section.numbers("noise_density"))
+        return motion, motion.names
 
 
 def _sensor(section: Section, states: Sequence[Any]) -> Any:
-    from beliefkit.models.sensor import Sensor
-
     with section, section.blamed():
         if "sees" in section:
             matrix = np.eye(len(states))[_places(section, "sees", states)]
@@ -154,9 +152,6 @@ def _sensor(section: Section, states: Sequence[Any]) -> Any:
 
 
 def _start(section: Section, size: int) -> Any:
-    from beliefkit.beliefs.gaussian import Gaussian
-    from beliefkit.beliefs.uniform import Uniform
-
     def vector(key: str) -> np.ndarray:
         if np.shape(value := section.numbers(key)) not in ((), (size,)):
             raise ModelError(f"{key}: expected one number, or one for each of the {size} states")

@@ -41,16 +41,23 @@ class Results:
     Args:
         describe: Gives the columns for the beliefs of a run, which has a step for each of the rows.
         modes: The names of the modes, for a filter that switches between them.
+        diagnostics: Whether the modes and each step's diagnostics have columns.
         forecasts: Whether a column marks the rows that are forecast.
     """
 
     def __init__(
-        self, log: Log, describe: Callable[[Run, Rows], Iterator[Column]], modes: Sequence[str], forecasts: bool
+        self,
+        log: Log,
+        describe: Callable[[Run, Rows], Iterator[Column]],
+        modes: Sequence[str],
+        diagnostics: bool,
+        forecasts: bool,
     ) -> None:
         self._log, self._describe, self._modes, self._forecasts = log, describe, modes, forecasts
+        self._diagnostics = diagnostics
         self._totals: Counter[str] = Counter()
         self._lines: dict[str, list[int]] = {"rejected": [], "lost": []}
-        self._track_names = as_text([])
+        self._track_names, self._has_path = as_text([]), False
 
     def table(self, answer: Answer) -> pl.DataFrame:
         self._count(answer)
@@ -75,17 +82,27 @@ class Results:
 
         firsts = starts_of(answer.steps.row)
         lasts = slice(None) if len(run) == rows.size else np.append(firsts[1:], len(run)) - 1
-        beliefs = (None if values is None else values[lasts] for values in (run.mean, run.cov, run.probs))
-        by_row = Run(run.steps, run.final, *beliefs, names=run.names)  # type: ignore[misc]
+        mean, cov, probs = (None if values is None else values[lasts] for values in (run.mean, run.cov, run.probs))
+        by_row = Run(run.steps, run.final, mean, cov, probs, run.names)
         yield from self._describe(by_row, rows)
         if answer.path is not None:
+            self._has_path = True
             yield "path", as_text(answer.path.astype(str))
-        if run.mean is not None and run.probs is not None:
-            modes = self._modes or [f"mode{i}" for i in range(run.probs.shape[1])]
-            yield from zip((f"p_{name}" for name in modes), by_row.probs.T, strict=True)
+        elif self._has_path:
+            yield "path", as_text([None] * rows.size)
+        if self._diagnostics and mean is not None and probs is not None:
+            modes = self._modes or [f"mode{i}" for i in range(probs.shape[1])]
+            yield from zip((f"p_{name}" for name in modes), probs.T, strict=True)
+        if self._diagnostics:
+            yield from self._step_columns(run, firsts)
+        if self._forecasts:
+            yield "forecast", (rows["line"] < 0).astype(np.int8)
+
+    def _step_columns(self, run: Run, firsts: np.ndarray) -> Iterator[Column]:
+        """The diagnostics, over the steps of each row. `firsts` has each row's first step."""
 
         def total(values: np.ndarray, operation: np.ufunc = np.add) -> np.ndarray:
-            return values if len(run) == rows.size else operation.reduceat(values, firsts)
+            return values if len(run) == len(firsts) else operation.reduceat(values, firsts)
 
         yield "log_likelihood", total(run.steps.log_likelihood)
         if "nis" in run.steps:
@@ -94,8 +111,6 @@ class Results:
         if "ess" in run.steps:
             yield "ess", total(run.steps.ess, np.fmin)
         yield from ((name, total(run.steps[name].astype(np.int32))) for name in self._lines if name in run.steps)
-        if self._forecasts:
-            yield "forecast", (rows["line"] < 0).astype(np.int8)
 
     def _count(self, answer: Answer) -> None:
         rows, steps, totals = answer.steps.rows, answer.run.steps, self._totals
@@ -134,7 +149,7 @@ class Opening:
 
     def __init__(self) -> None:
         self.answers: list[Answer] = []
-        self._steps = 0
+        self._steps, self.is_cut = 0, False
 
     def add(self, answer: Answer) -> None:
         run = answer.run
@@ -142,6 +157,8 @@ class Opening:
         if self._steps < min(MOST_OPENING_STEPS, _MOST_OPENING_ENTRIES // width):
             self.answers.append(answer)
             self._steps += len(run)
+        else:
+            self.is_cut = True
 
     @property
     def run(self) -> Run:

@@ -6,16 +6,26 @@ from importlib import import_module
 from typing import Any
 
 from beliefkit.errors import ModelError
+from beliefkit.filters.choose import choose_filter
 from beliefkit.io.columns import Columns
 from beliefkit.io.table import listing
 
+PARTICLE_SETTINGS = {
+    "particles": int,
+    "seed": int,
+    "resampling": str,
+    "resample_below": float,
+    "rescue": bool,
+    "roughening": float,
+    "proposal": str,
+}
 # Each kind of filter: its module, its class and its settings.
 FILTERS = {
     "discrete": ("discrete", "DiscreteFilter", ()),
     "kalman": ("kalman", "KalmanFilter", ()),
     "extended": ("kalman", "ExtendedKalmanFilter", ("iterations",)),
     "unscented": ("unscented", "UnscentedKalmanFilter", ("iterations",)),
-    "particle": ("particle", "ParticleFilter", ("particles", "seed", "resampling")),
+    "particle": ("particle", "ParticleFilter", tuple(PARTICLE_SETTINGS)),
 }
 
 
@@ -55,19 +65,16 @@ class Setup:
         settings = dict(self.settings)
         if changes.get("kind", settings.get("kind")) != settings.get("kind"):
             settings = {}
-        filters = [_filter(model, self.belief, settings | changes) for model in self.models]
         if self.switching is None:
-            return filters[0]
+            return _filter(self.model, self.belief, settings | changes)
         from beliefkit.filters.imm import InteractingFilter
 
-        return InteractingFilter(filters, self.switching)
+        return InteractingFilter([_filter(model, None, settings | changes) for model in self.models], self.switching)
 
 
 def _filter(model: Any, belief: Any, settings: dict[str, Any]) -> Any:
     kind = settings.pop("kind", None)
     if kind is None and not settings.keys() - {"seed"}:
-        from beliefkit.filters.choose import choose_filter
-
         tracker = choose_filter(model, belief)
         if not hasattr(tracker, "rng"):
             return tracker

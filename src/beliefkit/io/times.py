@@ -43,12 +43,14 @@ class Clock:
         unit: What a time that is a plain number counts, as a key of `UNITS`. Without it, `dt` is in the same unit.
         kind: "number", "time of day", "date" or "date with a zone", once a time has been seen.
         order: The fields of day and month in dates such as 03/04/2024, once a date has settled it.
+        unix: Whether numbers too large to be seconds since 1970 are taken for ms, us or ns, where no unit is given.
     """
 
     format: str | None = None
     unit: str | None = None
     kind: str | None = None
     order: str | None = None
+    unix: bool = False
 
     def __post_init__(self) -> None:
         if self.unit not in (None, *UNITS):
@@ -78,7 +80,10 @@ class Clock:
                 advice = 'For a spreadsheet\'s day numbers set the time unit to "d"; for 20240131, the time format'
                 table.refuse(text.is_not_null(), name, f"a number and not a date. {advice} to %Y%m%d")
             self.kind = "number"
-        return table.numbers(name)
+        ticks = table.numbers(name)
+        if self.unix and not self.unit:
+            self.unit = ("s", "ms", "us", "ns")[np.searchsorted([1e11, 1e14, 1e17], np.fmax.reduce(ticks, initial=0))]
+        return ticks
 
     def _dates(self, table: Table, name: str, text: pl.Series) -> np.ndarray:
         """Parse by the shape of the first cell not yet read, until none is left."""

@@ -111,7 +111,7 @@ def _side(value: float, bounds: tuple[float, float]) -> int:
 
 def _autocorrelation(series: np.ndarray, lags: int) -> np.ndarray:
     """At lags from 1, about zero and not about the mean, so that a bias counts."""
-    power = np.abs(np.fft.rfft(series, 1 << (len(series) + lags).bit_length())) ** 2
+    power = np.abs(np.fft.rfft(series, 1 << int(len(series) + lags).bit_length())) ** 2
     products = np.fft.irfft(power)[: lags + 1]
     return products[1:] / (products[0] or 1)
 
@@ -141,7 +141,7 @@ def _innovations(run: Run, sensor: Any, findings: list[str]) -> dict[str, Any]:
         findings.append(f"The gate rejected {rejected.sum()} of {seen.sum()} readings: too little noise, or outliers.")
         used = seen
     tails = special.chdtrc(sizes, nis)
-    figures = {
+    figures: dict[str, Any] = {
         "nis": float(nis[used].sum() / sizes[used].sum()),
         "nis_bounds": _bounds(sizes[used].sum()),
         "coverage": float(np.mean(tails[seen] > 0.05)),
@@ -155,6 +155,9 @@ def _innovations(run: Run, sensor: Any, findings: list[str]) -> dict[str, Any]:
             "If they are outliers, give the sensor a gate; if the motion changes, try mode switching."
         )
         return figures
+    if run.probs is not None:
+        # A mixture's spread allows for modes that rarely happen, so its innovations tell only their sign.
+        scores = np.sign(scores) * np.sqrt(nis / np.maximum(sizes, 1))[:, None]
     figures |= _diagnose(scores[used], _sensor_names(sensor, steps.nis.shape)[used], findings)
     if not findings and _side(figures["nis"], _bounds(sizes[used].sum(), 3)):
         findings.append("Each component fits alone but not together: the noise's correlations look wrong.")

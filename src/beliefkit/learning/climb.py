@@ -223,6 +223,14 @@ def _leave_plateau(surface: Surface, here: Point, axis: int, inward: float) -> t
     return here, False
 
 
+def _ridges(scores: np.ndarray, curvature: np.ndarray) -> np.ndarray:
+    """Directions in which no step's term changes and the sum does not bend. The scores tell them the more sharply."""
+    sizes, directions = np.linalg.eigh(scores @ scores.T)
+    level = directions[:, sizes < 1e-7]
+    bends, turned = np.linalg.eigh(level.T @ curvature @ level)
+    return level @ turned[:, np.abs(bends) < 0.02]
+
+
 def _inspect(surface: Surface, here: Point, nudges: np.ndarray, origin: np.ndarray) -> tuple[Point, Summit | None]:
     """The summit if `here` is next to one, and otherwise a point from which to climb on."""
     derivatives = _derivatives(surface, here, nudges)
@@ -241,11 +249,11 @@ def _inspect(surface: Surface, here: Point, nudges: np.ndarray, origin: np.ndarr
     # Principal axes, in units of each coordinate's standard error with the others held.
     kept = ~(at_bound | undetermined)
     units = np.diag(np.abs(steps) / np.sqrt(np.maximum(diagonal * steps**2, 1e-12)))[:, kept]
+    ridges = _ridges(units.T @ scores, units.T @ curvature @ units)
+    undetermined[kept] = (np.abs(ridges) > 0.03).any(axis=1)
+    units = units @ np.linalg.svd(ridges)[0][:, ridges.shape[1] :]
     bends, turned = np.linalg.eigh(units.T @ curvature @ units)
     axes = units @ turned
-    ridge = (np.abs(bends) < 1e-3) & (((axes.T @ scores) ** 2).sum(axis=1) < 0.05 * np.abs(bends) + 1e-9)
-    undetermined[kept] = (np.abs(turned[:, ridge]) > 0.03).any(axis=1)
-    bends, axes = bends[~ridge], axes[:, ~ridge]
     cov = (axes / np.abs(bends)) @ axes.T
     step = cov @ gradient
     slope = float(gradient @ step)

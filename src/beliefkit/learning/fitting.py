@@ -10,6 +10,7 @@ import numpy as np
 
 from beliefkit.errors import LostTrackWarning, ModelError
 from beliefkit.filters.base import Filter
+from beliefkit.filters.choose import choose_filter
 from beliefkit.filters.run import Run
 from beliefkit.learning.climb import Point, Summit, Surface, maximise
 from beliefkit.learning.parameters import Free, Parameter
@@ -130,8 +131,6 @@ class _Problem:
             raise ModelError(f"build: must return (model, belief) or (filter, belief), not a {type(built).__name__}")
         tracker, belief = built
         if not isinstance(tracker, Filter):
-            from beliefkit.filters.choose import choose_filter
-
             tracker = choose_filter(tracker, belief[0] if isinstance(belief, list | tuple) else belief)
         if hasattr(tracker, "rng"):
             self.rng = self.rng or copy.deepcopy(tracker.rng)

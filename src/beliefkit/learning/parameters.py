@@ -64,7 +64,7 @@ class Parameter(Free):
         if not ((low < flat) & (flat < high)).all():
             raise ModelError(f"value: {value!r} must lie strictly between low and high")
         above, below = np.isfinite(low), np.isfinite(high)
-        self.bounded, self.scales, self._between = above | below, (low == 0) & ~below, above & below
+        self.bounded, self.scales, self._between = above | below, (low >= 0) & ~below, above & below
         self._base = np.where(above, low, np.where(below, high, 0))
         self._span = np.where(self._between, high - low, np.where(below, -1, 1))
         ratio = np.where(above, flat - low, 1) / np.where(below, high - flat, 1)
