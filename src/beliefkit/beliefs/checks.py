@@ -51,9 +51,8 @@ def between(name: str, value: Any, low: float, high: float, ends: bool = True) -
     """A number from `low` to `high`, or strictly between them."""
     number = floats(name, value)
     if number.ndim or not (low <= number <= high if ends else low < number < high):
-        raise ModelError(
-            f"{name}: expected a number {'from' if ends else 'between'} {low} {'to' if ends else 'and'} {high}, not {value!r}"
-        )
+        span = f"from {low:g} to {high:g}" if ends else f"between {low:g} and {high:g}"
+        raise ModelError(f"{name}: expected a number {span}, not {value!r}")
     return float(number)
 
 

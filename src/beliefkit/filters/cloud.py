@@ -123,7 +123,7 @@ class Cloud:
         self._reborn(ancestors)
 
     def resample_systematically(self, count: int, draw: float) -> np.ndarray:
-        """After a summary of the current weights. `draw` is uniform on [0, 1). Gives the ancestors, until the next pass."""
+        """After a summary of the current weights, with `draw` on [0, 1). Gives the ancestors, until the next pass."""
         self.control[kernels.NEW_COUNT], self.totals[kernels.DRAW] = count, draw
         arrays = (self.control, self.totals, self.states, self.spare, None, self.new_logs, self.weights, self.sums)
         self._over_blocks(kernels.systematic_kernel(), arrays, self.size)

@@ -62,6 +62,15 @@ def across(k: Builder, value: Any, combine: Any = lambda a, b: a + b) -> Any:
     return parts[0]
 
 
+def add_moments(totals: list[Variable], weight: Any, x: list[Any], centre: list[Any], angles: tuple[int, ...]) -> None:
+    """Add a particle to the sums of the weights, of their squares, and of the moments about `centre`."""
+    offsets = [wrap(x[j] - middle) if j in angles else x[j] - middle for j, middle in enumerate(centre)]
+    weighted = [weight * offset for offset in offsets]
+    terms = [weight, weight * weight, *weighted, *(weighted[a] * offsets[b] for a, b in pairs(len(x)))]
+    for total, term in zip(totals, terms, strict=True):
+        total.value += term
+
+
 def summarize(k: Builder, start: Any, end: Any, sums: Memory, size: int, angles: tuple[int, ...]) -> None:
     """A block's weights, relative to its heaviest, and its sums. Log weights past the last particle are -inf."""
     size = size if size <= MOST_MOMENTS else 0
@@ -77,13 +86,7 @@ def summarize(k: Builder, start: Any, end: Any, sums: Memory, size: int, angles:
     for i in k.range(start, end, LANES):
         weights.store(i, elementary.exp_of_negative(logs.load(i, LANES) - top), LANES)
     for i in k.range(start, end, LANES):
-        weight = weights.load(i, LANES)
-        offsets = [row.load(i, LANES) - middle for row, middle in zip(rows, centre, strict=True)]
-        offsets = [wrap(offset) if j in angles else offset for j, offset in enumerate(offsets)]
-        weighted = [weight * offset for offset in offsets]
-        terms = [weight, weight * weight, *weighted, *(weighted[a] * offsets[b] for a, b in pairs(size))]
-        for total, term in zip(totals, terms, strict=True):
-            total.value += term
+        add_moments(totals, weights.load(i, LANES), [row.load(i, LANES) for row in rows], centre, angles)
     found = [across(k, total.value) for total in totals]
     sums[TOP], sums[TOTAL], sums[SQUARES] = top, *found[:2]
     for place, value in enumerate([*centre, *found[2:]], CENTRE):

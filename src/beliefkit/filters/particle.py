@@ -46,6 +46,7 @@ class ParticleFilter(Filter):
         proposal: "optimal" for linear Gaussian sensors, or a `Motion` whose functions may take `observation`.
         tries: The most readings to simulate from each particle, for a sensor that can only draw them.
         keep_clouds: Keep every step's particles, in `run.clouds`.
+        device: "cuda" moves, weighs and resamples on an NVIDIA GPU, which pays from about a million particles.
     """
 
     def __init__(
@@ -62,6 +63,7 @@ class ParticleFilter(Filter):
         proposal: Motion | str | None = None,
         tries: int = 100,
         keep_clouds: bool = False,
+        device: str = "cpu",
     ) -> None:
         self.is_discrete = not isinstance(model, Model)
         if self.is_discrete and not hasattr(model, "draw_next"):
@@ -86,6 +88,9 @@ class ParticleFilter(Filter):
             raise ModelError('proposal: expected "optimal" or a Motion, for a continuous model')
         if isinstance(proposal, Motion) and len(model.sensors) > 1:
             raise ModelError("proposal: your own needs a model with one sensor")
+        if device not in ("cpu", "cuda") or (device == "cuda" and self.is_discrete):
+            raise ModelError(f'device: expected "cpu" or, for a continuous model, "cuda", not {device!r}')
+        self.device = device
         self.proposal, self.tries = proposal, checks.whole("tries", tries, 1)
 
     @property
@@ -175,10 +180,8 @@ class ParticleFilter(Filter):
         self, belief: Any, observations: Any, action: Any = None, predict_first: bool = True, **inputs: Any
     ) -> Run:
         """As `run`, but each step has seen all the observations. It holds every step's cloud while it works."""
-        stepper, lineages = (
-            self._stepper("smooth", belief, observations, {"action": action, **inputs}, predict_first),
-            [],
-        )  # type: ignore[var-annotated]
+        stepper = self._stepper("smooth", belief, observations, {"action": action, **inputs}, predict_first)
+        lineages: list[np.ndarray] = []
         run, fewest = self._forwards(stepper, lineages), (math.inf, 0)
         clouds = list(run.clouds or ())
         for step, cloud, distinct in (
@@ -188,7 +191,7 @@ class ParticleFilter(Filter):
                 getattr(run, name)[step] = getattr(cloud, name)
             clouds[step], fewest = cloud if self.keep_clouds else None, min(fewest, (distinct, -step))
         if fewest[0] < min(_FEWEST_PATHS, len(run.final) / 20):
-            message = f"smoothing kept only {fewest[0]} distinct particles at step {-fewest[1]}, so the spread there is too small."
+            message = f"smoothing kept only {fewest[0]} particles at step {-fewest[1]}, so its spread is too small."
             advice = "Use more particles or a Gaussian filter; a motion from a sampler may need its log_density"
             warnings.warn(f"{message} {advice}", LostTrackWarning, stacklevel=2)
         return replace(run, clouds=clouds if self.keep_clouds else None)

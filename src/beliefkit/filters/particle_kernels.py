@@ -52,11 +52,11 @@ class Writer:
             states = (frame.ops.array([row.load(i, lanes) for row in rows]) for rows in arrays)
             yield i, Draws(seed, lane_numbers(k, i, lanes)), *states
 
-    def _reading(self, frame: Frame, memory: Memory, size: int) -> tuple[Any, Any]:
+    def reading(self, frame: Frame, memory: Memory, size: int) -> tuple[Any, Any]:
         entries = [memory[i] for i in range(size)]
         return frame.ops.array(entries), frame.ops.array([where(is_nan(entry), 0.0, 1.0) for entry in entries])
 
-    def _scorer(self, frame: Frame, sensor: Any, reading: Any, seen: Any, spread: Any) -> Callable[[Any, Draws], Any]:
+    def scorer(self, frame: Frame, sensor: Any, reading: Any, seen: Any, spread: Any) -> Callable[[Any, Draws], Any]:
         """What gives a state's log-likelihood and squared distance."""
         if not isinstance(sensor, Custom) or sensor.scoring is not None:
             score = sensor.scorer(frame, seen)
@@ -90,7 +90,7 @@ class Writer:
             return optimal
         informed, weigh = (
             frame.given(observation=ops.entries(reading)),
-            self._scorer(frame, sensor, reading, seen, spread),
+            self.scorer(frame, sensor, reading, seen, spread),
         )
         sample, proposed, natural = (
             self.guide.sampler(informed),
@@ -143,13 +143,13 @@ class Writer:
                 ):
                     target.store(last, source.load(last, LANES), LANES)
             for index, sensor in self.sensors.items():
-                for bit, make in [(layout.WEIGH, self._scorer)] + [(layout.PROPOSE, self._proposer)] * bool(self.guide):
+                for bit, make in [(layout.WEIGH, self.scorer)] + [(layout.PROPOSE, self._proposer)] * bool(self.guide):
                     with k.when(flag(k, bit) & equal(reader.which(step), index)):
                         weigh(
                             start,
                             end,
                             sums,
-                            make(frame, sensor, *self._reading(frame, reader.observation(step), sensor.size), spread),
+                            make(frame, sensor, *self.reading(frame, reader.observation(step), sensor.size), spread),
                         )
 
         layout.finish(k, self.size, self.angles, each_block)

@@ -12,6 +12,7 @@ from beliefkit.errors import ImpossibleObservation, ModelError
 from beliefkit.filters.cloud import Cloud
 from beliefkit.filters.cloud_kernels import MERGE, MOVE, PROPOSE, SUMMARIZE, WEIGH
 from beliefkit.filters.gaussian_kernels import PATIENCE
+from beliefkit.filters.particle_gpu import DeviceCloud
 from beliefkit.filters.resampling import KLD, ancestors_of
 from beliefkit.filters.rescue import rescue
 from beliefkit.numerics.clusters import discrete_components
@@ -51,7 +52,8 @@ class Stepper:
         self.rule = settings.particles if isinstance(settings.particles, KLD) else None
         given = isinstance(belief, Particles)
         self.wanted = self.rule.high if self.rule else settings.particles or (len(belief) if given else _DEFAULT_COUNT)
-        self.cloud = cloud = Cloud(applied.size, len(belief) if given else self.wanted, applied.angles, self.wanted)
+        shape = applied.size, len(belief) if given else self.wanted, applied.angles, self.wanted
+        self.cloud = cloud = Cloud(*shape) if settings.device == "cpu" else DeviceCloud(*shape).attach(applied)
         if given:
             cloud.points[:] = belief.states
         else:
@@ -189,7 +191,7 @@ class Stepper:
             return cloud.summarize(np.log(matches / tries))
 
     def _injection(self, fall: float) -> int:
-        """How many particles to replace. Ordinary ups and downs of the likelihood, to half its average, call for none."""
+        """How many particles to replace. A likelihood that stays above half its average calls for none."""
         share = self.settings.inject_share
         share = min(0.5, 1 - 2 * math.exp(min(fall, 0))) if share == "adaptive" else share
         return int(self.rng.binomial(self.cloud.count, share)) if share > 0 else 0

@@ -72,7 +72,7 @@ class Run:
         if len(shape) == 1:
             index = pd.RangeIndex(shape[0], name="step")
         else:
-            index = pd.MultiIndex.from_product(map(range, shape), names=["track", "step"])
+            index = pd.MultiIndex.from_product([range(size) for size in shape], names=["track", "step"])
         frame = pd.DataFrame({i: values.reshape(-1) for i, (_, values) in enumerate(columns)}, index=index)
         return frame.set_axis([name for name, _ in columns], axis=1)
 

@@ -15,11 +15,11 @@ _ARRAY_DATA, _ARRAY_SHAPE, _ARRAY_STRIDES = (OBJECT_HEAD // 8 + field for field 
 
 
 class Builder(Graph):
-    """A function of four 64-bit arguments that returns a 64-bit integer."""
+    """A function of 64-bit arguments that returns a 64-bit integer."""
 
-    def __init__(self) -> None:
+    def __init__(self, arguments: int = 4) -> None:
         super().__init__()
-        self.arguments = [self.statement("argument", index, kind=INT) for index in range(4)]
+        self.arguments = [self.statement("argument", index, kind=INT) for index in range(arguments)]
         self.result = Variable(self, 0)
         self.mask: Any = True  # The lanes that the enclosing branches leave active.
         self.scratch_size = 0
@@ -90,7 +90,7 @@ class Builder(Graph):
     def array(self, position: int, kind: str = FLOAT) -> Array:
         """One of the NumPy arrays in the tuple that is the kernel's first argument."""
         fields = self.memory(self.memory(self.arguments[0], INT)[tuple.__basicsize__ // 8 + position], INT)
-        return Array(self, fields, kind)
+        return Array.of_numpy(self, fields, kind)
 
     def lanes(self, value: Any) -> list[Any]:
         """The scalar in each lane."""
@@ -164,15 +164,17 @@ class Memory:
 
 
 class Array(Memory):
-    """The data of a NumPy array, with its shape and strides."""
+    """The data of an array, with its shape and its strides in bytes."""
 
-    def __init__(self, builder: Builder, fields: Memory, kind: str = FLOAT) -> None:
-        super().__init__(builder, builder.memory(fields[_ARRAY_DATA]).pointers, kind)
-        self._fields = fields
+    def __init__(self, builder: Builder, address: Any, shape: Memory, strides: Memory, kind: str = FLOAT) -> None:
+        super().__init__(builder, builder.memory(address).pointers, kind)
+        self.shape, self.strides = shape, strides
 
-    def length(self, axis: Any) -> Any:
-        return self.builder.memory(self._fields[_ARRAY_SHAPE], INT)[axis]
+    @classmethod
+    def of_numpy(cls, builder: Builder, fields: Memory, kind: str = FLOAT) -> Array:
+        shape, strides = (builder.memory(fields[place], INT) for place in (_ARRAY_SHAPE, _ARRAY_STRIDES))
+        return cls(builder, fields[_ARRAY_DATA], shape, strides, kind)
 
     def stride(self, axis: Any) -> Any:
         """The distance along an axis, in numbers."""
-        return self.builder.make("ashr", self.builder.memory(self._fields[_ARRAY_STRIDES], INT)[axis], 3)
+        return self.builder.make("ashr", self.strides[axis], 3)

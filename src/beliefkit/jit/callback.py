@@ -84,7 +84,8 @@ class Callback:
         def call(address: int, count: int) -> int:
             rows_in, rows_out = (2, states + 1) if count == SLOPES else (count, count)
             middle = inputs + rows_in * states
-            buffer = np.frombuffer((ctypes.c_double * (middle + rows_out * size)).from_address(address))
+            memory: Any = (ctypes.c_double * (middle + rows_out * size)).from_address(address)
+            buffer = np.frombuffer(memory)
             try:
                 if context.error is None:
                     given = {name: restore(name, buffer[a:b], shape, kind) for name, a, b, shape, kind in places}

@@ -9,7 +9,8 @@ from beliefkit.jit.ops import LIBRARY
 
 _ARITHMETIC = {"add", "sub", "mul", "div", "and", "or", "xor", "shl", "lshr", "ashr"}
 _COMPARISONS = {"lt": ("olt", "slt"), "le": ("ole", "sle"), "eq": ("oeq", "eq"), "ne": ("une", "ne")}
-_INTRINSICS = {"abs": "fabs", "fma": "fmuladd"} | {op: op for op in ["sqrt", "floor", "ceil", "trunc", "rint", "copysign"]}
+_INTRINSICS = {op: op for op in ("sqrt", "floor", "ceil", "trunc", "rint", "copysign")}
+_INTRINSICS |= {"abs": "fabs", "fma": "fmuladd"}
 _CASTS = {"int": "fptosi", "bits": "bitcast", "from_bits": "bitcast", "pointer": "inttoptr", "address": "ptrtoint"}
 _EFFECTS = {"store", "copy", "call", "if", "loop", "continue_if"}
 
@@ -24,7 +25,7 @@ def _literal(number: Any, kind: str) -> str:
     return str((int(number) + 2**63) % 2**64 - 2**63)
 
 
-def _needed(root: Block) -> set[Value]:
+def needed_by(root: Block) -> set[Value]:
     """The statements with an effect, and every value that they use."""
     needed: set[Value] = set()
     pending: list[Any] = [root]
@@ -40,7 +41,7 @@ def _needed(root: Block) -> set[Value]:
 
 class _Writer:
     def __init__(self, builder: Builder) -> None:
-        self.needed = _needed(builder.root)
+        self.needed = needed_by(builder.root)
         self.names: dict[Value, str] = {}
         self.lines: list[str] = []
         self.variables: list[str] = []

@@ -47,14 +47,12 @@ def _read_number(k: Builder, item: Any, target: Memory, read: Variable) -> None:
 
 def _read_vector(k: Builder, item: Any, size: Any, target: Memory, read: Variable) -> None:
     fields = k.memory(item, INT)
-    with k.when(_is(k, item, np.ndarray)):
-        with k.when(equal(_LOW_HALF(fields[_NDIM]), 1) & equal(fields[_DTYPE], id(np.dtype(float)))):
-            array = Array(k, fields)
-            stride = k.memory(fields[_SIZE + 3], INT)[0]
-            with k.when(equal(array.length(0), size)):
-                for i in k.range(0, size):
-                    target[i] = k.memory(array.address + i * stride)[0]
-                read.value += size
+    with k.when(_is(k, item, np.ndarray)), k.when(equal(_LOW_HALF(fields[_NDIM]), 1)):
+        array = Array.of_numpy(k, fields)
+        with k.when(equal(fields[_DTYPE], id(np.dtype(float))) & equal(array.shape[0], size)):
+            for i in k.range(0, size):
+                target[i] = k.memory(array.address + i * array.strides[0])[0]
+            read.value += size
     with k.when(_is(k, item, list, tuple)), k.when(equal(fields[_SIZE], size)):
         items = Variable(k, item + tuple.__basicsize__)
         with k.when(_is(k, item, list)):
@@ -118,7 +116,7 @@ def bind(
     shapes: Sequence[tuple[int, ...] | int | None],
     keep: object = None,
 ) -> Callable[..., bytes | None]:
-    """A builtin `f(state, *values)` around `int64 kernel(double* constants, double* state, double* values, double* out)`.
+    """A builtin `f(state, *values)` around `int64 kernel(constants, state, values, out)`, on pointers to doubles.
 
     `state` is a `bytes` of at least `state_bytes`. The values are laid end to end as doubles; each has its entry of
     `shapes`: `()` for a number, `(n,)` for a list, tuple or float64 array, the integer n for the same or, if n is 1,

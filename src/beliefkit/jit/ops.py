@@ -18,8 +18,9 @@ def _lgamma(x: float) -> float:
 
 # The C library's functions, by their C names, with what computes each on plain numbers.
 LIBRARY: dict[str, Callable[..., Any]] = {
-    **{name: getattr(np, name) for name in ["sin", "cos", "tan", "sinh", "cosh", "tanh", "exp", "expm1", "log", "log1p", "cbrt", "hypot", "fmod"]},
-    **{name: getattr(np, "arc" + name[1:]) for name in ["asin", "acos", "atan", "atan2", "asinh", "acosh", "atanh"]},
+    **{name: getattr(np, name) for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "cbrt", "hypot", "fmod")},
+    **{name: getattr(np, name) for name in ("exp", "expm1", "log", "log1p")},
+    **{name: getattr(np, name) for name in ("asin", "acos", "atan", "atan2", "asinh", "acosh", "atanh")},
     **{"pow": np.float_power, "erf": math.erf, "erfc": math.erfc, "lgamma": _lgamma},
 }
 _PLAIN: dict[str, Callable[..., Any]] = {

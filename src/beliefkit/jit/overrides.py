@@ -90,7 +90,7 @@ def _interp(x: Any, xp: Any, fp: Any) -> Any:
     xp, fp = lift(np.asarray(lower(xp))), lift(np.asarray(lower(fp)))
     x = _clip(x, xp[0], xp[-1])
     i = _clip(_searchsorted(xp, x, "right"), 1, len(xp) - 1)
-    i = i if type(i) is Symbol else int(i)
+    i = i if is_symbolic(i) else int(i)
     return fp[i - 1] + (fp[i] - fp[i - 1]) / (xp[i] - xp[i - 1]) * (x - xp[i - 1])
 
 

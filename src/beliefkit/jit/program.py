@@ -112,7 +112,7 @@ class Program:
                 if table not in tables:
                     tables[table] = len(constants)
                     constants += table.values.tolist()
-                instruction = ("lookup", tables[table], len(table.values), place(index))
+                instruction: tuple[Any, ...] = ("lookup", tables[table], len(table.values), place(index))
             elif value.op in ("input", "normal", "uniform"):
                 instruction = (value.op, *value.args)
             else:

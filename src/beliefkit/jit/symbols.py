@@ -132,7 +132,7 @@ class Symbol(_Traced):
         raise Untraceable("it turns a traced value into text")
 
     def __round__(self, digits: int | None = None) -> Any:
-        return np.round(self, digits or 0)
+        return OVERRIDES[np.round](self, digits or 0)
 
     def item(self) -> Symbol:
         return self

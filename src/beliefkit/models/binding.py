@@ -149,7 +149,7 @@ class Reader:
 def by_step(k: Builder, position: int, track: Any, kind: str = "double") -> Callable[[Any], Memory]:
     """What gives a step's row of an array of (tracks, steps, ...), where an axis of length 1 serves for all."""
     array = k.array(position, kind)
-    across, along = (where(equal(array.length(axis), 1), 0, array.stride(axis)) for axis in (0, 1))
+    across, along = (where(equal(array.shape[axis], 1), 0, array.stride(axis)) for axis in (0, 1))
     start = array.at(track * across)
     return lambda step: start.at(step * along)
 

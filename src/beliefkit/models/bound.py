@@ -88,7 +88,7 @@ class Density:
 
 
 def residual(ops: Any, value: Any, expected: Any, seen: Any, part: Bound) -> tuple[Any, Any]:
-    """`value - expected`, wrapped, and zero where unseen; and the scale of its rounding, if the noise may be singular."""
+    """`value - expected`, wrapped, and zero where unseen; and, for singular noise, the scale of its rounding."""
     offset = ops.wrapped(value[:] - expected[:], part.size, part.angles)
     if seen is not None:
         offset[:] = ops.each(lambda entry, flag: ops.where(flag > 0.0, entry, 0.0), offset[:], seen[:])

@@ -34,7 +34,7 @@ class Model:
         self.states = motion.names if states is None else tuple(states)
         if self.states is not None and len(set(self.states)) < len(self.states):
             raise ModelError("states: a name is repeated")
-        sizes = {"the motion": motion.size, "states": self.states and len(self.states)}
+        sizes = {"the motion": motion.size, "states": len(self.states) if self.states else None}
         for name, each in self.sensors.items():
             if isinstance(each.mean, np.ndarray):
                 sizes["sensor" if name is None else f"sensor[{name!r}]"] = each.mean.shape[1]

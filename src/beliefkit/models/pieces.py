@@ -92,7 +92,7 @@ class Call:
                 raise ModelError(
                     f"{source}: the {function.role} function {function!r} needs this input. Pass it by keyword"
                 )
-        forms = {STATE: ((site.size,), NUMBERS)} if self.takes_state else {}
+        forms: dict[str, Any] = {STATE: ((site.size,), NUMBERS)} if self.takes_state else {}
         forms |= {name: known[source] for name, source in self.sources.items()}
         states, inputs = site.sample
         samples = [self.arguments(x, {"next_state": x, **inputs}) for x in (states if self.takes_state else states[:1])]

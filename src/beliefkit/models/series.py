@@ -25,10 +25,14 @@ def _is_absent(entry: Any) -> bool:
     return entry is None or entry is np.ma.masked or type(entry).__name__ in ("NAType", "NaTType")
 
 
+def _is_real(entry: Any) -> bool:
+    return isinstance(entry, numbers.Real | np.bool_) and not (isinstance(entry, int) and abs(entry) > 1e308)
+
+
 def _numeric(value: Any) -> np.ndarray | None:
     """A rectangular array of numbers with NaN for what is missing, or None if that is not what `value` is."""
     if isinstance(value, np.ma.MaskedArray) and value.dtype.kind in "fiub":
-        return value.astype(float).filled(np.nan)
+        return np.ma.filled(value.astype(float), np.nan)
     if isinstance(value, list | tuple) and any(isinstance(entry, np.ma.MaskedArray) for entry in value):
         value = [_numeric(entry) for entry in value]
     try:
@@ -38,9 +42,9 @@ def _numeric(value: Any) -> np.ndarray | None:
     if array.dtype.kind == "m":
         return array / np.timedelta64(1, "s")
     if array.dtype == object:
-        entries = [math.nan if _is_absent(entry) else entry for entry in array.flat]
+        entries: list[Any] = [math.nan if _is_absent(entry) else entry for entry in array.flat]
         entries = [entry.total_seconds() if hasattr(entry, "total_seconds") else entry for entry in entries]
-        if all(isinstance(entry, numbers.Real | np.bool_) and not 1e308 < abs(entry) < math.inf for entry in entries):
+        if all(map(_is_real, entries)):
             return np.array(entries, float).reshape(array.shape)
     return array if array.dtype.kind in "fiub" else None
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from statistics import NormalDist
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -106,7 +106,7 @@ def _cut(points: np.ndarray, weights: np.ndarray, mean: np.ndarray, whiten: np.n
 
 
 def _bounds(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A component stops at its extreme value if it is crowded there, unlike a tail; else at 0 or 1 if it never passes."""
+    """A component stops at its extreme if it is crowded there, unlike a tail; else at 0 or 1 if it never passes."""
     ordered, count = np.sort(points, axis=0), len(points)
     low = np.where(ordered[0] >= 0, 0.0, -math.inf)
     high = np.where(ordered[-1] <= 0, 0.0, np.where((ordered[0] >= 0) & (ordered[-1] <= 1), 1.0, math.inf))
@@ -132,7 +132,7 @@ def clusters(points: np.ndarray, weights: np.ndarray, angles: tuple[int, ...]) -
         parts = [part for half in (side, ~side) for part in grow(members[half], bounds, depth + 1)]
         largest = max(parts, key=lambda part: len(part.members))
         # A few strays have no shape to speak of, so they borrow their neighbour's.
-        borrowed = {"root": largest.root, "whiten": largest.whiten}
+        borrowed: dict[str, Any] = {"root": largest.root, "whiten": largest.whiten}
         return [part._replace(**borrowed) if len(part.members) <= _NEIGHBOURS else part for part in parts]
 
     groups = (

@@ -1,0 +1,213 @@
+"""A cloud on an NVIDIA GPU, through CuPy.
+
+Moving, weighing, summing and systematic resampling happen on the card. Anything else asks for the host's arrays,
+which brings the cloud back, and is then done by the same code as without a card.
+"""
+
+import math
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from beliefkit.beliefs.continuous import wrap
+from beliefkit.errors import ModelError
+from beliefkit.filters import cloud_kernels as layout
+from beliefkit.filters.cloud import Cloud
+from beliefkit.filters.particle_kernels import Writer
+from beliefkit.jit import ops
+from beliefkit.jit.arrays import Arrays
+from beliefkit.jit.builder import Array, Builder, Variable
+from beliefkit.jit.cuda import OPTIONS, emit_cuda
+from beliefkit.jit.graph import FLOAT, INT
+from beliefkit.jit.random import Draws
+from beliefkit.models.binding import Reader
+
+_HOST_ARRAYS = ("states", "spare", "logs", "new_logs", "weights")
+_GROUPS, _GROUP = 512, 256  # Threads, each of which takes every so-manyth particle.
+
+
+def cupy() -> Any:
+    try:
+        import cupy
+    except ImportError:
+        raise ModelError('device: "cuda" needs an NVIDIA GPU and CuPy: pip install cupy-cuda13x, or 12x') from None
+    return cupy
+
+
+class _Builder(Builder):
+    """Argument 0 is a table of the model's arrays: the address, two lengths and two strides of each."""
+
+    def array(self, position: int, kind: str = FLOAT) -> Array:
+        row = self.memory(self.arguments[0], INT).at(5 * position)
+        return Array(self, row[0], row.at(1), row.at(3), kind)
+
+    def items(self, count: Any) -> Any:
+        place = Variable(self, self.statement("thread", kind=INT))
+        with self.repeat_while(lambda: place.value < count):
+            yield place.value
+            place.value += self.statement("threads", kind=INT)
+
+
+@lru_cache(maxsize=32)
+def _compiled(source: str) -> Callable[..., None]:
+    kernel = cupy().RawKernel(source, "kernel", OPTIONS)
+
+    def launch(*args: Any) -> None:
+        numbers = (arg.data.ptr if hasattr(arg, "data") else int(arg) for arg in args)
+        kernel((_GROUPS,), (_GROUP,), tuple(map(np.uint64, numbers)))
+
+    return launch
+
+
+def _advance(writer: Writer) -> Callable[..., None]:
+    k = _Builder(10)
+    _, count, step, flags, seed, shift, *addresses = k.arguments
+    states, logs, new_logs, distances = map(k.memory, addresses)
+    reader, arrays, nearest = Reader(k, 2, writer.forms, 0), Arrays(k), Variable(k, math.inf)
+    frame, which = writer.constants.frame(arrays, k.array(0), reader.inputs(step), writer.angles), reader.which(step)
+    sample = writer.motion and writer.motion.sampler(frame)
+    scorers = {
+        index: writer.scorer(frame, sensor, *writer.reading(frame, reader.observation(step), sensor.size), None)
+        for index, sensor in writer.sensors.items()
+    }
+    for i in k.items(count):
+        x = arrays.slot(arrays.array([states[j * count + i] for j in range(writer.size)]))
+        log = Variable(k, logs[i] - ops.apply("from_bits", shift))
+        if sample:
+            with k.when((flags & layout.MOVE) > 0):
+                x.set(sample(x.get(), None, Draws(seed, i)))
+                for j, entry in enumerate(x.get()):
+                    states[j * count + i] = entry
+        for index, score in scorers.items():
+            with k.when(((flags & layout.WEIGH) > 0) & ops.equal(which, index) & (log.value > -math.inf)):
+                change, distance = score(x.get(), Draws(seed, i))
+                log.value, nearest.value = log.value + change, ops.minimum(distance, nearest.value)
+        new_logs[i] = log.value
+    distances[k.statement("thread", kind=INT)] = nearest.value
+    return _compiled(emit_cuda(k))
+
+
+@lru_cache(maxsize=32)
+def _sums(size: int, angles: tuple[int, ...]) -> Callable[..., None]:
+    """Each thread's sums of the weights and of the moments about the heaviest particle, which it writes last."""
+    k = _Builder(6)
+    count, heaviest = k.arguments[0], k.memory(k.arguments[1], INT)[0]
+    states, logs, weights, sums = map(k.memory, k.arguments[2:])
+    top, centre = logs[heaviest], [states[j * count + heaviest] for j in range(size)]
+    totals = [Variable(k, 0.0) for _ in range(2 + size + len(layout.pairs(size)))]
+    for i in k.items(count):
+        weights[i] = weight = ops.apply("exp", logs[i] - ops.maximum(top, -1e308))
+        layout.add_moments(totals, weight, [states[j * count + i] for j in range(size)], centre, angles)
+    thread = k.statement("thread", kind=INT)
+    for row, value in enumerate(
+        [*(total.value for total in totals), *(ops.where(thread > 0, 0.0, x) for x in (top, *centre))]
+    ):
+        sums[row * _GROUPS * _GROUP + thread] = value
+    return _compiled(emit_cuda(k))
+
+
+class DeviceCloud(Cloud):
+    """While the cloud is on the card, the host's arrays are put away, and asking for one brings it back."""
+
+    def attach(self, applied: Any) -> "DeviceCloud":
+        writer, cp = applied.writer, cupy()
+        if (
+            not writer.constants.compiled
+            or self.size > layout.MOST_MOMENTS
+            or writer.looped
+            or applied.model.motion.tolerance
+        ):
+            limit = f"at most {layout.MOST_MOMENTS} components, functions that compile and no differential equation"
+            raise ModelError(f'device: "cuda" needs a model with {limit}')
+        self._advance, self._held = _advance(writer), [cp.asarray(array) for array in applied.arrays]
+        rows = [(held.data.ptr, *(*held.shape, 0)[:2], *(*held.strides, 0)[:2]) for held in self._held]
+        self._table, self._distances = cp.asarray(rows, np.int64), cp.empty(_GROUPS * _GROUP)
+        self._partial = cp.empty((3 + 2 * self.size + len(layout.pairs(self.size)), _GROUPS * _GROUP))
+        return self
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in _HOST_ARRAYS or "_host" not in vars(self):
+            raise AttributeError(name)
+        vars(self).update(vars(self).pop("_host"))
+        states, logs, new_logs, _ = (array.get() for array in vars(self).pop("_card"))
+        self.points[:], shift = states.T, self.totals[layout.SHIFT]
+        self.settle(logs)
+        self.totals[layout.SHIFT], self.new_logs[:] = shift, -math.inf
+        self.new_logs[: self.count] = new_logs
+        return getattr(self, name)
+
+    def _on_card(self) -> list[Any]:
+        """The states, the logs, the new logs and the weights."""
+        if "_host" not in vars(self):
+            cp, count = cupy(), self.count
+            self._card = [
+                cp.asarray(self.states[:, :count]),
+                cp.asarray(self.logs[:count]),
+                cp.empty(count),
+                cp.empty(count),
+            ]
+            self._host = {name: vars(self).pop(name) for name in _HOST_ARRAYS}
+        return self._card
+
+    def sweep(
+        self, kernel: Any, flags: int, step: int = 0, model: tuple[Any, ...] = (), alone: bool = False
+    ) -> list[float]:
+        if flags & layout.PROPOSE or not flags & layout.MERGE or not model:
+            return super().sweep(kernel, flags, step, model, alone)
+        return self._pass(flags, step)
+
+    def _pass(self, flags: int, step: int) -> list[float]:
+        (states, logs, new_logs, weights), cp, size = self._on_card(), cupy(), self.size
+        shift = self.totals.view(np.uint64)[layout.SHIFT].item()
+        self._advance(
+            self._table,
+            self.count,
+            step,
+            flags,
+            self.control[layout.SEED].item(),
+            shift,
+            states,
+            logs,
+            new_logs,
+            self._distances,
+        )
+        heaviest = new_logs.argmax()
+        _sums(size, self.angles)(self.count, heaviest, states, new_logs, weights, self._partial)
+        *found, nearest = cp.append(self._partial.sum(axis=1), self._distances.min()).get()
+        total, squares, top, centre = found[0], found[1], found[-size - 1], np.array(found[-size:])
+        with np.errstate(all="ignore"):
+            means = np.array(found[2 : -size - 1]) / total
+            mean, cov = self.moments[:size], self.moments[size:].reshape(size, size)
+            cov[np.triu_indices(size)] = cov.T[np.triu_indices(size)] = means[size:]
+            mean[:], cov[:] = centre + means[:size], cov - np.outer(means[:size], means[:size])
+            mean[list(self.angles)] = wrap(mean[list(self.angles)])
+            self.totals[: layout.DRAW] = top + np.log(total), total * total / squares, nearest, means.sum()
+        return self.totals.tolist()
+
+    def accept(self, log_total: float) -> None:
+        if "_host" not in vars(self):
+            return super().accept(log_total)
+        self._card[1], self._card[2], self.totals[layout.SHIFT] = self._card[2], self._card[1], log_total
+        return None
+
+    def summarize(self, change: Any = None) -> list[float]:
+        return self._pass(0, 0) if change is None and "_host" in vars(self) else super().summarize(change)
+
+    def resample_systematically(self, count: int, draw: float) -> np.ndarray:
+        cp, (states, logs, *_) = cupy(), self._on_card()
+        edges = cp.cumsum(cp.exp(logs - self.totals[layout.SHIFT]))
+        points = cp.arange(draw, count + draw - 0.5) * (edges[-1] / count)
+        ancestors = cp.minimum(cp.searchsorted(edges, points, "right"), cp.searchsorted(edges, edges[-1:]))
+        self._card = [
+            cp.take(states, ancestors, axis=1),
+            cp.full(count, -math.log(count)),
+            cp.empty(count),
+            cp.empty(count),
+        ]
+        self.totals[layout.SHIFT] = 0.0
+        self.resize(count)
+        if self.lineage is not None:
+            self.lineage = self.lineage[ancestors.get()]
+        return ancestors
