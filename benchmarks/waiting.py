@@ -25,8 +25,8 @@ import jax
 jax.config.update("jax_enable_x64", True)
 from dynamax.linear_gaussian_ssm import LinearGaussianSSM, lgssm_filter
 for n in (4, 3):
-    began = time.perf_counter()
-    params, _ = LinearGaussianSSM(n, 2).initialize(jax.random.key(0), dynamics_weights=F[:n, :n], emission_weights=H[:, :n])
+    weights = {"dynamics_weights": F[:n, :n], "emission_weights": H[:, :n]}
+    params, _ = LinearGaussianSSM(n, 2).initialize(jax.random.key(0), **weights)
     began = time.perf_counter()
     jax.block_until_ready(jax.jit(lgssm_filter)(params, z))
     print(time.perf_counter() - began)

@@ -141,6 +141,17 @@ def test_switching_beats_each_of_its_models_on_a_turning_target_and_smoothing_be
     assert np.mean((runs[3].probs[:, 1] > 0.5) == (rates != 0)) > 0.9
 
 
+@pytest.mark.parametrize("quiet", [0, 1e-6, 1e-2])
+def test_smoothing_halves_the_error_even_if_a_mode_has_no_noise(quiet):
+    rng = np.random.default_rng(0)
+    truth = np.repeat(rng.normal(size=60), 50).cumsum()
+    modes = [bk.KalmanFilter(bk.Model(bk.Motion.constant_velocity(1, q), bk.Sensor([1, 0], 25))) for q in (quiet, 1)]
+    tracker, z = bk.InteractingFilter(modes, [[0.97, 0.03], [0.2, 0.8]]), truth + rng.normal(0, 5, 3000)
+    run, smoothed = (verb(bk.Gaussian([0, 0], 100), z, dt=1) for verb in (tracker.run, tracker.smooth))
+    errors = [np.sqrt(np.mean((each.mean[:, 0] - truth) ** 2)) for each in (run, smoothed)]
+    assert errors[1] < 0.6 * errors[0] and 0.7 < errors[1] / smoothed.std[:, 0].mean() < 1.2
+
+
 @pytest.mark.parametrize("dt", [1e-6, 0.3, 40])
 @pytest.mark.parametrize("prior", [0, 1])
 def test_an_ode_matches_the_matrix_exponential_over_any_gap(dt, prior):

@@ -10,31 +10,51 @@ from beliefkit.beliefs import checks
 from beliefkit.beliefs.mixture import Mixture
 from beliefkit.beliefs.packed import Layout
 from beliefkit.errors import ModelError
-from beliefkit.filters.estimate import Estimate, Report, State
+from beliefkit.filters.estimate import Estimate, Projection, Report, State
 from beliefkit.filters.gaussian import GaussianFilter
 from beliefkit.filters.kalman import ExtendedKalmanFilter, predict, retrodict
 from beliefkit.jit.ops import maximum, minimum
 from beliefkit.models.bound import Additive
 from beliefkit.models.pieces import Frame, Table
 from beliefkit.models.tables import checked_table, dense
-from beliefkit.numerics.factored import Factor, triangularize
+from beliefkit.numerics.factored import Factor, join, triangularize
+
+
+def _scaled(ops: Any, factor: Factor, share: Any) -> Factor:
+    return factor._replace(weights=ops.vector(share * factor.weights[:], len(factor.weights)))
+
+
+def _centre(frame: Frame, means: Sequence[Any], shares: Sequence[Any], anchor: Any) -> tuple[Any, Factor]:
+    """The mean and the covariance of some means. Angles are unwrapped about `anchor`."""
+    ops, n = frame.ops, len(anchor)
+    offsets = ops.empty(len(means), n)
+    for i, mean in enumerate(means):
+        offsets[i] = ops.wrapped(mean[:] - anchor[:], n, frame.angles)[:]
+    shift = sum(share * offsets[i] for i, share in enumerate(shares))
+    for i in range(len(means)):
+        offsets[i] -= shift
+    return ops.wrapped(anchor[:] + shift, n, frame.angles), Factor(offsets, ops.array(shares), len(shares))
 
 
 def merge(frame: Frame, estimates: Sequence[Estimate], shares: Sequence[Any], anchor: Any) -> Estimate:
-    """The Gaussian with the moments of a mixture. Angles are unwrapped about the mean `anchor`."""
-    ops, n = frame.ops, len(anchor)
-    offsets = ops.empty(len(estimates), n)
-    for i, estimate in enumerate(estimates):
-        offsets[i] = ops.wrapped(estimate.mean[:] - anchor[:], n, frame.angles)[:]
-    shift = sum(share * offsets[i] for i, share in enumerate(shares))
-    for i in range(len(estimates)):
-        offsets[i] -= shift
-    spreads = [
-        Factor(e.factor.rows, ops.vector(share * e.factor.weights[:], n))
-        for e, share in zip(estimates, shares, strict=True)
-    ]
-    factor = triangularize(ops, Factor(offsets, ops.array(shares), len(shares)), *spreads)
-    return Estimate(ops.wrapped(anchor[:] + shift, n, frame.angles), factor)
+    """The Gaussian with the moments of a mixture."""
+    mean, between = _centre(frame, [estimate.mean for estimate in estimates], shares, anchor)
+    within = (_scaled(frame.ops, estimate.factor, share) for estimate, share in zip(estimates, shares, strict=True))
+    return Estimate(mean, triangularize(frame.ops, between, *within))
+
+
+def blend(frame: Frame, views: Sequence[Projection], shares: Sequence[Any]) -> Projection:
+    """The projection with the moments of a mixture of projections of one estimate."""
+    ops, n, weights = frame.ops, len(views[0].mean), views[0].image.weights
+    mean, between = _centre(frame, [view.mean for view in views], shares, views[0].mean)
+    image, departures = ops.empty(n, n), [ops.empty(n, n) for _ in views]
+    for j in ops.range(0, n):
+        image[j] = sum(share * view.image.rows[j] for view, share in zip(views, shares, strict=True))
+        for view, departure in zip(views, departures, strict=True):
+            departure[j] = view.image.rows[j] - image[j]
+    rest = [join(ops, Factor(rows, weights, n), view.noise) for rows, view in zip(departures, views, strict=True)]
+    noise = triangularize(ops, between, *(_scaled(ops, *pair) for pair in zip(rest, shares, strict=True)))
+    return Projection(mean, Factor(image, weights, n), noise)
 
 
 def _shares(frame: Frame, logs: Sequence[Any], fallback: int) -> tuple[list[Any], Any]:
@@ -127,20 +147,21 @@ class InteractingFilter(GaussianFilter):
         return State([each.modes[0] for each in states], [log - log_likelihood for log in logs]), report
 
     def _retrodict(self, frame: Frame, motions: list[Additive], state: State, later: State) -> State:
-        """Expectation correction (Barber, 2006): smooth through every pair of modes, and weigh each pair by how well
-        it predicts the smoothed next state."""
-        table, modes = self._log_transition.get(frame), range(len(motions))
-        smoothed, logs = [], []  # By next mode, then by this one.
-        for j, (each, motion, after) in enumerate(zip(self.filters, motions, later.modes, strict=True)):
-            estimates, fits = zip(
-                *(retrodict(frame, motion, mode, after, each._project) for mode in state.modes), strict=True
-            )
-            shares, _ = _shares(frame, [state.log_weights[i] + table[i, j] + fits[i] for i in modes], j)
-            smoothed.append(estimates)
-            logs.append([later.log_weights[j] + frame.ops.call("log", share) for share in shares])
-        found = [_shares(frame, [logs[j][i] for j in modes], i) for i in modes]
-        merged = [merge(frame, [smoothed[j][i] for j in modes], found[i][0], smoothed[i][i].mean) for i in modes]
-        return State(merged, [total for _, total in found])
+        """One smoothing step on the mixture's moments, through the motions blended by their smoothed probabilities.
+
+        Smoothing mode by mode is unstable: one with little noise drags a velocity that is not its own far backwards.
+        The modes' probabilities follow Kim's recursion.
+        """
+        ops, table, modes = frame.ops, self._log_transition.get(frame), range(len(motions))
+        belief, shares = self._summary(frame, state), [ops.call("exp", log) for log in later.log_weights]
+        views = [
+            each._project(frame, motion, belief, belief) for each, motion in zip(self.filters, motions, strict=True)
+        ]
+        definite = all(motion.definite for motion in motions)
+        smoothed = retrodict(frame, belief, blend(frame, views, shares), self._summary(frame, later), definite)
+        origins = [_shares(frame, [state.log_weights[i] + table[i, j] for i in modes], j)[0] for j in modes]
+        log_weights = [ops.call("log", sum(shares[j] * origins[j][i] for j in modes)) for i in modes]
+        return State([smoothed] * len(motions), log_weights)
 
     def _summary(self, frame: Frame, state: State) -> Estimate:
         ops, (anchor, best) = frame.ops, (state.modes[0].mean[:], state.log_weights[0])

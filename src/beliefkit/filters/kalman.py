@@ -93,26 +93,17 @@ def iterate(
     return result.get().modes[0], report.get()
 
 
-def retrodict(
-    frame: Frame, motion: Additive, belief: Estimate, later: Estimate, project: Project
-) -> tuple[Estimate, Any]:
-    """The Rauch-Tung-Striebel step: correct the belief by the next state, then average over that state.
-
-    Also gives the log density of the later mean under the prediction.
-    """
-    ops, n = frame.ops, len(belief.mean)
-    predicted, image, noise = project(frame, motion, belief, belief)
+def retrodict(frame: Frame, belief: Estimate, view: Projection, later: Estimate, definite: bool) -> Estimate:
+    """The Rauch-Tung-Striebel step: correct the belief by the next state, then average over that state."""
+    ops, n, (predicted, image, noise) = frame.ops, len(belief.mean), view
     floors = None
-    if (
-        not motion.definite
-    ):  # A noiseless mode can die away until rounding is all there is, which the gain would magnify.
+    if not definite:  # A noiseless mode can die away until only rounding is left, which the gain would magnify.
         rounding = 1e-22 * later.mean[:] * later.mean[:] + 1e-18 * variances(ops, later.factor)[:]
         floors = ops.vector(ops.each(minimum, rounding, 1e-10 * variances(ops, image)[:]), n)
-    given_next, gain, prediction = condition(ops, belief.factor, image, noise, None, False, floors)
+    given_next, gain, _ = condition(ops, belief.factor, image, noise, None, False, floors)
     surprise = ops.wrapped(later.mean[:] - predicted[:], n, frame.angles)
     mean = ops.wrapped(combine(ops, belief.mean[:], surprise, gain)[:], n, frame.angles)
-    fit = -0.5 * (distance(ops, prediction, surprise) + normalizer(ops, prediction)[0])
-    return Estimate(mean, triangularize(ops, transform(ops, later.factor, gain), given_next)), fit
+    return Estimate(mean, triangularize(ops, transform(ops, later.factor, gain), given_next))
 
 
 class ExtendedKalmanFilter(GaussianFilter):
@@ -156,7 +147,9 @@ class ExtendedKalmanFilter(GaussianFilter):
         return State([new], []), report
 
     def _retrodict(self, frame: Frame, motions: list[Additive], state: State, later: State) -> State:
-        return State([retrodict(frame, motions[0], state.modes[0], later.modes[0], self._project)[0]], [])
+        (motion,), (belief,) = motions, state.modes
+        view = self._project(frame, motion, belief, belief)
+        return State([retrodict(frame, belief, view, later.modes[0], motion.definite)], [])
 
 
 class KalmanFilter(ExtendedKalmanFilter):
