@@ -116,6 +116,19 @@ def test_a_cloud_in_two_parts_is_not_taken_for_one_gaussian():
     assert collision_probability((crossing(0)[0], second), 5).value == pytest.approx(0.3 * exact(20, 5), rel=0.1)
 
 
+def test_a_cloud_with_hard_edges_gets_an_honest_error():
+    rng, box = np.random.default_rng(0), np.array([50, 50, 50, 0.01, 0.01, 0.01])
+    pair = [bk.Particles(belief.mean + rng.uniform(-box, box, (3000, 6))) for belief in crossing(70)]
+    radial, across = 30 / 100**2, np.sqrt(2) * 2 / 3 / 100  # Densities at 0 of sums of two and of four uniforms.
+    result = collision_probability(pair, 0.1)
+    assert abs(result.value - np.pi * 0.1**2 * radial * across) < 3 * result.error < 0.3 * result.value
+
+
+def test_a_collapsed_cloud_claims_next_to_nothing():
+    result = collision_probability((crossing(0)[0], bk.Particles(np.tile(crossing(3000)[1].mean, (1000, 1)))), 10)
+    assert result.is_bound and result.value > 0.9
+
+
 @pytest.mark.parametrize("method", ["auto", "monte-carlo"])
 def test_no_hits_give_an_upper_bound(method):
     pair = [cloud(belief, 500, seed) for seed, belief in enumerate(crossing(3000))]

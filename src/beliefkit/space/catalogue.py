@@ -148,7 +148,7 @@ def _from_omm(record: dict[str, Field], path: str) -> ElementSet:
     if not record:
         raise FormatError(f"{path}: has a record with no fields")
     for key, allowed in _SUPPORTED.items():
-        if key in record and record[key].text.upper() not in allowed:
+        if key in record and record[key].text.upper().removesuffix(".0") not in allowed:
             raise record[key].error(f"is {record[key].text[:20]}; only {' or '.join(allowed)} is supported")
     for key in ("EPOCH", *_NUMBERS):
         if key not in record:

@@ -18,8 +18,8 @@ def moments(points: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.nda
 def memberships(points: np.ndarray, weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Each point's share (components, points) in a Gaussian mixture.
 
-    Components are split, and refitted by expectation-maximisation, for as long as the Bayesian information criterion
-    improves.
+    Components are split, and refitted by expectation-maximisation, for as long as the log-likelihood gains half as
+    much again as Akaike's criterion asks.
     """
     mean, root = moments(points, weights)
     scale = np.linalg.norm(root, axis=1)
@@ -39,7 +39,7 @@ def memberships(points: np.ndarray, weights: np.ndarray, rng: np.random.Generato
     while len(shares) < min(_MOST_COMPONENTS, count / parameters / 2):
         trials = [_refit(x, w, split, 6) for split in _splits(x, w, shares)]
         better, split = _refit(x, w, max(trials, key=lambda trial: trial[0])[1], 30)
-        if count * (better - score) < parameters * np.log(count) / 2:
+        if count * (better - score) < 1.5 * parameters:
             break
         score, shares = better, split
     return softmax(_log_densities(x, w * shares, white), axis=0)

@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import product
 from numbers import Real
 from typing import Any
 
@@ -16,19 +15,16 @@ from beliefkit.errors import ModelError
 from beliefkit.progress import progress
 from beliefkit.space import objects
 from beliefkit.space.cdm import read_cdm
-from beliefkit.space.clouds import memberships, moments
 from beliefkit.space.conjunction import Conjunction, EncounterPlane, covariance_root, encounter_plane
+from beliefkit.space.counting import SMALLEST_FROM_CLOUDS, TRIALS, cloud_probability, share_of_hits
 from beliefkit.space.disc import TOLERANCE, plane_probability
-from beliefkit.space.encounters import time_within
 from beliefkit.space.importance import sampled_probability
 from beliefkit.space.objects import Body
 from beliefkit.space.times import shifted
 
 METHODS = ("auto", "2d", "square", "3d", "monte-carlo")
 _SMALLEST = 1e-290
-_SMALLEST_FROM_CLOUDS = 1e-10
-_TRIALS = 100_000
-_RESAMPLINGS = 8
+_FEWEST_FITTED = 30
 _MOST_JOBS = 64
 
 
@@ -101,12 +97,18 @@ def collision_probability(
     generator = np.random.default_rng(rng)
     if method == "monte-carlo":
         return _counted(result, bodies, span, generator)
+    if min(body.size for body in bodies) < _FEWEST_FITTED:
+        return _counted(replace(result, reason="too few distinct particles to fit"), bodies, span, generator)
     if any(body.points is not None for body in bodies):
-        return _from_clouds(result, bodies, span, generator)
+        value, error, (first, second) = cloud_probability(bodies, radius, span, generator)
+        if not value:
+            return _bound(result, SMALLEST_FROM_CLOUDS, "3d", "even the tails of mixtures fitted to the particles miss")
+        reason = f"particles, fitted by {first} and {second} Gaussians"
+        return replace(result, value=value, error=error, method="3d", reason=reason)
     value, error = sampled_probability(np.array([body.blurred(radius) for body in bodies]), radius, span, generator)
     if value < _SMALLEST:
         return _bound(result, _SMALLEST, "3d", "no colliding orbits were found within 36 standard deviations")
-    if method == "auto" and value * _TRIALS * (error / value) ** 2 > 2 and error > 0.04 * value:
+    if method == "auto" and value * TRIALS * (error / value) ** 2 > 2 and error > 0.04 * value:
         return _counted(replace(result, reason="hits are common enough to count"), bodies, span, generator)
     if method == "3d":
         return replace(result, value=value, error=error)
@@ -117,6 +119,8 @@ def collision_probability(
             result, error=max(error, gap), method="2d", reason="sampling confirms the straight-line integral"
         )
     reason = "the encounter is slow" if slow else "the uncertainty curves along the orbit"
+    if not slow and window is not None:
+        reason += ", or the window does not hold exactly one pass"
     return replace(result, value=value, error=error, method="3d", reason=reason)
 
 
@@ -209,45 +213,11 @@ def _bound(result: CollisionProbability, bound: float, method: str, reason: str)
 def _counted(
     result: CollisionProbability, bodies: list[Body], span: tuple[float, float], rng: np.random.Generator
 ) -> CollisionProbability:
-    """Count the hits among pairs drawn at random. The error of a cloud's own sample is left in by its size."""
-    hits, batch = 0, 200
-    with progress("Pairs", _TRIALS) as report:
-        for done in range(0, _TRIALS, batch):
-            orbits = np.stack([body.draw(batch, rng) for body in bodies], axis=1)
-            hits += int(np.count_nonzero(time_within(orbits, result.radius, np.full(batch, span[0]), *span)))
-            report(done)
-    independent = 1 / (1 / _TRIALS + sum(1 / body.size for body in bodies if body.size > 1))
-    if not hits:
+    """A cloud of few particles repeats itself, so it is worth no more trials than its size."""
+    value = share_of_hits(bodies, result.radius, span, rng)
+    independent = 1 / (1 / TRIALS + sum(1 / body.size for body in bodies))
+    if not value:
         bound = -np.expm1(np.log(0.05) / independent)
-        return _bound(result, float(bound), "monte-carlo", f"no hit in {_TRIALS:,} pairs; the bound is at 95%")
-    value = hits / _TRIALS
-    return replace(result, value=value, error=float(np.sqrt(value * (1 - value) / independent)), method="monte-carlo")
-
-
-def _from_clouds(
-    result: CollisionProbability, bodies: list[Body], span: tuple[float, float], rng: np.random.Generator
-) -> CollisionProbability:
-    """Sum over pairs of mixture components. Reweighting the particles at random shows the error of the clouds' size."""
-    shares = [None if body.points is None else memberships(body.points, body.weights, rng) for body in bodies]
-
-    def components(body: Body, share: Any, reweight: bool) -> list[tuple[float, np.ndarray]]:
-        if share is None:
-            return [(1.0, body.blurred(result.radius))]
-        masses = share * body.weights * (rng.exponential(size=len(body.weights)) if reweight else 1.0) + 1e-300
-        return [(m.sum() / masses.sum(), Body(*moments(body.points, m)).blurred(result.radius)) for m in masses]
-
-    def estimate(reweight: bool) -> tuple[float, float]:
-        pairs = product(*(components(body, share, reweight) for body, share in zip(bodies, shares, strict=True)))
-        terms = [
-            a * b * np.array(sampled_probability(np.array([x, y]), result.radius, span, rng))
-            for (a, x), (b, y) in pairs
-        ]
-        values, errors = np.transpose(terms)
-        return float(values.sum()), float(np.linalg.norm(errors))
-
-    value, error = estimate(False)
-    if value < _SMALLEST_FROM_CLOUDS:
-        return _bound(result, _SMALLEST_FROM_CLOUDS, "3d", "even the tails of mixtures fitted to the particles miss")
-    error = max(error, float(np.std([estimate(True)[0] for _ in range(_RESAMPLINGS)], ddof=1)))
-    counts = " and ".join(str(1 if share is None else len(share)) for share in shares)
-    return replace(result, value=value, error=error, method="3d", reason=f"particles, fitted by {counts} Gaussians")
+        return _bound(result, float(bound), "monte-carlo", f"no hit in {TRIALS:,} pairs; the bound is at 95%")
+    error = np.sqrt(value * max(1 - value, 1 / independent) / independent)
+    return replace(result, value=value, error=float(min(error, 1.0)), method="monte-carlo")

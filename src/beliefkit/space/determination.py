@@ -15,10 +15,10 @@ from beliefkit.filters.run import Run
 from beliefkit.models.model import Model
 from beliefkit.models.motion import Motion
 from beliefkit.models.sensor import Sensor
-from beliefkit.space.elements import wrapped
+from beliefkit.space.elements import MU, wrapped
 from beliefkit.space.frames import EarthOrientation
 from beliefkit.space.observations import ARCSECOND, KINDS, Observations
-from beliefkit.space.orbits import checked_size, to_cartesian, to_equinoctial
+from beliefkit.space.orbits import checked_size, default_density, to_cartesian, to_equinoctial
 from beliefkit.space.stations import Station
 from beliefkit.space.times import utc
 from beliefkit.space.tracking import Tracking
@@ -118,7 +118,8 @@ def determine_orbit(
     run, _ = tracking.smooth(start, first)
     if noise_density is None and settled:
         best, score = tracking, run.log_likelihood + _CLEAR_GAIN
-        for looser in map(tracking.with_noise_density, _DENSITIES):
+        usual = default_density((MU / estimate.mean[0] ** 2) ** (2 / 3))
+        for looser in (tracking.with_noise_density(density) for density in _DENSITIES if density > usual):
             with suppress(ModelError):
                 if (likelihood := looser.smooth(start, first)[0].log_likelihood) > score:
                     best, score = looser, likelihood
@@ -134,7 +135,7 @@ def determine_orbit(
         rows = observations.kinds == kind
         nis, count = np.nansum(run.steps.nis[rows]), np.isfinite(observations.values[rows]).sum()
         if count and nis > max(2 * count, chdtri(count, _FALSE_ALARM)):
-            problems.append(f"the {kind} innovations are {np.sqrt(nis / count):.3g} times their expected size")
+            problems.append(f"the {kind} innovations are {np.sqrt(nis / count):.3g} times what the noise explains")
     on_sky = np.column_stack([tracking.cos_dec, np.where(observations.kinds == "range", np.nan, 1.0)])
     residuals, innovations = tracking.residuals(run) * on_sky, run.steps.innovation * on_sky
     return OrbitFit(observations, run, residuals, innovations, tuple(problems), tracking, (start, first))

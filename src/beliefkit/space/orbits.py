@@ -72,7 +72,7 @@ def orbit_motion(
     still, size = [0.0] * constants, 6 + constants
 
     def density(r: Any) -> Any:
-        return 1e-9 + 1e-5 * (EARTH_RADIUS**2 / (r @ r)) ** 4 if fixed is None else fixed
+        return default_density(r @ r) if fixed is None else fixed
 
     def cartesian_rate(x: Any, t: Any) -> Any:
         r = x[:3]
@@ -93,6 +93,11 @@ def orbit_motion(
     if elements == "cartesian":
         return Motion.from_ode(cartesian_rate, noise_density=cartesian_noise)
     return Motion.from_ode(equinoctial_rate, noise_density=equinoctial_noise, angles=[5])
+
+
+def default_density(distance_squared: Any) -> Any:
+    """The process noise at that distance from the Earth's centre, in m^2/s^3."""
+    return 1e-9 + 1e-5 * (EARTH_RADIUS**2 / distance_squared) ** 4
 
 
 def _pull(mu: float, towards: Any) -> Any:

@@ -25,7 +25,8 @@ _ANGLES = {
 def _filled(table: Table, names: Sequence[str], limit: float = np.inf) -> np.ndarray:
     column = table.find(*names) or names[0]
     values = table.numbers(column)
-    table.refuse(~(np.abs(values) <= limit), column, f"which is blank or beyond {limit:g}")
+    table.refuse(np.isnan(values), column, "but a number is needed")
+    table.refuse(np.abs(values) > limit, column, f"which is beyond {limit:g}")
     return values
 
 

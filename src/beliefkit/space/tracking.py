@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from copy import copy
 from functools import partial
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -108,7 +109,7 @@ class Tracking:
                 raise
             raise ModelError(
                 f"observations: by {iso(times[order][error.step])} no closed orbit fits. "
-                "Check that they, the station and the prior belong together"
+                "Check that they, the station and the prior belong together, and that the noise is not set too low"
             ) from error
         return run, np.argsort(order)[len(self.times) :]
 
@@ -120,7 +121,8 @@ class Tracking:
 
 
 def _station(label: str, labels: list[str], stations: Sequence[Station]) -> Station:
-    named = [station for station in stations if station.name.casefold() == label.casefold()]
+    key = normalize("NFKC", label).casefold()
+    named = [station for station in stations if normalize("NFKC", station.name).casefold() == key]
     if len(stations) == len(labels) == 1 and not (label and stations[0].name):
         return stations[0]
     if len(named) != 1:
