@@ -263,6 +263,8 @@ def test_a_function_gives_the_same_answer_in_a_run_as_one_reading_at_a_time(func
     assert run.final.log_probs == pytest.approx(logs - logsumexp(logs))
     assert belief.log_probs == pytest.approx(run.final.log_probs)
     assert not tracker.compiled
+    for twin in (copy.deepcopy(tracker), pickle.loads(pickle.dumps(tracker))):
+        assert twin.run(twin.model.start, seen, scale=scales).final == run.final
 
 
 def test_a_function_sees_its_action_and_partly_missing_vectors():

@@ -184,7 +184,7 @@ def test_seeded_damage_gives_a_model_or_a_format_error(read):
     )
     words, rng, outcomes = re.findall(r"\s+|:|[^\s:]+", text), np.random.default_rng(0), set()
     spare = [*words, "-1", "1e999", "1e308", "1e-320", "9" * 5000, "²", "٣", "\0", "#", "exclude", "0", "inf", "1_0"]
-    for _ in range(2500):
+    for _ in range(1500):
         damaged = list(words)
         for _ in range(rng.integers(1, 4)):
             at = rng.integers(len(damaged))

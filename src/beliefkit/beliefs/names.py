@@ -112,7 +112,8 @@ class Names:
                 seen = values[values == values] if values.dtype.kind == "f" else values
                 whole = values.dtype.kind != "f" or (seen == np.floor(seen)).all()
                 if whole and seen.min(initial=0) >= 0 and seen.max(initial=0) < len(self):
-                    return (values if seen is values else np.nan_to_num(values, nan=MISSING)).astype(np.int64)
+                    values = np.nan_to_num(values, nan=MISSING) if len(seen) < len(values) else values
+                    return np.asarray(values, np.int64)
             if values.ndim == 1 and values.dtype.kind in "iuU" and not np.ma.isMaskedArray(values):
                 distinct, places = np.unique(values, return_inverse=True)
                 with suppress(ModelError):  # The loop below names the step.

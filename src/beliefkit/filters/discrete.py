@@ -14,6 +14,7 @@ from beliefkit.beliefs.stack import Stack
 from beliefkit.beliefs.step import Step
 from beliefkit.errors import ImpossibleObservation, ModelError
 from beliefkit.filters import discrete_kernels as kernels
+from beliefkit.filters import pages
 from beliefkit.filters.base import Filter
 from beliefkit.filters.discrete_series import NO_MOVE, Series, packed_table, table_rows, whole_table
 from beliefkit.filters.discrete_tracks import end_to_end, packed_starts, stack_of
@@ -48,7 +49,7 @@ class DiscreteFilter(Filter):
         self._table = whole_table(model)
         self._names, self._room = model.state_names, len(model.states) + kernels.LANES
         self._steps_per_call = 1 + _WORK_PER_CALL // (len(self._moves.values) // len(model.transitions) + self._room)
-        self._quick = self._table is not None and self._steps_per_call > 10  # The quick path holds the GIL.
+        self._quick = self._table is not None and self._steps_per_call > 1  # The quick path is one call.
         self._checked: dict[Any, tuple[float, float, float]] = {}
 
     def __reduce__(self) -> Any:
@@ -100,8 +101,7 @@ class DiscreteFilter(Filter):
             table, (row,) = table_rows(model, self._table, np.array([index]), np.array([column]))
             if self._quick and not inputs and _lasting(observation) and _lasting(action):
                 self._checked[verb, observation, action] = float(move), float(row), blank
-        beliefs, score = np.empty((1, 2, len(belief))), np.empty((1, 1))
-        beliefs[0, 0] = belief._packed
+        beliefs, score = self._results(belief._packed, 1, 1)
         if self._filter(np.array([[move]]), table, np.array([[row]]), beliefs, score) >= 0:
             raise ImpossibleObservation(plain(observation), plain(action))
         return Categorical._of(beliefs[0, 1], self._names, score[0, 0] + shift if row else blank)
@@ -112,6 +112,14 @@ class DiscreteFilter(Filter):
 
         assert self._table is not None
         return one_step(self._moves, self._table)
+
+    def _results(self, starts: Any, tracks: int, steps: int) -> tuple[np.ndarray, np.ndarray]:
+        """Room for each track's packed beliefs, with its start filled in, and for its log-likelihoods."""
+        size = tracks * (steps + 1) * len(self._names)
+        block = pages.empty(size + tracks * steps)
+        beliefs = block[:size].reshape(tracks, steps + 1, len(self._names))
+        beliefs[:, 0] = starts
+        return beliefs, block[size:].reshape(tracks, steps)
 
     def _filter(self, moves: np.ndarray, table: np.ndarray, rows: np.ndarray, beliefs: Any, scores: Any) -> int:
         return kernels.forward(self._moves, moves, table, rows, beliefs, scores, np.empty(self._room))
@@ -187,8 +195,7 @@ class DiscreteFilter(Filter):
     def _forward(self, belief: Any, series: Series) -> tuple[np.ndarray, np.ndarray, Categorical]:
         """The packed beliefs, the start's first; each step's log-likelihood; and the last belief."""
         belief, steps = self.model.belief(belief), len(series.rows)
-        beliefs, scores = np.empty((steps + 1, len(belief))), np.empty(steps)
-        beliefs[0] = belief._packed
+        beliefs, scores = (array[0] for array in self._results(belief._packed, 1, steps))
         for part in self._parts("Filtering", steps):
             moves, rows, ahead = series.moves[None, part], series.rows[None, part], beliefs[None, part.start :]
             if (failed := self._filter(moves, series.table, rows, ahead, scores[None, part])) >= 0:
@@ -216,8 +223,7 @@ class DiscreteFilter(Filter):
         """As `_forward`, for short tracks of equal length that lie end to end in `series`."""
         count, steps = len(numbers), len(series.rows) // max(1, len(numbers))
         moves, rows = series.moves.reshape(count, steps), series.rows.reshape(count, steps)
-        beliefs, scores = np.empty((count, steps + 1, len(self._names))), np.empty((count, steps))
-        beliefs[:, 0] = starts
+        beliefs, scores = self._results(starts, count, steps)
         size = max(1, self._steps_per_call // max(1, steps))
         for first in range(0, count, size):
             part = slice(first, first + size)

@@ -35,7 +35,7 @@ class Moves(NamedTuple):
     sources: np.ndarray
     values: np.ndarray
     blocks: np.ndarray  # The same as dense strips of shape (actions, strips, states, LANES), or empty if sparse.
-    floor: float  # No product of an entry with a probability above this underflows.
+    floor: float  # No product of an entry with a probability above this underflows. 0 if every sum is safe.
 
     @classmethod
     def of(cls, matrices: Sequence[Any]) -> "Moves":
@@ -47,7 +47,8 @@ class Moves(NamedTuple):
         for block, matrix in zip(blocks, map(dense, matrices if worthwhile else ()), strict=True):
             for strip, start in zip(block, range(0, size, LANES), strict=True):
                 strip[:, : size - start] = matrix[:, start : start + LANES]
-        return cls(*columns, blocks, _UNDERFLOW / float(columns.values.min()))
+        least, full = float(columns.values.min()), len(columns.values) == len(matrices) * size * size
+        return cls(*columns, blocks, 0.0 if full and least > 2 * SAFE else _UNDERFLOW / least)
 
 
 @intrinsic
@@ -59,15 +60,18 @@ def _strip_product(_: Any, x: Any, strip: Any, out: Any) -> Any:
             context.make_array(t)(context, builder, a) for t, a in zip(signature.args, arguments, strict=True)
         )
         lanes, index, zero = ir.VectorType(ir.DoubleType(), LANES), ir.IntType(32), ir.DoubleType()(0)
-        total = cgutils.alloca_once_value(builder, lanes(None))
+        total, other = (cgutils.alloca_once_value(builder, lanes(None)) for _ in range(2))
         with cgutils.for_range(builder, x.nitems) as loop:
             weight = builder.load(builder.gep(x.data, [loop.index]))
             weight = builder.select(builder.fcmp_ordered(">", weight, zero), weight, zero)
             weights = builder.insert_element(lanes(None), weight, index(0))
             weights = builder.shuffle_vector(weights, weights, ir.VectorType(index, LANES)(None))
             row = builder.load(builder.gep(builder.bitcast(strip.data, lanes.as_pointer()), [loop.index]), align=8)
-            builder.store(builder.fadd(builder.load(total), builder.fmul(weights, row)), total)
-        builder.store(builder.load(total), builder.bitcast(out.data, lanes.as_pointer()), align=8)
+            added = builder.fadd(builder.load(total), builder.fmul(weights, row))
+            builder.store(builder.load(other), total)  # The two sums take turns, so that additions overlap.
+            builder.store(added, other)
+        both = builder.fadd(builder.load(total), builder.load(other))
+        builder.store(both, builder.bitcast(out.data, lanes.as_pointer()), align=8)
 
     return types.void(x, strip, out), emit
 
@@ -127,7 +131,7 @@ def _product(moves: Moves, action: int, x: Any, out: Any) -> None:
             for k in range(starts[j], starts[j + 1]):
                 total += max(x[moves.sources[k]], 0.0) * moves.values[k]
             out[j] = total
-    for j in range(size):
+    for j in range(size if moves.floor else 0):
         doubtful |= out[j] < SAFE
     if doubtful:
         _repair(moves, action, x, out)
@@ -158,11 +162,13 @@ def _weigh_exactly(x: Any, weights: Any, out: Any) -> float:
 @inlined
 def _weigh(x: Any, weights: Any, out: Any) -> float:
     """out = x * weights / total. Gives log(total), which is -inf if nothing is left. `out` overlaps neither."""
-    total, doubtful = 0.0, False
+    total, other, doubtful = 0.0, 0.0, False  # As above, two sums take turns.
     for j in range(len(out)):
         a, b = x[j], weights[j]
-        total += a * b
-        doubtful |= (a < 0) | ((a * b < TINY) & (a != 0) & (b != 0))
+        total, other = other, total + a * b
+        if min(a, a * b) < TINY:
+            doubtful |= min(a, b) != 0
+    total += other
     if doubtful or total == 0:
         return _weigh_exactly(x, weights, out)
     scale = 1 / total

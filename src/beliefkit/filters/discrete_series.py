@@ -13,15 +13,17 @@ from beliefkit.errors import ImpossibleObservation, ModelError
 from beliefkit.models.discrete import DiscreteModel
 from beliefkit.models.discrete_sensor import elapses, per_step
 from beliefkit.models.series import is_scalar
+from beliefkit.models.tables import is_sparse
 
 NO_MOVE = -1
 _MOST_TABLE_ENTRIES = 1 << 22
 
 
 def whole_table(model: DiscreteModel) -> np.ndarray | None:
-    """A row of ones, then the likelihoods of each action and observation; None for a function or too many rows."""
+    """Ones, then the likelihoods of each action and observation; None for a function or a large sparse table."""
     actions = len(model.transitions) if model.sensing_needs_action else 1
-    if not 0 < actions * len(model.observations) * len(model.states) <= _MOST_TABLE_ENTRIES:
+    entries = actions * len(model.observations) * len(model.states)
+    if not entries or (entries > _MOST_TABLE_ENTRIES and any(map(is_sparse, model.observation_tables))):
         return None
     rows = [model.likelihoods(action, slice(None)) for action in range(actions)]
     return np.ascontiguousarray(np.vstack([np.ones(len(model.states)), *rows]))
@@ -86,11 +88,13 @@ class Series:
         steps = len(readings)
         model.check_inputs(inputs, False)
         first_needed = predict_first or (model.sensing_needs_action and steps > 0 and readings[0] is not None)
-        moves = actions = model.action_indices(action, steps, first_needed)
-        if "dt" in inputs or not predict_first:
-            gaps = checks.floats("dt", per_step("dt", inputs.get("dt", 1), steps))
+        actions = model.action_indices(action, steps, first_needed)
+        moves = np.array(actions)
+        moves[: int(not predict_first)] = NO_MOVE
+        if "dt" in inputs:
+            gaps = checks.floats("dt", per_step("dt", inputs["dt"], steps))
             gaps[: int(not predict_first)] = 0
-            moves = np.where(elapses(gaps), actions, NO_MOVE)
+            moves[~elapses(gaps)] = NO_MOVE
         if model._function:
             anything = any(reading is not None for reading in readings)
             known = model.series_inputs(actions, inputs, model._function) if anything else {}

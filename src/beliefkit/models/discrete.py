@@ -189,7 +189,7 @@ class DiscreteModel:
     def action_indices(self, action: Any, steps: int, first_needed: bool = True) -> np.ndarray:
         """`action_index` for each step of a series, from one action for all or from one for each."""
         if action is None or isinstance(action, str | numbers.Number):
-            return np.full(steps, self.action_index(action, steps > (not first_needed)), np.int64)
+            return np.broadcast_to(np.int64(self.action_index(action, steps > (not first_needed))), steps)
         action = per_step("action", action, steps)
         indices = self.action_names.indices(action) if self.actions else np.full(steps, MISSING)
         for step in np.flatnonzero(indices == MISSING).tolist():

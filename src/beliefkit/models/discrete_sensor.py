@@ -1,5 +1,6 @@
 """A discrete model's sensor given as a function, for continuous readings."""
 
+import copy
 import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 from beliefkit.beliefs import checks
 from beliefkit.beliefs.names import is_missing
 from beliefkit.errors import ModelError
+from beliefkit.models.functions import UserFunction
 from beliefkit.models.series import at_step, is_scalar
 
 _FEWEST_TO_BATCH = 16
@@ -53,6 +55,14 @@ class BoundFunction:
         self._sources = {p.name: "action" if p.name == "u" else p.name for p in named}
         self.accepted = frozenset(self._sources.values())
         self.needed = frozenset(self._sources[p.name] for p in named if p.default is p.empty)
+
+    __getstate__: Any = UserFunction.__getstate__  # These carry a lambda through pickle.
+    __setstate__: Any = UserFunction.__setstate__
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "BoundFunction":
+        twin = object.__new__(type(self))
+        vars(twin).update(copy.deepcopy(vars(self), memo))
+        return twin
 
     def __call__(self, *leading: Any, known: Mapping[str, Any]) -> Any:
         return self.function(*leading, **{name: known[key] for name, key in self._sources.items() if key in known})

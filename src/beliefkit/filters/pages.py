@@ -1,0 +1,13 @@
+"""Memory for large results. Touching it page by small page can cost as much as the filtering that fills it."""
+
+import numpy as np
+
+_LARGE_PAGE = 2 << 20
+
+
+def empty(count: int) -> np.ndarray:
+    """Room for `count` doubles. From a megabyte on, it lies on whole large pages, which NumPy asks the system for."""
+    if 8 * count < _LARGE_PAGE // 2:
+        return np.empty(count)
+    block = np.empty((8 * count // _LARGE_PAGE + 2) * _LARGE_PAGE // 8)
+    return block[-block.ctypes.data % _LARGE_PAGE // 8 :][:count]
