@@ -41,7 +41,7 @@ def plot_belief(
     `components` are one or two indices, or entries of `names`; by default the first two. `truth` is a state to mark.
     A `Stack` shows its first 200 tracks together.
     """
-    beliefs = list(belief[:_MOST_STACKED]) if isinstance(belief, Stack) else [belief]
+    beliefs: list[Any] = list(belief[:_MOST_STACKED]) if isinstance(belief, Stack) else [belief]
     if not beliefs or not isinstance(beliefs[0], Categorical | Continuous):
         raise ModelError(f"belief: expected a belief, not a {type(belief).__name__}")
     look = {"color": color, "label": label and style.literal(label)}
@@ -50,7 +50,7 @@ def plot_belief(
             raise ModelError("belief: bars show one track. Choose it, as in stack[0]")
         ax = _bars(discrete, truth, look, ax)
     else:
-        names = arguments.names_of(names, len(beliefs[0].mean))
+        names = arguments.names_of(names, belief.mean.shape[-1])
         chosen = arguments.places(components, names, (1, 2))
         if truth is not None:
             truth = arguments.by_step("truth", truth, belief.mean.shape, chosen).reshape(-1, len(chosen))
@@ -97,7 +97,7 @@ def _regions(ax: Axes, beliefs: list[Any], pair: list[int], level: float, truth:
         if isinstance(belief, Particles):
             states, shares = shapes.dots(belief)
             sizes = np.clip(300 / np.sqrt(len(states)), 3, 25) * np.minimum(shares, 8)
-            ax.scatter(*states[:, pair].T, sizes, alpha=0.45, linewidths=0, rasterized=True, **look)
+            ax.scatter(states[:, pair[0]], states[:, pair[1]], sizes, alpha=0.45, linewidths=0, rasterized=True, **look)
             continue
         for points, weight in shapes.outlines(belief, pair, level):
             ax.fill(*points.T, color=look["color"], alpha=0.25 * weight, linewidth=0)

@@ -23,6 +23,12 @@ def _begin(run: Run, field: str, times: Any, track: int | None, ax: Axes | None)
     return run.steps, style.time_axis(ax, times, len(run)), ax
 
 
+def _bound(ax: Axes, x: np.ndarray, low: np.ndarray, high: np.ndarray, label: str) -> None:
+    """A band behind the dots, or over them where they are so many that they would hide it."""
+    look = {"color": shapes.BLUE} if len(x) <= shapes.MOST_DOTS else {"color": shapes.SKY, "alpha": 0.7, "zorder": 2.5}
+    strokes.band(ax, x, low, high, label=label, **look)
+
+
 def _mark_faults(ax: Axes, steps: Any, x: np.ndarray, values: np.ndarray) -> None:
     for field, marker, colour in (("rejected", "x", shapes.RED), ("lost", "^", shapes.INK)):
         if field in steps:
@@ -49,7 +55,7 @@ def plot_innovations(
     bound = reach * steps.innovation_std[seen, place]
     ax.axhline(0, color=shapes.GREY, linewidth=0.7, zorder=1)
     strokes.dots(ax, x, values, color=shapes.BLUE, label="innovation")
-    strokes.band(ax, x[seen], -bound, bound, color=shapes.BLUE, label=f"{100 * level:g}% expected")
+    _bound(ax, x[seen], -bound, bound, f"{100 * level:g}% expected")
     if limits := shapes.view(-bound, bound, values[seen][np.abs(values[seen]) > bound]):
         ax.set_ylim(limits)
     ax.set_ylabel("innovation" + f" {place}" * (steps.innovation.shape[1] > 1))
@@ -68,7 +74,7 @@ def plot_nis(
     bound = chdtri(np.arange(steps.innovation.shape[1] + 1), 1 - level)[sizes]
     inside = f" (holds {np.mean(steps.nis[seen] <= bound):.0%})" if seen.any() else ""
     strokes.dots(ax, x, steps.nis, color=shapes.BLUE, label="NIS")
-    strokes.band(ax, x[seen], np.zeros(len(bound)), bound, color=shapes.BLUE, label=f"{100 * level:g}% bound{inside}")
+    _bound(ax, x[seen], np.zeros(len(bound)), bound, f"{100 * level:g}% bound{inside}")
     if seen.any() and np.nanmax(steps.nis) > 8 * bound.max():
         ax.set_yscale("symlog", linthresh=10, linscale=1.5)
         top = int(np.clip(np.log10(np.nanmax(steps.nis)), 1, 300))

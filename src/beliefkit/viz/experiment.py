@@ -1,7 +1,6 @@
 """Running a scenario again with more or less noise assumed, and looking inside one step."""
 
 import copy
-import functools
 import inspect
 from typing import Any
 
@@ -26,13 +25,9 @@ def _noisier(part: Part, factor: float) -> Any:
     if isinstance(part.noise, np.ndarray):
         twin.noise = noise_of("noise_cov", variance * part.noise)
     else:
-        function = part.noise.function
-
-        @functools.wraps(function, updated=())
-        def scaled(*arguments: Any, **inputs: Any) -> Any:
-            return variance * np.asarray(function(*arguments, **inputs))
-
-        twin.noise = noise_of("noise_cov", scaled)
+        noise = twin.noise = copy.deepcopy(part.noise)  # It knows which inputs its function takes.
+        function = noise.function
+        noise.function = lambda *state, **inputs: variance * np.asarray(function(*state, **inputs))
     return twin
 
 

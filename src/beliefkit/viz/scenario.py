@@ -8,6 +8,7 @@ import numpy as np
 
 from beliefkit.beliefs.names import MISSING
 from beliefkit.models.model import Model
+from beliefkit.viz.shapes import NO_DATE
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,9 @@ class Scenario:
         """The step's time, action, sensor and reading in words, as far as it has them."""
         model, facts = (
             self.tracker.model,
-            {} if self.times is None else {"time": str(self.times[step]).removesuffix(".000000")},
+            {}
+            if self.times is None
+            else {"time": str(self.times[step]).removeprefix(f"{NO_DATE}T").removesuffix(".000000")},
         )
         for key, label in (("action", "action"), ("sensor", "sensor"), ("observations", "reading")):
             if key not in self.keywords:

@@ -17,6 +17,7 @@ BLUE, ORANGE, GREEN, RED, PURPLE, SKY = "#0072B2", "#E69F00", "#009E73", "#D55E0
 COLOURS = (BLUE, ORANGE, GREEN, PURPLE, SKY, RED)
 INK, GREY = "#222222", "#8a8a8a"
 
+NO_DATE = np.datetime64("1970-01-01")  # The day on which bare times of day fall.
 BINS = 1500  # More than a plot has pixels across.
 MOST_DOTS = 5000
 _GRID = (400, 150)  # A cell is about as large as a dot.

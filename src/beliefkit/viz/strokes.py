@@ -48,12 +48,12 @@ def dots(ax: Axes, x: np.ndarray, y: np.ndarray, **style: Any) -> None:
         _stroke(ax, x, y, shapes.scattered, **dot_style(int(count)) | style)
 
 
-def band(ax: Axes, x: np.ndarray, low: np.ndarray, high: np.ndarray, **style: Any) -> None:
+def band(ax: Axes, x: np.ndarray, low: np.ndarray, high: np.ndarray, alpha: float = 0.2, **style: Any) -> None:
     def outline(part: slice) -> np.ndarray:
         points = np.column_stack(shapes.envelope(x[part], low[part], high[part]))
         points = points[np.isfinite(points).all(axis=1)]
         return np.vstack([points[:, :2], points[::-1, ::2]])
 
     if len(points := outline(slice(None))):
-        (artist,) = ax.fill(*points.T, **{"linewidth": 0, "alpha": 0.2} | style)
+        (artist,) = ax.fill(*points.T, linewidth=0, alpha=alpha, **style)
         _on_zoom(ax, x, lambda part: artist.set_xy(outline(part)))

@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.collections import PathCollection
 from matplotlib.dates import ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from beliefkit.viz.shapes import GREY, is_rate, label_of
+from beliefkit.viz.shapes import GREY, NO_DATE, is_rate, label_of
 
 _MOST_TICKS, _LONGEST_NAME = 24, 40
 
@@ -46,8 +47,8 @@ def title(ax: Axes, text: str) -> None:
 def legend(ax: Axes) -> None:
     """A row of labels above the axes, where it hides no data."""
     handles, labels = ax.get_legend_handles_labels()
-    if unique := dict(zip(labels, handles, strict=True)):
-        ax.legend(
+    if unique := dict(sorted(zip(labels, handles, strict=True), key=lambda pair: pair[0] == "truth")):
+        box = ax.legend(
             unique.values(),
             unique.keys(),
             loc="lower left",
@@ -61,6 +62,9 @@ def legend(ax: Axes) -> None:
             handletextpad=0.5,
             columnspacing=1.2,
         )
+        for handle in box.legend_handles:
+            if isinstance(handle, PathCollection):  # One particle is too faint to stand for its cloud.
+                handle.set(sizes=[25], alpha=1)
 
 
 def name_ticks(axis: Any, names: Sequence[Any]) -> None:
@@ -81,7 +85,8 @@ def time_axis(ax: Axes, times: np.ndarray | None, steps: int) -> np.ndarray:
         return np.arange(steps, dtype=float)
     if times.dtype.kind == "M":
         ax.xaxis.update_units(times)
-        ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))
+        offsets = [*5 * [""], "%H:%M"] if times[0].astype("datetime64[D]") == NO_DATE else None
+        ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator(), offset_formats=offsets))
     return np.asarray(ax.convert_xunits(times), float)
 
 

@@ -59,7 +59,7 @@ def kayak(seed: int) -> Demo:
     course.set_xlim(-0.3, 12.3)
     course.set_ylim(run.mean[0, 0] - 6, run.mean[12, 0] + 6)
     style.axes(gain).plot(gains, "o-", color=shapes.BLUE, markersize=3.5, label=f"settles at {gains[-1]:.3f}")
-    gain.set(xlabel="step", ylabel="gain", xlim=course.get_xlim(), ylim=(0, 1))
+    gain.set(xlabel="step", ylabel="gain", xticks=range(0, 13, 4), xlim=course.get_xlim(), ylim=(0, 1))
     style.legend(gain)
     style.title(gain, "The weight given to a reading")
     return lines, page
