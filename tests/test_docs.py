@@ -1,0 +1,65 @@
+"""The manual's examples run, its links lead somewhere, and its reference is current."""
+
+import re
+import runpy
+from pathlib import Path
+
+import matplotlib
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+EXAMPLE = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+# What a page that mentions each of these needs beyond the plain install.
+EXTRAS = {"space": ("erfa", "sgp4"), "neural": ("torch", "gymnasium"), "filterpy": ("filterpy",), "dask": ("dask",)}
+
+
+def read(page):
+    return page.read_text(encoding="utf-8")
+
+
+def need_extras(code):
+    for word, modules in EXTRAS.items():
+        if re.search(rf"^\s*(import|from) .*\b{word}\b", code, re.MULTILINE):
+            for module in modules:
+                pytest.importorskip(module)
+
+
+@pytest.mark.filterwarnings("ignore:FigureCanvasAgg is non-interactive")
+@pytest.mark.parametrize("page", [page for page in PAGES if EXAMPLE.search(read(page))], ids=lambda page: page.name)
+def test_a_pages_examples_run_in_order(page, tmp_path, monkeypatch):
+    text, names = read(page), {"__name__": "__main__"}
+    need_extras("".join(EXAMPLE.findall(text)))
+    monkeypatch.chdir(tmp_path)
+    matplotlib.use("agg")
+    for block in EXAMPLE.finditer(text):
+        padding = "\n" * text.count("\n", 0, block.start(1))  # So that a traceback names the page's own line.
+        exec(compile(padding + block[1], str(page), "exec"), names)
+    pytest.importorskip("matplotlib.pyplot").close("all")
+
+
+def without_code(page):
+    return re.sub(r"^```.*?^```$", "", read(page), flags=re.MULTILINE | re.DOTALL)
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", without_code(page), re.MULTILINE)
+    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_every_link_within_the_manual_leads_to_a_file_and_a_heading():
+    broken = []
+    for page in PAGES:
+        for path, anchor in re.findall(r"\]\((?!\w+:)([^)#\s]*)#?([^)\s]*)\)", re.sub("`.*?`", "", without_code(page))):
+            target = page.parent / path if path else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.name}: {path}#{anchor}")
+    assert not broken
+
+
+@pytest.mark.parametrize("package", ["beliefkit", "beliefkit.space", "beliefkit.neural"])
+def test_the_api_reference_is_current(package):
+    need_extras(f"import {package}")
+    section = runpy.run_path(str(ROOT / "docs/make_api.py"))["section"](package)
+    current = section in read(ROOT / "docs/api.md")
+    assert current, "run: python docs/make_api.py"
