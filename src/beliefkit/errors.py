@@ -1,5 +1,8 @@
 """The errors and warnings that beliefkit raises."""
 
+import sys
+import warnings
+
 
 class ModelError(ValueError):
     """A model, belief or input is invalid. The message names the argument.
@@ -35,3 +38,11 @@ class CompileWarning(UserWarning):
 
 class LostTrackWarning(UserWarning):
     """The belief no longer explains the readings. The message names the step."""
+
+
+def warn(message: str, category: type[Warning]) -> None:
+    """Issue a warning that points at the caller's own code."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back is not None and frame.f_globals.get("__name__", "").startswith("beliefkit."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)

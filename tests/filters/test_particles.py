@@ -194,6 +194,12 @@ def test_the_rover_keeps_both_mirror_clusters_until_it_turns(std):
     assert (np.abs(np.mean(figures, axis=0) - expected) < [0.02, 0.08, 0.015, 0.06, 0.02]).all()
 
 
+def test_a_reading_far_out_in_the_priors_tail_gives_the_kalman_posterior():
+    model = bk.Model(bk.Motion(1), bk.Sensor(1, 0.5))
+    found = [bk.ParticleFilter(model, rng=seed).correct(bk.Gaussian(0, 1), 6.6) for seed in range(20)]
+    assert np.mean([[each.mean[0], each.std[0]] for each in found], axis=0) == approx([4.4, 3**-0.5], rel=0.1)
+
+
 def test_a_rescue_respects_angles_clusters_discrete_values_and_bounds():
     rng, count = np.random.default_rng(0), 2000
     side = rng.choice([-50, 50], count) + rng.normal(size=count)

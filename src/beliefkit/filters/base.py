@@ -1,13 +1,13 @@
 """The verbs that every filter shares."""
 
-import warnings
 from abc import ABC, abstractmethod
 from concurrent.futures import Executor
 from typing import Any
 
 import numpy as np
 
-from beliefkit.errors import LostTrackWarning, ModelError
+from beliefkit.beliefs import checks
+from beliefkit.errors import LostTrackWarning, warn
 from beliefkit.filters.run import Run
 from beliefkit.filters.tracks import Tracks, join_runs, spread_over
 
@@ -21,7 +21,7 @@ def warn_lost(lost: np.ndarray | None) -> None:
         *track, step = np.argwhere(lost)[0].tolist()
         where = f"at step {step}" + "".join(f" of track {n}" for n in track) + f" ({lost.sum()} in all; see steps.lost)"
     message = f"the belief does not explain the readings {where}: the state may be lost, or the noise set too low"
-    warnings.warn(message, LostTrackWarning, stacklevel=4)
+    warn(message, LostTrackWarning)
 
 
 class Filter(ABC):
@@ -61,9 +61,7 @@ class Filter(ABC):
 
     def forecast(self, belief: Any, steps: int, action: Any = None, **inputs: Any) -> Run:
         """The beliefs over the next `steps` steps, with nothing observed."""
-        if not hasattr(steps, "__index__") or steps < 0:
-            raise ModelError(f"steps: expected a whole number, 0 or more, not {steps!r}")
-        return self.run(belief, [None] * steps, action, **inputs)
+        return self.run(belief, [None] * checks.whole("steps", steps), action, **inputs)
 
     def run_many(
         self,

@@ -92,17 +92,16 @@ class GaussianFilter(Filter):
                 raise ModelError("filters: their sensors give readings of different lengths")
         width = series.observations.shape[2]
         looped = max(layout.size, width) > LARGEST_UNROLLED
-        constants = Constants(
-            [*(motions or ()), *(part for parts in sensors.values() for part in parts), *self._tables], looped
-        )
+        parts = [*(motions or ()), *(part for parts in sensors.values() for part in parts), *self._tables]
+        constants = Constants.of(self.model, parts, looped)
         lanes = LANES if tracks > 1 and not looped and constants.compiled else 1
         return Writer(self, layout, motions, sensors, constants, series.forms, width, looped, lanes)
 
     def _kernel(self, writer: Writer, method: str, argument: Any) -> native.Kernel:
         shape = writer.layout, writer.motions is None, tuple(writer.sensors), writer.forms, writer.looped, writer.lanes
-        model = self._angles(writer.layout.size), len(self.model.sensors) > 1, writer.constants.structure
+        model = self._angles(writer.layout.size), len(self.model.sensors) > 1
         key = method, argument, self._structure(), shape, model
-        return native.kernel(key, lambda k: getattr(writer, method)(k, argument))
+        return writer.constants.kernel(key, lambda k: getattr(writer, method)(k, argument))
 
     def predict(self, belief: Any, action: Any = None, **inputs: Any) -> Any:
         return self._step("predict", belief, None, action, inputs)

@@ -35,7 +35,7 @@ def failure(
         sensors = {index: parts[mode] for index, parts in writer.sensors.items()}
         if error := explain(writer.motions and writer.motions[mode], sensors, x, series, track, step, moves):
             return error
-    if not impossible:
+    if not impossible or all(part.definite for parts in writer.sensors.values() for part in parts):
         return not_finite(series, step)
     given = (series.given(name, track, step) for name in ("observation", "action"))
     advice = "It contradicts what the belief knows exactly, and the sensor has no noise."

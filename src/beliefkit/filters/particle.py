@@ -2,7 +2,6 @@
 
 import copy
 import math
-import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -14,7 +13,7 @@ from beliefkit.beliefs.continuous import Continuous
 from beliefkit.beliefs.particles import Particles
 from beliefkit.beliefs.stack import Stack
 from beliefkit.beliefs.step import Step
-from beliefkit.errors import LostTrackWarning, ModelError
+from beliefkit.errors import LostTrackWarning, ModelError, warn
 from beliefkit.filters.base import Filter, warn_lost
 from beliefkit.filters.particle_models import Compiled, Tabled
 from beliefkit.filters.particle_smoothing import backward_sample
@@ -193,7 +192,7 @@ class ParticleFilter(Filter):
         if fewest[0] < min(_FEWEST_PATHS, len(run.final) / 20):
             message = f"smoothing kept only {fewest[0]} particles at step {-fewest[1]}, so its spread is too small."
             advice = "Use more particles or a Gaussian filter; a motion from a sampler may need its log_density"
-            warnings.warn(f"{message} {advice}", LostTrackWarning, stacklevel=2)
+            warn(f"{message} {advice}", LostTrackWarning)
         return replace(run, clouds=clouds if self.keep_clouds else None)
 
     def _tracks(self, *arguments: Any) -> Tracks:  # type: ignore[override]

@@ -54,7 +54,9 @@ class Compiled:
         self.angles = checks.indices("angles", model.motion.angles, size)
         guide = self._guide() if self.proposal is not None and self.motion is not None and self.parts else None
         looped = max(size, series.observations.shape[2]) > LARGEST_UNROLLED
-        self.constants = Constants([self.motion, *self.parts.values(), None if guide == "optimal" else guide], looped)
+        self.constants = Constants.of(
+            model, [self.motion, *self.parts.values(), None if guide == "optimal" else guide], looped
+        )
         self.writer = Writer(size, self.angles, self.motion, self.parts, guide, self.constants, series.forms, looped)
         self.kernel = self._kernel("advance")
         self.spread, self.width = np.zeros(size), series.observations.shape[2]
@@ -93,7 +95,7 @@ class Compiled:
     def _kernel(self, method: str) -> native.Kernel:
         writer = self.writer
         key = method, self.size, self.angles, tuple(self.parts), writer.forms, writer.guide == "optimal", writer.looped
-        return native.kernel((*key, self.constants.structure), getattr(writer, method))
+        return self.constants.kernel(key, getattr(writer, method))
 
     def gate(self, step: int) -> float:
         """The squared distance past which this step's reading is rejected."""

@@ -67,11 +67,19 @@ class _Walkers:
         self.widths = [
             min(0.9, 1.5 * (4 / (part.ess * (len(part.root) + 2))) ** (1 / (len(part.root) + 4))) for part in parts
         ]
+        self.tie(everyone=True)
+
+    def tie(self, everyone: bool = False) -> float:
+        """Draw centres for everyone, or anew for those past the cloud's edge, where only its Gaussian can tell the
+        density. Gives the mean squared distance past the edge."""
+        excess = 0.0
         for part, width, rows in self._spans():
-            white = (points[rows] - part.mean) @ part.whiten
-            self.ties[rows, : len(part.root)] = width * white + math.sqrt(1 - width**2) * rng.standard_normal(
-                white.shape
-            )
+            white = (self.points[rows] - part.mean) @ part.whiten
+            beyond = np.einsum("ij,ij->i", white, white) - part.edge
+            chosen, excess = np.flatnonzero(everyone | (beyond > 0)), excess + beyond.sum()
+            noise = math.sqrt(1 - width**2) * self.rng.standard_normal((len(chosen), len(part.root)))
+            self.ties[rows.start + chosen, : len(part.root)] = width * white[chosen] + noise
+        return excess / len(self.points)
 
     def _spans(self) -> list[tuple[Cluster, float, slice]]:
         edges = self.labels.searchsorted(np.arange(len(self.parts) + 1)).tolist()
@@ -112,7 +120,7 @@ def rescue(
 ) -> Rescued:
     """`logs` are the prior's log weights and `scores` the log-likelihoods, which `score` gives for any points.
 
-    Staging stops once the particles are pulled further from their centres than the squared distance `reach`.
+    Staging stops once the particles are pulled further from their centres, or past the cloud, than the squared distance `reach`.
     """
     count = min(len(points), MOST_PARTICLES)
     power = _power(logs, scores, 1.0, count / 2)
@@ -141,7 +149,7 @@ def rescue(
             points[:, angles] = wrap(points[:, angles])
         return points
 
-    stages, nearest = 1, math.inf
+    stages, nearest, excess = 1, math.inf, 0.0
     while True:
         strain = np.einsum("ij,ij->i", walkers.ties, walkers.ties)
         for _ in range(_SWEEPS):
@@ -156,13 +164,14 @@ def rescue(
             ):
                 np.copyto(kept.T, new.T, where=taken)
             nearest = min(nearest, closest)
-        stranded = strain.mean() > points.shape[1] + reach or stages == _MOST_STAGES
+        stranded = max(strain.mean() - points.shape[1], excess) > reach or stages == _MOST_STAGES
         more = 1 - power if stranded else _power(np.zeros(count), scores, 1 - power, count)
         weights, log_total, _ = _weigh(more * scores)
         log_likelihood += log_total - math.log(count)
         if power == 1 or stranded:
-            return Rescued(wrapped(walkers.points), ancestors, log_likelihood, stages, nearest, stranded)
+            return Rescued(wrapped(walkers.points), ancestors, float(log_likelihood), stages, nearest, bool(stranded))
         power, stages = 1.0 if more == 1 - power else power + more, stages + 1
         chosen = _draw(weights, count, rng)
         walkers.keep(chosen)
+        excess = walkers.tie()
         ancestors, scores = ancestors[chosen], scores[chosen]

@@ -102,6 +102,11 @@ def _arg_best(better: Callable[[Any, Any], Any], x: Any) -> Any:
     return index
 
 
+def _block_diag(*blocks: Any) -> Any:
+    arrays = [np.atleast_2d(objects(block)).copy() for block in blocks]
+    return np.block([[a if a is b else np.zeros((len(a), b.shape[1])) for b in arrays] for a in arrays])
+
+
 def _of_one(name: str, x: Any) -> Any:
     return elementwise(on_numbers(partial(apply, name)), 1)(objects(x))
 
@@ -115,6 +120,7 @@ def _like(fill: float) -> Callable[..., Any]:
 
 
 OVERRIDES |= {
+    "block_diag": _block_diag,
     np.array: _array,
     np.copy: _array,
     np.asarray: _asarray,

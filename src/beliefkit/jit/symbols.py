@@ -101,8 +101,9 @@ def call_numpy(function: Any, args: Any, options: dict[str, Any]) -> Any:
     """Call a library function with arguments that may hold symbols."""
     if not is_symbolic((args, tuple(options.values()))):
         return lift(function(*lower(args), **{name: lower(value) for name, value in options.items()}))
-    if function in OVERRIDES:
-        return lift(OVERRIDES[function](*args, **options))
+    # SciPy's functions go by name, so that it need not be imported.
+    if override := OVERRIDES.get(function) or OVERRIDES.get(getattr(function, "__name__", None)):
+        return lift(override(*args, **options))
     if isinstance(function, np.ufunc):
         return function(*(objects(arg).view(SymbolArray) for arg in args), **options)
     if not (getattr(function, "__module__", None) or "").startswith("numpy"):
@@ -133,6 +134,9 @@ class Symbol(_Traced):
 
     def __round__(self, digits: int | None = None) -> Any:
         return OVERRIDES[np.round](self, digits or 0)
+
+    def __divmod__(self, other: Any) -> Any:
+        return np.floor_divide(self, other), np.remainder(self, other)  # type: ignore[call-overload]
 
     def item(self) -> Symbol:
         return self

@@ -2,12 +2,13 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from beliefkit.errors import ModelError
+from beliefkit.jit import native
 from beliefkit.jit.arrays import Arrays, padded
 from beliefkit.jit.builder import LANES, Builder, Memory
 from beliefkit.jit.callback import context
@@ -101,8 +102,19 @@ def bind(
 class Constants:
     """The constants of some bound parts, end to end."""
 
-    def __init__(self, parts: Iterable[Any], looped: bool) -> None:
-        parts = list(parts)
+    @classmethod
+    def of(cls, model: "Model", parts: list[Any], looped: bool) -> "Constants":
+        """One of the model's last few, if it is for these very parts."""
+        for known in model._constants:
+            if known.parts == parts and known.looped == looped:
+                return known
+        made = cls(parts, looped)
+        model._constants = [made, *model._constants[:7]]
+        return made
+
+    def __init__(self, parts: list[Any], looped: bool) -> None:
+        self.parts, self.looped = parts, looped
+        self._kernels: dict[Hashable, native.Kernel] = {}
         self.pieces = [piece for part in parts if part is not None for piece in part.pieces]
         self.structure = tuple(part and part.structure(looped) for part in parts)
         sizes = [padded(len(piece.constants)) for piece in self.pieces]
@@ -115,6 +127,12 @@ class Constants:
             self.values[start : start + len(piece.constants)] = piece.constants
         self.compiled = all(piece.compiled for piece in self.pieces)
         self.guards = [piece.fresh for piece in self.offsets if piece.fresh is not None]
+
+    def kernel(self, key: Hashable, write: Callable[[Builder], None]) -> native.Kernel:
+        """`key` holds all that decides the kernel's code besides the parts."""
+        if key not in self._kernels:
+            self._kernels[key] = native.kernel((key, self.structure), write)
+        return self._kernels[key]
 
     def frame(self, ops: Arrays, memory: Memory, inputs: Mapping[str, list[Any]], angles: tuple[int, ...]) -> Frame:
         return Frame(ops, memory, self.offsets, inputs, angles)

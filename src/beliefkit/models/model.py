@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from beliefkit.errors import ModelError
+from beliefkit.models.binding import Constants
 from beliefkit.models.motion import Motion
 from beliefkit.models.part import Part
 from beliefkit.models.sensor import Sensor
@@ -44,6 +45,7 @@ class Model:
                 raise ModelError(f"{name}: is for a state of {size} components, but {known[0][0]} has {known[0][1]}")
         self.size = known[0][1] if known else None
         self._bound: dict[Any, Any] = {}
+        self._constants: list[Constants] = []
 
     @property
     def parts(self) -> list[Part]:
@@ -78,7 +80,7 @@ class Model:
         return simulate(self, belief, steps, action, rng, inputs)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_bound": {}}
+        return {**vars(self), "_bound": {}, "_constants": []}
 
     def __repr__(self) -> str:
         return f"Model({self.motion!r}, {self.sensor!r})"

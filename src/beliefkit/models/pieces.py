@@ -1,7 +1,6 @@
 """The matrices and functions of a model, as a kernel uses them."""
 
 import math
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -9,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from beliefkit.beliefs import checks
-from beliefkit.errors import CompileWarning, ModelError
+from beliefkit.errors import CompileWarning, ModelError, warn
 from beliefkit.jit.arrays import Arrays, LoopedArrays, padded
 from beliefkit.jit.builder import Memory
 from beliefkit.jit.callback import NUMBERS
@@ -114,7 +113,7 @@ class Call:
             message = (
                 f"{self.function.role}: {self.function!r} runs in Python, which is slower: {self.routine.obstacle}"
             )
-            warnings.warn(message, CompileWarning, stacklevel=2)
+            warn(message, CompileWarning)
 
     def arguments(self, x: Any, inputs: Mapping[str, Any]) -> dict[str, Any]:
         return {STATE: x} | {name: inputs[source] for name, source in self.sources.items()}

@@ -9,7 +9,7 @@ import numpy as np
 from beliefkit.beliefs import checks
 from beliefkit.beliefs.continuous import Continuous
 from beliefkit.errors import ModelError
-from beliefkit.jit import native, ops
+from beliefkit.jit import ops
 from beliefkit.jit.arrays import Arrays, LoopedArrays
 from beliefkit.jit.builder import Builder
 from beliefkit.jit.callback import context
@@ -38,7 +38,7 @@ def simulate(model: Any, belief: Any, steps: int, action: Any, rng: Any, inputs:
     series.observations = np.empty((1, steps, 0))
     motion, sensors = bind(model, belief, n, series, True, purpose=SIMULATING)
     looped = n > LARGEST_UNROLLED
-    constants = Constants([motion, *sensors.values()], looped)
+    constants = Constants.of(model, [motion, *sensors.values()], looped)
 
     def write(k: Builder) -> None:
         arrays = LoopedArrays(k) if looped else Arrays(k)
@@ -64,7 +64,7 @@ def simulate(model: Any, belief: Any, steps: int, action: Any, rng: Any, inputs:
                 k.result.value = t + 1
             k.stop_if(k.result.value > 0)
 
-    kernel = native.kernel(("simulate", n, series.forms, tuple(sensors), constants.structure), write)
+    kernel = constants.kernel(("simulate", n, series.forms, tuple(sensors)), write)
     states, scales = np.empty((1, steps + 1, n)), np.ones(steps)
     states[0, 0] = belief.sample(rng=rng)
     for index, sensor in enumerate(model.sensors.values()):

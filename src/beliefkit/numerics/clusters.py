@@ -15,7 +15,8 @@ _MOST_LEVELS = 64
 class Cluster(NamedTuple):
     """`members` are indices. `z @ root` has the cluster's covariance for standard normal z, and `whiten` undoes it.
 
-    A state past `low` or `high` may be impossible.
+    A state past `low` or `high` may be impossible. Hardly any member is further out than `edge`, a squared
+    whitened distance.
     """
 
     members: np.ndarray
@@ -25,6 +26,7 @@ class Cluster(NamedTuple):
     low: np.ndarray
     high: np.ndarray
     ess: float
+    edge: float
 
 
 def discrete_components(points: np.ndarray, few: int) -> np.ndarray:
@@ -128,7 +130,8 @@ def clusters(points: np.ndarray, weights: np.ndarray, angles: tuple[int, ...]) -
         mean, root, whiten = _shape(own, share)
         side = _cut(own, share, mean, whiten) if depth < _DEEPEST else None
         if side is None:
-            return [Cluster(members, mean, root, whiten, *bounds, share.sum() ** 2 / (share @ share))]
+            edge = np.sort(np.square((own - mean) @ whiten).sum(axis=1))[-_NEIGHBOURS:][0]
+            return [Cluster(members, mean, root, whiten, *bounds, share.sum() ** 2 / (share @ share), edge)]
         parts = [part for half in (side, ~side) for part in grow(members[half], bounds, depth + 1)]
         largest = max(parts, key=lambda part: len(part.members))
         # A few strays have no shape to speak of, so they borrow their neighbour's.
