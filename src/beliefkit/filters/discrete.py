@@ -122,7 +122,7 @@ class DiscreteFilter(Filter):
         return beliefs, block[size:].reshape(tracks, steps)
 
     def _filter(self, moves: np.ndarray, table: np.ndarray, rows: np.ndarray, beliefs: Any, scores: Any) -> int:
-        return kernels.forward(self._moves, moves, table, rows, beliefs, scores, np.empty(self._room))
+        return kernels.forward(self._moves, moves, table, rows, beliefs, scores, pages.aligned(self._room))
 
     def update_arrays(self, probs: Any, actions: Any, observations: Any) -> np.ndarray:
         """`update` for each row of `probs`, shape (beliefs, states), by an action's and an observation's index."""

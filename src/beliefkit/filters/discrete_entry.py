@@ -8,6 +8,7 @@ import numpy as np
 from numba import carray, cfunc, types
 
 from beliefkit.filters.discrete_kernels import LANES, Moves, step
+from beliefkit.filters.pages import aligned
 from beliefkit.jit.entry import bind
 
 
@@ -42,6 +43,6 @@ def one_step(moves: Moves, table: np.ndarray) -> Callable[..., bytes | None]:
     """
     states = table.shape[1]
     sizes = np.array([states, len(moves.starts), len(moves.values), len(moves.blocks), len(table)], np.int64)
-    arrays = [sizes, *moves[:4], np.array([moves.floor]), table, np.empty(states + LANES)]
+    arrays = [sizes, *moves[:4], np.array([moves.floor]), table, aligned(states + LANES)]
     addresses = np.array([array.ctypes.data for array in arrays], np.uintp)
     return bind(_compiled().address, addresses, 8 * states, states + 1, [(), (), ()], keep=arrays)

@@ -15,6 +15,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from beliefkit.beliefs.categorical import LOG_TINY, TINY
+from beliefkit.filters.pages import aligned
 from beliefkit.models.tables import Rows, dense
 
 LANES = 16
@@ -43,7 +44,9 @@ class Moves(NamedTuple):
         size = matrices[0].shape[0]
         strips = -(-size // LANES)
         worthwhile = size <= 2 * LANES or len(columns.values) * 6 > len(matrices) * size * size
-        blocks = np.zeros((len(matrices) * worthwhile, strips, size, LANES))
+        shape = len(matrices) * worthwhile, strips, size, LANES
+        blocks = aligned(math.prod(shape)).reshape(shape)
+        blocks[:, -1] = 0
         for block, matrix in zip(blocks, map(dense, matrices if worthwhile else ()), strict=True):
             for strip, start in zip(block, range(0, size, LANES), strict=True):
                 strip[:, : size - start] = matrix[:, start : start + LANES]

@@ -9,5 +9,10 @@ def empty(count: int) -> np.ndarray:
     """Room for `count` doubles. From a megabyte on, it lies on whole large pages, which NumPy asks the system for."""
     if 8 * count < _LARGE_PAGE // 2:
         return np.empty(count)
-    block = np.empty((8 * count // _LARGE_PAGE + 2) * _LARGE_PAGE // 8)
-    return block[-block.ctypes.data % _LARGE_PAGE // 8 :][:count]
+    return aligned((8 * count // _LARGE_PAGE + 1) * _LARGE_PAGE // 8, _LARGE_PAGE)[:count]
+
+
+def aligned(count: int, boundary: int = 64) -> np.ndarray:
+    """Room for `count` doubles from a multiple of `boundary` bytes, by default a cache line."""
+    block = np.empty(count + boundary // 8)
+    return block[-block.ctypes.data % boundary // 8 :][:count]
