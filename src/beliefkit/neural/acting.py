@@ -1,6 +1,5 @@
 """Gathering experience: an agent plays many copies of a task, and each step goes into the replay."""
 
-from collections import deque
 from typing import Any
 
 import numpy as np
@@ -14,15 +13,14 @@ from beliefkit.neural.tasks import Copies
 
 
 class Actor:
-    """Starts a fresh episode in each copy. `returns` holds the undiscounted totals of the latest episodes."""
+    """Starts a fresh episode in each copy."""
 
     def __init__(self, agent: DRQN, copies: Copies, replay: Replay, rng: np.random.Generator) -> None:
         self.agent, self.copies, self.replay, self.rng = agent, copies, replay, rng
-        self.returns: deque[float] = deque(maxlen=256)
         observations, _ = copies.reset(seed=int(rng.integers(2**31)))
         self._state = agent.start(copies.num_envs).state
-        self._totals, self._ended = np.zeros(copies.num_envs), np.ones(copies.num_envs, bool)
-        self._record(observations, -1, self._totals, ~self._ended, ~self._ended)
+        self._ended = np.ones(copies.num_envs, bool)
+        self._record(observations, -1, 0, ~self._ended, ~self._ended)
 
     @torch.no_grad()
     def step(self, exploration: float) -> None:
@@ -40,8 +38,7 @@ class Actor:
     def _record(self, observations: Any, actions: Any, rewards: Any, terminated: Any, truncated: Any) -> None:
         fresh = self._ended  # These copies have just restarted, and ignored their action.
         self._features, self._previous = np.array(encode(self.agent.parts, observations)), np.where(fresh, -1, actions)
-        self._totals, self._ended = np.where(fresh, 0, self._totals + rewards), terminated | truncated
-        self.returns.extend(self._totals[self._ended].tolist())
+        self._ended = terminated | truncated
         if fresh.any():
             self._state = self._state * torch.from_numpy(~fresh[:, None]).to(self._state.device)
         self.replay.add(self._features, self._previous, rewards, ~terminated, self._state.numpy(force=True))

@@ -4,7 +4,7 @@ import json
 import os
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -23,7 +23,7 @@ Path = str | os.PathLike[str]
 
 def write(path: Path, header: dict[str, Any], groups: dict[str, Arrays]) -> None:
     """Write named groups of arrays or tensors. The file is whole or untouched."""
-    arrays = {
+    arrays: Arrays = {
         f"{group}/{name}": value if isinstance(value, np.ndarray) else value.numpy(force=True)
         for group, values in groups.items()
         for name, value in values.items()
@@ -34,8 +34,8 @@ def write(path: Path, header: dict[str, Any], groups: dict[str, Arrays]) -> None
 
 
 @contextmanager
-def reading(path: Path, *groups: str) -> Iterator[tuple[Any, ...]]:
-    """Give the header and then each of `groups`. If they prove unusable inside the block, the file is blamed."""
+def reading(path: Path) -> Iterator[tuple[dict[str, Any], Callable[[str], Arrays]]]:
+    """Give the header and a function that reads a group. If they prove unusable in the block, the file is blamed."""
     with open(path, "rb") as stream:
         try:
             with np.lib.npyio.NpzFile(stream, allow_pickle=False) as file:
@@ -44,7 +44,7 @@ def reading(path: Path, *groups: str) -> Iterator[tuple[Any, ...]]:
                 header = json.loads(file["header"].item())
                 if header["format"] != _FORMAT:
                     raise ValueError(f"its format is {header['format']!r}")
-                yield (header, *(_group(file, f"{group}/") for group in groups))
+                yield header, lambda name: _group(file, f"{name}/")
         except ModelError as error:
             raise ModelError(f"{os.fspath(path)}: {error}") from None
         except _DAMAGE as error:

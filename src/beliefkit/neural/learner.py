@@ -43,7 +43,8 @@ class Learner:
     def __init__(self, agent: DRQN, discount: float) -> None:
         self.agent, self.discount = agent, discount
         self.target = deepcopy(agent).requires_grad_(False).to(agent.scale.device)
-        self._weights, self._followers = list(agent.parameters()), list(self.target.parameters())
+        self._weights: list[torch.Tensor] = list(agent.parameters())
+        self._followers: list[torch.Tensor] = list(self.target.parameters())
         self.optimiser = torch.optim.AdamW(self._weights, betas=(0.9, 0.99), weight_decay=_WEIGHT_DECAY, fused=True)
         self.unit = self.mean = self.variance = 0.0  # `unit` is the size of a typical reward, or 0 until one is seen.
         self.steps = 0

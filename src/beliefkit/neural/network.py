@@ -129,8 +129,8 @@ class DRQN(nn.Module):
     @torch.no_grad()
     def rescale(self, shift: float, scale: float) -> None:
         """Change the standard units of value, and the head with them, so that no value changes (Pop-Art)."""
-        self.head.weight *= self.scale / scale
-        self.head.bias *= self.scale / scale
+        self.head.weight.mul_(self.scale / scale)
+        self.head.bias.mul_(self.scale / scale)
         self.head.bias[0] += (self.shift - shift) / scale
         self.shift.fill_(shift)
         self.scale.fill_(scale)
@@ -161,11 +161,11 @@ class DRQN(nn.Module):
     def load(cls, path: archive.Path, device: Any = "cpu") -> Self:
         """The agent in a file from `save` or in a training checkpoint. No code in the file is run."""
         device = checked_device(device)
-        with archive.reading(path, "agent") as (header, weights):
+        with archive.reading(path) as (header, group):
             design = header["design"]
             actions = spaces.Discrete(design["actions"], start=design["first_action"])
             agent = cls([Part(*part) for part in design["parts"]], actions, design["hidden"], design["recurrent"])
-            agent.restore(weights)
+            agent.restore(group("agent"))
         return agent.to(device)
 
 

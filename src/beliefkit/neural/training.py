@@ -7,12 +7,14 @@ from dataclasses import asdict, fields, replace
 from typing import Any, Self
 
 from beliefkit.beliefs import checks
+from beliefkit.decisions.episodes import default_steps
 from beliefkit.errors import ModelError
 from beliefkit.neural import archive
 from beliefkit.neural.acting import Actor
 from beliefkit.neural.learner import Learner
 from beliefkit.neural.network import DRQN, checked_device, suitable_threads
 from beliefkit.neural.replay import Replay
+from beliefkit.neural.selection import keep_best
 from beliefkit.neural.settings import Settings
 from beliefkit.neural.tasks import borrowed, discount_of, vectorised
 from beliefkit.progress import progress
@@ -42,11 +44,7 @@ class Trainer:
         burn_in = chosen.sequence // 2 if chosen.burn_in is None else chosen.burn_in
         self._replay = Replay(copies.num_envs, self.agent.features, chosen.hidden, chosen.sequence, burn_in)
         self._actor: Actor | None = None
-
-    @property
-    def recent_returns(self) -> list[float]:
-        """The undiscounted totals of the last 256 training episodes, random actions included."""
-        return list(self._actor.returns) if self._actor else []
+        self._earlier: dict[str, archive.Arrays] = {}
 
     def advance(self, updates: int | None = None, checkpoint: archive.Path | None = None) -> DRQN:
         """Do `updates` more, or all that remain, and give the agent.
@@ -87,6 +85,19 @@ class Trainer:
             if replay.rewards.any():
                 learner.calibrate(replay)
         self.updates += 1
+        if learner.unit:
+            self._review()
+
+    def _review(self) -> None:
+        """Note the weights at five points in the run's second half, and at its end keep the best."""
+        total, discount = self.settings.updates, self._learner.discount
+        for tenths in range(5, 10):
+            if self.updates == total * tenths // 10:
+                weights = self.agent.state_dict().items()
+                self._earlier[str(tenths)] = {name: value.numpy(force=True).copy() for name, value in weights}
+        if self.updates == total and (steps := default_steps(discount) or total) <= total:
+            seed, self._actor = int(self._rng.integers(2**31)), None  # Its episodes are about to be cut short.
+            keep_best(self.agent, list(self._earlier.values()), self.copies, discount, steps, seed)
 
     def save(self, path: archive.Path) -> None:
         """Write a checkpoint of plain arrays. `DRQN.load` reads the agent from it too."""
@@ -96,13 +107,14 @@ class Trainer:
             "updates": self.updates,
             "seed": deepcopy(self._rng).integers(2**63),
         }
-        archive.write(path, header, {**self._learner.to_arrays(), "replay": self._replay.to_arrays()})
+        groups = {**self._learner.to_arrays(), "replay": self._replay.to_arrays(), **self._earlier}
+        archive.write(path, header | {"earlier": list(self._earlier)}, groups)
 
     @classmethod
     def load(cls, path: archive.Path, task: Any, *, updates: int | None = None, device: Any = "cpu") -> Self:
         """The run in a checkpoint, on fresh episodes of `task`. `updates` gives it a new total."""
         agent = DRQN.load(path)
-        with archive.reading(path) as (header,):
+        with archive.reading(path) as (header, _):
             if "settings" not in header:
                 raise ModelError("holds only an agent, and resuming needs a checkpoint")
             settings, seed = asdict(_settings(header["settings"])), checks.whole("seed", header["seed"])
@@ -110,9 +122,10 @@ class Trainer:
         agent.check_fits(trainer.copies.single_observation_space, trainer.copies.single_action_space)
         if trainer.copies.num_envs != settings["environments"]:
             raise ModelError(f"task: has {trainer.copies.num_envs} copies, but the run had {settings['environments']}")
-        with archive.reading(path, "replay", "agent", "target", "learner") as (header, replay, *learned):
-            trainer._learner.restore(*learned)
-            trainer._replay.restore(replay)
+        with archive.reading(path) as (header, group):
+            trainer._learner.restore(group("agent"), group("target"), group("learner"))
+            trainer._replay.restore(group("replay"))
+            trainer._earlier = {name: group(name) for name in header["earlier"]}
             trainer.updates = checks.whole("updates", header["updates"])
         return trainer
 
