@@ -1,7 +1,8 @@
 """The POMDP solver beside pomdp-toolkit, and its policies' returns on large problems.
 
 Each solver's budget doubles until its value at the start is within 1% of the optimum, and the last run is timed.
-The peer's time is that of the quickest of its FSVI, HSVI and Perseus. Loading the model is not timed.
+The peer's time is that of the quickest of its FSVI, HSVI and Perseus, with 20 backups to an expansion, which
+is far quicker than its default of one. Loading the model is not timed.
 """
 
 import argparse
@@ -53,7 +54,7 @@ def peer_value(kind, model, peer, budget):
     options = {"print_progress": False, "print_stats": False, "history_tracking_level": 0, "rng": 0}
     try:
         with redirect_stdout(None):
-            found, _ = kind.solve(peer, budget, gamma=model.discount, initial_value_function=floor, **options)
+            found, _ = kind.solve(peer, budget, 20, gamma=model.discount, initial_value_function=floor, **options)
     except IndexError:  # Its HSVI fails where some observations are impossible.
         return -np.inf
     return (found.alpha_vector_array @ model.start.probs).max()
