@@ -161,7 +161,10 @@ def serve(scenario: Scenario, port: int, ready: Callable[[str], None]) -> None:
     first = Experiment(scenario)
 
     async def forever() -> None:
-        sockets = bind_sockets(port, "127.0.0.1")
+        try:
+            sockets = bind_sockets(port, "127.0.0.1")
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, f"port {port}") from None
         taken = sockets[0].getsockname()[1]
         origins = [f"{host}:{taken}" for host in ("127.0.0.1", "localhost")]  # No other site's page may connect.
         application = BokehTornado({"/": lambda document: Page(first, document)}, extra_websocket_origins=origins)
