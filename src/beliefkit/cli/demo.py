@@ -13,7 +13,7 @@ Name = Literal["buoy", "tram", "light", "orbit-risk", "kayak", "rover", "satelli
 
 
 def demo(
-    name: Annotated[Name, typer.Argument(metavar="[NAME]", help=f"One of {', '.join(get_args(Name))}.")] = "buoy",
+    name: Annotated[Name, typer.Argument(metavar="NAME", help=f"One of {', '.join(get_args(Name))}.")] = "buoy",
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="The picture: .png, .svg or .pdf. By default NAME.png.")
     ] = None,
