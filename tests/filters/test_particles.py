@@ -200,6 +200,17 @@ def test_a_reading_far_out_in_the_priors_tail_gives_the_kalman_posterior():
     assert np.mean([[each.mean[0], each.std[0]] for each in found], axis=0) == approx([4.4, 3**-0.5], rel=0.1)
 
 
+@pytest.mark.parametrize("std", [0.05, 0.3, 0.7, 3])
+@pytest.mark.parametrize("strays", [0, 0.01])
+def test_the_moments_of_angles_are_those_of_the_cloud(std, strays):
+    rng = np.random.default_rng(0)
+    headings = np.where(rng.random(30_000) < strays, rng.uniform(-3, 3, 30_000), rng.normal(3, std, 30_000))
+    moved = bk.ParticleFilter(bk.Model(bk.Motion(1, angles=[0]), bk.Sensor(1, 1))).predict(bk.Particles(headings))
+    centre = np.angle(np.exp(1j * headings).mean())
+    offsets = np.angle(np.exp(1j * (headings - centre)))
+    assert (np.cos(moved.mean[0] - centre - offsets.mean()), moved.std[0]) == approx((1, offsets.std()), abs=1e-9)
+
+
 def test_a_rescue_respects_angles_clusters_discrete_values_and_bounds():
     rng, count = np.random.default_rng(0), 2000
     side = rng.choice([-50, 50], count) + rng.normal(size=count)

@@ -65,7 +65,8 @@ def moments(points: np.ndarray, weights: np.ndarray, angles: tuple[int, ...]) ->
     """The mean and covariance of weighted rows. Angles are unwrapped about their circular mean first."""
     centre = points[weights.argmax()].copy()
     for i in angles:
-        centre[i] = np.arctan2(weights @ np.sin(points[:, i]), weights @ np.cos(points[:, i]))
+        rough = wrap(points[:, i]).astype(np.float32)  # It only decides where to cut the circle.
+        centre[i] = np.arctan2(weights @ np.sin(rough), weights @ np.cos(rough))
     offsets = points - centre
     for i in angles:
         offsets[:, i] = wrap(offsets[:, i])

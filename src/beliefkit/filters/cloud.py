@@ -14,7 +14,6 @@ from beliefkit.jit.native import Kernel
 
 _BLOCKS_FOR_A_THREAD = 24
 _BLOCKS_AT_A_TIME = 2000  # Short enough for Ctrl-C.
-_WIDEST_LINEAR_ANGLE = 0.25  # A variance, in rad². Past it, where the circle is cut matters.
 
 
 def _aligned(*shape: int) -> np.ndarray:
@@ -34,7 +33,7 @@ class Cloud:
         room = padded(max(count, room)) | 8  # An odd number of cache lines keeps the rows out of each other's way.
         self.states, self.spare = _aligned(size, room), _aligned(size, room)
         self.logs, self.new_logs, self.weights = (_aligned(room) for _ in range(3))
-        self.control, self.totals = np.zeros(3, np.uint64), np.zeros(6)
+        self.control, self.totals = np.zeros(3, np.uint64), np.zeros(7)
         self.sums = np.zeros((-(-room // BLOCK) + 1, kernels.sums_width(size)))
         self.moments = np.zeros(size * (size + 1))
         self.lineage: np.ndarray | None = None
@@ -109,10 +108,7 @@ class Cloud:
 
     def mean_and_cov(self) -> np.ndarray:
         """After a summary of the current weights: the mean, then the covariance, flat."""
-        size, plain = self.size, self.size <= kernels.MOST_MOMENTS
-        for i in self.angles:
-            plain = plain and self.moments[size + i * size + i] < _WIDEST_LINEAR_ANGLE
-        if not plain:
+        if self.size > kernels.MOST_MOMENTS or (self.angles and self.totals[kernels.ASTRAY] > 1e-13):
             self.moments[:] = np.append(*moments(self.points, np.exp(self.log_weights), self.angles))
         return self.moments
 

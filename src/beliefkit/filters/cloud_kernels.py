@@ -18,11 +18,14 @@ MOST_MOMENTS = 12  # For larger states BLAS is faster.
 # A kernel's arrays, in order. CONTROL holds the count, the seed and the new count; TOTALS what the merge found.
 CONTROL, TOTALS, STATES, TARGET, LOGS, NEW_LOGS, WEIGHTS, SUMS, MOMENTS, MODEL = range(10)
 COUNT, SEED, NEW_COUNT = range(3)
-LOG_TOTAL, ESS, CLOSEST, CHECK, DRAW, SHIFT = range(6)
+LOG_TOTAL, ESS, CLOSEST, CHECK, ASTRAY, DRAW, SHIFT = range(7)
 # A block's sums start with these, and go on with its heaviest particle and the moments about that.
-TOP, TOTAL, SQUARES, NEAREST, SCALE, BEFORE, CENTRE = range(7)
+TOP, TOTAL, SQUARES, STRAYS, NEAREST, SCALE, BEFORE, CENTRE = range(8)
 SUMMARIZE, MERGE, MOVE, WEIGH, PROPOSE = 1, 2, 4, 8, 16
 FLAGS = 32
+# Angles are unwrapped about each block's centre. That agrees with unwrapping about the mean, unless some weight strays
+# further than the first of these from its centre, or a centre further than the second from the mean.
+STRAY_PARTICLE, STRAY_CENTRE = 2.0, 1.1
 
 
 def pairs(size: int) -> list[tuple[int, int]]:
@@ -63,10 +66,11 @@ def across(k: Builder, value: Any, combine: Any = lambda a, b: a + b) -> Any:
 
 
 def add_moments(totals: list[Variable], weight: Any, x: list[Any], centre: list[Any], angles: tuple[int, ...]) -> None:
-    """Add a particle to the sums of the weights, of their squares, and of the moments about `centre`."""
+    """Add a particle to the sums of the weights, their squares, the stray weights, and the moments about `centre`."""
     offsets = [wrap(x[j] - middle) if j in angles else x[j] - middle for j, middle in enumerate(centre)]
     weighted = [weight * offset for offset in offsets]
-    terms = [weight, weight * weight, *weighted, *(weighted[a] * offsets[b] for a, b in pairs(len(x)))]
+    strays = sum((where(abs(offsets[j]) > STRAY_PARTICLE, weight, 0.0) for j in angles if j < len(x)), 0.0)
+    terms = [weight, weight * weight, strays, *weighted, *(weighted[a] * offsets[b] for a, b in pairs(len(x)))]
     for total, term in zip(totals, terms, strict=True):
         total.value += term
 
@@ -82,14 +86,14 @@ def summarize(k: Builder, start: Any, end: Any, sums: Memory, size: int, angles:
     top = across(k, tops.value, maximum)
     heaviest = across(k, where(equal(tops.value, top), lane_numbers(k, places.value, LANES), end - 1), minimum)
     centre, top = [row[heaviest] for row in rows], maximum(top, -1e308)
-    totals = [Variable(k, 0.0, LANES) for _ in range(2 + size + len(pairs(size)))]
+    totals = [Variable(k, 0.0, LANES) for _ in range(3 + size + len(pairs(size)))]
     for i in k.range(start, end, LANES):
         weights.store(i, elementary.exp_of_negative(logs.load(i, LANES) - top), LANES)
     for i in k.range(start, end, LANES):
         add_moments(totals, weights.load(i, LANES), [row.load(i, LANES) for row in rows], centre, angles)
     found = [across(k, total.value) for total in totals]
-    sums[TOP], sums[TOTAL], sums[SQUARES] = top, *found[:2]
-    for place, value in enumerate([*centre, *found[2:]], CENTRE):
+    sums[TOP], sums[TOTAL], sums[SQUARES], sums[STRAYS] = top, *found[:3]
+    for place, value in enumerate([*centre, *found[3:]], CENTRE):
         sums[place] = value
 
 
@@ -127,6 +131,12 @@ def merge(k: Builder, size: int, angles: tuple[int, ...]) -> None:
     for (a, b), second in zip(pairs(size), means[size:], strict=True):
         entry = second - means[a] * means[b]
         moments[size + a * size + b] = moments[size + b * size + a] = maximum(0.0, entry) if a == b else entry
+    strays = Variable(k, 0.0)
+    for block in k.range(0, count) if angles and size else ():
+        own = sums.at(block * width)
+        gap = reduce(maximum, (abs(wrap(own[CENTRE + j] - moments[j])) for j in angles))
+        strays.value += own[SCALE] * where(gap > STRAY_CENTRE, own[TOTAL], own[STRAYS])
+    totals[ASTRAY] = strays.value / total.value
     totals[LOG_TOTAL], totals[CLOSEST] = top.value + apply("log", total.value), nearest.value
     totals[ESS], totals[CHECK] = total.value * total.value / squares.value, reduce(lambda a, b: a + b, means, 0.0)
 

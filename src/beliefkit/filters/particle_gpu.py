@@ -96,7 +96,7 @@ def _sums(size: int, angles: tuple[int, ...]) -> Callable[..., None]:
     count, heaviest = k.arguments[0], k.memory(k.arguments[1], INT)[0]
     states, logs, weights, sums = map(k.memory, k.arguments[2:])
     top, centre = logs[heaviest], [states[j * count + heaviest] for j in range(size)]
-    totals = [Variable(k, 0.0) for _ in range(2 + size + len(layout.pairs(size)))]
+    totals = [Variable(k, 0.0) for _ in range(3 + size + len(layout.pairs(size)))]
     for i in k.items(count):
         weights[i] = weight = ops.apply("exp", logs[i] - ops.maximum(top, -1e308))
         layout.add_moments(totals, weight, [states[j * count + i] for j in range(size)], centre, angles)
@@ -124,7 +124,7 @@ class DeviceCloud(Cloud):
         self._advance, self._held = _advance(writer), [cp.asarray(array) for array in applied.arrays]
         rows = [(held.data.ptr, *(*held.shape, 0)[:2], *(*held.strides, 0)[:2]) for held in self._held]
         self._table, self._distances = cp.asarray(rows, np.int64), cp.empty(_GROUPS * _GROUP)
-        self._partial = cp.empty((3 + 2 * self.size + len(layout.pairs(self.size)), _GROUPS * _GROUP))
+        self._partial = cp.empty((4 + 2 * self.size + len(layout.pairs(self.size)), _GROUPS * _GROUP))
         return self
 
     def __getattr__(self, name: str) -> Any:
@@ -178,12 +178,13 @@ class DeviceCloud(Cloud):
         *found, nearest = cp.append(self._partial.sum(axis=1), self._distances.min()).get()
         total, squares, top, centre = found[0], found[1], found[-size - 1], np.array(found[-size:])
         with np.errstate(all="ignore"):
-            means = np.array(found[2 : -size - 1]) / total
+            means = np.array(found[3 : -size - 1]) / total
             mean, cov = self.moments[:size], self.moments[size:].reshape(size, size)
             cov[np.triu_indices(size)] = cov.T[np.triu_indices(size)] = means[size:]
             mean[:], cov[:] = centre + means[:size], cov - np.outer(means[:size], means[:size])
             mean[list(self.angles)] = wrap(mean[list(self.angles)])
-            self.totals[: layout.DRAW] = top + np.log(total), total * total / squares, nearest, means.sum()
+            astray = found[2] / total + (np.abs(means[list(self.angles)]) > layout.STRAY_CENTRE).any()
+            self.totals[: layout.DRAW] = top + np.log(total), total * total / squares, nearest, means.sum(), astray
         return self.totals.tolist()
 
     def accept(self, log_total: float) -> None:

@@ -120,7 +120,7 @@ def rescue(
 ) -> Rescued:
     """`logs` are the prior's log weights and `scores` the log-likelihoods, which `score` gives for any points.
 
-    Staging stops once the particles are pulled further from their centres, or past the cloud, than the squared distance `reach`.
+    Staging stops once particles are pulled from their centres, or past the cloud, by the squared distance `reach`.
     """
     count = min(len(points), MOST_PARTICLES)
     power = _power(logs, scores, 1.0, count / 2)
