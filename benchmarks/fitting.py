@@ -54,9 +54,8 @@ def compare(name, build, truth, steps, repeats):
     assert fit.converged
     np.testing.assert_array_less(np.abs(list(fit.parameters.values()) - values), 0.05 * errors)
     mine, peer = fastest(ours, repeats), fastest(theirs, repeats)
-    print(
-        f"| {name}, {steps:,} steps | {mine * 1e3:.1f} ms | {fit.evaluations} | {peer * 1e3:.0f} ms | {peer / mine:.1f}× | 5× |"
-    )
+    times = f"{mine * 1e3:.1f} ms | {fit.evaluations} | {peer * 1e3:.0f} ms"
+    print(f"| {name}, {steps:,} steps | {times} | {peer / mine:.1f}× | 5× |")
 
 
 def main():

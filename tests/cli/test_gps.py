@@ -82,6 +82,7 @@ def test_fitted_noise_is_a_model_file_with_which_a_log_resumes_exactly(command):
     log = journey()[1]
     command("fit", "gps", "all.csv", "-o", "car.toml", files={"all.csv": log, "a.csv": log[:200], "b.csv": log[200:]})
     whole = command("track", "gps", "all.csv").out.splitlines()
+    assert len(whole) == 601
     command("track", "car.toml", "a.csv", "--save", "state.bk")
     assert command("track", "car.toml", "b.csv", "--resume", "state.bk").out.splitlines()[1:] == whole[201:]
 

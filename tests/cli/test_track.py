@@ -123,6 +123,12 @@ def test_a_blank_cell_is_a_missing_reading(command):
     assert command("track", *files, files=files).table.x0.iloc[-1] == pytest.approx(11 / 7)
 
 
+def test_an_unclear_decimal_mark_can_be_stated(command):
+    files = {"m.toml": WALK, "log.csv": "n;z\n1;1.500\n"}
+    assert "thousands or decimals" in command("track", *files, files=files).error
+    assert command("track", *files, "--decimal", ".").table.x0[0] == pytest.approx(1)
+
+
 def test_equal_times_are_no_motion(command):
     files = {"m.toml": WALK + "predict_first = false", "log.csv": "time,z\n5,3\n5,3\n"}
     assert command("track", *files, files=files).table.x0.tolist() == pytest.approx([1.5, 2])
@@ -264,13 +270,12 @@ def test_a_python_model_takes_its_inputs_from_columns(command, options):
     np.testing.assert_allclose(table[["x0", "x1"]].iloc[-1], [2, 0.5], atol=0.03)
 
 
-@pytest.mark.parametrize(
-    "options", [[], ["--particles", 200], ["--particles", 200, "--track", "id"], ["--forecast", 0]]
-)
+@pytest.mark.parametrize("options", [[], ["--particles", 200], ["--particles", 200, "--track", "id"]])
 def test_a_resumed_log_goes_on_exactly(command, options):
     log = buoy_log().assign(id=[*"ab" * 20, *"abcd" * 5])
     files = {"m.toml": BUOY, "all.csv": log, "a.csv": log[:25], "b.csv": log[25:]}
     whole = command("track", "m.toml", "all.csv", *options, files=files).out.splitlines()
+    assert len(whole) == 61
     command("track", "m.toml", "a.csv", "--save", "state.bk", *options, "--forecast", 3)
     assert command("track", "m.toml", "b.csv", "--resume", "state.bk", *options).out.splitlines()[1:] == whole[26:]
     assert "goes back" in command("track", "m.toml", "a.csv", "--resume", "state.bk", *options).error

@@ -145,6 +145,19 @@ def test_a_likelihood_with_no_top_does_not_count_as_converged():
     assert not bk.fit(level(5), {"sensor": 1, "process": 1}, np.full(30, 5.0)).converged
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_a_gate_keeps_outliers_from_inflating_the_noise(seed):
+    def build(sensor, process):
+        model = bk.Model(bk.Motion(1, noise_cov=process), bk.Sensor(1, noise_cov=sensor, gate=0.9999))
+        return model, bk.Gaussian([0], 1)
+
+    data = walk(2000, seed)
+    data[50::100] += 100
+    fit = bk.fit(build, {"sensor": 1, "process": 1}, data)
+    assert fit.converged
+    np.testing.assert_allclose(list(fit.parameters.values()), [4, 1], rtol=0.25)
+
+
 def test_a_long_series_takes_few_evaluations():
     assert bk.fit(level(0), {"sensor": 1, "process": 1}, walk(10_000)).evaluations <= 35
 

@@ -27,6 +27,7 @@ def fit(
     time: options.Time = None,
     time_format: options.TimeFormat = None,
     time_unit: options.TimeUnit = None,
+    decimal: options.Decimal = None,
     dt: options.Dt = None,
     window: options.Window = None,
     track: options.Track = None,

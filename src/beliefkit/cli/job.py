@@ -19,15 +19,16 @@ from beliefkit.io.storage import load
 class Job:
     """Reads a log, once, for a model. `columns` and `settings` change the file's where they are not None."""
 
-    untimed_rows = False  # Whether a row may lack its time.
     diagnostics = True  # Whether the output has the modes and each step's diagnostics.
 
     def __init__(self, file: Any, log: str, columns: Mapping[str, Any], settings: Mapping[str, Any]) -> None:
         self.file, self.settings = file, settings
         self.setup = setup = self.make_setup()
-        reader = RowReader(setup.model, setup.columns.changed(columns), self.untimed_rows)
-        self.log = Log(log, reader, setup.predict_first, setup.start_time)
+        self.log = Log(log, self.make_reader(columns), setup.predict_first, setup.start_time)
         self.follower = Follower(setup.filter(**settings), setup.belief, self.log)
+
+    def make_reader(self, columns: Mapping[str, Any]) -> RowReader:
+        return RowReader(self.setup.model, self.setup.columns.changed(columns))
 
     def make_setup(self, **values: Any) -> Setup:
         """The file's setup, with some parameters changed."""

@@ -26,6 +26,7 @@ Action = Annotated[str | None, _option("--action", "A,B", "The columns of the ac
 Time = Annotated[str | None, _option("--time", "COLUMN", "The time column, or DATE,TIME.", _COLUMNS)]
 TimeFormat = Annotated[str | None, _option("--time-format", "FORMAT", "Such as `%d/%m/%Y %H:%M`.", _COLUMNS)]
 TimeUnit = Annotated[str | None, _option("--time-unit", "UNIT", "Of numbers: ns, us, ms, s, min, h, d.", _COLUMNS)]
+Decimal = Annotated[str | None, _option("--decimal", "MARK", "`.` or `,`, where 1.234 is unclear.", _COLUMNS)]
 Dt = Annotated[float | None, _option("--dt", "TIME", "Ignore the clock: rows are this far apart.", _COLUMNS)]
 Window = Annotated[float | None, _option("--window", "TIME", "Rows may come this late.", _COLUMNS)]
 Track = Annotated[str | None, _option("--track", "COLUMN", "Follow each name in this column apart.", _COLUMNS)]
@@ -49,7 +50,7 @@ def open_job(options: Mapping[str, Any]) -> Any:
     from beliefkit.cli.job import Job
     from beliefkit.io.model_files import TomlFile, open_model
 
-    columns = {name: options.get(name) for name in ("time_format", "time_unit", "dt", "window", "track")}
+    columns = {name: options.get(name) for name in ("time_format", "time_unit", "decimal", "dt", "window", "track")}
     for name in ("observation", "action", "time"):
         columns[name] = [part.strip() for part in options[name].split(",")] if options.get(name) else None
     settings = {name: options.get(name) for name in ("kind", "iterations", "particles", "resampling", "seed")}

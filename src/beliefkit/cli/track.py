@@ -32,6 +32,7 @@ def track(
     time: options.Time = None,
     time_format: options.TimeFormat = None,
     time_unit: options.TimeUnit = None,
+    decimal: options.Decimal = None,
     dt: options.Dt = None,
     window: options.Window = None,
     track: options.Track = None,

@@ -42,6 +42,7 @@ class Columns:
         time_format: A strftime format, for dates whose shape does not tell it.
         time_unit: What a time that is a plain number counts, such as "ms", for `dt` to be in seconds.
         window: A row may come this long after rows with later times.
+        decimal: The decimal mark, where numbers such as 1.234 leave it open.
         aliases: Other names to look for where a column is not there.
     """
 
@@ -56,6 +57,7 @@ class Columns:
     time_format: str | None = None
     time_unit: str | None = None
     window: float = 0.0
+    decimal: str | None = None
     aliases: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     def changed(self, changes: Mapping[str, Any]) -> "Columns":
@@ -66,7 +68,7 @@ class Columns:
         for key, value in changes.items():
             if key not in known:
                 raise ModelError(f"{key}: is none of {listing(known)}")
-            if not isinstance(value, kinds.get(key, object)):
+            if not isinstance(value, kinds.get(key, object)) or (key == "decimal" and value not in (".", ",")):
                 raise ModelError(f"{key}: cannot be {value!r}")
             if key in ("dt", "window") and not (isinstance(value, int | float) and 0 <= value < np.inf):
                 raise ModelError(f"{key}: expected a length of time, 0 or more, not {value!r}")
@@ -74,7 +76,7 @@ class Columns:
 
 
 class RowReader:
-    """Reads the tables of one log into `Rows` for one model.
+    """Reads the tables of one log into `Rows` for one model. `derived` inputs come from no column.
 
     Attributes:
         sensors: The sensors' names; empty for a model with one unnamed sensor.
@@ -82,7 +84,7 @@ class RowReader:
         untimed: Whether a row may lack its time.
     """
 
-    def __init__(self, model: Any, columns: Columns, untimed: bool = False) -> None:
+    def __init__(self, model: Any, columns: Columns, untimed: bool = False, derived: Sequence[str] = ()) -> None:
         self.model, self.columns, self.untimed = model, columns, untimed
         self.discrete = isinstance(model, DiscreteModel)
         self.sensors = [] if self.discrete else [name for name in model.sensors if name is not None]
@@ -103,7 +105,7 @@ class RowReader:
         self._action = (
             _names("action", columns.action or "action") if columns.action or "action" in model.inputs else []
         )
-        needed = {name: name for name in sorted(set(model.inputs) - {"action", "dt", "t"})}
+        needed = {name: name for name in sorted(set(model.inputs) - {"action", "dt", "t", *derived})}
         self._inputs = {name: _names(name, value) for name, value in {**needed, **columns.inputs}.items()}
         self._time = None if columns.time is None else _names("time", columns.time)
         self._time = [] if columns.dt is not None else self._time
@@ -146,6 +148,7 @@ class RowReader:
         return [self._spellings(name) if name in self.columns.aliases else name for name in names]
 
     def read(self, table: Table) -> Rows:
+        table.marks.update(self.columns.decimal or ())
         rows = Rows(line=table.lines, track=self._track_numbers(table))
         if self._time is None:
             self._time = self._find_time(table)

@@ -18,7 +18,7 @@ import numpy as np
 import polars as pl
 
 from beliefkit.errors import FormatError
-from beliefkit.io.table import Table, listing, matching
+from beliefkit.io.table import MISSING_WORDS, Table, listing, matching
 
 Wanted = Sequence[str | Sequence[str]]
 
@@ -60,6 +60,8 @@ def read_blocks(data: Iterable[bytes], source: str, wanted: Wanted, readings: Se
         cells, offsets, unfinished = _split(text, separator, len(columns), source, line)
         table = _without_filler(replace(empty, cells=cells, lines=line + offsets), keep_empty)
         line += text.count("\n") - unfinished.count("\n")
+        if not count:
+            _refuse_units(table)
         count += len(table)
         if len(table):
             yield table
@@ -137,7 +139,8 @@ def _split(text: str, separator: str, width: int, source: str, line: int) -> tup
     if text and separator != " " and ' "' not in text and "#" not in text and not text.count('"') % 2:
         try:
             cells = pl.read_csv(text.encode(), has_header=False, separator=separator, schema=schema)
-            if cells.height == text.count("\n"):
+            full = text.count(separator) == (width - 1) * cells.height
+            if cells.height == text.count("\n") and (full or not re.search(rf"(?m)^[^\n{separator}]+$", text)):
                 return cells, np.arange(cells.height), ""
         except pl.exceptions.PolarsError:
             pass  # The slower reader below knows the line, and takes rows that are merely untidy.
@@ -148,7 +151,11 @@ def _split(text: str, separator: str, width: int, source: str, line: int) -> tup
         for row in reader:
             if not _COMMENT.match(lines[done]):
                 # Between spaces a cell cannot be blank, so there a short row does not say which one is missing.
-                if "".join(row[width:]).strip() or (separator == " " and 0 < sum(map(bool, row)) < width):
+                # A lone cell is a note.
+                filled = sum(bool(cell.strip()) for cell in row) if separator == " " or len(row) == 1 else width
+                if 0 < filled < width:
+                    raise csv.Error(f"{lines[done].strip()[:40]!r} is not a row of {width} cells")
+                if "".join(row[width:]).strip():
                     hint = ". Is a comma a decimal mark, or inside text?" if separator == "," else ""
                     raise csv.Error(f"the row has {len(row)} cells, but the header has {width}{hint}")
                 rows.append(row[:width] + [None] * (width - len(row)))
@@ -161,11 +168,19 @@ def _split(text: str, separator: str, width: int, source: str, line: int) -> tup
     return pl.DataFrame(rows, schema=schema, orient="row"), np.array(offsets, int), "".join(lines[done:])
 
 
+def _refuse_units(table: Table) -> None:
+    """A first row with no digit in it, and with words above numbers, is not data."""
+    if len(table) > 1 and not re.search(r"(?<![\w^/])\d", " ".join(filter(None, table.cells.row(0)))):
+        for above, below in zip(table.cells.row(0), table.cells.row(1), strict=True):
+            if (above or "").strip().lower() not in MISSING_WORDS and re.fullmatch(r"\s*[-+]?[\d.,]+\s*", below or ""):
+                table.fail(0, f"{above.strip()[:40]!r} is not a number. If this row holds units, remove it")
+
+
 def _without_filler(table: Table, keep_empty: bool) -> Table:
     """Leave out empty rows, and refuse a last row of totals."""
     first = table.cells.to_series()
     if not keep_empty and (first.null_count() or (first < "!").any()):  # Only a blank can sort before "!".
-        filled = pl.any_horizontal(pl.all().str.strip_chars().str.len_bytes().fill_null(0) > 0)
+        filled = pl.any_horizontal(pl.all().str.strip_chars(" \t-").str.len_bytes().fill_null(0) > 0)
         table = table.take(table.cells.select(filled).to_series().to_numpy())
     for place, cell in enumerate(table.cells.row(-1) if len(table) > 1 else ()):
         if cell and _TOTAL.fullmatch(cell) and (table.cells.to_series(place) == cell).sum() == 1:

@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,7 +16,7 @@ from beliefkit.io.rows import Rows, starts_of
 
 _FEWEST_TOGETHER = 4
 _MOST_ENTRIES = 1 << 21  # Of the beliefs in one block, which is what bounds the memory for a large state.
-_BELIEFS = ("mean", "cov", "probs")
+_MOST_ROWS = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -33,12 +33,19 @@ def end_to_end(runs: Sequence[Run], order: np.ndarray | slice = slice(None)) -> 
     """One run with the steps of several, one after another, and then taken in `order`."""
     if len(runs) == 1 and isinstance(order, slice):
         return runs[0]
+    return _mapped(runs, lambda arrays: np.concatenate(arrays)[order])
 
-    def join(arrays: list[Any]) -> Any:
-        return None if arrays[0] is None else np.concatenate(arrays)[order]
 
+def _mapped(runs: Sequence[Run], join: Callable[[list[Any]], Any]) -> Run:
+    """A run in which each array is `join` of that array of each run."""
     steps = Step(**{field: join([run.steps[field] for run in runs]) for field in runs[0].steps})
-    return replace(runs[-1], steps=steps, **{field: join([getattr(run, field) for run in runs]) for field in _BELIEFS})
+    held = [field for field in ("mean", "cov", "probs") if getattr(runs[0], field) is not None]
+    return replace(runs[-1], steps=steps, **{field: join([getattr(run, field) for run in runs]) for field in held})
+
+
+def _last_of_each(rows: Rows) -> Rows:
+    rows = rows.take(rows.by_track())
+    return rows.take(np.append(starts_of(rows["track"])[1:], rows.size) - 1)
 
 
 class Follower:
@@ -51,7 +58,7 @@ class Follower:
         self._last_rows: list[Rows] = []
         self._rng = getattr(tracker, "rng", None)
         size = len(start.probs) if log.reader.discrete else len(start.mean) ** 2
-        self._most_rows = max(1, _MOST_ENTRIES // size)
+        self._most_rows = min(_MOST_ROWS, max(1, _MOST_ENTRIES // size))
 
     def follow(self, rows: Rows) -> Iterator[Answer]:
         """Filter the next rows."""
@@ -74,7 +81,7 @@ class Follower:
             gaps = np.where(np.isnan(gaps), np.nanmedian(gaps), gaps)
         elif gap is not None:
             raise ModelError("forecast: its step can be set only for a log with a time column")
-        size = min(self._most_rows, 1 << 16)
+        size = self._most_rows
         for start in range(0, last.size * count, size):
             place, ahead = np.divmod(np.arange(start, min(start + size, last.size * count)), count)
             rows = last.take(place)
@@ -106,8 +113,8 @@ class Follower:
 
     @staticmethod
     def _groups(steps: Steps, together: bool) -> list[np.ndarray]:
-        """Tracks that can share a call: they start alike, and padding them to one length at most doubles it."""
-        kinds = 2 * np.log2(np.diff(steps.edges)).astype(int) + steps.predicts
+        """Tracks that can share a call: they start alike and have one length."""
+        kinds = 2 * np.diff(steps.edges) + steps.predicts
         if not together:
             return list(np.arange(len(kinds))[:, None])
         return [np.flatnonzero(kinds == kind) for kind in np.unique(kinds)]
@@ -129,9 +136,7 @@ class Follower:
         except (ModelError, ImpossibleObservation):
             return []  # Taken alone, the track at fault names its line.
         self.beliefs.update(zip(steps.tracks[group].tolist(), run.final, strict=True))
-        real = np.arange(run.steps.log_likelihood.shape[1]) < np.diff(steps.edges)[group, None]
-        beliefs = {field: values[real] for field in _BELIEFS if (values := getattr(run, field)) is not None}
-        return [replace(run, steps=Step(**{field: values[real] for field, values in run.steps.items()}), **beliefs)]
+        return [_mapped([run], lambda arrays: arrays[0].reshape(run.steps.log_likelihood.size, *arrays[0].shape[2:]))]
 
     def _alone(self, steps: Steps, place: int, belief: Any, verb: str) -> Run:
         track = int(steps.rows["track"][steps.row[steps.edges[place]]])
@@ -159,12 +164,7 @@ class Follower:
 
     def _keep_last(self, rows: Rows) -> None:
         """Keep each track's last row, which a forecast repeats."""
-        for merging in (False, True):
-            if merging:
-                rows = Rows.join([*self._last_rows, rows])
-                rows = rows.take(rows.by_track())
-            rows = rows.take(np.append(starts_of(rows["track"])[1:], rows.size) - 1)
-        self._last_rows = [rows]
+        self._last_rows = [_last_of_each(Rows.join([*self._last_rows, _last_of_each(rows)]))]
 
     def state(self) -> dict[str, Any]:
         """What `resume` needs, for `save`."""

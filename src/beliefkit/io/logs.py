@@ -56,7 +56,7 @@ class Steps:
         """The arguments of `run_many` for all tracks, or some. Their first steps all predict, or all do not."""
         places = np.arange(len(self.predicts)) if places is None else places
         starts, stops = self.edges[places], self.edges[places + 1]
-        if np.ptp(stops - starts) == 0:
+        if np.ptp(stops - starts) == 0:  # Arrays are far quicker to check than lists.
             index = starts[:, None] + np.arange(stops[0] - starts[0])
             keywords: dict[str, Any] = {name: values[index] for name, values in self.keywords.items()}
         else:
@@ -250,7 +250,7 @@ def read_log(source: Any, model: Any, predict_first: bool | None = None, **colum
 
     The keywords say which columns hold what, as the `[columns]` of a model file do: `observation` (a list, or a
     mapping from each sensor to its list), `time`, `action`, `hold_action`, `sensor`, `track`, `inputs`, `dt`,
-    `time_format`, `time_unit` and `window`. A row on which several sensors read becomes a step for each.
+    `time_format`, `time_unit`, `decimal` and `window`. A row on which several sensors read becomes a step for each.
     """
     reader = RowReader(model, Columns().changed(columns))
     log = Log(source, reader, predict_first)

@@ -11,8 +11,7 @@ import polars as pl
 
 from beliefkit.errors import FormatError
 
-_MISSING = ["", "-", "na", "n/a", "#n/a", "nan", "null", "none"]
-_THOUSANDS = r"^[-+]?[1-9]\d{0,2},\d{3}$"
+MISSING_WORDS = ["", "-", "na", "n/a", "#n/a", "nan", "null", "none"]
 
 
 def _fold(text: str) -> str:
@@ -54,7 +53,7 @@ class Table:
         cells: One column of text for each name. A table made from a data frame may hold numbers and dates too.
         lines: The line of the file on which each row starts.
         separator: What stood between the cells.
-        marks: The line on which each decimal mark was first seen. All blocks of a file share it.
+        marks: The decimal mark, once it is known. All blocks of a file share it.
     """
 
     source: str
@@ -62,7 +61,7 @@ class Table:
     cells: pl.DataFrame
     lines: np.ndarray
     separator: str = ","
-    marks: dict[str, int] = field(default_factory=dict)
+    marks: set[str] = field(default_factory=set)
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -105,30 +104,34 @@ class Table:
         if values.null_count() > raw.null_count():
             values = self._untidy_numbers(column)
         elif raw.dtype == pl.String and "." not in self.marks:
-            self._note_mark(".", raw)
-        if len(self.marks) == 2:
-            raise FormatError(
-                f"{self.source}, line {max(self.marks.values())}: numbers have a point on line {self.marks['.']} and "
-                f"a comma on line {self.marks[',']}. Use one decimal mark, and no thousands separators"
-            )
+            self._settle_mark(".", column)
         self.refuse(values.is_infinite(), column, "which is not finite. Leave a missing reading blank")
         return values.to_numpy()
 
     def _untidy_numbers(self, column: str) -> pl.Series:
         text = self.text(column).str.replace("\N{MINUS SIGN}", "-", literal=True)
         values = text.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
-        unread = values.is_null() & ~text.str.to_lowercase().is_in(_MISSING)
+        unread = values.is_null() & ~text.str.to_lowercase().is_in(MISSING_WORDS)
         self.refuse(unread, column, "which is not a plain number. Leave a missing reading blank")
-        commas = text.str.contains(",", literal=True)
-        if self.separator != ";" and "," not in self.marks and not (commas & ~text.str.contains(_THOUSANDS)).any():
-            self.refuse(commas, column, "whose comma may mark thousands or decimals. Write it with no comma")
-        self._note_mark(",", text)
-        self._note_mark(".", text)
+        for mark in sorted({".", ","} - self.marks):
+            self._settle_mark(mark, column)
         return values
 
-    def _note_mark(self, mark: str, text: pl.Series) -> None:
-        if len(rows := text.str.contains(mark, literal=True).arg_true()):
-            self.marks.setdefault(mark, int(self.lines[rows[0]]))
+    def _settle_mark(self, mark: str, column: str) -> None:
+        """Take a mark that this column uses as the file's decimal mark, unless it may separate thousands."""
+        marked = self.raw(column).str.contains(mark, literal=True)
+        if not marked.any():
+            return
+        if self.marks:
+            cause = f"but the file's decimal mark is {min(self.marks)!r}. Use one mark, and no thousands separators"
+            self.refuse(marked, column, cause)
+        # Semicolons come with decimal commas, and everything else with points. The other mark needs a clear case.
+        if (mark == ",") != (self.separator == ";"):
+            clear = rf"^\s*[-+]?(\d*\{mark}(\d\d?|\d{{4,}})|(0|\d{{4,}})\{mark}\d+)([eE].*)?\s*$"
+            if not any(cells.str.contains(clear).any() for cells in self.cells if cells.dtype == pl.String):
+                advice = f"Remove it, or set the decimal mark to {mark!r}"
+                self.refuse(marked, column, f"in which {mark!r} may mark thousands or decimals. {advice}")
+        self.marks.add(mark)
 
     def labels(self, column: str, known: Sequence[Any]) -> np.ndarray:
         """The index in `known` of each cell of a column, letter case aside; -1 for a blank or a word such as "n/a"."""
@@ -137,7 +140,7 @@ class Table:
         loose: dict[str | float, int | None] = {}
         for name, index in exact.items():
             loose[_label_key(name)] = None if _label_key(name) in loose else index
-        loose = dict.fromkeys(_MISSING, -1) | loose  # type: ignore[operator]
+        loose = dict.fromkeys(MISSING_WORDS, -1) | loose  # type: ignore[operator]
         codes = {cell: exact.get(cell, loose.get(_label_key(cell))) for cell in text.drop_nulls().unique()}
         if unknown := [cell for cell, code in codes.items() if code is None]:
             self.refuse(text.is_in(unknown), column, f"which is none of {listing(known)}")

@@ -149,7 +149,7 @@ def _innovations(run: Run, sensor: Any, findings: list[str]) -> dict[str, Any]:
     }
     # A few wild readings, with the echo that each leaves in the next steps, are not a sign of too little noise.
     wild = used & (tails < 1e-6)
-    if figures["nis"] > figures["nis_bounds"][1] and wild.any() and np.median(tails[used]) > 0.35:
+    if not findings and figures["nis"] > figures["nis_bounds"][1] and wild.any() and np.median(tails[used]) > 0.35:
         findings.append(
             f"{wild.sum()} of {seen.sum()} readings are far outside the prediction while most fit. "
             "If they are outliers, give the sensor a gate; if the motion changes, try mode switching."

@@ -223,6 +223,10 @@ def _leave_plateau(surface: Surface, here: Point, axis: int, inward: float) -> t
     return here, False
 
 
+def _shortened(step: np.ndarray, surface: Surface) -> np.ndarray:
+    return step / max(1, np.abs(step[surface.bounded]).max(initial=0) / _LONGEST_LOG_STEP)
+
+
 def _ridges(scores: np.ndarray, curvature: np.ndarray) -> np.ndarray:
     """Directions in which no step's term changes and the sum does not bend. The scores tell them the more sharply."""
     sizes, directions = np.linalg.eigh(scores @ scores.T)
@@ -259,10 +263,13 @@ def _inspect(surface: Surface, here: Point, nudges: np.ndarray, origin: np.ndarr
     slope = float(gradient @ step)
     if slope < 2 * _NO_GAIN and (bends > 0).all():
         top = max(here, surface.at(here.z + step), key=lambda point: point.value)
-        return top, Summit(top, "", cov, at_bound, undetermined)
-    shortened = max(1, np.abs(step[surface.bounded]).max(initial=0) / _LONGEST_LOG_STEP)
-    there = _along(surface, here, step / shortened, slope / shortened) if slope > 0 else here
+        # Two standard errors away it must be lower, or this is only a bump on a rough slope.
+        moves = (_shortened(2 * axis / np.sqrt(bend), surface) for axis, bend in zip(axes.T, bends, strict=True))
+        around = (surface.at(top.z + sign * move) for move in moves for sign in (1, -1))
+        higher = next((point for point in around if point.value > top.value + _NO_GAIN), None)
+        return (higher, None) if higher else (top, Summit(top, "", cov, at_bound, undetermined))
+    step = _shortened(step, surface)
+    there = _along(surface, here, step, float(gradient @ step)) if slope > 0 else here
     if bends[0] <= 0:  # A saddle, as when two states start alike.
-        escape = axes[:, 0] * 0.3 / np.sqrt(-bends[0])
-        there = surface.stride(there, escape / max(1, np.abs(escape[surface.bounded]).max(initial=0)))
+        there = surface.stride(there, _shortened(axes[:, 0] * 0.3 / np.sqrt(1e-12 - bends[0]), surface))
     return there, None

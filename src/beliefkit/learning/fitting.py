@@ -20,6 +20,7 @@ from beliefkit.progress import progress
 MOST_PARAMETERS = 100
 _MOST_TERMS = 1 << 16
 _NOISE_SEEDS = 4
+_MOST_FOR_SECOND_TRY = 6
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -152,7 +153,7 @@ class _Problem:
             return None
 
     def _noise(self, z: np.ndarray) -> float:
-        draws = [self._terms_if_valid(z, seed) for seed in range(_NOISE_SEEDS if self.rng else 0)]
+        draws = [self._terms_if_valid(z, seed) for seed in range(_NOISE_SEEDS)]
         totals = [terms.sum() for terms in draws if terms is not None]
         return float(np.std(totals, ddof=1)) if len(totals) > 1 else 0.0
 
@@ -169,7 +170,12 @@ class _Problem:
                 raise ModelError("observations: there is no reading to fit to")
             if (scales := self._joined("scales")).any():  # Data in other units need every variance scaled alike.
                 here = surface.stride(here, 1.5 * scales)
-            summit = maximise(surface, here) if self.rng is None else maximise_rough(surface, here, self._noise)
+            if self.rng is not None:
+                return self._result(maximise_rough(surface, here, self._noise))
+            summit = maximise(surface, here)
+            if summit.trouble and len(z) <= _MOST_FOR_SECOND_TRY:  # A gate makes the likelihood jump too.
+                second = maximise_rough(surface, summit.point, lambda z: 1.0)
+                summit = summit if second.trouble or second.point.value < summit.point.value - len(z) else second
             return self._result(summit)
 
     def _result(self, summit: Summit) -> Fit:
