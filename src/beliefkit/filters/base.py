@@ -34,17 +34,20 @@ class Filter(ABC):
     def compiled(self) -> bool:
         """Whether the model runs natively, with no call back into Python."""
 
-    @abstractmethod
     def predict(self, belief: Any, action: Any = None, **inputs: Any) -> Any:
         """The belief after acting."""
+        return self._step("predict", belief, None, action, inputs)
 
-    @abstractmethod
     def correct(self, belief: Any, observation: Any, action: Any = None, **inputs: Any) -> Any:
         """The belief after seeing `observation`. None, NaN and masked components are missing."""
+        return self._step("correct", belief, observation, action, inputs)
 
-    @abstractmethod
     def update(self, belief: Any, observation: Any, action: Any = None, **inputs: Any) -> Any:
         """Predict, then correct."""
+        return self._step("update", belief, observation, action, inputs)
+
+    @abstractmethod
+    def _step(self, verb: str, belief: Any, observation: Any, action: Any, inputs: dict[str, Any]) -> Any: ...
 
     @abstractmethod
     def run(self, belief: Any, observations: Any, action: Any = None, predict_first: bool = True, **inputs: Any) -> Run:

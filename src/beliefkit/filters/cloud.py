@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from beliefkit import threads
+from beliefkit import pages, threads
 from beliefkit.beliefs.continuous import moments
 from beliefkit.filters import cloud_kernels as kernels
 from beliefkit.filters.cloud_kernels import BLOCK, FLAGS, MERGE, SUMMARIZE
@@ -14,11 +14,6 @@ from beliefkit.jit.native import Kernel
 
 _BLOCKS_FOR_A_THREAD = 24
 _BLOCKS_AT_A_TIME = 2000  # Short enough for Ctrl-C.
-
-
-def _aligned(*shape: int) -> np.ndarray:
-    spare = np.empty(math.prod(shape) + 8)
-    return spare[-spare.ctypes.data % 64 // 8 :][: math.prod(shape)].reshape(shape)
 
 
 class Cloud:
@@ -31,8 +26,8 @@ class Cloud:
     def __init__(self, size: int, count: int, angles: tuple[int, ...] = (), room: int = 0) -> None:
         self.size, self.angles = size, angles
         room = padded(max(count, room)) | 8  # An odd number of cache lines keeps the rows out of each other's way.
-        self.states, self.spare = _aligned(size, room), _aligned(size, room)
-        self.logs, self.new_logs, self.weights = (_aligned(room) for _ in range(3))
+        self.states, self.spare = (pages.empty(size * room).reshape(size, room) for _ in range(2))
+        self.logs, self.new_logs, self.weights = (pages.empty(room) for _ in range(3))
         self.control, self.totals = np.zeros(3, np.uint64), np.zeros(7)
         self.sums = np.zeros((-(-room // BLOCK) + 1, kernels.sums_width(size)))
         self.moments = np.zeros(size * (size + 1))

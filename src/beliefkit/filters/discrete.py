@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from beliefkit import pages
 from beliefkit.beliefs.categorical import Categorical, unpack, unpack_logs
 from beliefkit.beliefs.names import checked_indices, plain
 from beliefkit.beliefs.stack import Stack
 from beliefkit.beliefs.step import Step
 from beliefkit.errors import ImpossibleObservation, ModelError
 from beliefkit.filters import discrete_kernels as kernels
-from beliefkit.filters import pages
 from beliefkit.filters.base import Filter
 from beliefkit.filters.discrete_series import NO_MOVE, Series, packed_table, table_rows, whole_table
 from beliefkit.filters.discrete_tracks import end_to_end, packed_starts, stack_of
@@ -58,15 +58,6 @@ class DiscreteFilter(Filter):
     @property
     def compiled(self) -> bool:
         return self.model._function is None
-
-    def predict(self, belief: Any, action: Any = None, **inputs: Any) -> Any:
-        return self._step("predict", belief, None, action, inputs)
-
-    def correct(self, belief: Any, observation: Any, action: Any = None, **inputs: Any) -> Any:
-        return self._step("correct", belief, observation, action, inputs)
-
-    def update(self, belief: Any, observation: Any, action: Any = None, **inputs: Any) -> Any:
-        return self._step("update", belief, observation, action, inputs)
 
     def _step(self, verb: str, belief: Any, observation: Any, action: Any, inputs: dict[str, Any]) -> Any:
         try:  # A call that was checked once before goes straight to native code.

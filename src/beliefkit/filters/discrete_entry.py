@@ -8,8 +8,8 @@ import numpy as np
 from numba import carray, cfunc, types
 
 from beliefkit.filters.discrete_kernels import LANES, Moves, step
-from beliefkit.filters.pages import aligned
 from beliefkit.jit.entry import bind
+from beliefkit.pages import aligned
 
 
 def _native_step(arrays: Any, state: Any, values: Any, out: Any) -> int:

@@ -15,8 +15,8 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from beliefkit.beliefs.categorical import LOG_TINY, TINY
-from beliefkit.filters.pages import aligned
 from beliefkit.models.tables import Rows, dense
+from beliefkit.pages import aligned
 
 LANES = 16
 _UNDERFLOW = 1e-300

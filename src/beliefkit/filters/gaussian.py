@@ -103,15 +103,6 @@ class GaussianFilter(Filter):
         key = method, argument, self._structure(), shape, model
         return writer.constants.kernel(key, lambda k: getattr(writer, method)(k, argument))
 
-    def predict(self, belief: Any, action: Any = None, **inputs: Any) -> Any:
-        return self._step("predict", belief, None, action, inputs)
-
-    def correct(self, belief: Any, observation: Any, action: Any = None, **inputs: Any) -> Any:
-        return self._step("correct", belief, observation, action, inputs)
-
-    def update(self, belief: Any, observation: Any, action: Any = None, **inputs: Any) -> Any:
-        return self._step("update", belief, observation, action, inputs)
-
     def _step(self, verb: str, belief: Any, observation: Any, action: Any, inputs: dict[str, Any]) -> Any:
         """A step like the last of its kind goes straight to the kernel, which refuses anything unusual."""
         sensor, key, data = None, verb, None

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from beliefkit import threads
+from beliefkit import pages, threads
 from beliefkit.beliefs import packed
 from beliefkit.beliefs.packed import Layout
 from beliefkit.errors import ImpossibleObservation
@@ -44,7 +44,7 @@ def failure(
 
 def _allocate(shapes: dict[str, tuple[int, ...]], tracks: int, steps: int) -> dict[str, np.ndarray]:
     """Arrays cut from one block, which the system can then back with large pages."""
-    block, arrays, start = np.empty(tracks * steps * sum(map(math.prod, shapes.values()))), {}, 0
+    block, arrays, start = pages.empty(tracks * steps * sum(map(math.prod, shapes.values()))), {}, 0
     for name, shape in shapes.items():
         arrays[name] = block[start : (start := start + tracks * steps * math.prod(shape))].reshape(
             tracks, steps, *shape

@@ -133,19 +133,11 @@ class ParticleFilter(Filter):
         if isinstance(belief, Stack):
             return self._step_stack(verb, belief, observation, action, inputs)
         stepper = self._stepper(verb, belief, observation, {"action": action, **inputs}, verb != "correct")
-        result = stepper.belief(stepper.step(0) if verb != "predict" else stepper.step(0) and None, final=True)
+        record = stepper.step(0)
+        result = stepper.belief(None if verb == "predict" else record, final=True)
         if result.step is not None and result.step.lost:
             warn_lost(None)
         return result
-
-    def predict(self, belief: Any, action: Any = None, **inputs: Any) -> Any:
-        return self._step("predict", belief, None, action, inputs)
-
-    def correct(self, belief: Any, observation: Any, action: Any = None, **inputs: Any) -> Any:
-        return self._step("correct", belief, observation, action, inputs)
-
-    def update(self, belief: Any, observation: Any, action: Any = None, **inputs: Any) -> Any:
-        return self._step("update", belief, observation, action, inputs)
 
     def run(self, belief: Any, observations: Any, action: Any = None, predict_first: bool = True, **inputs: Any) -> Run:
         return self._forwards(self._stepper("run", belief, observations, {"action": action, **inputs}, predict_first))

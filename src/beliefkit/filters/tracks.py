@@ -11,13 +11,9 @@ from beliefkit.beliefs.stack import Stack
 from beliefkit.beliefs.step import Step
 from beliefkit.errors import ImpossibleObservation, ModelError
 from beliefkit.filters.run import Run
+from beliefkit.models.series import is_scalar
 
 _MOST_JOBS = 32
-
-
-def is_scalar(value: Any) -> bool:
-    """Whether a keyword holds one value for all steps."""
-    return isinstance(value, str) or not hasattr(value, "__len__") or getattr(value, "ndim", 1) == 0
 
 
 def _by_track(name: str, value: Any, count: int) -> Any:

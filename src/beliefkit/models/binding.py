@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from beliefkit import pages
 from beliefkit.errors import ModelError
 from beliefkit.jit import native
 from beliefkit.jit.arrays import Arrays, padded
-from beliefkit.jit.builder import LANES, Builder, Memory
+from beliefkit.jit.builder import Builder, Memory
 from beliefkit.jit.callback import context
 from beliefkit.jit.graph import INT
 from beliefkit.jit.ops import equal, where
@@ -119,8 +120,7 @@ class Constants:
         self.structure = tuple(part and part.structure(looped) for part in parts)
         sizes = [padded(len(piece.constants)) for piece in self.pieces]
         starts = list(itertools.accumulate(sizes, initial=0))
-        spare = np.zeros(starts[-1] + LANES)
-        self.values = spare[-spare.ctypes.data % 64 // 8 :]  # Aligned for vectors.
+        self.values = pages.aligned(starts[-1])
         self.offsets = dict(zip(self.pieces, starts, strict=False))
         self.structure += (tuple(self.offsets[piece] for piece in self.pieces),)
         for piece, start in self.offsets.items():
