@@ -87,6 +87,14 @@ def test_fitted_noise_is_a_model_file_with_which_a_log_resumes_exactly(command):
     assert command("track", "car.toml", "b.csv", "--resume", "state.bk").out.splitlines()[1:] == whole[201:]
 
 
+def test_a_fleet_shares_its_noise_and_each_vehicle_keeps_its_own_place(command):
+    journeys = {name: journey(place=place, fixes=150, seed=len(name)) for name, place in PLACES.items()}
+    fleet = pd.concat([log.assign(id=name) for name, (_, log) in journeys.items()]).sort_values("time", kind="stable")
+    table = command("track", "gps", "log.csv", "--track", "id", files={"log.csv": fleet}).table
+    for name, (truth, log) in journeys.items():
+        assert rms(distances(table[table.track == name], truth)) < 0.85 * rms(distances(log, truth))
+
+
 def test_unix_milliseconds_and_fixes_of_zero_are_understood(command):
     truth, log = journey(fixes=100)
     log.loc[40:59, ["latitude", "longitude"]] = 0

@@ -2,6 +2,7 @@ import os
 import signal
 import subprocess
 import sys
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -279,6 +280,48 @@ def test_a_resumed_log_goes_on_exactly(command, options):
     command("track", "m.toml", "a.csv", "--save", "state.bk", *options, "--forecast", 3)
     assert command("track", "m.toml", "b.csv", "--resume", "state.bk", *options).out.splitlines()[1:] == whole[26:]
     assert "goes back" in command("track", "m.toml", "a.csv", "--resume", "state.bk", *options).error
+
+
+def test_a_saved_state_is_refused_by_another_kind_of_job(command):
+    files = {"m.toml": WALK, "log.csv": {"id": ["a"], "z": 1}}
+    assert command("track", *files, "--save", "state.bk", files=files).status == 0
+    assert "must have tracks" in command("track", *files, "--resume", "state.bk", "--track", "id").error
+    assert "with the filter KalmanFilter" in command("track", *files, "--resume", "state.bk", "--particles", 9).error
+
+
+def test_particles_follow_a_discrete_model(command):
+    log = "action,observation\ntoggle,bright\nwait,bright\ntoggle,dark\n"
+    table = command("track", "m.toml", "--particles", 20_000, files={"m.toml": LIGHT}, stdin=log).table
+    np.testing.assert_allclose(table.p_off, [6 / 17, 0.257336, 0.666579], atol=0.02)
+
+
+def test_a_differential_equation_gets_the_time_and_a_default_dt_gives_way(command):
+    model = "import beliefkit as bk\nmodel = bk.Model({}, bk.Sensor(1, noise_cov=1))\nbelief = bk.Gaussian([0], 0)\n"
+    files = {
+        "m.py": model.format("bk.Motion.from_ode(lambda x, t: 0 * x + 2 * t)"),
+        "log.csv": "time,observation\n1,\n3,\n",
+    }
+    assert command("track", *files, files=files).table.x0.tolist() == pytest.approx([0, 8])
+    files["m.py"] = model.format("bk.Motion(lambda x, dt=1: x + dt)")
+    assert command("track", *files, files=files).table.x0.tolist() == [0, 2]
+
+
+@pytest.mark.parametrize("options", [[], ["--window", 5]])
+def test_memory_does_not_grow_with_the_log(command, monkeypatch, options):
+    monkeypatch.setattr("beliefkit.io.delimited.BLOCK_BYTES", 1 << 16)
+    command(
+        "track",
+        "m.toml",
+        "a.csv",
+        files={"m.toml": BUOY, "a.csv": buoy_log(5), "b.csv": buoy_log(6000), "c.csv": buoy_log(60_000)},
+    )
+    peaks = []
+    for log in ("b.csv", "c.csv"):
+        tracemalloc.start()
+        assert command("track", "m.toml", log, "-o", "out.csv", *options).status == 0
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[1] < 1.3 * peaks[0]
 
 
 def test_the_check_names_the_noise_at_fault(command):

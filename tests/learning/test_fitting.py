@@ -145,15 +145,15 @@ def test_a_likelihood_with_no_top_does_not_count_as_converged():
     assert not bk.fit(level(5), {"sensor": 1, "process": 1}, np.full(30, 5.0)).converged
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_a_gate_keeps_outliers_from_inflating_the_noise(seed):
+@pytest.mark.parametrize(("seed", "start"), list(enumerate([1, 1e-3, 1e-8, 1e4])))
+def test_a_gate_keeps_outliers_from_inflating_the_noise(seed, start):
     def build(sensor, process):
         model = bk.Model(bk.Motion(1, noise_cov=process), bk.Sensor(1, noise_cov=sensor, gate=0.9999))
         return model, bk.Gaussian([0], 1)
 
     data = walk(2000, seed)
     data[50::100] += 100
-    fit = bk.fit(build, {"sensor": 1, "process": 1}, data)
+    fit = bk.fit(build, {"sensor": start, "process": start}, data)
     assert fit.converged
     np.testing.assert_allclose(list(fit.parameters.values()), [4, 1], rtol=0.25)
 

@@ -20,7 +20,7 @@ from beliefkit.io.results import Column
 from beliefkit.io.rows import Rows
 from beliefkit.io.sections import Section
 from beliefkit.io.setup import Setup
-from beliefkit.learning.fitting import Fit, fit_many
+from beliefkit.learning.fitting import Fit, fit, fit_many
 from beliefkit.learning.parameters import Parameter
 from beliefkit.models.model import Model
 from beliefkit.models.motion import Motion
@@ -126,19 +126,20 @@ class GpsJob(Job):
         self._fixes.check_clock(rows)
         if rows.size < _FEWEST_FIXES + 2 * (len(np.unique(rows["track"])) - 1):
             return None
-        series = Log(self.log.name, self.log.reader).steps(rows.take(rows.by_track())).of_many()
+        steps = Log(self.log.name, self.log.reader).steps(rows.take(rows.by_track()))
+        series = steps.of_all()
 
         def likelihood(position_std: float) -> float:
             tracker, belief = self.build(position_std=position_std)
-            return float(tracker.run_many(belief, **series).log_likelihood.sum())
+            return float(np.sum((tracker.run_many if steps.many else tracker.run)(belief, **series).log_likelihood))
 
         # From far too little noise every fix is an outlier, and the likelihood has no slope to follow.
         with warnings.catch_warnings(action="ignore", category=LostTrackWarning):
             first = _DEFAULTS | {"position_std": max(5 * 3.0 ** np.arange(6), key=likelihood)}
         start = {name: Parameter(first[name], low=_LEAST[name]) for name in first if name not in self._given}
-        fit = fit_many(self.build, start, **series)
-        self._adopt(fit.parameters)
-        return fit
+        best = (fit_many if steps.many else fit)(self.build, start, **series)
+        self._adopt(best.parameters)
+        return best
 
     def _adopt(self, noise: Mapping[str, float]) -> None:
         self.noise, self._learned = {**self.noise, **noise, **self._given}, True
@@ -150,13 +151,13 @@ class GpsJob(Job):
         import tomlkit
 
         self._look_ahead(map(self._fixes.on_plane, self.log.blocks()))
-        if not self._learning or (fit := self._learn()) is None:
+        if not self._learning or (best := self._learn()) is None:
             raise ModelError(
                 f"gps: a fit takes {_FEWEST_FIXES} fixes with times, and a file that leaves some noise out"
             )
         document: Any = tomlkit.parse(self.file.text)
         document["gps"].update(self.noise)
-        return tomlkit.dumps(document), fit
+        return tomlkit.dumps(document), best
 
     def describe(self, run: Run, rows: Rows, covariance: bool = False) -> Iterator[Column]:
         wild = np.where(has_fix(rows), np.maximum(run.probs[:, 2], run.steps.rejected), np.nan)

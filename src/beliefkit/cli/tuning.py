@@ -32,8 +32,7 @@ def fit_job(job: Job, names: Sequence[str]) -> tuple[str, str, bool]:
         job.setup = job.make_setup()
     start = _python_start(job.file, names) if isinstance(job.file, PythonFile) else _toml_start(job.file, names)
     steps = job.all_steps()
-    many = len(steps.predicts) > 1
-    arguments = steps.of_many() if many else steps.of_one(0)
+    many, arguments = steps.many, steps.of_all()
     try:
         if parts := _whole_tables(job.file, start):
             result = (fit_tables_many if many else fit_tables)(job.setup.model, learn=parts, **arguments)

@@ -203,6 +203,8 @@ class RowReader:
         self._track, self.tracked = self._track or column, True
 
     def _track_numbers(self, table: Table) -> np.ndarray:
+        if self.tracks and ("" in self.tracks) != (self._track is None):
+            raise ModelError("track: a log must have tracks if, and only if, the one that it resumes had them")
         if self._track is None:
             return np.full(len(table), self.tracks.setdefault("", len(self.tracks)))
         names = table.text(self._track).str.normalize("NFC")

@@ -16,6 +16,7 @@ from beliefkit.io.rows import Rows, starts_of
 
 _FEWEST_TOGETHER = 4
 _MOST_ENTRIES = 1 << 21  # Of the beliefs in one block, which is what bounds the memory for a large state.
+_MOST_SECONDS_AHEAD = 2e11
 _MOST_ROWS = 1 << 16
 
 
@@ -79,6 +80,8 @@ class Follower:
                 raise ModelError("forecast: the log has no two times to take a step from. Give the forecast's step")
             last["time"] = self.log.memory.of("time", last["track"])[last["track"]]
             gaps = np.where(np.isnan(gaps), np.nanmedian(gaps), gaps)
+            if not count * gaps.max() < (1e100 if clock.kind == "number" else _MOST_SECONDS_AHEAD):
+                raise ModelError("forecast: reaches too far ahead for its times to be written")
         elif gap is not None:
             raise ModelError("forecast: its step can be set only for a log with a time column")
         size = self._most_rows

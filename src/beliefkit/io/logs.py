@@ -45,6 +45,14 @@ class Steps:
     def tracks(self) -> np.ndarray:
         return self.rows["track"][self.row[self.edges[:-1]]]
 
+    @property
+    def many(self) -> bool:
+        return len(self.predicts) > 1
+
+    def of_all(self) -> dict[str, Any]:
+        """The arguments of `run`, or of `run_many` if there are `many` tracks."""
+        return self.of_many() if self.many else self.of_one(0)
+
     def of_one(self, place: int) -> dict[str, Any]:
         """The arguments of `run` for the track at this place."""
         part = slice(self.edges[place], self.edges[place + 1])
@@ -258,7 +266,7 @@ def read_log(source: Any, model: Any, predict_first: bool | None = None, **colum
     if not rows.size:
         raise ModelError("source: the table has no rows")
     steps = log.steps(rows.take(rows.by_track()))
-    many = "track" in columns or len(steps.tracks) > 1
+    many = "track" in columns or steps.many
 
     def by_step(values: np.ndarray) -> Any:
         return np.split(values[steps.row], steps.edges[1:-1]) if many else values[steps.row]

@@ -20,6 +20,10 @@ MOST_OPENING_STEPS = 1_000_000
 _MOST_OPENING_ENTRIES = 1 << 24
 
 
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def state_columns(run: Run, covariance: bool = False) -> Iterator[Column]:
     """The mean and standard deviation of each component, or the probability of each discrete state."""
     if run.mean is None:
@@ -132,7 +136,8 @@ class Results:
         where = f" in {tracks:,} tracks" if tracks > 1 else ""
         speed = "" if tracker.compiled else ", calling Python"
         lines = [
-            f"{totals['rows']:,} rows{where}, {totals['readings']:,} readings; {type(tracker).__name__}{speed}; "
+            f"{_counted(totals['rows'], 'row')}{where}, {_counted(totals['readings'], 'reading')}; "
+            f"{type(tracker).__name__}{speed}; "
             f"log-likelihood {totals['log_likelihood']:.4f}"
         ]
         if totals["components"]:

@@ -60,11 +60,13 @@ class Setup:
         changes = {name: value for name, value in changes.items() if value is not None}
         if self.tracker is not None and not changes:
             return self.tracker
-        if hasattr(self.tracker, "filters"):
-            raise ModelError(f"{min(changes)}: the model file builds its own mode-switching filter. Set it there")
-        settings = dict(self.settings)
-        if changes.get("kind", settings.get("kind")) != settings.get("kind"):
-            settings = {}
+        if self.tracker is not None and ("kind" not in changes or hasattr(self.tracker, "filters")):
+            raise ModelError(f"{min(changes)}: the model file builds its own filter, so set this there")
+        if "particles" in changes:
+            changes.setdefault("kind", "particle")
+        # Settings in the file are for the file's kind of filter.
+        own = self.settings.get("kind", "particle" if "particles" in self.settings else changes.get("kind"))
+        settings = dict(self.settings) if changes.get("kind", own) == own else {}
         if self.switching is None:
             return _filter(self.model, self.belief, settings | changes)
         from beliefkit.filters.imm import InteractingFilter
