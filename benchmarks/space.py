@@ -137,12 +137,14 @@ class Agent:
         self.seen = observation_of(residuals)
 
 
-def schedulers(quick):
+def schedulers(quick, seed=0):
     from beliefkit.neural import train
     from beliefkit.space.telescope import TelescopeVectorEnv
 
-    episodes, updates, start = (300, 200, time.perf_counter()) if quick else (4000, 5000, time.perf_counter())
-    network = train(TelescopeVectorEnv(64), discount=0.7, hidden=64, updates=updates, rng=0)
+    (episodes, updates), start = (300, 200) if quick else (4000, 8000), time.perf_counter()
+    network = train(
+        TelescopeVectorEnv(shaped=True), discount=0.85, hidden=64, exploration=0.03, updates=updates, rng=seed
+    )
     entrants = {
         f"DRQN, {updates:,} updates in {time.perf_counter() - start:.0f} s": Agent(network, episodes),
         "Belief-based": space.BeliefScheduler(episodes=episodes),

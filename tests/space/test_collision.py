@@ -182,7 +182,7 @@ def test_the_default_agrees_with_nasas_monte_carlo_on_every_real_message(data):
 
 
 def test_alfanos_cases(data):
-    """His last two figures leave out pairs that start inside the sphere, so those are checked by counting."""
+    """In the last two, many pairs start inside the sphere and the published figures are lower: count instead."""
     for case in json.loads((data / "conjunctions/alfano_2009.json").read_text()):
         objects = case["tca"]["primary"], case["tca"]["secondary"]
         covs = np.array([part["covariance"] for part in objects])

@@ -45,5 +45,9 @@ def test_the_environments_follow_gymnasium_and_give_the_same_score():
     np.testing.assert_allclose(-np.mean(rewards[:72], axis=0), expected)
     assert not np.any(terminated) and np.flatnonzero(np.all(truncated, axis=1)).tolist() == [71]
     assert seen[1][0, 2:].tolist() == [0, 1, 0, 0, 0] and not seen[72].any()
+    shaped = TelescopeVectorEnv(8, shaped=True)
+    shaped.reset(seed=3)
+    gains = [shaped.step(np.full(8, hour % 5))[1] for hour in range(72)]
+    np.testing.assert_allclose(gains, np.diff(rewards[:72], axis=0, prepend=0).clip(-10, 10))
     with pytest.raises(ModelError, match="action"):
         env.step(np.full(8, 5))

@@ -3,6 +3,9 @@
 An action is the object to look at. An observation is its two residuals, in arcseconds, and then a one-hot of the
 object; it is all zeros at the start. The reward is minus the catalogue's mean true error. After 72 hours the episode
 is truncated.
+
+A neglected object's error grows to thousands, which drowns the effect of any one action. For training, `shaped=True`
+makes the reward the hour's fall in the mean error instead, clipped to 10 either way.
 """
 
 from typing import Any
@@ -25,8 +28,8 @@ class TelescopeVectorEnv(gymnasium.vector.VectorEnv):
 
     metadata = {"autoreset_mode": gymnasium.vector.AutoresetMode.NEXT_STEP}
 
-    def __init__(self, num_envs: int = 64, drift_noise: Any = FIVE_OBJECTS) -> None:
-        self.num_envs, self.drift_noise, count = num_envs, drift_noise, len(drift_noise)
+    def __init__(self, num_envs: int = 64, drift_noise: Any = FIVE_OBJECTS, shaped: bool = False) -> None:
+        self.num_envs, self.drift_noise, self.shaped, count = num_envs, drift_noise, shaped, len(drift_noise)
         self.single_action_space = gymnasium.spaces.Discrete(count)
         self.single_observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (2 + count,))
         self.action_space = batch_space(self.single_action_space, num_envs)
@@ -36,6 +39,7 @@ class TelescopeVectorEnv(gymnasium.vector.VectorEnv):
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
         self._sky, self._hour = Sky(self.drift_noise, self.num_envs, self.np_random), 0
+        self._error = np.zeros(self.num_envs)
         return np.zeros((self.num_envs, 2 + len(self.drift_noise)), np.float32), {}
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
@@ -46,15 +50,16 @@ class TelescopeVectorEnv(gymnasium.vector.VectorEnv):
         if self._hour == HOURS:
             return self.reset()[0], np.zeros(self.num_envs), never, never.copy(), {}
         residuals, errors = self._sky.step(looks)
-        self._hour += 1
-        return observation_of(residuals), -errors.mean(axis=1), never, never | (self._hour == HOURS), {}
+        before, self._error, self._hour = self._error, errors.mean(axis=1), self._hour + 1
+        reward = np.clip(before - self._error, -10, 10) if self.shaped else -self._error
+        return observation_of(residuals), reward, never, never | (self._hour == HOURS), {}
 
 
 class TelescopeEnv(gymnasium.Env):
     """One episode at a time."""
 
-    def __init__(self, drift_noise: Any = FIVE_OBJECTS) -> None:
-        self._one = TelescopeVectorEnv(1, drift_noise)
+    def __init__(self, drift_noise: Any = FIVE_OBJECTS, shaped: bool = False) -> None:
+        self._one = TelescopeVectorEnv(1, drift_noise, shaped)
         self.action_space, self.observation_space = self._one.single_action_space, self._one.single_observation_space
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
