@@ -36,7 +36,7 @@ def train(
     recurrent: Annotated[bool | None, _setting("Without recurrence the agent has no memory.")] = None,
     sequence: Annotated[int | None, _setting("Steps in a replayed sequence. By default 32.")] = None,
     learning_rate: Annotated[float | None, _setting("At the start. By default 0.003.")] = None,
-    exploration: Annotated[float | None, _setting("The share of random actions. By default 0.1.")] = None,
+    exploration: Annotated[float | None, _setting("The least share of random actions. By default 0.1.")] = None,
 ) -> None:
     """Train a recurrent agent that acts from observations alone, and score it. Needs beliefkit[neural]."""
     given = {"updates": updates, "discount": discount, "hidden": hidden, "recurrent": recurrent, "sequence": sequence}

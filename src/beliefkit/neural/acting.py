@@ -23,8 +23,8 @@ class Actor:
         self._record(observations, -1, 0, ~self._ended, ~self._ended)
 
     @torch.no_grad()
-    def step(self, exploration: float) -> None:
-        """One step in each copy, at random with probability `exploration`."""
+    def step(self, exploration: float | np.ndarray) -> None:
+        """One step in each copy, at random with that copy's probability in `exploration`."""
         agent, count, device = self.agent, self.copies.num_envs, self._state.device
         features, previous = (torch.from_numpy(array[None]).to(device) for array in (self._features, self._previous))
         values, self._state = agent.unroll(agent.standardise(features), previous, self._state)

@@ -13,7 +13,8 @@ from beliefkit.neural.replay import Batch, Replay
 
 _TRACE = 0.97
 _POLYAK = 0.05
-_WEIGHT_DECAY = 0.3
+_WEIGHT_DECAY = 0.2
+_POOR = 0.5  # A history counts half when its value is this many standard units below the mean.
 _RESCALE_EVERY, _RESCALE_RATE, _LEAST_SCALE = 8, 0.1, 0.01
 
 
@@ -38,6 +39,8 @@ class Learner:
     """Moves `agent` towards the returns, in standard units that follow their mean and spread (Pop-Art).
 
     The loss is squared: a robust one would learn something nearer the median, and so ignore rare large penalties.
+    Instead, histories of very low value weigh less, or else heavy-tailed costs would drown the fine differences that
+    matter. A weight depends only on the history and not on what followed, so it biases no value.
     """
 
     def __init__(self, agent: DRQN, discount: float) -> None:
@@ -79,10 +82,11 @@ class Learner:
         if not np.isfinite(wanted).all():
             raise ModelError("learning_rate: the values have diverged. Lower it, or the discount")
 
+        weights = 1 / (1 + (online[:-1][batch.learn].max(-1).clip(max=0) / _POOR) ** 2)
         # The squared loss's gradient is the error itself, so the loss is never formed.
         taken = (*batch.learn.nonzero(), batch.previous[1:][batch.learn])
         gradient = np.zeros_like(online)
-        gradient[taken] = (online[taken] - (wanted - shift) / scale) / len(batch.learn[0])
+        gradient[taken] = weights * (online[taken] - (wanted - shift) / scale) / len(batch.learn[0])
         self.optimiser.zero_grad()
         outputs.backward(torch.from_numpy(gradient).to(device))
         self.optimiser.param_groups[0]["lr"] = learning_rate
@@ -90,12 +94,12 @@ class Learner:
         with torch.no_grad():
             torch._foreach_lerp_(self._followers, self._weights, _POLYAK)
         if self.steps % _RESCALE_EVERY == 0 and len(wanted):
-            self._rescale(wanted)
+            self._rescale(wanted, weights)
         self.steps += 1
 
-    def _rescale(self, wanted: np.ndarray) -> None:
-        self.variance += _RESCALE_RATE * (float(((wanted - self.mean) ** 2).mean()) - self.variance)
-        self.mean += _RESCALE_RATE * (float(wanted.mean()) - self.mean)
+    def _rescale(self, wanted: np.ndarray, weights: np.ndarray) -> None:
+        self.variance += _RESCALE_RATE * (float(np.average((wanted - self.mean) ** 2, weights=weights)) - self.variance)
+        self.mean += _RESCALE_RATE * (float(np.average(wanted, weights=weights)) - self.mean)
         for network in (self.agent, self.target):
             network.rescale(self.mean, max(self.variance**0.5, _LEAST_SCALE * self.unit))
 

@@ -14,8 +14,8 @@ from beliefkit.neural import archive
 from beliefkit.neural.features import MOST_FEATURES, Part, encode, parts_of
 from beliefkit.neural.settings import MOST_HIDDEN, bounded
 
-# Actions differ in value far less than states do, so the outputs that tell them apart take smaller steps.
-_ADVANTAGE = 0.3
+# From PyTorch's start an input barely stirs the LSTM and is soon forgotten, so memory is slow to be learned.
+_INPUT_GAIN, _FORGET_BIAS = 3, 1
 
 
 class Memory(NamedTuple):
@@ -56,6 +56,11 @@ class DRQN(nn.Module):
             self.mix = nn.Linear(hidden, 2 * hidden)
             self.head = nn.Linear(2 * hidden, 1 + self.actions)
             nn.init.uniform_(self.embed_action.weight, -0.5, 0.5)
+        with torch.no_grad():
+            self.embed.weight.mul_(_INPUT_GAIN)
+            if recurrent:
+                self.core.get_parameter("weight_ih_l0").mul_(_INPUT_GAIN)
+                self.core.get_parameter("bias_ih_l0")[hidden : 2 * hidden] += _FORGET_BIAS
         # The layers work in standard units; these convert observations to them, and values from them.
         self.register_buffer("centre", torch.zeros(self.features))
         self.register_buffer("spread", torch.ones(self.features))
@@ -124,7 +129,7 @@ class DRQN(nn.Module):
             state = summary[-1].expand(2, -1, -1).clone()
         outputs = self.head(self.mix(summary).relu())
         advantages = outputs[..., 1:]
-        return outputs[..., :1] + _ADVANTAGE * (advantages - advantages.mean(-1, keepdim=True)), state
+        return outputs[..., :1] + advantages - advantages.mean(-1, keepdim=True), state
 
     @torch.no_grad()
     def rescale(self, shift: float, scale: float) -> None:

@@ -66,22 +66,23 @@ class Replay:
 
     def sample(self, size: int, rng: np.random.Generator) -> Batch:
         """`size` sequences, padded to the longest of them."""
-        slots = rng.integers(self.oldest, self.count, size) % self.slots
+        slots = rng.integers(self.oldest, self.count, 2 * size) % self.slots
         begins, columns = self.begins[slots].T
         times = begins + np.arange(self.sequence + 1)[:, None]
         places = times % self.rows * len(self.ages) + columns
         previous = self.previous.take(places)
         learn = np.logical_and.accumulate((previous[1:] >= 0) & (times[1:] < self.time))
-        steps = max(1, learn.any(1).sum())
         learn[: self.burn_in] &= previous[0] < 0
-        places = places[: steps + 1]
+        kept = np.argsort(~learn.any(0), kind="stable")[:size]  # Pass over those that ended during their burn-in.
+        steps = 1 + learn[:, kept].nonzero()[0].max(initial=0)
+        places = places[: steps + 1, kept]
         return Batch(
             self.inputs.reshape(-1, self.inputs.shape[2]).take(places, 0),
-            previous[: steps + 1],
-            self.states[slots].swapaxes(0, 1).copy(),
+            self.previous.take(places),
+            self.states[slots[kept]].swapaxes(0, 1).copy(),
             self.rewards.take(places[1:]),
             self.alive.take(places[1:]),
-            learn[:steps],
+            learn[:steps, kept],
         )
 
     def to_arrays(self) -> Arrays:

@@ -21,7 +21,7 @@ def bounded(name: str, value: Any, least: int, most: int) -> int:
 class Settings:
     """The keywords of `train` and `Trainer`."""
 
-    updates: int = 8000  # Gradient steps in the whole run. Exploration and the learning rate decay over them.
+    updates: int = 8000  # Gradient steps in the whole run. The learning rate falls to 0 over them.
     discount: float | None = None  # None takes the model's own, or 0.99 for a task that has none.
     hidden: int = 32
     recurrent: bool = True  # False replaces the LSTM with a plain layer.
@@ -30,7 +30,7 @@ class Settings:
     sequence: int = 32  # Steps per sequence. A longer episode is cut into sequences that overlap by `burn_in`.
     burn_in: int | None = None  # None is half of `sequence`.
     learning_rate: float = 3e-3
-    exploration: float = 0.1  # The share of random actions, once it has come down from 1.
+    exploration: float = 0.1  # The share of random actions in the greediest copy. The others range up to its 5th root.
 
     def __post_init__(self) -> None:
         bounded("updates", self.updates, 1, 10**9)

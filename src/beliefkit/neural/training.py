@@ -6,6 +6,8 @@ from copy import deepcopy
 from dataclasses import asdict, fields, replace
 from typing import Any, Self
 
+import numpy as np
+
 from beliefkit.beliefs import checks
 from beliefkit.decisions.episodes import default_steps
 from beliefkit.errors import ModelError
@@ -20,7 +22,6 @@ from beliefkit.neural.tasks import borrowed, discount_of, vectorised
 from beliefkit.progress import progress
 
 _WARM_UP_STEPS = 64
-_EXPLORING = 0.1  # The share of a run over which exploration comes down.
 _CHECKPOINT_SECONDS = 30
 
 
@@ -40,6 +41,7 @@ class Trainer:
         spaces = copies.single_observation_space, copies.single_action_space
         self.agent = DRQN(*spaces, chosen.hidden, chosen.recurrent, self._rng).to(device)
         self.updates = 0
+        self._exploration = chosen.exploration ** np.linspace(1, 0.2, copies.num_envs)
         self._learner = Learner(self.agent, discount)
         burn_in = chosen.sequence // 2 if chosen.burn_in is None else chosen.burn_in
         self._replay = Replay(copies.num_envs, self.agent.features, chosen.hidden, chosen.sequence, burn_in)
@@ -76,8 +78,8 @@ class Trainer:
         chosen, learner, replay = self.settings, self._learner, self._replay
         self._actor = actor = self._actor or Actor(self.agent, self.copies, replay, self._rng)
         if learner.unit:
+            actor.step(self._exploration)
             done = self.updates / chosen.updates
-            actor.step(max(chosen.exploration, 1 - done / _EXPLORING))
             learner.update(replay.sample(chosen.batch, self._rng), chosen.learning_rate * (1 - done))
         else:
             for _ in range(max(1, _WARM_UP_STEPS - replay.time)):
