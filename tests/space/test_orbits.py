@@ -85,6 +85,14 @@ def test_every_filter_takes_the_motion_natively(name):
     np.testing.assert_allclose(found.std, expected.std, rtol=0.15)
 
 
+def test_process_noise_in_elements_is_a_white_acceleration_over_steps_however_short():
+    moving, rng = tracker(bk.ExtendedKalmanFilter, orbit_motion(EPOCH, 1, noise_density=1e-7)), np.random.default_rng(0)
+    for dt in 10 ** rng.uniform(-6, 1.5, 200):
+        exact = bk.Gaussian([1.6e-4, 0.7 * rng.random(), 0.1, *rng.normal(0, 0.5, 2), rng.uniform(-3, 3)], 0)
+        cov = to_cartesian(moving.predict(exact, dt=dt, t=dt)).cov
+        np.testing.assert_allclose(cov[3:, 3:] / (1e-7 * dt), np.eye(3), atol=1e-3)
+
+
 def test_the_sun_and_moon_are_not_held_past_their_table():
     with pytest.raises(bk.ModelError):
         tracker(bk.ExtendedKalmanFilter, orbit_motion(EPOCH, 1, "cartesian")).predict(bk.Gaussian(G04, 1), dt=1, t=2e5)
