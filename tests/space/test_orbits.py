@@ -98,6 +98,13 @@ def test_the_sun_and_moon_are_not_held_past_their_table():
         tracker(bk.ExtendedKalmanFilter, orbit_motion(EPOCH, 1, "cartesian")).predict(bk.Gaussian(G04, 1), dt=1, t=2e5)
 
 
+def test_a_singular_belief_converts_there_and_back():
+    rng = np.random.default_rng(0)
+    for root in rng.normal(size=(100, 6, 3)) * SPREAD[:, None] * (rng.random((100, 6, 1)) < 0.8):
+        back = to_cartesian(to_equinoctial(bk.Gaussian(G04, root @ root.T)))
+        np.testing.assert_allclose((back.cov - root @ root.T) / np.outer(SPREAD, SPREAD), 0, atol=1e-9)
+
+
 def test_a_belief_in_the_wrong_coordinates_is_refused():
     belief = bk.Gaussian(G04, SPREAD**2)
     np.testing.assert_allclose(to_cartesian(to_equinoctial(belief)).cov, belief.cov, atol=1e-6)

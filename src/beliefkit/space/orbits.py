@@ -158,10 +158,13 @@ def orbit_prior(state: Any, position_std: float = 10e3, velocity_std: float | No
 
 
 def _mapped(belief: Gaussian, orbit: np.ndarray, slope: np.ndarray) -> Gaussian:
-    whole = np.eye(len(belief.mean))
-    whole[:6, :6] = slope
-    cov = whole @ belief.cov @ whole.T
-    return Gaussian(np.append(orbit, belief.mean[6:]), (cov + cov.T) / 2)
+    """Through a square root, since a singular covariance would come out of the plain product indefinite."""
+    std = belief.std
+    scale = np.where(std > 0, std, 1.0)
+    values, vectors = np.linalg.eigh(belief.cov / scale / scale[:, None])
+    root = std[:, None] * vectors * np.sqrt(values.clip(0))
+    root[:6] = slope @ root[:6]
+    return Gaussian(np.append(orbit, belief.mean[6:]), root @ root.T)
 
 
 def to_equinoctial(belief: Any) -> Any:
