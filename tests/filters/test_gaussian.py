@@ -1,5 +1,8 @@
 """The Gaussian filters against direct conditioning, closed forms and FilterPy."""
 
+import json
+import math
+
 import numpy as np
 import pytest
 from scipy import linalg, optimize, stats
@@ -266,3 +269,14 @@ def test_an_error_among_many_tracks_names_the_track_and_step():
     z[19, 4] = np.inf
     with pytest.raises(bk.ModelError, match="track 19: step 4: observations: holds infinity"):
         bk.KalmanFilter(model).run_many(bk.Gaussian(0, 1), z)
+
+
+@pytest.mark.filterwarnings("ignore::beliefkit.errors.CompileWarning")
+def test_an_ode_shortens_a_step_that_leaves_its_domain_and_can_be_kept_from_missing_a_pulse():
+    decay = bk.Motion.from_ode(lambda x: [-x[0] * math.log(json.loads(str(x[0])))], 0.01)
+    pulse = bk.Motion.from_ode(lambda x, t: np.exp(-(((t - 5.5) / 0.3) ** 2)), max_step=0.5)
+    ends = [
+        bk.ExtendedKalmanFilter(bk.Model(motion, bk.Sensor(1, 1))).predict(bk.Gaussian(5, 1e-4), dt=10, **clock).mean[0]
+        for motion, clock in ((decay, {}), (pulse, {"t": 10}))
+    ]
+    close(ends, [5 ** math.exp(-10), 5 + 0.3 * math.sqrt(math.pi)], rtol=1e-6)

@@ -259,7 +259,9 @@ def test_a_fixed_share_of_injection_is_a_mixture_prior():
 def test_roughening_keeps_a_constant_diverse_and_spares_whole_numbers():
     model, rng = bk.Model(bk.Motion(np.eye(2)), bk.Sensor([1, 0], 1)), np.random.default_rng(0)
     start, z = bk.Particles(np.column_stack([rng.normal(0, 1, 500), rng.integers(0, 2, 500)])), rng.normal(0.3, 1, 400)
-    plain, rough = (bk.ParticleFilter(model, rng=0, roughening=k).run(start, z).final.states for k in (0, 0.2))
+    plain, rough = (
+        bk.ParticleFilter(model, rng=0, rescue=False, roughening=k).run(start, z).final.states for k in (0, 0.2)
+    )
     assert len(set(plain[:, 0])) < 200 and len(set(rough[:, 0])) == 500 and set(rough[:, 1]) == {0, 1}
 
 
@@ -297,3 +299,59 @@ def test_a_function_that_gives_nan_is_named_with_the_step():
     model = bk.Model(bk.Motion(1, 1), bk.Sensor(lambda x: np.sqrt(x), 1))
     with warnings.catch_warnings(action="error"), pytest.raises(bk.ModelError, match=r"step 1: sensor.*gave \[nan\]"):
         bk.ParticleFilter(model, rng=0).run(bk.Gaussian(1, 1), [None, 1])
+
+
+@pytest.mark.parametrize("density", [0, 1e-4, 1e-2])
+def test_a_cloud_with_little_or_no_process_noise_does_not_wither(density):
+    model = bk.Model(bk.Motion.constant_velocity(2, density), bk.Sensor(np.eye(2, 4), 4))
+    start, errors, ratios = bk.Gaussian(np.zeros(4), [100, 100, 25, 25]), [], []
+    for seed in range(10):
+        z = model.simulate(start, 150, dt=1, rng=seed).observations
+        run, exact = (
+            tracker.run(start, z, dt=1) for tracker in (bk.ParticleFilter(model, rng=seed), bk.KalmanFilter(model))
+        )
+        errors.append(np.sqrt(np.mean(((run.mean - exact.mean) / exact.std) ** 2)))
+        ratios.append(np.mean(run.std[-20:] / exact.std[-20:]))
+        assert not run.steps.lost.any()
+    assert np.mean(errors) < 0.35 and max(errors) < 0.7 and np.mean(ratios) == approx(1, abs=0.08)
+
+
+def test_an_unseen_constant_keeps_its_bounds_and_its_spread_however_often_the_cloud_is_moved():
+    model = bk.Model(bk.Motion(np.eye(2), [1, 0]), bk.Sensor([1, 0], 0.3))
+    start = bk.Uniform([0, 2], [1, 3])
+    run = bk.ParticleFilter(model, 2000, 0).run(start, model.simulate(start, 60, rng=0).observations)
+    constant = run.final.states[:, 1]
+    assert run.steps.refreshed.sum() > 5 and constant.min() >= 2 and constant.max() <= 3
+    assert len(set(constant)) > 200 and run.std[-1, 1] == approx(12**-0.5, rel=0.25)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_rescue_keeps_point_masses_odd_levels_and_heavy_tails(seed):
+    rng, count = np.random.default_rng(seed), 4000
+    levels = rng.normal(size=25)
+    columns = [
+        np.where(rng.random(count) < 0.7, 0, rng.normal(size=count)),
+        rng.choice(levels, count),
+        rng.standard_t(2, count),
+    ]
+    model, after = bk.Model(bk.Motion(np.eye(2)), bk.Sensor([1, 0], 1e-4)), []
+    for column in columns:
+        start = bk.Particles(np.column_stack([rng.normal(size=count), column]))
+        after.append(bk.ParticleFilter(model, rng=rng).correct(start, 0.5).states[:, 1])
+    assert np.mean(after[0] == 0) == approx(0.7, abs=0.12) and set(after[1]) <= set(levels)
+    assert stats.iqr(after[2]) == approx(1.63, rel=0.2)
+
+
+@pytest.mark.parametrize(("reading", "rejected"), [(3.4, False), (4.8, True), (9, True)])
+def test_the_gate_judges_as_the_kalman_filters_does(reading, rejected):
+    model = bk.Model(bk.Motion(1), bk.Sensor(1, 1, gate=0.999))
+    for tracker in (bk.KalmanFilter(model), bk.ParticleFilter(model, rng=0)):
+        assert tracker.correct(bk.Gaussian(0, 0.4), reading).step.rejected == rejected
+
+
+def test_a_collapse_that_no_move_can_mend_is_reported():
+    sensor = bk.Sensor.from_log_likelihood(lambda x, observation: -((x[0] - observation) ** 2) / 2)
+    with pytest.warns(bk.LostTrackWarning, match="step 0"):
+        bk.ParticleFilter(bk.Model(bk.Motion(1), sensor), rng=0).run(
+            bk.Particles(np.append(np.arange(999) % 9, 12)), [40] * 3
+        )

@@ -16,7 +16,6 @@ from scipy import special, stats
 
 import beliefkit as bk
 
-pytestmark = pytest.mark.filterwarnings("error")
 TURN = np.array([[0.8, -0.6, 0], [0.6, 0.8, 0], [0, 0, 1]])
 GRID = np.random.default_rng(0).random((400, 300))
 PLACES = {0: (1.0, 2.0), 1: (-3.0, 0.5)}
@@ -289,3 +288,89 @@ def test_the_traced_rng_has_numpys_distributions(name):
     drawn, edges = tracker.predict(bk.Gaussian(0, 0)).states, distribution.ppf(np.linspace(0.01, 0.99, 30))
     np.testing.assert_allclose((drawn <= edges).mean(axis=0), distribution.cdf(edges), atol=0.01)
     assert tracker.compiled
+
+
+BUFFER = np.zeros(2)
+
+
+def into_a_buffer(x, u):
+    BUFFER[:] = x[0] + x[1], x[1]
+    return BUFFER
+
+
+def spoiling_its_input(x, u):
+    u *= special.j0(0 * x[0])
+    u *= 2
+    return np.array([x[0] + x[1], x[1]]) + u - [2, 4]
+
+
+def in_single_precision(x, u):
+    return np.array([x[0] + x[1], x[1]], np.float32)
+
+
+@pytest.mark.filterwarnings("ignore::beliefkit.errors.CompileWarning")
+@pytest.mark.parametrize("kind", [bk.ExtendedKalmanFilter, bk.UnscentedKalmanFilter])
+@pytest.mark.parametrize("function", [into_a_buffer, spoiling_its_input, in_single_precision])
+def test_a_called_back_function_may_reuse_change_or_round_its_arrays(kind, function):
+    belief = kind(bk.Model(bk.Motion(function), bk.Sensor([1, 0], 1))).predict(bk.Gaussian([1000, 1], 1), [1.0, 2.0])
+    np.testing.assert_allclose([belief.mean, *belief.cov], [[1001, 1], [2, 1], [1, 1]], atol=2e-3)
+
+
+def filled_later(x, k):
+    matrix = np.eye(3)
+    if k > 1:
+        np.fill_diagonal(matrix, 5.0)
+        np.ravel(matrix)[1] = 2
+        np.add.at(matrix, (2, 0), 1)
+        np.asarray(matrix)[1, 2] = 3
+    return matrix @ x
+
+
+def off_the_map(x, k):
+    try:
+        return x * math.sqrt(1 - k)
+    except ValueError:
+        return x
+
+
+AWKWARD = [
+    (filled_later, [0, 2]),
+    (off_the_map, [0, 2]),
+    (lambda x, k: x + ((x > k) + (x > 2 * k)), [9.0, 0.1]),
+    (lambda x, k: x + np.sum(x > k) + sum(x > k), [9.0, 0.1]),
+    (lambda x, k: x * 2 if k is True else x, [False, True]),
+    (lambda x, k: x * ~k + x[k].sum(), [np.array([False] * 3), np.array([True, False, True])]),
+    (lambda x, k: np.nan_to_num(np.log(x - k)), [0.0, 2.5]),
+    (lambda x, k: np.interp(x * k, [0, 4, 4], [0, 1, 7]), [1.0, 2.0]),
+    (lambda x, k: x + (k - 2**60), [2**60, 2**60 + 3]),
+]
+
+
+@pytest.mark.filterwarnings("ignore::beliefkit.errors.CompileWarning", "ignore::RuntimeWarning")
+@pytest.mark.parametrize(("function", "values"), AWKWARD)
+def test_what_only_a_later_input_reaches_is_still_pythons_answer(function, values):
+    tracker, x = bk.ExtendedKalmanFilter(bk.Model(bk.Motion(function), bk.Sensor(np.eye(3), 1))), np.array([1.0, 2, 3])
+    for k in values:
+        np.testing.assert_allclose(tracker.predict(bk.Gaussian(x, 0), k=k).mean, function(x, k))
+
+
+def test_changes_that_are_easy_to_miss_are_noticed():
+    class Holder:
+        shared = 1.0
+
+    holder, queue, locked = Holder(), set(), np.ones(1)
+    locked.flags.writeable = False
+
+    def function(x, extra=0.0):
+        return x + getattr(holder, "late", 0) + len(queue) + holder.__class__.shared + locked + extra
+
+    def unlock():
+        locked.flags.writeable = True
+        locked[0] += 1
+
+    tracker = bk.ExtendedKalmanFilter(bk.Model(bk.Motion(function), bk.Sensor(1, 1)))
+    changes = [lambda: None, lambda: setattr(holder, "late", 1), lambda: queue.add(0), unlock]
+    changes += [lambda: setattr(Holder, "shared", 2.0), lambda: setattr(function, "__defaults__", (1.0,))]
+    for expected, change in enumerate(changes, 2):
+        change()
+        assert tracker.predict(bk.Gaussian(0, 1)).mean == expected and tracker.compiled

@@ -22,7 +22,7 @@ class Particles(Continuous):
     `angles` are the components that are angles. For a discrete model a state is its index.
     """
 
-    __slots__ = ("_states", "_log_weights", "_angles", "_moments", "_step", "_history", "_names")
+    __slots__ = ("_states", "_log_weights", "_angles", "_moments", "_step", "_history", "_limits", "_names")
 
     def __init__(self, states: Any, weights: Any = None, angles: Any = (), log_weights: Any = None) -> None:
         states = checks.finite("states", states)
@@ -51,11 +51,12 @@ class Particles(Continuous):
         moments: tuple[np.ndarray, np.ndarray] | None = None,
         step: Step | None = None,
         history: Any = (),
+        limits: Any = None,
         names: Any = None,
     ) -> "Particles":
         self._states, self._log_weights, self._angles = checks.frozen(states), checks.frozen(log_weights), angles
         self._moments = moments and (checks.frozen(moments[0]), checks.frozen(moments[1]))
-        self._step, self._history, self._names = step, history, names
+        self._step, self._history, self._limits, self._names = step, history, limits, names
         return self
 
     @classmethod
@@ -169,6 +170,8 @@ class Particles(Continuous):
         arrays = {"states": self._states, "log_weights": self._log_weights, "angles": np.array(self._angles, np.int64)}
         arrays |= {"mean": self.mean, "cov": self.cov, "history": np.reshape(self._history, (-1, HISTORY_FIELDS))}
         arrays |= {f"step_{name}": np.array(value) for name, value in (self._step or {}).items()}
+        if self._limits is not None:
+            arrays["limits"] = self._limits
         if self._names is not None:
             arrays |= {f"names_{name}": array for name, array in self.to_categorical()._to_arrays().items()}
         return arrays
@@ -185,6 +188,9 @@ class Particles(Continuous):
             raise ModelError("mean: the moments or the history do not fit the states")
         if not np.allclose(logs, belief.log_weights, atol=1e-6):
             raise ModelError("log_weights: do not sum to 1")
+        limits = checks.floats("limits", arrays["limits"]) if "limits" in arrays else None
+        if limits is not None and (limits.shape != (2, size) or np.isnan(limits).any()):
+            raise ModelError("limits: expected a lower and an upper bound for each component")
         step = Step(**{name: array.item() for name, array in under("step_").items()}) or None
         names = Categorical._from_arrays(under("names_"))._names if under("names_") else None
-        return belief._fill(belief.states, logs, belief.angles, (mean, cov), step, history.tolist(), names)
+        return belief._fill(belief.states, logs, belief.angles, (mean, cov), step, history.tolist(), limits, names)

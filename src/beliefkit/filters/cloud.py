@@ -113,6 +113,16 @@ class Cloud:
             np.take(source, ancestors, out=target[: len(ancestors)], mode="clip")
         self._reborn(ancestors)
 
+    def replace(self, points: np.ndarray, ancestors: np.ndarray) -> None:
+        """Replace the cloud by these points, equally weighted, and summarize it."""
+        self.spare[:, : len(points)] = points.T
+        self._reborn(ancestors)
+        self.summarize()
+
+    def sample_of_states(self) -> tuple[np.ndarray, int]:
+        """Rows for the components of some particles that include pairs of neighbours, and how many particles."""
+        return self.states, self.count
+
     def resample_systematically(self, count: int, draw: float) -> np.ndarray:
         """After a summary of the current weights, with `draw` on [0, 1). Gives the ancestors, until the next pass."""
         self.control[kernels.NEW_COUNT], self.totals[kernels.DRAW] = count, draw

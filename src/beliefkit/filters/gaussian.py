@@ -21,6 +21,7 @@ from beliefkit.filters.run import Run
 from beliefkit.filters.tracks import Tracks, on_track
 from beliefkit.jit import entry, native
 from beliefkit.jit.builder import LANES
+from beliefkit.jit.callback import NUMBERS, WHOLE
 from beliefkit.models.binding import Constants, bind, would_compile
 from beliefkit.models.model import Model
 from beliefkit.models.pieces import Frame
@@ -143,7 +144,7 @@ class GaussianFilter(Filter):
             raise failure(writer, series, self._belief(data).mean, 0, 0, moves, impossible)
         if status:
             warn_lost(None)
-        if not series.objects:
+        if all(column.kind in (NUMBERS, WHOLE) for column in series.columns.values()):
             shapes = [
                 series.columns[name].shape if name in series.columns else None for name in inputs if name != "sensor"
             ]

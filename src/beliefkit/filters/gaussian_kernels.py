@@ -49,7 +49,7 @@ class Writer:
     def _gate(
         self, frame: Frame, index: int, held: Held, doubt: list[Any], new: State, report: Report, count: Any
     ) -> tuple[Report, Any]:
-        """Keep or refuse a correction. A refused reading is scored as if it lay at the gate's edge."""
+        """Keep or refuse a correction. Past the gate's edge the density falls as a Cauchy tail does."""
         ops, k, (misses, doubter) = frame.ops, frame.ops.builder, doubt
         limit = frame.memory(self.sensors[index][0].gate)[apply("int", count)]
         rejected = report.least_nis > limit
@@ -67,9 +67,8 @@ class Writer:
             held.set(
                 state._replace(modes=[Estimate(e.mean, e.factor._replace(weights=weights)) for e, weights in wider])
             )
-        at_edge = where(
-            is_finite(report.least_nis), report.log_likelihood + 0.5 * (report.least_nis - limit), -0.5 * limit
-        )
+        beyond = 0.5 * (report.least_nis - limit) - 0.5 * (count + 1.0) * ops.call("log", report.least_nis / limit)
+        at_edge = where(is_finite(report.least_nis), report.log_likelihood + beyond, -0.5 * limit)
         verdict = where(lost, packed.LOST, where(rejected, packed.REJECTED, packed.ACCEPTED))
         return report._replace(log_likelihood=where(rejected, at_edge, report.log_likelihood)), verdict
 

@@ -38,7 +38,7 @@ class ParticleFilter(Filter):
         rng: A seed or a `numpy.random.Generator`.
         resampling: "systematic", "stratified", "multinomial" or "residual".
         resample_below: Resample when the effective sample size falls below this share of the particles.
-        rescue: Apply a reading in stages if it would collapse the cloud. False gives the plain bootstrap filter.
+        rescue: Keep the cloud from collapsing. False gives the plain bootstrap filter.
         roughening: After resampling, jitter each component by this times its range times particles^(-1/dimensions).
         inject: A belief to draw fresh particles from, so that a lost state is found again.
         inject_share: The share to replace at each reading, or "adaptive": as the likelihood falls below its average.

@@ -196,6 +196,11 @@ class DeviceCloud(Cloud):
     def summarize(self, change: Any = None) -> list[float]:
         return self._pass(0, 0) if change is None and "_host" in vars(self) else super().summarize(change)
 
+    def sample_of_states(self) -> tuple[np.ndarray, int]:
+        pairs, stride = min(self.count // 2, 1024), max(2, self.count // 1024)
+        places = (np.arange(pairs)[:, None] * stride + np.arange(2)).ravel()
+        return cupy().take(self._on_card()[0], cupy().asarray(places), axis=1).get(), len(places)
+
     def resample_systematically(self, count: int, draw: float) -> np.ndarray:
         cp, (states, logs, *_) = cupy(), self._on_card()
         edges = cp.cumsum(cp.exp(logs - self.totals[layout.SHIFT]))

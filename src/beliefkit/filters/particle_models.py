@@ -61,6 +61,7 @@ class Compiled:
         self.kernel = self._kernel("advance")
         self.spread, self.width = np.zeros(size), series.observations.shape[2]
         self.gated = any(sensor.gate for sensor in model.sensors.values())
+        self.unscaled = {index for index, part in self.parts.items() if isinstance(part, Custom)}
         self.rejects = any(map(self.only_draws, self.parts))
         self.arrays = (self.constants.values, self.spread, *series_arrays(series))
 
@@ -155,7 +156,7 @@ class Compiled:
 class Tabled:
     """The same for a discrete model, whose particles are the indices of states."""
 
-    size, width, angles, gated, rejects = 1, 1, (), False, False
+    size, width, angles, gated, rejects, unscaled = 1, 1, (), False, False, {0}
 
     def __init__(self, model: Any, observations: Any, inputs: Mapping[str, Any], verb: str) -> None:
         self.model, self.names, self.single = model, model.state_names, verb in ("predict", "correct", "update")

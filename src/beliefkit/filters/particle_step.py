@@ -1,46 +1,45 @@
 """One step of the particle filter: move, inject, weigh, rescue if need be, and resample."""
 
 import math
+from dataclasses import astuple
 from typing import Any
 
 import numpy as np
 
-from beliefkit.beliefs.continuous import wrap
-from beliefkit.beliefs.particles import HISTORY_FIELDS, Particles
+from beliefkit.beliefs.particles import Particles
 from beliefkit.beliefs.step import Step
-from beliefkit.errors import ImpossibleObservation, ModelError
+from beliefkit.beliefs.uniform import Uniform
+from beliefkit.errors import ImpossibleObservation
 from beliefkit.filters.cloud import Cloud
-from beliefkit.filters.cloud_kernels import MERGE, MOVE, PROPOSE, SUMMARIZE, WEIGH
+from beliefkit.filters.cloud_kernels import CHECK, CLOSEST, ESS, LOG_TOTAL, MERGE, MOVE, PROPOSE, SUMMARIZE, WEIGH
 from beliefkit.filters.gaussian_kernels import PATIENCE
 from beliefkit.filters.particle_gpu import DeviceCloud
+from beliefkit.filters.recovery import History, draw_into, inject, roughen
+from beliefkit.filters.refresh import is_depleted, refresh
 from beliefkit.filters.resampling import KLD, ancestors_of
-from beliefkit.filters.rescue import rescue
-from beliefkit.numerics.clusters import discrete_components
+from beliefkit.filters.rescue import Rescued, rescue
+from beliefkit.numerics.clusters import bounds_of
 
-FIELDS = {"log_likelihood": float, "ess": float, "particles": int, "resampled": bool}
+FIELDS = {"log_likelihood": float, "ess": float, "particles": int, "resampled": bool, "refreshed": bool}
 FIELDS |= {"stages": int, "injected": int, "rejected": bool, "lost": bool}
 _DEFAULT_COUNT = 1000
 _TOTALS = SUMMARIZE | MERGE
-_SLOW, _FAST = 0.02, 0.3  # The rates of the likelihood's averages.
 _FAR = 40.0  # A squared distance, or twice a fall in log-likelihood, that chance reaches once in billions of steps.
-_DRAWN_AT_ONCE = 1 << 18
+_COLLAPSED = 3.0  # An effective sample size, in a cloud of 20 times as many or more.
 
 
-def _draw(belief: Any, target: np.ndarray, rng: Any) -> None:
-    for start in range(0, len(target), _DRAWN_AT_ONCE):
-        part = target[start : start + _DRAWN_AT_ONCE]
-        discrete = hasattr(belief, "sample_indices")
-        drawn = belief.sample_indices(len(part), rng)[:, None] if discrete else belief.sample(len(part), rng)
-        if drawn.shape != part.shape:
-            raise ModelError(f"inject: has {drawn.shape[1]} components, but the state has {part.shape[1]}")
-        part[:] = drawn
-
-
-def _toward(average: float, new: float, rate: float) -> float:
-    """A running average of numbers that are held as their logarithms."""
-    if new > average:
-        return new + math.log(rate + (1 - rate) * math.exp(average - new))
-    return average + math.log(1 - rate + rate * math.exp(new - average))
+def _limits(belief: Any, points: np.ndarray) -> np.ndarray:
+    """The lower and upper bounds that the very first belief had: its box or its crowded edges, or else 0 and 1."""
+    if isinstance(belief, Uniform):
+        return np.array([belief.low, belief.high])
+    if isinstance(belief, Particles) and belief._limits is not None:
+        return np.array(belief._limits)
+    low, high = points.min(axis=0), points.max(axis=0)
+    signs = np.array(
+        [np.where(low >= 0, 0, -np.inf), np.where(high <= 0, 0, np.where((low >= 0) & (high <= 1), 1, np.inf))]
+    )
+    edges = bounds_of(points) if isinstance(belief, Particles) else signs
+    return np.where(np.isfinite(edges), edges, signs)
 
 
 class Stepper:
@@ -57,16 +56,14 @@ class Stepper:
         if given:
             cloud.points[:] = belief.states
         else:
-            _draw(belief, cloud.points, self.rng)
-            self._wrap(cloud.points)
+            draw_into(cloud.points, belief, cloud.angles, self.rng)
         cloud.settle(belief.log_weights if given else None)
-        sensors = len(getattr(settings.model, "sensors", [None]))
-        known = belief._history if given and len(belief._history) == sensors else [[0.0] * HISTORY_FIELDS] * sensors
-        self.history = [list(each) for each in known]
 
-    def _wrap(self, points: np.ndarray) -> None:
-        for i in self.cloud.angles:
-            points[:, i] = wrap(points[:, i])
+        sensors = len(getattr(settings.model, "sensors", [None]))
+        known = belief._history if given and len(belief._history) == sensors else [()] * sensors
+        self.histories = [History(*each) for each in known]
+        self.limits = _limits(belief, cloud.points)
+        self.far = _FAR + 3 * applied.width
 
     def belief(self, record: Any, final: bool = False) -> Particles:
         """The cloud as a value. The `final` one takes over the buffers."""
@@ -75,111 +72,73 @@ class Stepper:
         if final:
             del cloud.spare, cloud.weights, cloud.new_logs
         moments = cloud.copy_of_moments() if self.applied.steps else None
-        history = [list(each) for each in self.history]
-        return Particles._of(points, cloud.log_weights, cloud.angles, moments, step, history, self.applied.names)
-
-    def _pass(self, step: int, flags: int) -> list[float]:
-        totals: list[float] = self.applied.advance(
-            self.cloud, step, flags | _TOTALS, self.seed() if flags & MOVE else 0
-        )
-        if not totals[0] + totals[3] < math.inf and totals[0] != -math.inf:
-            raise self.applied.failure(self.cloud, step)
-        return totals
+        memory = [astuple(history) for history in self.histories], self.limits.copy()
+        return Particles._of(points, cloud.log_weights, cloud.angles, moments, step, *memory, self.applied.names)
 
     def step(self, step: int) -> tuple[Any, ...]:
         """Do a step, leave the moments in the cloud, and give the `FIELDS`."""
         applied, cloud, settings = self.applied, self.cloud, self.settings
         sensor, move, count = applied.sensors[step], MOVE * applied.moves[step], cloud.count
         if sensor < 0:
-            ess = self._pass(step, move)[1]
+            ess = self._pass(step, move)[ESS]
             cloud.mean_and_cov()
-            return 0.0, ess, count, False, 0, 0, False, False
+            return 0.0, ess, count, False, False, 0, 0, False, False
 
-        history = self.history[sensor]
-        seen, slow, fast, misses = history
-        few = min(2 * math.sqrt(count), count / 5) * settings.rescue
-        injected = 0 if settings.inject is None else self._injection(fast - slow)
-        totals = self._weigh(step, sensor, move, injected, few)
-        log_likelihood, ess, nearest = totals[:3]
-        limit = applied.gate(step) if applied.gated and misses < PATIENCE else math.inf
-        far = _FAR + 3 * applied.width
-        rescued, lost = None, False
-        if (
-            (ess < few or (nearest > limit and settings.rescue))
-            and log_likelihood > -math.inf
-            and not applied.only_draws(sensor)
-        ):
-            rescued = self._rescue(step, min(limit, far))
-            log_likelihood, nearest, lost = rescued.log_likelihood, min(nearest, rescued.nearest), rescued.stranded
-        if limit < math.inf and (lost or nearest > limit):
-            history[3] += 1
+        history, few = self.histories[sensor], min(2 * math.sqrt(count), count / 5) * settings.rescue
+        injected = 0 if settings.inject is None else self._injection(history)
+        log_likelihood, ess, misfit = self._weigh(step, sensor, move, injected, few)[: CLOSEST + 1]
+        gate, rescued = applied.gate(step) if applied.gated else math.inf, None
+        limit = gate if history.misses < PATIENCE else math.inf
+        if (ess < few or misfit > limit) and few and log_likelihood > -math.inf and not applied.only_draws(sensor):
+            rescued = self._rescue(step, min(limit, self.far))
+            log_likelihood, misfit = rescued.log_likelihood, rescued.misfit
+        if misfit > limit:
+            history.misses += 1
             cloud.summarize()
             cloud.mean_and_cov()
-            return (slow if seen else 0.0) - limit / 2, ess, count, False, 0, injected, True, False
+            return history.slow - limit / 2, ess, count, False, False, 0, injected, True, False
         if log_likelihood == -math.inf:
             advice = "No particle can explain it. If it can happen, use more particles or inject some."
             raise ImpossibleObservation(*applied.given(step), advice)  # type: ignore[call-arg]
 
-        lost = (
-            lost
-            or nearest > far
-            or misses >= PATIENCE
-            or (seen > 2 and not nearest and 2 * (slow - log_likelihood) > far + 20)
-        )
-        seen += 1
-        if seen == 1:
-            slow = fast = log_likelihood
-        else:
-            slow, fast = (
-                _toward(slow, log_likelihood, max(_SLOW, 1 / seen)),
-                _toward(fast, log_likelihood, max(_FAST, 1 / seen)),
-            )
-        history[:] = (
-            seen,
-            slow,
-            fast,
-            misses if misses and misses >= PATIENCE and nearest > applied.gate(step) else misses // 4,
-        )
+        if misfit <= gate:
+            history.misses //= 4
+        lost = misfit > self.far or misfit > gate or (ess < _COLLAPSED < count / 20 and not (rescued and rescued.moved))
+        if history.seen > 2 and sensor in applied.unscaled:  # With no distance to judge by, only a fall tells.
+            lost = lost or 2 * (history.slow - log_likelihood) > self.far + 20
+        history.add(log_likelihood)
 
         if rescued is None:
             cloud.accept(log_likelihood)
         else:
-            cloud.resize(len(rescued.points))
-            cloud.points[:], cloud.lineage = (
-                rescued.points,
-                None if cloud.lineage is None else cloud.lineage[rescued.ancestors],
-            )
-            cloud.settle()
-            cloud.summarize()
-        wanted = self.wanted if self.rule is None else self._adapted_count()
+            cloud.replace(rescued.points, rescued.ancestors)
+        wanted = self.wanted if self.rule is None else self._adapted_count(self.rule)
         resampled = wanted != cloud.count or (rescued is None and ess < settings.resample_below * count)
-        if resampled:
-            self._resample(wanted)
+        refreshed = resampled and self._resample(wanted, settings.rescue and rescued is None)
         cloud.mean_and_cov()
-        return (
-            log_likelihood,
-            ess,
-            cloud.count,
-            resampled or rescued is not None,
-            rescued.stages if rescued else 0,
-            injected,
-            False,
-            bool(lost),
-        )
+        stages = rescued.stages if rescued else 0
+        return log_likelihood, ess, cloud.count, resampled or stages > 0, refreshed, stages, injected, False, lost
+
+    def _pass(self, step: int, flags: int) -> list[float]:
+        seed = self.seed() if flags & MOVE else 0
+        totals: list[float] = self.applied.advance(self.cloud, step, flags | _TOTALS, seed)
+        if not totals[LOG_TOTAL] + totals[CHECK] < math.inf and totals[LOG_TOTAL] != -math.inf:
+            raise self.applied.failure(self.cloud, step)
+        return totals
 
     def _weigh(self, step: int, sensor: int, move: int, injected: int, few: float) -> list[float]:
         """Move and weigh, in one pass where nothing comes between them. Gives the totals."""
         applied, cloud = self.applied, self.cloud
         if applied.proposes[step] and not injected:
             totals = applied.advance(cloud, step, PROPOSE | _TOTALS, self.seed())
-            if totals[1] >= few and totals[2] <= applied.gate(step):  # Otherwise start again, as the bootstrap does.
+            if totals[ESS] >= few and totals[CLOSEST] <= applied.gate(step):  # Or else start again, as the bootstrap.
                 cloud.states, cloud.spare = cloud.spare, cloud.states
                 return totals
         if not (injected or applied.rejects):
             return self._pass(step, move | WEIGH)
         self._pass(step, move)
         if injected:
-            self._inject(injected)
+            inject(cloud, self.settings.inject, injected, self.rng)
         return self._by_rejection(step) if applied.only_draws(sensor) else self._pass(step, WEIGH)
 
     def _by_rejection(self, step: int) -> list[float]:
@@ -190,67 +149,45 @@ class Stepper:
         with np.errstate(divide="ignore"):
             return cloud.summarize(np.log(matches / tries))
 
-    def _injection(self, fall: float) -> int:
-        """How many particles to replace. A likelihood that stays above half its average calls for none."""
-        share = self.settings.inject_share
-        share = min(0.5, 1 - 2 * math.exp(min(fall, 0))) if share == "adaptive" else share
+    def _injection(self, history: History) -> int:
+        share = history.injection_share if self.settings.inject_share == "adaptive" else self.settings.inject_share
         return int(self.rng.binomial(self.cloud.count, share)) if share > 0 else 0
 
-    def _inject(self, count: int) -> None:
-        """Replace particles at random, and give the new ones their share of the weight."""
-        cloud, fresh = self.cloud, np.empty((count, self.cloud.size))
-        _draw(self.settings.inject, fresh, self.rng)
-        self._wrap(fresh)
-        places, logs = self.rng.choice(cloud.count, count, replace=False), cloud.log_weights
-        cloud.points[places], logs[places] = fresh, -math.inf
-        if logs.max() > -math.inf:
-            logs += math.log1p(-count / cloud.count) - np.logaddexp.reduce(logs)
-        logs[places] = -math.log(cloud.count if logs.max() > -math.inf else count)
-        cloud.settle(logs)
-
-    def _rescue(self, step: int, reach: float) -> Any:
+    def _rescue(self, step: int, reach: float) -> Rescued:
         cloud, trial = self.cloud, None
 
-        def score(points: np.ndarray) -> tuple[np.ndarray, float]:
+        def score(cloud: Cloud) -> tuple[np.ndarray, float]:
+            scores, nearest = self.applied.log_likelihoods(cloud, step)
+            return np.where(scores < math.inf, scores, -math.inf), nearest
+
+        def score_points(points: np.ndarray) -> tuple[np.ndarray, float]:
             nonlocal trial
             trial = trial or Cloud(cloud.size, len(points), cloud.angles)
             trial.points[:] = points
             trial.settle()
-            scores, nearest = self.applied.log_likelihoods(trial, step)
-            return np.where(scores < math.inf, scores, -math.inf), nearest
+            return score(trial)
 
-        scores = self.applied.log_likelihoods(cloud, step)[0]
-        scores[~(scores < math.inf)] = -math.inf
-        return rescue(cloud.points, cloud.log_weights, scores, score, cloud.angles, reach, self.rng)
+        prior = cloud.points, cloud.log_weights, score(cloud)[0]
+        scaled = self.applied.sensors[step] not in self.applied.unscaled
+        return rescue(*prior, score_points, cloud.angles, self.limits, reach, scaled, self.rng)
 
-    def _adapted_count(self) -> int:
+    def _adapted_count(self, rule: KLD) -> int:
         """The rule's count, unless the present one is near enough."""
         cloud = self.cloud
-        assert self.rule is not None
-        count = self.rule.count(
-            cloud.points[ancestors_of(np.exp(cloud.log_weights), cloud.count, "stratified", self.rng)]
-        )
-        return (
-            cloud.count
-            if count <= cloud.count <= min(1.5 * count, self.rule.high)
-            else min(int(1.2 * count), self.rule.high)
-        )
+        count = rule.count(cloud.points[ancestors_of(np.exp(cloud.log_weights), cloud.count, "stratified", self.rng)])
+        return cloud.count if count <= cloud.count <= min(1.5 * count, rule.high) else min(int(1.2 * count), rule.high)
 
-    def _resample(self, count: int) -> None:
+    def _resample(self, count: int, watchful: bool) -> bool:
+        """Gives whether the cloud also had to be refreshed."""
         cloud, settings = self.cloud, self.settings
+        depleted = watchful and is_depleted(*cloud.sample_of_states(), cloud.count, cloud.angles)
         if settings.resampling == "systematic":
             cloud.resample_systematically(count, self.rng.random())
         else:
             cloud.take(ancestors_of(np.exp(cloud.log_weights), count, settings.resampling, self.rng))
+        if depleted:
+            refresh(cloud.points, cloud.angles, self.limits, self.rng)
         if settings.roughening and not settings.is_discrete:
-            self._roughen(settings.roughening)
+            roughen(cloud, settings.roughening, self.rng)
         cloud.summarize()
-
-    def _roughen(self, strength: float) -> None:
-        """Gordon, Salmond and Smith's jitter, sparing discrete components."""
-        cloud, points = self.cloud, self.cloud.points
-        on_grid = discrete_components(points[:: 1 + cloud.count // 2000], few=0)
-        for j in np.flatnonzero(~on_grid):
-            extent = np.ptp(wrap(points[:, j] - points[0, j]) if j in cloud.angles else points[:, j])
-            points[:, j] += self.rng.normal(0, strength * extent * cloud.count ** (-1 / cloud.size), cloud.count)
-        self._wrap(points)
+        return depleted

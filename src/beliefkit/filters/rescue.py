@@ -14,7 +14,7 @@ import numpy as np
 
 from beliefkit.beliefs.continuous import wrap
 from beliefkit.filters.resampling import at_points
-from beliefkit.numerics.clusters import Cluster, clusters, unwrapping_cut
+from beliefkit.numerics.clusters import Cluster, clusters, unwrapped
 
 MOST_PARTICLES = 20_000  # A larger cloud is rescued through this many, which bounds the time and memory.
 _MOST_STAGES = 60
@@ -22,14 +22,17 @@ _SWEEPS = 3
 
 
 class Rescued(NamedTuple):
-    """Equally weighted states and their ancestors. `stranded` says that the reading was out of the cloud's reach."""
+    """Equally weighted states and their ancestors.
+
+    `misfit` estimates the normalized innovation squared, and is infinite if the reading was out of the cloud's reach.
+    """
 
     points: np.ndarray
     ancestors: np.ndarray
     log_likelihood: float
     stages: int
-    nearest: float
-    stranded: bool
+    misfit: float
+    moved: bool
 
 
 def _weigh(logs: np.ndarray) -> tuple[np.ndarray, float, float]:
@@ -64,16 +67,13 @@ class _Walkers:
     def __init__(self, parts: list[Cluster], labels: np.ndarray, points: np.ndarray, rng: Any) -> None:
         self.parts, self.labels, self.points, self.rng = parts, labels, points, rng
         self.ties = np.zeros(points.shape)
-        self.widths = [
-            min(0.9, 1.5 * (4 / (part.ess * (len(part.root) + 2))) ** (1 / (len(part.root) + 4))) for part in parts
-        ]
         self.tie(everyone=True)
 
     def tie(self, everyone: bool = False) -> float:
         """Draw centres for everyone, or anew for those past the cloud's edge, where only its Gaussian can tell the
         density. Gives the mean squared distance past the edge."""
         excess = 0.0
-        for part, width, rows in self._spans():
+        for part, width, rows in self.spans():
             white = (self.points[rows] - part.mean) @ part.whiten
             beyond = np.einsum("ij,ij->i", white, white) - part.edge
             chosen, excess = np.flatnonzero(everyone | (beyond > 0)), excess + beyond.sum()
@@ -81,10 +81,15 @@ class _Walkers:
             self.ties[rows.start + chosen, : len(part.root)] = width * white[chosen] + noise
         return excess / len(self.points)
 
-    def _spans(self) -> list[tuple[Cluster, float, slice]]:
+    def spans(self) -> list[tuple[Cluster, float, slice]]:
         edges = self.labels.searchsorted(np.arange(len(self.parts) + 1)).tolist()
-        spans = zip(self.parts, self.widths, edges, edges[1:], strict=False)
-        return [(part, width, slice(start, stop)) for part, width, start, stop in spans if stop > start]
+        spans = zip(self.parts, edges, edges[1:], strict=False)
+        return [(part, part.width, slice(start, stop)) for part, start, stop in spans if stop > start]
+
+    def remoteness(self) -> float:
+        """By how much the mean squared distance from the clusters' means exceeds that of the prior's own points."""
+        whites = ((self.points[rows] - part.mean) @ part.whiten for part, _, rows in self.spans())
+        return sum(np.square(white).sum() - white.size for white in whites) / len(self.points)
 
     def keep(self, chosen: np.ndarray) -> None:
         self.labels, self.points, self.ties = self.labels[chosen], self.points[chosen], self.ties[chosen]
@@ -93,7 +98,7 @@ class _Walkers:
         """Symmetric steps: mostly a share of the gap between two others (differential evolution), which finds the
         posterior's scale and shape by itself, and otherwise a Gaussian step of any size. Gives points and ties."""
         rng, points, ties = self.rng, self.points.copy(), self.ties.copy()
-        for part, width, rows in self._spans():
+        for part, width, rows in self.spans():
             count, rank = rows.stop - rows.start, len(part.root)
             first, second, size, kind = rng.random((4, count))
             white = self.points[rows] @ (part.whiten / width) - self.points[rows.start] @ (part.whiten / width)
@@ -115,12 +120,15 @@ def rescue(
     scores: np.ndarray,
     score: Callable[[np.ndarray], tuple[np.ndarray, float]],
     angles: tuple[int, ...],
+    limits: np.ndarray,
     reach: float,
+    scaled: bool,
     rng: Any,
 ) -> Rescued:
     """`logs` are the prior's log weights and `scores` the log-likelihoods, which `score` gives for any points.
 
     Staging stops once particles are pulled from their centres, or past the cloud, by the squared distance `reach`.
+    `scaled` says that `score` also gives the least squared distance from the reading.
     """
     count = min(len(points), MOST_PARTICLES)
     power = _power(logs, scores, 1.0, count / 2)
@@ -132,16 +140,13 @@ def rescue(
     sample = np.union1d(np.arange(0, len(points), stride), ancestors)
     sample = sample[logs[sample] > -math.inf]
     prior = np.exp(np.maximum(logs[sample] - logs.max(), -100)) * np.where(sample % stride, 1e-9, 1.0)
-    unwrapped = points[sample]
-    for i in angles:
-        cut = unwrapping_cut(unwrapped[:, i])
-        unwrapped[:, i] = cut + (unwrapped[:, i] - cut) % math.tau
-    parts, labels = list(clusters(unwrapped, prior, angles)), np.empty(len(sample), int)
+    flat = unwrapped(points[sample], angles)
+    parts, labels = list(clusters(flat, prior, angles, limits)), np.empty(len(sample), int)
     for label, part in enumerate(parts):
         labels[part.members] = label
     ancestors = ancestors[labels[sample.searchsorted(ancestors)].argsort(kind="stable")]
     places = sample.searchsorted(ancestors)
-    walkers, scores = _Walkers(parts, labels[places], unwrapped[places], rng), scores[ancestors]
+    walkers, scores = _Walkers(parts, labels[places], flat[places], rng), scores[ancestors]
 
     def wrapped(points: np.ndarray) -> np.ndarray:
         if angles:
@@ -149,27 +154,26 @@ def rescue(
             points[:, angles] = wrap(points[:, angles])
         return points
 
-    stages, nearest, excess = 1, math.inf, 0.0
+    stages, excess, peak = 1, 0.0, -math.inf
     while True:
         strain = np.einsum("ij,ij->i", walkers.ties, walkers.ties)
         for _ in range(_SWEEPS):
             proposed, ties = walkers.propose()
             (new_scores, closest), new_strain = score(wrapped(proposed)), np.einsum("ij,ij->i", ties, ties)
             taken = power * (new_scores - scores) - (new_strain - strain) / 2 > -rng.standard_exponential(count)
-            for kept, new in (
-                (walkers.points, proposed),
-                (walkers.ties, ties),
-                (scores, new_scores),
-                (strain, new_strain),
-            ):
+            news = proposed, ties, new_scores, new_strain
+            for kept, new in zip((walkers.points, walkers.ties, scores, strain), news, strict=True):
                 np.copyto(kept.T, new.T, where=taken)
-            nearest = min(nearest, closest)
+            peak = new_scores.max() + closest / 2  # The log-likelihood of a perfect fit.
         stranded = max(strain.mean() - points.shape[1], excess) > reach or stages == _MOST_STAGES
         more = 1 - power if stranded else _power(np.zeros(count), scores, 1 - power, count)
         weights, log_total, _ = _weigh(more * scores)
         log_likelihood += log_total - math.log(count)
         if power == 1 or stranded:
-            return Rescued(wrapped(walkers.points), ancestors, float(log_likelihood), stages, nearest, bool(stranded))
+            # For a linear Gaussian model this sum's mean over the posterior is exactly the innovation's.
+            misfit = math.inf if stranded else scaled * (2 * (peak - scores.mean()) + walkers.remoteness())
+            moved = any(len(part.root) for part, _, _ in walkers.spans())
+            return Rescued(wrapped(walkers.points), ancestors, float(log_likelihood), stages, float(misfit), moved)
         power, stages = 1.0 if more == 1 - power else power + more, stages + 1
         chosen = _draw(weights, count, rng)
         walkers.keep(chosen)

@@ -10,7 +10,8 @@ import numpy as np
 
 from beliefkit.jit.trace import STATE
 
-NUMBERS, WHOLE, OBJECTS = "f", "i", "O"  # What an argument holds. An object travels as its place in a list.
+# What an argument holds. An object travels as its place in a list.
+NUMBERS, WHOLE, TRUTHS, OBJECTS = "f", "i", "b", "O"
 _SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)
 SLOPES = -1
 
@@ -37,6 +38,8 @@ def restore(name: str, values: np.ndarray, shape: tuple[int, ...], kind: str) ->
     """An argument as the user gave it, from the doubles that it travelled as."""
     if kind == OBJECTS:
         return context.objects[name][int(values[0])]
+    if kind == TRUTHS:
+        return (values != 0).reshape(shape) if shape else bool(values[0])
     if not shape:
         number = values.item()
         return int(number) if kind == WHOLE and number.is_integer() else number
@@ -65,20 +68,31 @@ class Callback:
             if name != STATE:
                 places.append((name, inputs, inputs := inputs + math.prod(shape), shape, kind))
 
-        def evaluate(points: np.ndarray, results: np.ndarray, given: dict[str, Any]) -> None:
-            values = [function(point, **given) for point in points] if states else [function(**given)]
-            results[:] = np.array(values, float).reshape(results.shape)
+        def evaluate(points: np.ndarray, given: dict[str, Any]) -> np.ndarray:
+            """The function may change the arrays that it gets, and may give back the same array every time."""
+            arrays = [name for name, value in given.items() if type(value) is np.ndarray]
+            values = []
+            for point in points:
+                own = given | {name: given[name].copy() for name in arrays} if arrays else given
+                values.append(np.array(function(point, **own) if states else function(**own), float))
+            return np.array(values).reshape(len(points), size)
 
         def differentiate(x: np.ndarray, spread: np.ndarray, results: np.ndarray, given: dict[str, Any]) -> None:
-            """Central differences, with steps in proportion to the spread so that units do not matter."""
-            step = np.maximum(1e-5 * spread, 1e-8 * np.abs(x))
-            step[step == 0] = 1e-8
-            points, values = x + signs * step, np.empty((2 * states + 1, size))
-            widths = (points[1 : states + 1] - points[states + 1 :]).diagonal()
-            evaluate(points, values, given)
-            change = values[1 : states + 1] - values[states + 1 :]
-            for i in angles:
-                change[:, i] -= math.tau * np.rint(change[:, i] / math.tau)
+            """Central differences, with steps in proportion to the spread so that units do not matter. They grow if
+            a result changes by little more than its own rounding."""
+            share = 1e-5
+            while True:
+                step = np.maximum(share * spread, 1e-8 * np.abs(x))
+                step[step == 0] = 1e-8
+                points = x + signs * step
+                widths, values = (points[1 : states + 1] - points[states + 1 :]).diagonal(), evaluate(points, given)
+                change = values[1 : states + 1] - values[states + 1 :]
+                for i in angles:
+                    change[:, i] -= math.tau * np.rint(change[:, i] / math.tau)
+                rounding = np.abs(values[0]) * (6e-8 if (values == values.astype(np.float32)).all() else 1e-16)
+                if share > 0.01 or not (np.abs(change).max(axis=0) < 1e7 * rounding).any():
+                    break
+                share *= 100
             results[0], results[1:] = values[0], change / widths[:, None]
 
         def call(address: int, count: int) -> int:
@@ -96,13 +110,15 @@ class Callback:
                     if count == SLOPES:
                         differentiate(points[0], points[1], results, given)
                     else:
-                        evaluate(points, results, given)
+                        results[:] = evaluate(points, given)
                     return 0
             except BaseException as error:
-                context.error = error
+                if not (self.forgiving and isinstance(error, ArithmeticError | ValueError)):
+                    context.error = error
             buffer[middle:] = np.nan
             return 1
 
         signs = np.vstack([np.zeros(states), np.eye(states), -np.eye(states)])
+        self.forgiving = False  # Whether leaving the domain only gives NaN, for a caller that then tries elsewhere.
         self._function = _SIGNATURE(call)
         self.address = ctypes.cast(self._function, ctypes.c_void_p).value

@@ -38,7 +38,7 @@ def _read_number(k: Builder, item: Any, target: Memory, read: Variable) -> None:
     with k.when(_is(k, item, float, np.float64)):
         target[0] = k.memory(item)[_SIZE]
         read.value += 1
-    with k.when(_is(k, item, int, bool, np.int64, np.float32)):
+    with k.when(_is(k, item, int, np.int64, np.float32)):
         target[0] = _python(k, "PyFloat_AsDouble", item, kind=FLOAT)
         with k.when(equal(_python(k, "PyErr_Occurred"), 0)):
             read.value += 1

@@ -33,7 +33,7 @@ class TracedGenerator:
         return self._array("uniform", size)
 
     def normal(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
-        return _value(loc) + _value(scale) * self._array("normal", size, loc, scale)
+        return _value(loc) + _scale(scale) * self._array("normal", size, loc, scale)
 
     def lognormal(self, mean: Any = 0.0, sigma: Any = 1.0, size: Any = None) -> Any:
         return np.exp(self.normal(mean, sigma, size))
@@ -46,14 +46,14 @@ class TracedGenerator:
         return _whole(np.floor(self.uniform(low, _value(high) + endpoint, size)))
 
     def exponential(self, scale: Any = 1.0, size: Any = None) -> Any:
-        return -_value(scale) * np.log(self._array("uniform", size, scale))
+        return -_scale(scale) * np.log(self._array("uniform", size, scale))
 
     def standard_exponential(self, size: Any = None) -> Any:
         return self.exponential(1.0, size)
 
     def laplace(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
         ratio = self._array("uniform", size, loc, scale) / self._array("uniform", size, loc, scale)
-        return _value(loc) + _value(scale) * np.log(ratio)
+        return _value(loc) + _scale(scale) * np.log(ratio)
 
     def standard_t(self, df: Any, size: Any = None) -> Any:
         """Bailey's polar method, which needs no rejection."""
@@ -99,6 +99,11 @@ class TracedGenerator:
 
 def _value(item: Any) -> Any:
     return lift(objects(item))[()] if is_symbolic(item) else np.asarray(lower(item))[()]
+
+
+def _scale(item: Any) -> Any:
+    """NaN where NumPy would refuse."""
+    return np.where(_value(item) >= 0, _value(item), np.nan)[()]
 
 
 def _whole(item: Any) -> Any:

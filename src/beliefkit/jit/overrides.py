@@ -2,6 +2,7 @@
 
 import builtins
 import math
+import sys
 from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any
@@ -30,8 +31,8 @@ def _pick(condition: Any, a: Any, b: Any) -> Any:
     return _where(condition, a, b)[()]
 
 
-def _array(item: Any, dtype: Any = float, *, ndmin: int = 0, **_: Any) -> Any:
-    array = lift(np.array(objects(item), ndmin=ndmin))
+def _array(item: Any, dtype: Any = float, *, ndmin: int = 0, copy: Any = True, **_: Any) -> Any:
+    array = lift(np.array(objects(item), ndmin=ndmin, copy=copy or None))
     return array if dtype in (None, float, object) else array.astype(dtype)
 
 
@@ -91,7 +92,7 @@ def _interp(x: Any, xp: Any, fp: Any) -> Any:
     x = _clip(x, xp[0], xp[-1])
     i = _clip(_searchsorted(xp, x, "right"), 1, len(xp) - 1)
     i = i if is_symbolic(i) else int(i)
-    return fp[i - 1] + (fp[i] - fp[i - 1]) / (xp[i] - xp[i - 1]) * (x - xp[i - 1])
+    return _pick(x >= xp[-1], fp[-1], fp[i - 1] + (fp[i] - fp[i - 1]) / (xp[i] - xp[i - 1]) * (x - xp[i - 1]))
 
 
 def _arg_best(better: Callable[[Any, Any], Any], x: Any) -> Any:
@@ -131,6 +132,7 @@ OVERRIDES |= {
     np.empty_like: _like(0.0),
     np.ones_like: _like(1.0),
     np.dot: lambda a, b: np.dot(objects(a), objects(b)),
+    np.nan_to_num: lambda x, nan=0.0: _where(np.isnan(x), nan, _clip(x, -sys.float_info.max, sys.float_info.max))[()],
     np.where: _where,
     np.clip: _clip,
     np.round: lambda x, decimals=0: np.rint(_array(x) * 10.0**decimals) / 10.0**decimals,

@@ -11,7 +11,7 @@ import numpy as np
 
 from beliefkit.jit.arrays import Arrays
 from beliefkit.jit.builder import Memory
-from beliefkit.jit.callback import OBJECTS, SLOPES, Callback, restore
+from beliefkit.jit.callback import OBJECTS, SLOPES, TRUTHS, Callback, restore
 from beliefkit.jit.generator import TracedGenerator
 from beliefkit.jit.graph import INT
 from beliefkit.jit.random import Draws
@@ -66,8 +66,8 @@ class Routine:
             self.shape, self.constants = self.trace.shape, self.trace.constants
         else:
             self.shape = self._first_result(samples).shape
-            self._callback = Callback(function, forms, math.prod(self.shape), random, angles)
-            self.constants = np.array([self._callback.address], np.int64).view(float)
+            self.callback = Callback(function, forms, math.prod(self.shape), random, angles)
+            self.constants = np.array([self.callback.address], np.int64).view(float)
         self.size = math.prod(self.shape)
         self.structure = (self.trace and self.trace.program, self.shape, tuple(forms.items()))
 
@@ -94,7 +94,8 @@ class Routine:
         for name, (_, kind) in self.forms.items():
             if kind == OBJECTS:
                 raise Untraceable(f"its input {name} is not numeric")
-        traced = trace(self.function, {name: shape for name, (shape, _) in self.forms.items()}, self.random)
+        truths = [name for name, (_, kind) in self.forms.items() if kind == TRUTHS]
+        traced = trace(self.function, {name: shape for name, (shape, _) in self.forms.items()}, self.random, truths)
         for sample in samples:
             try:
                 expected = self.python(sample, TracedGenerator(_fixed_draw))

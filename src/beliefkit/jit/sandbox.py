@@ -18,12 +18,27 @@ import numpy as np
 from beliefkit.jit.overrides import STAND_INS
 from beliefkit.jit.symbols import Symbol, Untraceable, call_numpy, choose, lift
 
-_IMMUTABLE = (int, float, complex, str, bytes, type(None), np.generic, np.dtype, enum.Enum, range, slice, frozenset)
+_IMMUTABLE = (
+    int,
+    float,
+    complex,
+    str,
+    bytes,
+    type(None),
+    np.number,
+    np.bool_,
+    np.dtype,
+    enum.Enum,
+    range,
+    slice,
+    frozenset,
+)
 _NUMERICAL = {"numpy", "scipy", "math", "cmath"}
 _PURE = {"operator", "_operator", "itertools", "functools", "_functools", "copy", "typing", "builtins"}
 _IMPURE = {"random", "load", "loadtxt", "genfromtxt", "fromfile", "print", "input", "open", "eval", "exec", "globals"}
 _IMPURE |= {"vars", "id", "breakpoint"}
 _LARGEST_CONTAINER = 10_000
+_BARE_EXCEPT = ("PUSH_EXC_INFO", "POP_TOP")
 
 
 class _List(list[Any]):
@@ -46,7 +61,12 @@ class _Proxy:
 
     def __getattribute__(self, name: str) -> Any:
         target, sandbox = object.__getattribute__(self, "parts")
-        return type(target) if name == "__class__" else sandbox.attribute(target, name)
+        if name != "__class__":
+            return sandbox.attribute(target, name)
+        for key in dir(type(target)):  # The class itself goes out, as `isinstance` needs, so watch all of it.
+            if not key.startswith("__") and not hasattr(value := getattr(type(target), key), "__get__"):
+                sandbox.read(f"{sandbox.name(type(target))}.{key}", value)
+        return type(target)
 
     def __setattr__(self, name: str, value: Any) -> None:
         raise Untraceable(f"it changes the attribute {name}")
@@ -66,10 +86,12 @@ class _Proxy:
         return sandbox.attribute(target, "__getitem__")(key)
 
     def __len__(self) -> int:
-        return len(object.__getattribute__(self, "parts")[0])
+        target, sandbox = object.__getattribute__(self, "parts")
+        return int(sandbox.read(f"len({sandbox.name(target)})", len(target)))
 
     def __bool__(self) -> bool:
-        return bool(object.__getattribute__(self, "parts")[0])
+        target, sandbox = object.__getattribute__(self, "parts")
+        return bool(sandbox.read(f"bool({sandbox.name(target)})", bool(target)))
 
 
 def _home(item: Any) -> list[str]:
@@ -82,7 +104,10 @@ def _home(item: Any) -> list[str]:
 
 
 def _global_names(code: types.CodeType) -> Iterator[str]:
-    for instruction in dis.get_instructions(code):
+    instructions = list(dis.get_instructions(code))
+    for instruction, following in zip(instructions, [*instructions[1:], instructions[-1]], strict=True):
+        if instruction.opname == "CHECK_EXC_MATCH" or (instruction.opname, following.opname) == _BARE_EXCEPT:
+            raise Untraceable(f"{code.co_name} catches exceptions, which compiled code does not raise")
         if instruction.opname == "STORE_GLOBAL" or (
             instruction.opname == "STORE_DEREF" and instruction.argval in code.co_freevars
         ):
@@ -135,6 +160,8 @@ class Sandbox:
         found = getattr(type(target), name, None)
         if isinstance(found, property) and found.fget is not None:
             return self.swap(found.fget)(self.swap(target))
+        if not hasattr(target, name):
+            self._tests[f"not hasattr({self.name(target)}, {name!r})"] = None
         return self.read(f"{self.name(target)}.{name}", getattr(target, name))
 
     def swap(self, item: Any) -> Any:
@@ -149,7 +176,7 @@ class Sandbox:
     def _replacement(self, item: Any) -> Any:
         name = self.name(item)
         if type(item) is np.ndarray and item.dtype != object:
-            if item.flags.writeable or not item.flags.owndata:
+            if item.flags.writeable or not item.flags.owndata or item.size < _LARGEST_CONTAINER:
                 self._tests[f"{name}.tobytes() == {self.name(item.tobytes())}"] = None
             return lift(item.copy())
         if type(item) in (list, tuple, dict) and len(item) <= _LARGEST_CONTAINER:
@@ -168,7 +195,7 @@ class Sandbox:
         if type(item) in (type, types.BuiltinFunctionType) and item in STAND_INS:
             return STAND_INS[item]
         unbound = owner is None or isinstance(owner, types.ModuleType | np.ufunc)
-        named = hasattr(item, "__name__")
+        named = hasattr(item, "__name__") and not isinstance(item, np.vectorize)
         if not _IMPURE & {*home, getattr(item, "__name__", "")} and unbound and named:
             if home[0] in _PURE or (home[0] == "numpy" and isinstance(item, type)):
                 return item
@@ -193,7 +220,10 @@ class Sandbox:
                 scope[name] = self.swap(getattr(builtins, name))
         for cell, original in zip(cells, function.__closure__ or (), strict=True):
             cell.cell_contents = self.read(f"{self.name(original)}.cell_contents", original.cell_contents)
-        copy.__defaults__, copy.__kwdefaults__ = self.swap(function.__defaults__), self.swap(function.__kwdefaults__)
+        self._tests[f"{self.name(function)}.__code__ is {self.name(function.__code__)}"] = None  # Notebooks reload.
+        for kind in ("__defaults__", "__kwdefaults__"):
+            if getattr(function, kind) is not None:
+                setattr(copy, kind, self.read(f"{self.name(function)}.{kind}", getattr(function, kind)))
         return copy
 
 

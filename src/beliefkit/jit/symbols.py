@@ -14,6 +14,7 @@ from beliefkit.jit.program import Table, as_number
 from beliefkit.jit.ufuncs import RULES, truth
 
 _LARGEST_EDITABLE = 1 << 16
+_A_VIEW = object()
 # NumPy functions that look at their arguments' values, in forms that trace. `overrides.py` fills it.
 OVERRIDES: dict[Any, Callable[..., Any]] = {}
 
@@ -80,11 +81,13 @@ class _Traced:
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, out: Any = None, **options: Any) -> Any:
         if not is_symbolic(inputs):
-            result = getattr(ufunc, method)(*lower(inputs), **options)
+            result = _on_numbers(getattr(ufunc, method), inputs, options)
         elif ufunc is np.matmul:
             result = np.matmul(*map(objects, inputs))
         elif ufunc in RULES and options.pop("where", True) is True:
             options.pop("dtype", None)
+            if ufunc is np.add and method != "__call__":  # A sum counts truth values.
+                inputs = (inputs[0] + 0.0, *inputs[1:])
             result = getattr(elementwise(RULES[ufunc], ufunc.nin), method)(*map(objects, inputs), **options)
         else:
             raise Untraceable(f"{ufunc.__name__} has no compiled form")
@@ -97,10 +100,26 @@ class _Traced:
         return call_numpy(function, args, options)
 
 
+def _on_numbers(function: Any, args: Any, options: dict[str, Any]) -> Any:
+    """Call on plain copies of the arrays, and pass on any change to them. A view of a copy is of no use."""
+    given = [*args, *options.values()]
+    plain = lower(given)
+    result = function(*plain[: len(args)], **dict(zip(options, plain[len(args) :], strict=True)))
+    for original, copy in zip(given, plain, strict=True):
+        if type(original) is SymbolArray and original.dtype == object:
+            if copy.tobytes() != lower(original).tobytes():
+                original[...] = copy
+            if isinstance(result, np.ndarray) and result.dtype == np.float64 and np.may_share_memory(result, copy):
+                return _A_VIEW
+    return lift(result)
+
+
 def call_numpy(function: Any, args: Any, options: dict[str, Any]) -> Any:
     """Call a library function with arguments that may hold symbols."""
     if not is_symbolic((args, tuple(options.values()))):
-        return lift(function(*lower(args), **{name: lower(value) for name, value in options.items()}))
+        result = _on_numbers(function, args, options)
+        if result is not _A_VIEW:
+            return result
     # SciPy's functions go by name, so that it need not be imported.
     if override := OVERRIDES.get(function) or OVERRIDES.get(getattr(function, "__name__", None)):
         return lift(override(*args, **options))
@@ -216,6 +235,8 @@ class SymbolArray(_Traced, np.ndarray):  # type: ignore[misc]
 
     def astype(self, dtype: Any, *args: Any, **options: Any) -> Any:
         dtype = np.dtype(getattr(dtype, "stands_for", dtype))
+        if options.get("copy") is False and dtype == np.float64 and self.dtype == object:
+            return self
         if not is_symbolic(self):
             return lift(lower(self).astype(dtype))
         if dtype == np.float64 or dtype == np.int64:

@@ -1,7 +1,7 @@
 """Running a function on symbols, once for each way through its branches."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -63,8 +63,16 @@ def invoke(function: Callable[..., Any], arguments: Mapping[str, Any]) -> Any:
     return function(arguments[STATE], **{name: value for name, value in arguments.items() if name != STATE})
 
 
-def trace(function: Callable[..., Any], shapes: Mapping[str, tuple[int, ...]], random: bool = False) -> Trace:
-    """The program's inputs are the arguments' entries, end to end. `random` also passes an `rng`."""
+def trace(
+    function: Callable[..., Any],
+    shapes: Mapping[str, tuple[int, ...]],
+    random: bool = False,
+    truths: Sequence[str] = (),
+) -> Trace:
+    """The program's inputs are the arguments' entries, end to end. `random` also passes an `rng`.
+
+    Arguments named in `truths` are passed as real booleans, with a path for each choice.
+    """
     tracer, sandbox = _Tracer(), Sandbox()
     copy = sandbox.swap(function)
     arguments, count, paths = {}, 0, 0
@@ -80,6 +88,8 @@ def trace(function: Callable[..., Any], shapes: Mapping[str, tuple[int, ...]], r
             raise Untraceable(f"it has more than {MOST_PATHS} ways through its branches")
         tracer.planned, tracer.decisions = planned, {}
         given = {name: lift(array.copy())[()] for name, array in arguments.items()}
+        for name in truths:
+            given[name] = lift(arguments[name].astype(bool)) if shapes[name] else bool(given[name])
         if random:
             given["rng"] = TracedGenerator(lambda kind, index: Symbol(tracer.make(kind, index, kind=FLOAT)))
         result = np.asarray(each(lambda entry: as_number(unwrap(entry)), objects(invoke(copy, given))), object)

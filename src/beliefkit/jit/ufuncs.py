@@ -61,7 +61,7 @@ def _of_truths(rule: Callable[..., Any]) -> Callable[..., Any]:
     return checked
 
 
-_NAMED = "add:add subtract:sub multiply:mul divide:div negative:neg absolute:abs fabs:abs less:lt less_equal:le"
+_NAMED = "divide:div negative:neg absolute:abs fabs:abs less:lt less_equal:le"
 _NAMED += " equal:eq not_equal:ne arcsin:asin arccos:acos arctan:atan arctan2:atan2 arcsinh:asinh arccosh:acosh"
 _NAMED += " arctanh:atanh sin cos tan sinh cosh tanh exp expm1 log log1p cbrt hypot fmod sqrt floor ceil trunc rint"
 _ON_NUMBERS: dict[str, Callable[..., Any]] = {
@@ -98,8 +98,20 @@ def on_numbers(rule: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *args: rule(*map(as_number, args))
 
 
+def _not_of_truths(name: str) -> Callable[..., Any]:
+    def checked(a: Any, b: Any) -> Any:
+        if truth(a) is a and truth(b) is b:  # Python's would be counted, and NumPy's joined by "or".
+            raise TypeError("it adds or subtracts two truth values. Multiply one by 1.0")
+        return apply(name, as_number(a), as_number(b))
+
+    return checked
+
+
 RULES: dict[np.ufunc, Callable[..., Any]] = {
     **{getattr(np, name): on_numbers(rule) for name, rule in _ON_NUMBERS.items()},
+    np.add: _not_of_truths("add"),
+    np.subtract: _not_of_truths("sub"),
+    np.multiply: lambda a, b: a & b if truth(a) is a and truth(b) is b else apply("mul", as_number(a), as_number(b)),
     np.logical_and: lambda a, b: truth(a) & truth(b),
     np.logical_or: lambda a, b: truth(a) | truth(b),
     np.logical_xor: lambda a, b: apply("xor", truth(a), truth(b)),

@@ -1,5 +1,6 @@
 """How the state moves."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -24,6 +25,7 @@ class Motion(Part):
 
     role = "motion"
     tolerance: float | None = None  # Set for a differential equation.
+    max_step = math.inf
     names: tuple[str, ...] | None = None
 
     def __init__(self, matrix_or_function: Any, noise_cov: Any = 0.0, control: Any = None, angles: Any = ()) -> None:
@@ -56,16 +58,23 @@ class Motion(Part):
 
     @classmethod
     def from_ode(
-        cls, function: Callable[..., Any], noise_density: Any = None, angles: Any = (), tolerance: float = 1e-9
+        cls,
+        function: Callable[..., Any],
+        noise_density: Any = None,
+        angles: Any = (),
+        tolerance: float = 1e-9,
+        max_step: float = math.inf,
     ) -> "Motion":
         """`function(x, ...)` gives dx/dt, which is integrated over any `dt` to a relative `tolerance` a sub-step.
 
         `noise_density` is the variance that white noise adds to each component in a unit of time; it is carried
         through the dynamics. A parameter named `t` gets the running time: pass `t`, the time at each step's end.
+        If the dynamics have brief pulses, `max_step` keeps a sub-step from jumping over one.
         """
         noise = None if noise_density is None else noise_of("noise_density", noise_density)
         tolerance = checks.between("tolerance", tolerance, 1e-13, 0.1)
         motion: Motion = cls._bare(angles, mean=matrix_of("motion", function), noise=noise, tolerance=tolerance)
+        motion.max_step = max_step if max_step == math.inf else checks.between("max_step", max_step, 0, math.inf, False)
         motion._check()
         return motion
 

@@ -58,10 +58,14 @@ class Flow(Additive):
             raise ModelError("dt: a motion in continuous time needs this input. Pass it by keyword")
         super().__init__(motion, site)
         self.noisy, self.definite, self.affine = motion.noise is not None, False, self.affine and not self.noise.varies
+        if self.call is not None and not self.call.compiled:
+            self.call.routine.callback.forgiving = True  # A trial step may be too long.
         exact = all(
             piece.compiled for piece in self.pieces
         )  # Slopes by differences are too rough for a fine tolerance.
-        self.tolerances = Table(np.array([motion.tolerance, max(motion.tolerance or 0, 0 if exact else 1e-7)]))
+        self.tolerances = Table(
+            np.array([motion.tolerance, max(motion.tolerance or 0, 0 if exact else 1e-7), motion.max_step])
+        )
         self.tableau = Table(np.vstack([np.zeros(_STAGES), _TABLEAU]))
         self.times = Table(np.append(0, _TABLEAU[:-1].sum(axis=1)))
         self.pieces += [self.tolerances, self.tableau, self.times]
@@ -117,7 +121,7 @@ class Flow(Additive):
         count = n + n * n * (slopes + noise)
         size = padded(count * lanes)
         y, trial, error, stages = (_Numbers(k.scratch(size * copies), lanes) for copies in (1, 1, 1, _STAGES))
-        tableau, times = frame.memory(self.tableau), frame.memory(self.times)
+        tableau, times, longest = frame.memory(self.tableau), frame.memory(self.times), frame.memory(self.tolerances)[2]
 
         def over_all(target: _Numbers, combine: Callable[[Callable[[Memory], Any]], Any]) -> None:
             for place in k.range(0, size, LANES):
@@ -134,7 +138,12 @@ class Flow(Additive):
             y[i] = x[i]
             if slopes:
                 y[(1 + n * noise + i) * n + i] = 1.0
-        elapsed, step, tries, first = ops.variable(0.0), ops.variable(dt), Variable(k, 0), Variable(k, 0)
+        elapsed, step, tries, first = (
+            ops.variable(0.0),
+            ops.variable(scalar.minimum(dt, longest)),
+            Variable(k, 0),
+            Variable(k, 0),
+        )
         with k.repeat_while(lambda: elapsed.value < dt):
             start, last = elapsed.value, step.value >= dt - elapsed.value
             h = scalar.where(last, dt - start, step.value)
@@ -154,7 +163,7 @@ class Flow(Additive):
             y[0] = scalar.where(k.mask & hopeless, math.nan, y[0])
             elapsed.value = scalar.where(hopeless | accept & last, dt, scalar.where(accept, start + h, start))
             growth = 0.9 * ops.call("exp", -0.2 * ops.call("log", scalar.minimum(scalar.maximum(share, 1e-4), 1e5)))
-            step.value = h * growth
+            step.value = scalar.minimum(h * growth, longest)
         return y
 
     def _matrix(self, frame: Frame, numbers: _Numbers) -> Any:

@@ -9,7 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from beliefkit.errors import ModelError
-from beliefkit.jit.callback import NUMBERS, OBJECTS, WHOLE
+from beliefkit.jit.callback import NUMBERS, OBJECTS, TRUTHS, WHOLE
+
+_KINDS = {"f": NUMBERS, "b": TRUTHS}
 
 
 def is_scalar(value: Any) -> bool:
@@ -75,7 +77,7 @@ class Column(NamedTuple):
     def of(cls, array: np.ndarray, axes: int) -> "Column":
         """From an array whose first `axes` axes are the last of (tracks, steps)."""
         lead, shape = (1, 1, *array.shape[:axes])[-2:], array.shape[axes:]
-        return cls(_contiguous(array, *lead, math.prod(shape)), shape, NUMBERS if array.dtype.kind == "f" else WHOLE)
+        return cls(_contiguous(array, *lead, math.prod(shape)), shape, _KINDS.get(array.dtype.kind, WHOLE))
 
 
 @dataclass
@@ -149,7 +151,7 @@ class Series:
             present = [row for row in rows if row is not None]
             if len({row.shape for row in present}) == 1:
                 array = np.array([np.full(present[0].shape, np.nan) if row is None else row for row in rows])
-        if array is None:
+        if array is None or (array.dtype.kind in "iu" and np.abs(array).max(initial=0) > 2**53):  # No double holds it.
             self.objects[name] = [value] if scalar else list(value)
             self.columns[name] = Column(np.arange(len(self.objects[name]), dtype=float)[None, :, None], (), OBJECTS)
             return
@@ -158,8 +160,8 @@ class Series:
             given = [entry for entry in value if entry is not None]
             if not given and steps:
                 del self.columns[name]
-            elif all(isinstance(entry, numbers.Integral) for entry in given):
-                self.columns[name] = self.columns[name]._replace(kind=WHOLE)
+            elif given and all(isinstance(entry, numbers.Integral) for entry in given):
+                self.columns[name] = self.columns[name]._replace(kind=TRUTHS if type(given[0]) is bool else WHOLE)
 
     def _check_dt(self) -> "Series":
         if "dt" in self.columns and (self.columns["dt"].kind == OBJECTS or self.columns["dt"].shape not in ((), (1,))):

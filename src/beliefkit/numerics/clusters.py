@@ -10,6 +10,8 @@ import numpy as np
 _DEEPEST = 6
 _NEIGHBOURS = 5
 _MOST_LEVELS = 64
+_NARROWEST_GAP = 0.25  # In standard deviations.
+_OPEN = np.array([[-math.inf], [math.inf]])
 
 
 class Cluster(NamedTuple):
@@ -28,24 +30,46 @@ class Cluster(NamedTuple):
     ess: float
     edge: float
 
-
-def discrete_components(points: np.ndarray, few: int) -> np.ndarray:
-    """Which components are whole numbers, take at most `few` values, or lie on a grid."""
-    found = np.zeros(points.shape[1], bool)
-    for j, values in enumerate(points.T):
-        levels = np.unique(values)
-        steps = np.diff(levels) / np.diff(levels).min(initial=math.inf)
-        on_grid = steps.max(initial=0) < 1e4 and (np.abs(steps - np.rint(steps)) < 1e-6).all()
-        whole = np.abs(levels).max() < 1e15 and (levels == np.rint(levels)).all()
-        found[j] = on_grid or whole or len(levels) <= few
-    return found
+    @property
+    def width(self) -> float:
+        """A kernel's width as a share of the cluster's: Silverman's rule, widened because shrinkage undoes its bias."""
+        return float(min(0.9, 2.2 * (4 / (self.ess * (len(self.root) + 2))) ** (1 / (len(self.root) + 4))))
 
 
-def unwrapping_cut(angles: np.ndarray) -> float:
-    """The middle of the widest gap on the circle."""
-    ordered = np.sort(angles % math.tau)
-    gaps = np.diff(ordered, append=ordered[0] + math.tau)
-    return float(ordered[gaps.argmax()] + gaps.max() / 2)
+def on_grid(levels: np.ndarray) -> bool:
+    """Whether distinct, sorted values are whole numbers or evenly spaced."""
+    steps = levels[1:] - levels[:-1]
+    steps /= steps.min(initial=math.inf)
+    if steps.max(initial=0) < 1e4 and (np.abs(steps - np.rint(steps)) < 1e-6).all():
+        return True
+    return bool((levels == np.rint(levels)).all() and np.abs(levels).max() < 1e15)
+
+
+def _discrete(values: np.ndarray) -> np.ndarray:
+    """Which values are discrete: all, if they lie on a grid or are few; else those that unrelated particles share.
+
+    Copies made by resampling lie side by side, so a run of one value counts once.
+    """
+    firsts = np.sort(np.append(values[0], values[1:][values[1:] != values[:-1]]))
+    starts = np.flatnonzero(np.append(True, firsts[1:] != firsts[:-1]))
+    levels = firsts[starts]
+    if len(levels) <= min(16, len(values) // 20) or on_grid(levels):
+        return np.ones(len(values), bool)
+    if len(levels) == len(firsts):
+        return np.zeros(len(values), bool)
+    runs = np.diff(starts, append=len(firsts))
+    return np.isin(values, levels[runs > max(2, len(firsts) // 200)]) | (runs[runs > 1].sum() > 0.9 * len(firsts))
+
+
+def unwrapped(points: np.ndarray, angles: tuple[int, ...]) -> np.ndarray:
+    """A copy in which each angle's circle is cut in the middle of its widest gap."""
+    points = points.copy()
+    for i in angles:
+        ordered = np.sort(points[:, i] % math.tau)
+        gaps = np.diff(ordered, append=ordered[0] + math.tau)
+        cut = ordered[gaps.argmax()] + gaps.max() / 2 - math.tau
+        points[:, i] -= math.tau * np.floor((points[:, i] - cut) / math.tau)
+    return points
 
 
 def _shape(points: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -61,17 +85,33 @@ def _shape(points: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndar
     return mean, (vectors * scales).T * std, vectors / scales * inverse[:, None]
 
 
-def _gap(ordered: np.ndarray) -> tuple[float, float]:
-    """How stark the starkest empty stretch in sorted values of unit variance is (above 1: a real gap), and where."""
+def _gap(ordered: np.ndarray, family: float) -> float | None:
+    """The middle of a stark empty stretch in sorted values of unit variance, if there is one."""
     levels = ordered[np.diff(ordered, prepend=-math.inf) > 0]
     if len(levels) < 4 * _NEIGHBOURS:
-        return 0.0, 0.0
+        return None
     i = int(np.diff(levels).argmax())
     width, sides = levels[i + 1] - levels[i], (levels[: i + 1], levels[i + 1 :])
-    if min(map(len, sides)) <= _NEIGHBOURS:  # A few strays are cut off only when they are far beyond any tail.
-        return width / (8 * max(sides, key=len).std()), levels[i] + width / 2
-    spacing = max(levels[i] - levels[i - _NEIGHBOURS], levels[i + 1 + _NEIGHBOURS] - levels[i + 1]) / _NEIGHBOURS
-    return min(width / (15 * spacing), width / 0.25), levels[i] + width / 2
+    if min(map(len, sides)) <= _NEIGHBOURS + family:  # A few strays are cut off only when far beyond any tail.
+        least = 8 * max(sides, key=len).std()
+    else:
+        near = [min(len(side) - 1, max(int(_NEIGHBOURS * family), len(levels) // 25)) for side in sides]
+        least = max(
+            _NARROWEST_GAP, 3 * (levels[i] - levels[i - near[0]]), 3 * (levels[i + 1 + near[1]] - levels[i + 1])
+        )
+    return levels[i] + width / 2 if width > least else None
+
+
+def _gains(white: np.ndarray, weights: np.ndarray, sides: np.ndarray, family: float) -> np.ndarray:
+    """For each cut: how much better, in log-likelihood a point, a Gaussian for each side fits than one for all."""
+    shares, rank = np.vstack([sides, ~sides]) * weights, white.shape[1]
+    mass = shares.sum(axis=1)
+    enough = mass * mass > 3 * (rank + 2) * family * (shares @ weights)
+    mass[~enough] = 1
+    means = shares @ white / mass[:, None]
+    seconds = np.stack([shares @ (white * column[:, None]) for column in white.T], axis=1) / mass[:, None, None]
+    log_dets = np.linalg.slogdet(seconds - means[:, :, None] * means[:, None] + 1e-12 * np.eye(rank))[1]
+    return np.where(enough, mass * (np.log(mass) - log_dets / 2), -math.inf).reshape(2, -1).sum(axis=0)
 
 
 def _cut(points: np.ndarray, weights: np.ndarray, mean: np.ndarray, whiten: np.ndarray) -> np.ndarray | None:
@@ -80,73 +120,75 @@ def _cut(points: np.ndarray, weights: np.ndarray, mean: np.ndarray, whiten: np.n
     if not rank or count < 4 * _NEIGHBOURS:
         return None
     weights, white = weights / weights.sum(), (points - mean) @ whiten
-    views = white if rank == 1 else np.hstack([white, points - mean])
-    spreads = np.sqrt(weights @ views**2)
-    views = (views[:, spreads > 0] / spreads[spreads > 0]).T
-    ess = 1 / (weights @ weights)
-    best, chosen = (rank + 1) * (rank + 2) / 4 * math.log(ess) / ess, None  # The Bayesian information criterion.
-    for view in views:
-        order = view.argsort()
-        starkness, place = _gap(view[order])
-        if starkness > 1:
-            return view < place
-        mass, moment = np.cumsum(weights[order])[:-1], np.cumsum(weights[order] * view[order])[:-1]
-        side = view <= view[order[(moment**2 / np.maximum(mass * (1 - mass), 1e-12)).argmax()]]
-        gain = 0.0
-        for part in (side, ~side):
-            own = weights[part]
-            if not own.size or own.sum() ** 2 < 3 * (rank + 2) * (own @ own):
-                gain = -math.inf
-                break
-            offsets = white[part] - own @ white[part] / own.sum()
-            gain += own.sum() * (
-                math.log(own.sum()) - np.linalg.slogdet((offsets.T * own) @ offsets / own.sum())[1] / 2
-            )
-        if gain > best:
-            best, chosen = gain, side
-    return chosen
+    steps = np.diff(white, axis=0)  # Relatives lie side by side, and are not independent evidence.
+    family = min(max(2 * count / max(np.linalg.eigvalsh(steps.T @ steps)[0], 1e-9), 1), max(1, count / 25))
+    views = white.T if rank == 1 else np.vstack([white.T, (points - mean).T])
+    spreads = np.sqrt(views**2 @ weights)
+    views = views[spreads > 0] / spreads[spreads > 0, None]
+
+    ordered, margin = np.sort(views), int(_NEIGHBOURS + family)
+    gaps = np.diff(ordered)
+    for i in np.flatnonzero((gaps[:, margin:-margin].max(axis=1) > _NARROWEST_GAP) | (gaps.max(axis=1) > 2)):
+        if (place := _gap(ordered[i], family)) is not None:
+            return views[i] < place
+
+    sums, sizes = np.cumsum(ordered - ordered.mean(axis=1)[:, None], axis=1)[:, :-1], np.arange(1, count)
+    middles = ordered[range(len(views)), (sums * sums / (sizes * (count - sizes))).argmax(axis=1), None]
+    low, high = ordered[:, count // 4, None], ordered[:, 3 * count // 4, None]
+    sides = np.vstack([views <= middles, np.abs(views - (low + high) / 2) < 2.3 * (high - low)])  # Halves; heavy tails.
+    gains, ess = _gains(white, weights, sides, family), max(2, 1 / (weights @ weights) / family)
+    penalty = (rank + 1) * (rank + 2) / 4 * math.log(ess) / ess  # The Bayesian information criterion.
+    return sides[gains.argmax()] if gains.max() > penalty else None
 
 
-def _bounds(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A component stops at its extreme if it is crowded there, unlike a tail; else at 0 or 1 if it never passes."""
+def bounds_of(points: np.ndarray, limits: np.ndarray = _OPEN) -> np.ndarray:
+    """The limits that the points keep to; or else a component's extreme, if it is crowded there, unlike a tail."""
     ordered, count = np.sort(points, axis=0), len(points)
-    low = np.where(ordered[0] >= 0, 0.0, -math.inf)
-    high = np.where(ordered[-1] <= 0, 0.0, np.where((ordered[0] >= 0) & (ordered[-1] <= 1), 1.0, math.inf))
+    bounds = np.where([ordered[0] >= limits[0], ordered[-1] <= limits[1]], limits, _OPEN)
     if count < 4 * _NEIGHBOURS:
-        return low, high
+        return bounds
     inner, normal = max(_NEIGHBOURS, count // 30), NormalDist()
     tail = (normal.inv_cdf((inner + 0.5) / count) - normal.inv_cdf(0.5 / count)) * ordered.std(axis=0)
-    crowded = ordered[inner] - ordered[0] < 0.25 * tail, ordered[-1] - ordered[-1 - inner] < 0.25 * tail
-    return np.where(crowded[0], ordered[0], low), np.where(crowded[1], ordered[-1], high)
+    ends = ordered[[0, -1]]
+    for side, j in np.argwhere(np.isinf(bounds) & (np.abs(ends - ordered[[inner, -1 - inner]]) < 0.25 * tail)):
+        levels = np.unique(ordered[:, j])[:: 1 - 2 * side]  # Copies of one particle are no crowd.
+        if abs(levels[0] - levels[: inner + 1][-1]) < 0.25 * tail[j]:
+            bounds[side, j] = levels[0]
+    return bounds
 
 
-def clusters(points: np.ndarray, weights: np.ndarray, angles: tuple[int, ...]) -> Iterator[Cluster]:
-    """Clusters of unwrapped points with positive weights. Discrete components get no spread, and sort points apart."""
-    fixed = discrete_components(points, min(16, len(points) // 20))
+def clusters(points: np.ndarray, weights: np.ndarray, angles: tuple[int, ...], limits: np.ndarray) -> Iterator[Cluster]:
+    """Clusters of unwrapped points with positive weights. Discrete values get no spread, and sort points apart.
+
+    `limits` holds each component's lower and upper bound, as known so far, and loses those that a point has
+    passed.
+    """
+    fixed = np.column_stack([_discrete(values) for values in points.T])
     free = np.where(fixed, 0.0, points)
+    limits[:] = np.where([points.min(axis=0) >= limits[0], points.max(axis=0) <= limits[1]], limits, _OPEN)
 
-    def grow(members: np.ndarray, bounds: tuple[np.ndarray, np.ndarray], depth: int) -> list[Cluster]:
+    def grow(members: np.ndarray, bounds: np.ndarray, depth: int) -> list[Cluster]:
         own, share = free[members], weights[members]
         mean, root, whiten = _shape(own, share)
         side = _cut(own, share, mean, whiten) if depth < _DEEPEST else None
         if side is None:
             edge = np.sort(np.square((own - mean) @ whiten).sum(axis=1))[-_NEIGHBOURS:][0]
-            return [Cluster(members, mean, root, whiten, *bounds, share.sum() ** 2 / (share @ share), edge)]
+            return [
+                Cluster(members, mean, root, whiten, bounds[0], bounds[1], share.sum() ** 2 / (share @ share), edge)
+            ]
         parts = [part for half in (side, ~side) for part in grow(members[half], bounds, depth + 1)]
         largest = max(parts, key=lambda part: len(part.members))
         # A few strays have no shape to speak of, so they borrow their neighbour's.
         borrowed: dict[str, Any] = {"root": largest.root, "whiten": largest.whiten}
         return [part._replace(**borrowed) if len(part.members) <= _NEIGHBOURS else part for part in parts]
 
-    groups = (
-        np.unique(points[:, fixed], axis=0, return_inverse=True)[1].ravel()
-        if fixed.any()
-        else np.zeros(len(points), int)
-    )
-    if groups.max() >= min(_MOST_LEVELS, len(points) // 10):
-        groups[:] = 0
+    groups = np.zeros(len(points), int)
+    for key in (np.where(fixed, points, math.inf), fixed) if fixed.any() else ():
+        groups = np.unique(key[:, fixed.any(axis=0)], axis=0, return_inverse=True)[1].ravel()
+        if groups.max() < min(_MOST_LEVELS, len(points) // 10):
+            break
     for group in range(groups.max() + 1):
         members = np.flatnonzero(groups == group)
-        low, high = _bounds(points[members])
-        low[list(angles)], high[list(angles)] = -math.inf, math.inf
-        yield from grow(members, (low, high), 0)
+        bounds = bounds_of(points[members], limits)
+        bounds[:, angles] = _OPEN
+        yield from grow(members, bounds, 0)

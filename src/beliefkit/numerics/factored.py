@@ -40,9 +40,9 @@ def decompose(ops: Any, cov: Any, strict: bool = True) -> Factor:
     n = len(cov)
     rest, rows, weights = ops.stack(cov), ops.empty(n, n), ops.empty(n)
     for j in ops.pivots(n):
+        # A small pivot magnifies rounding error. Rounding each one up keeps the later ones from going negative.
         pivot, rounding = rest[j, j], n * _ROUNDING * cov[j, j]
-        # A small pivot magnifies its own rounding error. Rounding it up keeps the later ones from going negative.
-        weight = ops.where(pivot < 0.01 * cov[j, j], ops.where(pivot > rounding, pivot + rounding / 4.0, 0.0), pivot)
+        weight = ops.where(pivot > rounding, pivot + rounding * 0.125, 0.0)
         rows[j, j:] = rest[j, j:] * ops.reciprocal(weight)
         rows[j, j] = 1.0
         valid = ops.cell(pivot >= -TOLERANCE * cov[j, j])
@@ -51,7 +51,7 @@ def decompose(ops: Any, cov: Any, strict: bool = True) -> Factor:
             explained = (weight > 0.0) | (entry * entry <= scale)
             valid.value = valid.value & explained & (skew * skew <= TOLERANCE * scale)
             rest[k, j:] -= rest[k, j] * rows[j, j:]
-        weights[j] = ops.where(valid.value, weight, math.nan) if strict else ops.where(weight < 0.0, 0.0, weight)
+        weights[j] = ops.where(valid.value, weight, math.nan) if strict else weight
     return Factor(rows, weights)
 
 

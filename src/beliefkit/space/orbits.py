@@ -88,7 +88,7 @@ def orbit_motion(
     def equinoctial_noise(x: Any) -> Any:
         r, _, response = _gauss(x)
         response = np.eye(size, 6) @ response
-        return density(r) * (response @ response.T) * (1 + 1e-9 * np.eye(size))  # Rank 3, so rounding needs room.
+        return density(r) * (response @ response.T)
 
     if elements == "cartesian":
         return Motion.from_ode(cartesian_rate, noise_density=cartesian_noise)

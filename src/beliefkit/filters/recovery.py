@@ -1,0 +1,79 @@
+"""Noticing that a cloud has lost the state, and helping it find it again."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from beliefkit.beliefs.continuous import wrap
+from beliefkit.errors import ModelError
+from beliefkit.filters.cloud import Cloud
+from beliefkit.numerics.clusters import on_grid
+
+_SLOW, _FAST = 0.02, 0.3
+_DRAWN_AT_ONCE = 1 << 18
+
+
+@dataclass(slots=True)
+class History:
+    """A sensor's readings so far: how many, the logarithms of a slow and a fast average of their likelihood, and the
+    gate's recent rejections."""
+
+    seen: float = 0.0
+    slow: float = 0.0
+    fast: float = 0.0
+    misses: float = 0.0
+
+    def add(self, log_likelihood: float) -> None:
+        self.seen += 1
+        if self.seen == 1:
+            self.slow = self.fast = log_likelihood
+        self.slow = _toward(self.slow, log_likelihood, max(_SLOW, 1 / self.seen))
+        self.fast = _toward(self.fast, log_likelihood, max(_FAST, 1 / self.seen))
+
+    @property
+    def injection_share(self) -> float:
+        """A likelihood that stays above half its average calls for none."""
+        return min(0.5, 1 - 2 * math.exp(min(self.fast - self.slow, 0)))
+
+
+def _toward(average: float, new: float, rate: float) -> float:
+    if new > average:
+        return new + math.log(rate + (1 - rate) * math.exp(average - new))
+    return average + math.log(1 - rate + rate * math.exp(new - average))
+
+
+def draw_into(target: np.ndarray, belief: Any, angles: tuple[int, ...], rng: Any) -> None:
+    """Fill rows with draws, a few at a time so that no second cloud is held."""
+    for start in range(0, len(target), _DRAWN_AT_ONCE):
+        part = target[start : start + _DRAWN_AT_ONCE]
+        discrete = hasattr(belief, "sample_indices")
+        drawn = belief.sample_indices(len(part), rng)[:, None] if discrete else belief.sample(len(part), rng)
+        if drawn.shape != part.shape:
+            raise ModelError(f"inject: has {drawn.shape[1]} components, but the state has {part.shape[1]}")
+        part[:] = drawn
+        for i in angles:
+            part[:, i] = wrap(part[:, i])
+
+
+def inject(cloud: Cloud, belief: Any, count: int, rng: Any) -> None:
+    """Replace particles at random, and give the new ones their share of the weight."""
+    fresh = np.empty((count, cloud.size))
+    draw_into(fresh, belief, cloud.angles, rng)
+    places, logs = rng.choice(cloud.count, count, replace=False), cloud.log_weights
+    cloud.points[places], logs[places] = fresh, -math.inf
+    if (top := logs.max()) > -math.inf:
+        logs += math.log1p(-count / cloud.count) - top - math.log(np.exp(logs - top).sum())
+    logs[places] = -math.log(cloud.count if top > -math.inf else count)
+    cloud.settle(logs)
+
+
+def roughen(cloud: Cloud, strength: float, rng: Any) -> None:
+    """Gordon, Salmond and Smith's jitter, sparing discrete components."""
+    for j, values in enumerate(cloud.points.T):
+        if not on_grid(np.unique(values[:: 1 + cloud.count // 2000])):
+            extent = np.ptp(wrap(values - values[0]) if j in cloud.angles else values)
+            values += rng.normal(0, strength * extent * cloud.count ** (-1 / cloud.size), cloud.count)
+            if j in cloud.angles:
+                values[:] = wrap(values)
