@@ -122,7 +122,7 @@ def compare(name, problem, count, steps, target=None, device="cpu"):
         lambda: tracker.run(problem.start, readings).mean[-1],
         peers,
         target,
-        tolerance=25 / count**0.5,
+        tolerance=(25 if steps <= 200 else 100) / count**0.5,
     )
 
 

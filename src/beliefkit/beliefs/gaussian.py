@@ -9,6 +9,7 @@ import numpy as np
 from beliefkit.beliefs import checks, packed
 from beliefkit.beliefs.continuous import Continuous, brief
 from beliefkit.beliefs.step import Step
+from beliefkit.jit.random import normals
 from beliefkit.numerics.factored import Factor
 
 
@@ -76,7 +77,7 @@ class Gaussian(Continuous):
         return self
 
     def _draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        states = (self._root.T @ rng.standard_normal((len(self.mean), count))).T
+        states = (self._root.T @ normals(len(self.mean) * count, rng).reshape(len(self.mean), count)).T
         states += self.mean
         return states
 

@@ -75,6 +75,12 @@ def add_moments(totals: list[Variable], weight: Any, x: list[Any], centre: list[
         total.value += term
 
 
+def save_sums(sums: Memory, top: Any, centre: list[Any], totals: list[Any]) -> None:
+    sums[TOP], sums[TOTAL], sums[SQUARES], sums[STRAYS] = top, *totals[:3]
+    for place, value in enumerate([*centre, *totals[3:]], CENTRE):
+        sums[place] = value
+
+
 def summarize(k: Builder, start: Any, end: Any, sums: Memory, size: int, angles: tuple[int, ...]) -> None:
     """A block's weights, relative to its heaviest, and its sums. Log weights past the last particle are -inf."""
     size = size if size <= MOST_MOMENTS else 0
@@ -91,10 +97,7 @@ def summarize(k: Builder, start: Any, end: Any, sums: Memory, size: int, angles:
         weights.store(i, elementary.exp_of_negative(logs.load(i, LANES) - top), LANES)
     for i in k.range(start, end, LANES):
         add_moments(totals, weights.load(i, LANES), [row.load(i, LANES) for row in rows], centre, angles)
-    found = [across(k, total.value) for total in totals]
-    sums[TOP], sums[TOTAL], sums[SQUARES], sums[STRAYS] = top, *found[:3]
-    for place, value in enumerate([*centre, *found[3:]], CENTRE):
-        sums[place] = value
+    save_sums(sums, top, centre, [across(k, total.value) for total in totals])
 
 
 def merge(k: Builder, size: int, angles: tuple[int, ...]) -> None:

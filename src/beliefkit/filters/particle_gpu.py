@@ -5,13 +5,11 @@ which brings the cloud back, and is then done by the same code as without a card
 """
 
 import math
-from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from beliefkit.beliefs.continuous import wrap
 from beliefkit.errors import ModelError
 from beliefkit.filters import cloud_kernels as layout
 from beliefkit.filters.cloud import Cloud
@@ -19,13 +17,13 @@ from beliefkit.filters.particle_kernels import Writer
 from beliefkit.jit import ops
 from beliefkit.jit.arrays import Arrays
 from beliefkit.jit.builder import Array, Builder, Variable
-from beliefkit.jit.cuda import OPTIONS, emit_cuda
+from beliefkit.jit.cuda import GROUP, OPTIONS, emit_cuda
 from beliefkit.jit.graph import FLOAT, INT
 from beliefkit.jit.random import Draws
 from beliefkit.models.binding import Reader
 
 _HOST_ARRAYS = ("states", "spare", "logs", "new_logs", "weights")
-_GROUPS, _GROUP = 512, 256  # Threads, each of which takes every so-manyth particle.
+_MOST_GROUPS = 512  # Of threads, each of which takes every so-manyth particle.
 
 
 def cupy() -> Any:
@@ -51,30 +49,32 @@ class _Builder(Builder):
 
 
 @lru_cache(maxsize=32)
-def _compiled(source: str) -> Callable[..., None]:
-    kernel = cupy().RawKernel(source, "kernel", OPTIONS)
-
-    def launch(*args: Any) -> None:
-        numbers = (arg.data.ptr if hasattr(arg, "data") else int(arg) for arg in args)
-        kernel((_GROUPS,), (_GROUP,), tuple(map(np.uint64, numbers)))
-
-    return launch
+def _compiled(source: str) -> Any:
+    return cupy().RawKernel(source, "kernel", OPTIONS)
 
 
-def _advance(writer: Writer) -> Callable[..., None]:
-    k = _Builder(10)
+def _write_pass(writer: Writer) -> Builder:
+    """Move and weigh as the flags say. Each group of threads then writes the sums of a block, for the host to merge."""
+    k, size = _Builder(10), writer.size
     _, count, step, flags, seed, shift, *addresses = k.arguments
-    states, logs, new_logs, distances = map(k.memory, addresses)
-    reader, arrays, nearest = Reader(k, 2, writer.forms, 0), Arrays(k), Variable(k, math.inf)
+    states, logs, new_logs, sums = map(k.memory, addresses)
+    reader, arrays = Reader(k, 2, writer.forms, 0), Arrays(k)
     frame, which = writer.constants.frame(arrays, k.array(0), reader.inputs(step), writer.angles), reader.which(step)
-    sample = writer.motion and writer.motion.sampler(frame)
-    scorers = {
-        index: writer.scorer(frame, sensor, *writer.reading(frame, reader.observation(step), sensor.size), None)
-        for index, sensor in writer.sensors.items()
-    }
+    sample, scorers = writer.motion and writer.motion.sampler(frame), {}
+    for index, sensor in writer.sensors.items():
+        scorers[index] = writer.scorer(
+            frame, sensor, *writer.reading(frame, reader.observation(step), sensor.size), None
+        )
+
+    def state(i: Any) -> list[Any]:
+        return [states[j * count + i] for j in range(size)]
+
+    def over_group(op: str, value: Any) -> Any:
+        return k.statement(f"group_{op}", value, kind=FLOAT)
+
+    nearest, top, place = Variable(k, math.inf), Variable(k, -1e308), Variable(k, 0)
     for i in k.items(count):
-        x = arrays.slot(arrays.array([states[j * count + i] for j in range(writer.size)]))
-        log = Variable(k, logs[i] - ops.apply("from_bits", shift))
+        x, log = arrays.slot(arrays.array(state(i))), Variable(k, logs[i] - ops.apply("from_bits", shift))
         if sample:
             with k.when((flags & layout.MOVE) > 0):
                 x.set(sample(x.get(), None, Draws(seed, i)))
@@ -85,27 +85,20 @@ def _advance(writer: Writer) -> Callable[..., None]:
                 change, distance = score(x.get(), Draws(seed, i))
                 log.value, nearest.value = log.value + change, ops.minimum(distance, nearest.value)
         new_logs[i] = log.value
-    distances[k.statement("thread", kind=INT)] = nearest.value
-    return _compiled(emit_cuda(k))
+        place.value, top.value = ops.where(log.value > top.value, i, place.value), ops.maximum(log.value, top.value)
 
-
-@lru_cache(maxsize=32)
-def _sums(size: int, angles: tuple[int, ...]) -> Callable[..., None]:
-    """Each thread's sums of the weights and of the moments about the heaviest particle, which it writes last."""
-    k = _Builder(6)
-    count, heaviest = k.arguments[0], k.memory(k.arguments[1], INT)[0]
-    states, logs, weights, sums = map(k.memory, k.arguments[2:])
-    top, centre = logs[heaviest], [states[j * count + heaviest] for j in range(size)]
-    totals = [Variable(k, 0.0) for _ in range(3 + size + len(layout.pairs(size)))]
+    best = over_group("max", top.value)
+    heaviest = over_group("max", ops.where(ops.equal(top.value, best), ops.apply("float", place.value), 0.0))
+    centre, totals = (
+        state(ops.apply("int", heaviest)),
+        [Variable(k, 0.0) for _ in range(3 + size + len(layout.pairs(size)))],
+    )
     for i in k.items(count):
-        weights[i] = weight = ops.apply("exp", logs[i] - ops.maximum(top, -1e308))
-        layout.add_moments(totals, weight, [states[j * count + i] for j in range(size)], centre, angles)
-    thread = k.statement("thread", kind=INT)
-    for row, value in enumerate(
-        [*(total.value for total in totals), *(ops.where(thread > 0, 0.0, x) for x in (top, *centre))]
-    ):
-        sums[row * _GROUPS * _GROUP + thread] = value
-    return _compiled(emit_cuda(k))
+        layout.add_moments(totals, ops.apply("exp", new_logs[i] - best), state(i), centre, writer.angles)
+    own = sums.at(k.statement("group", kind=INT) * layout.sums_width(size))
+    own[layout.NEAREST] = -over_group("max", -nearest.value)
+    layout.save_sums(own, best, centre, [over_group("sum", total.value) for total in totals])
+    return k
 
 
 class DeviceCloud(Cloud):
@@ -121,17 +114,19 @@ class DeviceCloud(Cloud):
         ):
             limit = f"at most {layout.MOST_MOMENTS} components, functions that compile and no differential equation"
             raise ModelError(f'device: "cuda" needs a model with {limit}')
-        self._advance, self._held = _advance(writer), [cp.asarray(array) for array in applied.arrays]
+        self._kernel, self._held = _compiled(emit_cuda(_write_pass(writer))), [cp.asarray(a) for a in applied.arrays]
         rows = [(held.data.ptr, *(*held.shape, 0)[:2], *(*held.strides, 0)[:2]) for held in self._held]
-        self._table, self._distances = cp.asarray(rows, np.int64), cp.empty(_GROUPS * _GROUP)
-        self._partial = cp.empty((4 + 2 * self.size + len(layout.pairs(self.size)), _GROUPS * _GROUP))
+        self._table, self._merge = cp.asarray(rows, np.int64), layout.summary_kernel(self.size, self.angles)
+        groups = min(_MOST_GROUPS, -(-self.count // GROUP))
+        self._sums = cp.zeros((groups + 1, layout.sums_width(self.size)))
+        self._blocks = np.array([groups * layout.BLOCK])
         return self
 
     def __getattr__(self, name: str) -> Any:
         if name not in _HOST_ARRAYS or "_host" not in vars(self):
             raise AttributeError(name)
         vars(self).update(vars(self).pop("_host"))
-        states, logs, new_logs, _ = (array.get() for array in vars(self).pop("_card"))
+        states, logs, new_logs = (array.get() for array in vars(self).pop("_card"))
         self.points[:], shift = states.T, self.totals[layout.SHIFT]
         self.settle(logs)
         self.totals[layout.SHIFT], self.new_logs[:] = shift, -math.inf
@@ -139,15 +134,10 @@ class DeviceCloud(Cloud):
         return getattr(self, name)
 
     def _on_card(self) -> list[Any]:
-        """The states, the logs, the new logs and the weights."""
+        """The states, the logs and the new logs."""
         if "_host" not in vars(self):
             cp, count = cupy(), self.count
-            self._card = [
-                cp.asarray(self.states[:, :count]),
-                cp.asarray(self.logs[:count]),
-                cp.empty(count),
-                cp.empty(count),
-            ]
+            self._card = [cp.asarray(self.states[:, :count]), cp.asarray(self.logs[:count]), cp.empty(count)]
             self._host = {name: vars(self).pop(name) for name in _HOST_ARRAYS}
         return self._card
 
@@ -159,32 +149,10 @@ class DeviceCloud(Cloud):
         return self._pass(flags, step)
 
     def _pass(self, flags: int, step: int) -> list[float]:
-        (states, logs, new_logs, weights), cp, size = self._on_card(), cupy(), self.size
-        shift = self.totals.view(np.uint64)[layout.SHIFT].item()
-        self._advance(
-            self._table,
-            self.count,
-            step,
-            flags,
-            self.control[layout.SEED].item(),
-            shift,
-            states,
-            logs,
-            new_logs,
-            self._distances,
-        )
-        heaviest = new_logs.argmax()
-        _sums(size, self.angles)(self.count, heaviest, states, new_logs, weights, self._partial)
-        *found, nearest = cp.append(self._partial.sum(axis=1), self._distances.min()).get()
-        total, squares, top, centre = found[0], found[1], found[-size - 1], np.array(found[-size:])
-        with np.errstate(all="ignore"):
-            means = np.array(found[3 : -size - 1]) / total
-            mean, cov = self.moments[:size], self.moments[size:].reshape(size, size)
-            cov[np.triu_indices(size)] = cov.T[np.triu_indices(size)] = means[size:]
-            mean[:], cov[:] = centre + means[:size], cov - np.outer(means[:size], means[:size])
-            mean[list(self.angles)] = wrap(mean[list(self.angles)])
-            astray = found[2] / total + (np.abs(means[list(self.angles)]) > layout.STRAY_CENTRE).any()
-            self.totals[: layout.DRAW] = top + np.log(total), total * total / squares, nearest, means.sum(), astray
+        numbers = self.count, step, flags, self.control[layout.SEED], self.totals.view(np.uint64)[layout.SHIFT]
+        arguments = self._table, *map(np.uint64, numbers), *self._on_card(), self._sums
+        self._kernel((len(self._sums) - 1,), (GROUP,), arguments)
+        self._merge((self._blocks, self.totals, *[self.totals] * 5, self._sums.get(), self.moments), 0, 0, layout.MERGE)
         return self.totals.tolist()
 
     def accept(self, log_total: float) -> None:
@@ -202,16 +170,11 @@ class DeviceCloud(Cloud):
         return cupy().take(self._on_card()[0], cupy().asarray(places), axis=1).get(), len(places)
 
     def resample_systematically(self, count: int, draw: float) -> np.ndarray:
-        cp, (states, logs, *_) = cupy(), self._on_card()
+        cp, (states, logs, _) = cupy(), self._on_card()
         edges = cp.cumsum(cp.exp(logs - self.totals[layout.SHIFT]))
         points = cp.arange(draw, count + draw - 0.5) * (edges[-1] / count)
         ancestors = cp.minimum(cp.searchsorted(edges, points, "right"), cp.searchsorted(edges, edges[-1:]))
-        self._card = [
-            cp.take(states, ancestors, axis=1),
-            cp.full(count, -math.log(count)),
-            cp.empty(count),
-            cp.empty(count),
-        ]
+        self._card = [cp.take(states, ancestors, axis=1), cp.full(count, -math.log(count)), cp.empty(count)]
         self.totals[layout.SHIFT] = 0.0
         self.resize(count)
         if self.lineage is not None:

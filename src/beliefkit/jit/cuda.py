@@ -19,7 +19,19 @@ _FORMS = {
     **{"bits": "__double_as_longlong({0})", "from_bits": "__longlong_as_double({0})"},
     **{"select": "{0} ? {1} : {2}", "offset": "{0} + 8 * {1}", "continue_if": "if (!{0}) break"},
     **{"thread": "(long long)blockIdx.x * blockDim.x + threadIdx.x", "threads": "(long long)gridDim.x * blockDim.x"},
+    **{"group": "(long long)blockIdx.x", "group_sum": "over_group({0}, false)", "group_max": "over_group({0}, true)"},
 }
+GROUP = 256  # Threads that can combine their values.
+_PRELUDE = f"""__device__ double over_group(double x, bool greatest) {{
+__shared__ double parts[{GROUP // 32}];
+for (int gap = 16; gap; gap /= 2) {{ double y = __shfl_xor_sync(~0u, x, gap); x = greatest ? fmax(x, y) : x + y; }}
+__syncthreads();
+parts[threadIdx.x / 32] = x;
+__syncthreads();
+x = parts[0];
+for (int i = 1; i < {GROUP // 32}; i++) x = greatest ? fmax(x, parts[i]) : x + parts[i];
+return x;
+}}"""
 OPTIONS = ("--fmad=false",)  # Products are fused only where the graph says so.
 
 
@@ -63,4 +75,4 @@ def emit_cuda(builder: Builder) -> str:
 
     write(builder.root)
     parameters = ", ".join(f"long long argument{index}" for index in range(len(builder.arguments)))
-    return "\n".join([f'extern "C" __global__ void kernel({parameters}) {{', *lines, "}"])
+    return "\n".join([_PRELUDE, f'extern "C" __global__ void kernel({parameters}) {{', *lines, "}"])

@@ -7,6 +7,10 @@ position alone, so neither threads nor lanes can change it.
 import math
 from typing import Any
 
+import numpy as np
+
+from beliefkit.jit import native
+from beliefkit.jit.builder import LANES, Builder
 from beliefkit.jit.elementary import log_of_normal, sin_and_cos
 from beliefkit.jit.ops import apply, sqrt
 
@@ -46,3 +50,20 @@ class Draws:
         sine, cosine = sin_and_cos(bits, (self._between_one_and_two(bits) - 1.5) * (math.pi / 2))
         self._spare = radius * sine
         return radius * cosine
+
+
+def _write_normals(k: Builder) -> None:
+    out, (_, seed, count, _) = k.array(0), k.arguments
+    for i in k.range(0, count, 2 * LANES):
+        draws = Draws(seed, i + k.pack(list(range(LANES))))
+        out.store(i, draws.normal(), LANES)
+        out.store(i + LANES, draws.normal(), LANES)
+
+
+def normals(count: int, rng: np.random.Generator) -> np.ndarray:
+    """Standard normal numbers. Many are drawn in lanes, several times as fast as NumPy draws them."""
+    if count < 50_000:
+        return rng.standard_normal(count)
+    drawn = np.empty(count + 2 * LANES)
+    native.kernel("normals", _write_normals)((drawn,), int(rng.integers(2**63)), count)
+    return drawn[:count]
