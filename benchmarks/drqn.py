@@ -117,8 +117,8 @@ def recurrent_ppo(model, name, seed):
             seen[done], self.ages[done] = world.blank, 0
             return seen, rewards * (0.1 if tiger else 1), done, infos
 
-    settings = {"n_steps": 30, "batch_size": 480, "n_epochs": 4, "learning_rate": 3e-3, "ent_coef": 0.15}
-    settings |= {"gae_lambda": 0.3, "normalize_advantage": False} if tiger else {}
+    settings = {"n_steps": 30, "batch_size": 960, "n_epochs": 4, "learning_rate": 1e-2, "ent_coef": 0.15}
+    settings |= {"gae_lambda": 0.3, "normalize_advantage": False, "n_epochs": 8, "ent_coef": 0.05} if tiger else {}
     network = {"lstm_hidden_size": 32, "net_arch": [32]}
     copies = Copies([lambda: gymnasium.make("beliefkit/Model-v0", model=model).unwrapped] * 32)
     peer = RecurrentPPO("MlpLstmPolicy", copies, gamma=model.discount, policy_kwargs=network, seed=seed, **settings)
@@ -208,7 +208,7 @@ def main():
     parser.add_argument("--quick", action="store_true", help="one seed and short runs, to check that it works")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--models", nargs="+", help="for agents and race")
-    parser.add_argument("--limit", type=float, default=18, help="seconds for each run of the race")
+    parser.add_argument("--limit", type=float, default=25, help="seconds for each run of the race")
     parser.add_argument("--device", default="cpu", help="for speed")
     options = parser.parse_args()
     options.settings, options.episodes = {}, 8000

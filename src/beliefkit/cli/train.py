@@ -43,6 +43,8 @@ def train(
     given |= {"learning_rate": learning_rate, "exploration": exploration}
     settings = {name: value for name, value in given.items() if value is not None}
     check_outputs([task, str(agent or "")], output, checkpoint)
+    if output and output.is_dir():
+        raise ModelError(f"{output}: is a folder. Name a file")
     if episodes == 1:
         raise ModelError("--episodes: a standard error needs 2 or more")
     if agent and (output or checkpoint or settings.keys() - {"discount"}):
