@@ -150,11 +150,10 @@ def linear():
     race("same, `predict` and `correct` apart", 5000, apart, two_calls)
 
     long = Linear(4, 2, 50_000)
-    lists_long = long.full.tolist()
 
     def fast_run():
         peer = long.fast_kalman()
-        peer.update_many(lists_long)
+        peer.update_many(long.full)
         return peer.x
 
     long.race("same, `run` of 50,000 steps", 5, **{"fast-kalman": fast_run})

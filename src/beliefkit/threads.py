@@ -14,12 +14,12 @@ def count() -> int:
 
 
 @cache
-def _pool() -> ThreadPoolExecutor:
+def pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(thread_name_prefix="beliefkit")
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pool.cache_clear)  # A child has none of its parent's threads.
+    os.register_at_fork(after_in_child=pool.cache_clear)  # A child has none of its parent's threads.
 
 
 def split(work: Callable[[int, int], object], size: int, grain: int = 1) -> None:
@@ -29,7 +29,7 @@ def split(work: Callable[[int, int], object], size: int, grain: int = 1) -> None
         work(0, size)
         return
     edges = [size * part // parts for part in range(parts + 1)]
-    others = [_pool().submit(work, edges[part], edges[part + 1]) for part in range(1, parts)]
+    others = [pool().submit(work, edges[part], edges[part + 1]) for part in range(1, parts)]
     try:
         work(0, edges[1])
     finally:

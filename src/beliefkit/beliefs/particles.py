@@ -13,7 +13,7 @@ from beliefkit.beliefs.uniform import Uniform
 from beliefkit.errors import ModelError
 from beliefkit.jit.mapping import apply_to_rows
 
-HISTORY_FIELDS = 4  # For each sensor: readings seen, slow and fast log averages of their likelihood, and rejections.
+HISTORY_FIELDS = 5  # What a filter remembers of each sensor.
 
 
 class Particles(Continuous):
@@ -168,7 +168,7 @@ class Particles(Continuous):
 
     def _to_arrays(self) -> dict[str, np.ndarray]:
         arrays = {"states": self._states, "log_weights": self._log_weights, "angles": np.array(self._angles, np.int64)}
-        arrays |= {"mean": self.mean, "cov": self.cov, "history": np.reshape(self._history, (-1, HISTORY_FIELDS))}
+        arrays |= {"mean": self.mean, "cov": self.cov, "history": np.reshape(self._history, (HISTORY_FIELDS, -1))}
         arrays |= {f"step_{name}": np.array(value) for name, value in (self._step or {}).items()}
         if self._limits is not None:
             arrays["limits"] = self._limits
@@ -184,7 +184,7 @@ class Particles(Continuous):
         belief = cls(arrays["states"], None, arrays["angles"], arrays["log_weights"])
         logs, size = checks.floats("log_weights", arrays["log_weights"]), belief.states.shape[1]
         mean, cov, history = (checks.finite(name, arrays[name]) for name in ("mean", "cov", "history"))
-        if (mean.shape, cov.shape, history.shape[1:]) != ((size,), (size, size), (HISTORY_FIELDS,)):
+        if (mean.shape, cov.shape, history.ndim) != ((size,), (size, size), 2):
             raise ModelError("mean: the moments or the history do not fit the states")
         if not np.allclose(logs, belief.log_weights, atol=1e-6):
             raise ModelError("log_weights: do not sum to 1")
@@ -193,4 +193,4 @@ class Particles(Continuous):
             raise ModelError("limits: expected a lower and an upper bound for each component")
         step = Step(**{name: array.item() for name, array in under("step_").items()}) or None
         names = Categorical._from_arrays(under("names_"))._names if under("names_") else None
-        return belief._fill(belief.states, logs, belief.angles, (mean, cov), step, history.tolist(), limits, names)
+        return belief._fill(belief.states, logs, belief.angles, (mean, cov), step, history, limits, names)

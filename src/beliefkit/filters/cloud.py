@@ -9,10 +9,11 @@ from beliefkit import pages, threads
 from beliefkit.beliefs.continuous import moments
 from beliefkit.filters import cloud_kernels as kernels
 from beliefkit.filters.cloud_kernels import BLOCK, FLAGS, MERGE, SUMMARIZE
+from beliefkit.jit import crew
 from beliefkit.jit.arrays import padded
 from beliefkit.jit.native import Kernel
 
-_BLOCKS_FOR_A_THREAD = 24
+BLOCKS_FOR_A_THREAD = 12
 _BLOCKS_AT_A_TIME = 2000  # Short enough for Ctrl-C.
 
 
@@ -32,7 +33,6 @@ class Cloud:
         self.sums = np.zeros((-(-room // BLOCK) + 1, kernels.sums_width(size)))
         self.moments = np.zeros(size * (size + 1))
         self.lineage: np.ndarray | None = None
-        self._summary: Kernel | None = None
         self.resize(count)
 
     def resize(self, count: int) -> None:
@@ -61,27 +61,19 @@ class Cloud:
                 kernel(arrays, start, stop, code)
             return
         for first in range(0, self.blocks, _BLOCKS_AT_A_TIME):
-            count = min(self.blocks - first, _BLOCKS_AT_A_TIME)
-            threads.split(lambda a, b: kernel(arrays, first + a, first + b, code), count, _BLOCKS_FOR_A_THREAD)  # noqa: B023
+            crew.share(kernel, arrays, first, min(self.blocks, first + _BLOCKS_AT_A_TIME), code, BLOCKS_FOR_A_THREAD)
+
+    def arrays(self, target: np.ndarray, model: tuple[Any, ...] = ()) -> tuple[Any, ...]:
+        """What a kernel takes."""
+        cloud = self.states, target, self.logs, self.new_logs, self.weights, self.sums, self.moments
+        return self.control, self.totals, *cloud, *model
 
     def sweep(
         self, kernel: Kernel, flags: int, step: int = 0, model: tuple[Any, ...] = (), alone: bool = False
     ) -> list[float]:
         """One pass over the cloud, which gives the totals. A proposal writes to `spare`; all else works in place."""
-        target = self.spare if flags & kernels.PROPOSE else self.states
-        arrays = (
-            self.control,
-            self.totals,
-            self.states,
-            target,
-            self.logs,
-            self.new_logs,
-            self.weights,
-            self.sums,
-            self.moments,
-            *model,
-        )
-        if self.blocks < 2 * _BLOCKS_FOR_A_THREAD and not alone:
+        arrays = self.arrays(self.spare if flags & kernels.PROPOSE else self.states, model)
+        if self.blocks < 2 * BLOCKS_FOR_A_THREAD and not alone:
             kernel(arrays, 0, self.blocks, step * FLAGS + flags)
         else:
             self._over_blocks(kernel, arrays, step * FLAGS + (flags & ~MERGE), alone)
@@ -93,17 +85,15 @@ class Cloud:
 
     def summarize(self, change: Any = None) -> list[float]:
         """The totals and moments of the cloud as it is, or with `change` added to its log weights."""
-        if self._summary is None:
-            self._summary = kernels.summary_kernel(self.size, self.angles)
         end = padded(self.count)
         np.subtract(self.logs[:end], self.totals[kernels.SHIFT], out=self.new_logs[:end])
         if change is not None:
             self.new_logs[: self.count] += change
-        return self.sweep(self._summary, SUMMARIZE | MERGE)
+        return self.sweep(kernels.summary_kernel(self.size, self.angles), SUMMARIZE | MERGE)
 
     def mean_and_cov(self) -> np.ndarray:
         """After a summary of the current weights: the mean, then the covariance, flat."""
-        if self.size > kernels.MOST_MOMENTS or (self.angles and self.totals[kernels.ASTRAY] > 1e-13):
+        if self.size > kernels.MOST_MOMENTS or (self.angles and self.totals[kernels.ASTRAY] > kernels.NEGLIGIBLE):
             self.moments[:] = np.append(*moments(self.points, np.exp(self.log_weights), self.angles))
         return self.moments
 
@@ -126,8 +116,7 @@ class Cloud:
     def resample_systematically(self, count: int, draw: float) -> np.ndarray:
         """After a summary of the current weights, with `draw` on [0, 1). Gives the ancestors, until the next pass."""
         self.control[kernels.NEW_COUNT], self.totals[kernels.DRAW] = count, draw
-        arrays = (self.control, self.totals, self.states, self.spare, None, self.new_logs, self.weights, self.sums)
-        self._over_blocks(kernels.systematic_kernel(), arrays, self.size)
+        self._over_blocks(kernels.systematic_kernel(self.size), self.arrays(self.spare), 0)
         ancestors = self.new_logs.view(np.int64)[:count]
         self._reborn(ancestors)
         return ancestors

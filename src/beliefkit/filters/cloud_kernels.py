@@ -5,7 +5,7 @@ order, so that no result depends on how threads share the blocks.
 """
 
 import math
-from functools import cache, reduce
+from functools import lru_cache, reduce
 from typing import Any
 
 from beliefkit.jit import elementary, native
@@ -25,7 +25,7 @@ SUMMARIZE, MERGE, MOVE, WEIGH, PROPOSE = 1, 2, 4, 8, 16
 FLAGS = 32
 # Angles are unwrapped about each block's centre. That agrees with unwrapping about the mean, unless some weight strays
 # further than the first of these from its centre, or a centre further than the second from the mean.
-STRAY_PARTICLE, STRAY_CENTRE = 2.0, 1.1
+STRAY_PARTICLE, STRAY_CENTRE, NEGLIGIBLE = 2.0, 1.1, 1e-13
 
 
 def pairs(size: int) -> list[tuple[int, int]]:
@@ -154,15 +154,16 @@ def finish(k: Builder, size: int, angles: tuple[int, ...], each_block: Any = lam
         merge(k, size, angles)
 
 
+@lru_cache(maxsize=32)
 def summary_kernel(size: int, angles: tuple[int, ...]) -> native.Kernel:
     return native.kernel(("summary", size, angles), lambda k: finish(k, size, angles))
 
 
-@cache
-def systematic_kernel() -> native.Kernel:
+@lru_cache(maxsize=32)
+def systematic_kernel(size: int) -> native.Kernel:
     """Systematic resampling of a range of blocks, into the target. The new logs' room takes the ancestors.
 
-    The third argument is the state's size. Nothing branches on a weight: each particle marks the place of its
+    Nothing branches on a weight: each particle marks the place of its
     first child, a later mark overwrites that of a childless one, and a running maximum fills the gaps.
     """
 
@@ -173,6 +174,8 @@ def systematic_kernel() -> native.Kernel:
         total = sums[((count + (BLOCK - 1)) >> (BLOCK.bit_length() - 1)) * width + BEFORE]
         density, spare = apply("float", children) / total, k.memory(k.scratch(1).address, INT)
 
+        strides = states.stride(0), target.stride(0)
+
         def edge(before: Any) -> Any:
             return where(
                 before < total, minimum(apply("int", apply("ceil", before * density - draw)), children), children
@@ -182,18 +185,15 @@ def systematic_kernel() -> native.Kernel:
             own = sums.at(block * width)
             first, end, scale = edge(own[BEFORE]), edge(own[width + BEFORE]), own[SCALE] * density
             position = Variable(k, own[BEFORE] * density - draw)
-            for child in k.range(first, end):
-                ancestors[child] = 0
+            k.call("memset", ancestors.at(first).address, 0, (end - first) * 8)
             for i in k.range(block * BLOCK, minimum(block * BLOCK + BLOCK, count)):
                 child, weight = apply("int", apply("ceil", position.value)), weights[i]
                 k.memory(where((child < end) & (weight > 0.0), ancestors.at(child).address, spare.address), INT)[0] = i
                 position.value += apply("mul", weight, scale)
             parent = Variable(k, 0)
             for child in k.range(first, end):
-                ancestors[child] = parent.value = maximum(ancestors[child], parent.value)
-            for j in k.range(0, k.arguments[3]):
-                source, copy = states.at(j * states.stride(0)), target.at(j * target.stride(0))
-                for child in k.range(first, end):
-                    copy[child] = source[ancestors[child]]
+                ancestors[child] = index = parent.value = maximum(ancestors[child], parent.value)
+                for j in range(size) if size <= MOST_MOMENTS else k.range(0, size):
+                    target[j * strides[1] + child] = states[j * strides[0] + index]
 
-    return native.kernel("systematic", write)
+    return native.kernel(("systematic", size), write)

@@ -146,18 +146,31 @@ class ParticleFilter(Filter):
         applied, cloud, size = stepper.applied, stepper.cloud, stepper.cloud.size
         table = np.empty((applied.steps, len(applied.names) if self.is_discrete else size * (size + 1)))
         clouds: Any = [] if self.keep_clouds or lineages is not None else None
-        records, record = np.empty(applied.steps, list(FIELDS.items())), None
+        records, step = np.zeros(applied.steps, list(FIELDS.items())), 0
+        coast, eventful = stepper.coasting(table) if clouds is None else None, np.zeros(applied.steps, bool)
         with progress("filtering", applied.steps) as report:
-            for step in range(applied.steps):
+            while step < applied.steps:
+                report(step)
+                totals = None
+                if coast is not None and not (applied.gated and stepper.history.misses.any()):
+                    step, totals = coast(step)
+                    if totals is None:
+                        continue
                 if lineages is not None:
                     cloud.lineage = np.arange(cloud.count, dtype=np.int32)
-                records[step] = record = stepper.step(step)
+                records[step] = record = stepper.step(step, totals)
                 table[step] = stepper.belief(record).probs if self.is_discrete else cloud.moments
                 if clouds is not None:
                     clouds.append(stepper.belief(record))
                     if lineages is not None and cloud.lineage is not None:
                         lineages.append(cloud.lineage)
-                report(step)
+                eventful[step], step = True, step + 1
+        if coast is not None:
+            for name, values in zip(
+                ("log_likelihood", "ess", "particles"), (*coast.scores.T, cloud.count), strict=True
+            ):
+                np.copyto(records[name], values, where=~eventful)
+        record = records[-1].item() if applied.steps else None
         steps = Step(**{name: records[name].copy() for name in FIELDS})
         warn_lost(steps.lost)
         run = Run(

@@ -63,6 +63,9 @@ class Compiled:
         self.gated = any(sensor.gate for sensor in model.sensors.values())
         self.unscaled = {index for index, part in self.parts.items() if isinstance(part, Custom)}
         self.rejects = any(map(self.only_draws, self.parts))
+        self.plain = self.constants.compiled and not self.rejects and not model.motion.tolerance
+        gates = [part.gate.array[1] for part in self.parts.values() if getattr(part, "gate", None)]
+        self.tightest_gate = min(gates, default=math.inf)
         self.arrays = (self.constants.values, self.spread, *series_arrays(series))
 
         dt = np.broadcast_to(series.columns["dt"].values[0, :, 0] if "dt" in series.columns else 1.0, self.steps).copy()
@@ -156,7 +159,7 @@ class Compiled:
 class Tabled:
     """The same for a discrete model, whose particles are the indices of states."""
 
-    size, width, angles, gated, rejects, unscaled = 1, 1, (), False, False, {0}
+    size, width, angles, gated, rejects, plain, unscaled = 1, 1, (), False, False, False, {0}
 
     def __init__(self, model: Any, observations: Any, inputs: Mapping[str, Any], verb: str) -> None:
         self.model, self.names, self.single = model, model.state_names, verb in ("predict", "correct", "update")

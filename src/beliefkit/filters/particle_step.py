@@ -1,7 +1,6 @@
 """One step of the particle filter: move, inject, weigh, rescue if need be, and resample."""
 
 import math
-from dataclasses import astuple
 from typing import Any
 
 import numpy as np
@@ -10,8 +9,20 @@ from beliefkit.beliefs.particles import Particles
 from beliefkit.beliefs.step import Step
 from beliefkit.beliefs.uniform import Uniform
 from beliefkit.errors import ImpossibleObservation
-from beliefkit.filters.cloud import Cloud
-from beliefkit.filters.cloud_kernels import CHECK, CLOSEST, ESS, LOG_TOTAL, MERGE, MOVE, PROPOSE, SUMMARIZE, WEIGH
+from beliefkit.filters.cloud import BLOCKS_FOR_A_THREAD, Cloud
+from beliefkit.filters.cloud_kernels import (
+    CHECK,
+    CLOSEST,
+    ESS,
+    LOG_TOTAL,
+    MERGE,
+    MOST_MOMENTS,
+    MOVE,
+    PROPOSE,
+    SUMMARIZE,
+    WEIGH,
+)
+from beliefkit.filters.coasting import Coasting
 from beliefkit.filters.gaussian_kernels import PATIENCE
 from beliefkit.filters.particle_gpu import DeviceCloud
 from beliefkit.filters.recovery import History, draw_into, inject, roughen
@@ -47,7 +58,6 @@ class Stepper:
 
     def __init__(self, settings: Any, applied: Any, belief: Any) -> None:
         self.settings, self.applied, self.rng = settings, applied, settings.rng
-        self.seed = self.rng.bit_generator.random_raw
         self.rule = settings.particles if isinstance(settings.particles, KLD) else None
         given = isinstance(belief, Particles)
         self.wanted = self.rule.high if self.rule else settings.particles or (len(belief) if given else _DEFAULT_COUNT)
@@ -59,11 +69,33 @@ class Stepper:
             draw_into(cloud.points, belief, cloud.angles, self.rng)
         cloud.settle(belief.log_weights if given else None)
 
-        sensors = len(getattr(settings.model, "sensors", [None]))
-        known = belief._history if given and len(belief._history) == sensors else [()] * sensors
-        self.histories = [History(*each) for each in known]
+        self.history = History(belief._history if given else (), len(getattr(settings.model, "sensors", [None])))
         self.limits = _limits(belief, cloud.points)
         self.far = _FAR + 3 * applied.width
+        self.fall = self.far / 2 + 10 if applied.unscaled else math.inf  # With no distance to judge by, a fall tells.
+
+    def seed(self) -> int:
+        return int(self.rng.integers(2**64, dtype=np.uint64))
+
+    def _few(self) -> float:
+        """The effective sample size below which a reading is applied in stages."""
+        return float(min(2 * math.sqrt(self.cloud.count), self.cloud.count / 5) * self.settings.rescue)
+
+    def coasting(self, table: np.ndarray) -> Coasting | None:
+        """What runs uneventful steps natively, if the cloud is small and the settings leave such steps plain."""
+        settings, applied, cloud = self.settings, self.applied, self.cloud
+        special = settings.inject or settings.proposal or self.rule or settings.device != "cpu" or not applied.plain
+        if (
+            special
+            or cloud.count != self.wanted
+            or cloud.blocks >= 2 * BLOCKS_FOR_A_THREAD
+            or cloud.size > MOST_MOMENTS
+        ):
+            return None
+        ess = max(self._few(), settings.resample_below * cloud.count, _COLLAPSED)
+        return Coasting(
+            cloud, applied, self.rng, (ess, min(self.far, applied.tightest_gate), self.fall), self.history.last, table
+        )
 
     def belief(self, record: Any, final: bool = False) -> Particles:
         """The cloud as a value. The `final` one takes over the buffers."""
@@ -72,41 +104,44 @@ class Stepper:
         if final:
             del cloud.spare, cloud.weights, cloud.new_logs
         moments = cloud.copy_of_moments() if self.applied.steps else None
-        memory = [astuple(history) for history in self.histories], self.limits.copy()
+        memory = self.history.table.copy(), self.limits.copy()
         return Particles._of(points, cloud.log_weights, cloud.angles, moments, step, *memory, self.applied.names)
 
-    def step(self, step: int) -> tuple[Any, ...]:
-        """Do a step, leave the moments in the cloud, and give the `FIELDS`."""
+    def step(self, step: int, totals: list[float] | None = None) -> tuple[Any, ...]:
+        """Do a step, leave the moments in the cloud, and give the `FIELDS`. `totals` are those of a pass already made."""
         applied, cloud, settings = self.applied, self.cloud, self.settings
         sensor, move, count = applied.sensors[step], MOVE * applied.moves[step], cloud.count
         if sensor < 0:
-            ess = self._pass(step, move)[ESS]
+            ess = (self._checked(totals, step) if totals else self._pass(step, move))[ESS]
             cloud.mean_and_cov()
             return 0.0, ess, count, False, False, 0, 0, False, False
 
-        history, few = self.histories[sensor], min(2 * math.sqrt(count), count / 5) * settings.rescue
-        injected = 0 if settings.inject is None else self._injection(history)
-        log_likelihood, ess, misfit = self._weigh(step, sensor, move, injected, few)[: CLOSEST + 1]
+        history, few = self.history, self._few()
+        injected = 0 if settings.inject is None else self._injection(sensor)
+        totals = self._checked(totals, step) if totals else self._weigh(step, sensor, move, injected, few)
+        log_likelihood, ess, misfit = totals[: CLOSEST + 1]
         gate, rescued = applied.gate(step) if applied.gated else math.inf, None
-        limit = gate if history.misses < PATIENCE else math.inf
+        limit = gate if history.misses[sensor] < PATIENCE else math.inf
         if (ess < few or misfit > limit) and few and log_likelihood > -math.inf and not applied.only_draws(sensor):
             rescued = self._rescue(step, min(limit, self.far))
             log_likelihood, misfit = rescued.log_likelihood, rescued.misfit
         if misfit > limit:
-            history.misses += 1
+            history.misses[sensor] += 1
             cloud.summarize()
             cloud.mean_and_cov()
-            return history.slow - limit / 2, ess, count, False, False, 0, injected, True, False
+            return history.typical(sensor) - limit / 2, ess, count, False, False, 0, injected, True, False
         if log_likelihood == -math.inf:
             advice = "No particle can explain it. If it can happen, use more particles or inject some."
             raise ImpossibleObservation(*applied.given(step), advice)  # type: ignore[call-arg]
 
-        if misfit <= gate:
-            history.misses //= 4
+        if misfit <= gate < math.inf:
+            history.misses[sensor] //= 4
         lost = misfit > self.far or misfit > gate or (ess < _COLLAPSED < count / 20 and not (rescued and rescued.moved))
-        if history.seen > 2 and sensor in applied.unscaled:  # With no distance to judge by, only a fall tells.
-            lost = lost or 2 * (history.slow - log_likelihood) > self.far + 20
-        history.add(log_likelihood)
+        lost = lost or (sensor in applied.unscaled and bool(history.last[sensor] - log_likelihood > self.fall))
+        if not lost:
+            history.last[sensor] = log_likelihood
+        if settings.inject is not None:
+            history.average(sensor, log_likelihood)
 
         if rescued is None:
             cloud.accept(log_likelihood)
@@ -121,7 +156,9 @@ class Stepper:
 
     def _pass(self, step: int, flags: int) -> list[float]:
         seed = self.seed() if flags & MOVE else 0
-        totals: list[float] = self.applied.advance(self.cloud, step, flags | _TOTALS, seed)
+        return self._checked(self.applied.advance(self.cloud, step, flags | _TOTALS, seed), step)
+
+    def _checked(self, totals: list[float], step: int) -> list[float]:
         if not totals[LOG_TOTAL] + totals[CHECK] < math.inf and totals[LOG_TOTAL] != -math.inf:
             raise self.applied.failure(self.cloud, step)
         return totals
@@ -149,8 +186,9 @@ class Stepper:
         with np.errstate(divide="ignore"):
             return cloud.summarize(np.log(matches / tries))
 
-    def _injection(self, history: History) -> int:
-        share = history.injection_share if self.settings.inject_share == "adaptive" else self.settings.inject_share
+    def _injection(self, sensor: int) -> int:
+        share = self.settings.inject_share
+        share = self.history.injection_share(sensor) if share == "adaptive" else share
         return int(self.rng.binomial(self.cloud.count, share)) if share > 0 else 0
 
     def _rescue(self, step: int, reach: float) -> Rescued:

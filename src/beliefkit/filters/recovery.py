@@ -1,41 +1,51 @@
 """Noticing that a cloud has lost the state, and helping it find it again."""
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from beliefkit.beliefs.continuous import wrap
+from beliefkit.beliefs.particles import HISTORY_FIELDS
 from beliefkit.errors import ModelError
 from beliefkit.filters.cloud import Cloud
 from beliefkit.numerics.clusters import on_grid
 
 _SLOW, _FAST = 0.02, 0.3
-_DRAWN_AT_ONCE = 1 << 18
+_UNKNOWN = -1e300
+_DRAWN_AT_ONCE = 1 << 13  # Fits the cache, and is too few for BLAS to wake threads that would then spin.
 
 
-@dataclass(slots=True)
 class History:
-    """A sensor's readings so far: how many, the logarithms of a slow and a fast average of their likelihood, and the
-    gate's recent rejections."""
+    """What each sensor's readings have been like. `table` has a column for each sensor, and these rows:
 
-    seen: float = 0.0
-    slow: float = 0.0
-    fast: float = 0.0
-    misses: float = 0.0
+    Attributes:
+        last: The log-likelihood of its last reading that the cloud explained.
+        misses: Its gate's recent rejections.
+        seen, slow, fast: For adaptive injection: a count, and the logarithms of two averages of the likelihood.
+    """
 
-    def add(self, log_likelihood: float) -> None:
-        self.seen += 1
-        if self.seen == 1:
-            self.slow = self.fast = log_likelihood
-        self.slow = _toward(self.slow, log_likelihood, max(_SLOW, 1 / self.seen))
-        self.fast = _toward(self.fast, log_likelihood, max(_FAST, 1 / self.seen))
+    def __init__(self, table: Any, sensors: int) -> None:
+        known = np.shape(table) == (HISTORY_FIELDS, sensors)
+        self.table = np.array(table) if known else np.zeros((HISTORY_FIELDS, sensors))
+        self.last, self.misses, self.seen, self.slow, self.fast = self.table
+        if not known:
+            self.last[:] = _UNKNOWN
 
-    @property
-    def injection_share(self) -> float:
+    def average(self, sensor: int, log_likelihood: float) -> None:
+        self.seen[sensor] += 1
+        for averages, rate in ((self.slow, _SLOW), (self.fast, _FAST)):
+            seen = self.seen[sensor]
+            averages[sensor] = (
+                log_likelihood if seen == 1 else _toward(averages[sensor], log_likelihood, max(rate, 1 / seen))
+            )
+
+    def injection_share(self, sensor: int) -> float:
         """A likelihood that stays above half its average calls for none."""
-        return min(0.5, 1 - 2 * math.exp(min(self.fast - self.slow, 0)))
+        return min(0.5, 1 - 2 * math.exp(min(self.fast[sensor] - self.slow[sensor], 0)))
+
+    def typical(self, sensor: int) -> float:
+        return 0.0 if self.last[sensor] == _UNKNOWN else float(self.last[sensor])
 
 
 def _toward(average: float, new: float, rate: float) -> float:

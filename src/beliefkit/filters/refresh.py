@@ -64,10 +64,13 @@ def _move(points: np.ndarray, part: Cluster, rng: Any) -> np.ndarray:
     white, width = (points - part.mean) @ part.whiten, part.width
     noise = rng.standard_normal(white.shape)
     if len(points) > 4 * white.shape[1] + 4:  # Exactly so, or errors would add up over many moves.
-        basis = np.linalg.qr(np.column_stack([np.ones(len(points)), white, noise]))[0]
-        noise = basis[:, -white.shape[1] :] * (rng.choice([-1, 1], white.shape[1]) * math.sqrt(len(points)))
+        known = np.column_stack([np.ones(len(points)), white])
+        noise -= known @ np.linalg.solve(known.T @ known + 1e-9 * np.eye(known.shape[1]), known.T @ noise)
+        noise = noise @ np.linalg.inv(np.linalg.cholesky(noise.T @ noise / len(points))).T
     moved = points + ((math.sqrt(1 - width**2) - 1) * white + width * noise) @ part.root
-    for j in np.flatnonzero(part.root.any(axis=0) & ((moved < part.low) | (moved > part.high)).any(axis=0)):
+    for j in np.flatnonzero(part.root.any(axis=0) & (np.isfinite(part.low) | np.isfinite(part.high))):
+        if part.low[j] <= moved[:, j].min() and moved[:, j].max() <= part.high[j]:
+            continue
         # Against a bound, the component keeps its own distribution and takes only its new order.
         levels, counts = np.unique(points[:, j], return_counts=True)
         ranks = moved[:, j].argsort().argsort() + 0.5

@@ -12,7 +12,7 @@ _COMPARISONS = {"lt": ("olt", "slt"), "le": ("ole", "sle"), "eq": ("oeq", "eq"),
 _INTRINSICS = {op: op for op in ("sqrt", "floor", "ceil", "trunc", "rint", "copysign")}
 _INTRINSICS |= {"abs": "fabs", "fma": "fmuladd"}
 _CASTS = {"int": "fptosi", "bits": "bitcast", "from_bits": "bitcast", "pointer": "inttoptr", "address": "ptrtoint"}
-_EFFECTS = {"store", "copy", "call", "if", "loop", "continue_if"}
+_EFFECTS = {"store", "copy", "call", "atomic", "if", "loop", "continue_if"}
 
 
 def _type(kind: str, width: int) -> str:
@@ -179,6 +179,9 @@ class _Writer:
             return self.call(function, value.kind, arguments, [kind_of(arg) for arg in args])
         pointer = self.line(f"inttoptr {self.typed(function, INT)} to ptr")
         return self.line(f"call {value.kind} {pointer}({', '.join(arguments)})")
+
+    def _atomic(self, value: Value, op: str, pointer: Value, operand: Any) -> str:
+        return self.line(f"atomicrmw {op} {self.typed(pointer)}, {self.typed(operand, INT)} seq_cst")
 
     def _unless(self, value: Value, rare: Value, usual: Value, name: str, *args: Any) -> str:
         """`usual`, but for the lanes where `rare` holds: they get the C library's function."""

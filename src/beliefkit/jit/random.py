@@ -62,7 +62,7 @@ def _write_normals(k: Builder) -> None:
 
 def normals(count: int, rng: np.random.Generator) -> np.ndarray:
     """Standard normal numbers. Many are drawn in lanes, several times as fast as NumPy draws them."""
-    if count < 50_000:
+    if count < 8000:
         return rng.standard_normal(count)
     drawn = np.empty(count + 2 * LANES)
     native.kernel("normals", _write_normals)((drawn,), int(rng.integers(2**63)), count)

@@ -109,7 +109,8 @@ def _gains(white: np.ndarray, weights: np.ndarray, sides: np.ndarray, family: fl
     enough = mass * mass > 3 * (rank + 2) * family * (shares @ weights)
     mass[~enough] = 1
     means = shares @ white / mass[:, None]
-    seconds = np.stack([shares @ (white * column[:, None]) for column in white.T], axis=1) / mass[:, None, None]
+    columns = np.ascontiguousarray(white.T)
+    seconds = np.stack([shares @ (columns * column).T for column in columns], axis=1) / mass[:, None, None]
     log_dets = np.linalg.slogdet(seconds - means[:, :, None] * means[:, None] + 1e-12 * np.eye(rank))[1]
     return np.where(enough, mass * (np.log(mass) - log_dets / 2), -math.inf).reshape(2, -1).sum(axis=0)
 
@@ -124,7 +125,7 @@ def _cut(points: np.ndarray, weights: np.ndarray, mean: np.ndarray, whiten: np.n
     family = min(max(2 * count / max(np.linalg.eigvalsh(steps.T @ steps)[0], 1e-9), 1), max(1, count / 25))
     views = white.T if rank == 1 else np.vstack([white.T, (points - mean).T])
     spreads = np.sqrt(views**2 @ weights)
-    views = views[spreads > 0] / spreads[spreads > 0, None]
+    views = np.ascontiguousarray(views[spreads > 0]) / spreads[spreads > 0, None]
 
     ordered, margin = np.sort(views), int(_NEIGHBOURS + family)
     gaps = np.diff(ordered)
@@ -143,7 +144,7 @@ def _cut(points: np.ndarray, weights: np.ndarray, mean: np.ndarray, whiten: np.n
 
 def bounds_of(points: np.ndarray, limits: np.ndarray = _OPEN) -> np.ndarray:
     """The limits that the points keep to; or else a component's extreme, if it is crowded there, unlike a tail."""
-    ordered, count = np.sort(points, axis=0), len(points)
+    ordered, count = np.sort(np.asfortranarray(points), axis=0), len(points)
     bounds = np.where([ordered[0] >= limits[0], ordered[-1] <= limits[1]], limits, _OPEN)
     if count < 4 * _NEIGHBOURS:
         return bounds
@@ -165,14 +166,15 @@ def clusters(points: np.ndarray, weights: np.ndarray, angles: tuple[int, ...], l
     """
     fixed = np.column_stack([_discrete(values) for values in points.T])
     free = np.where(fixed, 0.0, points)
-    limits[:] = np.where([points.min(axis=0) >= limits[0], points.max(axis=0) <= limits[1]], limits, _OPEN)
+    columns = np.ascontiguousarray(points.T)
+    limits[:] = np.where([columns.min(axis=1) >= limits[0], columns.max(axis=1) <= limits[1]], limits, _OPEN)
 
     def grow(members: np.ndarray, bounds: np.ndarray, depth: int) -> list[Cluster]:
         own, share = free[members], weights[members]
         mean, root, whiten = _shape(own, share)
         side = _cut(own, share, mean, whiten) if depth < _DEEPEST else None
         if side is None:
-            edge = np.sort(np.square((own - mean) @ whiten).sum(axis=1))[-_NEIGHBOURS:][0]
+            edge = np.sort(np.square((own - mean) @ whiten) @ np.ones(len(root)))[-_NEIGHBOURS:][0]
             return [
                 Cluster(members, mean, root, whiten, bounds[0], bounds[1], share.sum() ** 2 / (share @ share), edge)
             ]
