@@ -108,7 +108,7 @@ class Stepper:
         return Particles._of(points, cloud.log_weights, cloud.angles, moments, step, *memory, self.applied.names)
 
     def step(self, step: int, totals: list[float] | None = None) -> tuple[Any, ...]:
-        """Do a step, leave the moments in the cloud, and give the `FIELDS`. `totals` are those of a pass already made."""
+        """Do a step, or finish one whose pass gave `totals`. Leaves the moments in the cloud; gives the `FIELDS`."""
         applied, cloud, settings = self.applied, self.cloud, self.settings
         sensor, move, count = applied.sensors[step], MOVE * applied.moves[step], cloud.count
         if sensor < 0:

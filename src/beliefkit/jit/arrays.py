@@ -12,11 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from beliefkit.jit import elementary, ops
+from beliefkit.jit import elementary, native, ops
 from beliefkit.jit.builder import LANES, Builder, Memory, Variable
 from beliefkit.jit.graph import Value
 
 _MOST_STAGES = 4
+_TILE_ROWS = 4
+Span = Callable[[Any, Any], tuple[Any, Any]]
 
 
 class Cell:
@@ -32,6 +34,8 @@ class Arrays:
     where, each, equal = staticmethod(ops.where), staticmethod(ops.each), staticmethod(ops.equal)
     sqrt, reciprocal, call = staticmethod(ops.sqrt), staticmethod(ops.reciprocal), staticmethod(elementary.call)
     log = staticmethod(elementary.log_of_normal)
+
+    looped = False
 
     def __init__(self, builder: Any = None, lanes: int = 1) -> None:
         self.builder: Builder = builder
@@ -89,6 +93,17 @@ class Arrays:
         """The same matrix, which is known to be zero below its diagonal."""
         return np.where(np.tri(len(matrix), k=-1), 0.0, matrix)
 
+    def product(self, left: Callable[[Any, Any], Any], count: int, right: Any, inner: Span, upper: bool = False) -> Any:
+        """`count` rows: row i sums `left(i, k) * right[k]` over k in `inner(i, i)`. If `upper`, from entry i on only.
+
+        `inner(a, b)` must cover the rows from a to b, with `left` zero where it covers too much for one of them.
+        """
+        result = self.empty(count, right.shape[1])
+        for i in range(count):
+            for k in range(*inner(i, i)):
+                result[i, i * upper :] += left(i, k) * right[k, i * upper :]
+        return result
+
     def transpose(self, matrix: Any) -> Any:
         result = self.empty(*matrix.shape[::-1])
         for i in self.range(0, matrix.shape[0]):
@@ -101,8 +116,7 @@ class Arrays:
         return self.array([memory[i] for i in range(math.prod(shape))]).reshape(shape)
 
     def save(self, array: Any, memory: Memory) -> None:
-        for i, entry in enumerate(array.flat):
-            memory[i] = entry
+        memory.write(list(array.flat))
 
     def table(self, memory: Memory, pattern: np.ndarray) -> Any:
         """A constant array, stored with padded rows. Where `pattern` is not NaN it gives the entry itself."""
@@ -206,6 +220,8 @@ class _Registers:
 class LoopedArrays(Arrays):
     """Arrays lie in memory, loops stay loops, and each operation on a row is a few vector instructions."""
 
+    looped = True
+
     def range(self, start: Any, stop: Any, step: int = 1) -> Iterable[Any]:
         return self.builder.range(start, stop, step)
 
@@ -219,10 +235,18 @@ class LoopedArrays(Arrays):
                 yield index
 
     def empty(self, *shape: int) -> Any:
-        return _Rows(self.builder.scratch(math.prod(shape[:-1]) * padded(shape[-1])), shape)
+        rows = shape[0] + -shape[0] % _TILE_ROWS if len(shape) > 1 else 1
+        return _Rows(self.builder.scratch(rows * padded(shape[-1])), shape)
 
     def accumulator(self, size: int) -> Any:
         return _Registers(self.builder, size)
+
+    def from_entry(self, row: Any, start: Any) -> Any:
+        """A slice from `start`, with zeros in the entries that come before it."""
+        lanes, first = self.builder.pack(list(range(LANES))), start.low // LANES
+        return np.array(
+            [ops.where(lanes + (first + i) * LANES < start, 0.0, chunk) for i, chunk in enumerate(row)], object
+        )
 
     def cell(self, value: Any) -> Any:
         return Variable(self.builder, value)
@@ -245,6 +269,26 @@ class LoopedArrays(Arrays):
 
     def triangular(self, matrix: Any) -> Any:
         return matrix
+
+    def product(self, left: Callable[[Any, Any], Any], count: int, right: Any, inner: Span, upper: bool = False) -> Any:
+        """In tiles that fill the vector registers, over strips of `right` that fit the nearest cache."""
+        result, chunks = self.empty(count, right.shape[1]), right.stride // LANES
+        strips = -(-chunks // (5 if "+avx512f" in native.processor()[1] else 1))
+        for strip in range(strips):
+            places = range(chunks * strip // strips * LANES, chunks * (strip + 1) // strips * LANES, LANES)
+            for i in self.builder.range(0, min(count, places.stop) if upper else count, _TILE_ROWS):
+                tile = [[Variable(self.builder, 0.0, LANES) for _ in places] for _ in range(_TILE_ROWS)]
+                first, end = inner(i, i + (_TILE_ROWS - 1))
+                for k in self.range(first, ops.minimum(end, len(right))):
+                    row = [right.memory.at(k * right.stride).load(place, LANES) for place in places]
+                    for offset, totals in enumerate(tile):
+                        factor = left(i + offset, k)
+                        for total, chunk in zip(totals, row, strict=True):
+                            total.value += factor * chunk
+                for offset, totals in enumerate(tile):
+                    for place, total in zip(places, totals, strict=True):
+                        result.memory.at((i + offset) * result.stride).store(place, total.value, LANES)
+        return result
 
     def _copy_rows(self, array: _Rows, copy: Callable[[Memory, Any], None]) -> None:
         for i in self.range(0, math.prod(array.shape[:-1])):

@@ -148,6 +148,19 @@ class Memory:
         for pointer, scalar in zip(pointers, scalars * (len(pointers) // len(scalars)), strict=True):
             self.builder.statement("store", pointer, scalar, self.kind, 1)
 
+    def write(self, values: list[Any]) -> None:
+        """Neighbouring numbers. With an address for each lane they are transposed, a few at a time, and go together."""
+        builder, start = self.builder, 0
+        while start < len(values):
+            left = len(values) - start
+            count = 1 if len(self.pointers) == 1 else min(4, 1 << left.bit_length() - 1)
+            if count == 1:
+                self[start] = values[start]
+            for lane, pointer in enumerate(self.at(start).pointers if count > 1 else ()):
+                own = [builder.lanes(value)[lane % width_of(value)] for value in values[start : start + count]]
+                builder.statement("store", pointer, builder.make("pack", *own, kind=FLOAT, width=count), FLOAT, count)
+            start += count
+
     def constant(self, index: int) -> Any:
         """A number that never changes while the kernel runs. It is read where it is used, so it holds no register."""
         return self.builder.make("constant", self.pointers[0], index, kind=self.kind)

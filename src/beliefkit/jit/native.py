@@ -28,10 +28,14 @@ def _llvm() -> Any:
     return llvm
 
 
-def _machine() -> Any:
-    """This processor, or the one that `BELIEFKIT_CPU` names, such as `generic`."""
+def processor() -> tuple[str, str]:
+    """The name and features of this processor, or of the one that `BELIEFKIT_CPU` names, such as `generic`."""
     llvm, chosen = _llvm(), os.environ.get("BELIEFKIT_CPU")
-    cpu, features = (chosen, "") if chosen else (llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
+    return (chosen, "") if chosen else (llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
+
+
+def _machine() -> Any:
+    llvm, (cpu, features) = _llvm(), processor()
     target = llvm.Target.from_triple(llvm.get_process_triple())
     return target.create_target_machine(cpu=cpu, features=features, opt=2, codemodel="jitdefault", jit=True)
 

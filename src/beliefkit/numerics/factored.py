@@ -12,6 +12,7 @@ import sys
 from typing import Any, NamedTuple
 
 _ROUNDING = 2.0**-49  # A difference this much smaller than its terms is rounding error.
+_SMALLEST_BY_MATRIX = 17
 _TINY = sys.float_info.min
 TOLERANCE = 1e-6  # How far from symmetric and semidefinite a covariance may be, in correlations: float32 passes.
 
@@ -55,15 +56,18 @@ def decompose(ops: Any, cov: Any, strict: bool = True) -> Factor:
     return Factor(rows, weights)
 
 
+def _upper_half(ops: Any, factor: Factor) -> Any:
+    """The covariance matrix, from its diagonal on."""
+    count, n = factor.rows.shape
+    scaled = ops.empty(count, n)
+    for k in ops.range(0, count):
+        scaled[k] = factor.weights[k] * factor.rows[k]
+    return ops.product(lambda i, k: scaled[k, i], n, factor.rows, lambda _, last: (0, _reach(factor, last)), upper=True)
+
+
 def compose(ops: Any, factor: Factor) -> Any:
-    """The covariance matrix of a triangular factor, exactly symmetric."""
-    n = len(factor.rows)
-    cov = ops.empty(n, n)
-    for i in ops.pivots(n):
-        total = ops.accumulator(n)
-        for k in ops.range(0, i + 1):
-            total[i:] += factor.weights[k] * factor.rows[k, i] * factor.rows[k, i:]
-        cov[i, i:] = total[i:]
+    """The covariance matrix, exactly symmetric."""
+    cov, n = _upper_half(ops, factor), factor.rows.shape[1]
     for i in ops.range(1, n):
         for j in ops.range(0, i):
             cov[i, j] = cov[j, i]
@@ -105,21 +109,55 @@ def difference(ops: Any, a: Any, b: Any, clean: bool) -> Any:
 def transform(ops: Any, factor: Factor, slopes: Any, clean: bool = False) -> Factor:
     """The covariance of `x @ slopes`, row for row with the triangular factor of x."""
     n, m = slopes.shape
+    if not clean:
+        return Factor(
+            ops.product(lambda j, i: factor.rows[j, i], n, slopes, lambda first, _: (first, n)), factor.weights, n
+        )
     rows = ops.empty(n, m)
     for j in ops.range(0, n):
         total = ops.accumulator(m)
         total[:] = slopes[j]
         for i in ops.range(j + 1, n):
-            total[:] = difference(ops, total[:], -factor.rows[j, i] * slopes[i], clean)
+            total[:] = difference(ops, total[:], -factor.rows[j, i] * slopes[i], True)
         rows[j] = total[:]
     return Factor(rows, factor.weights, n)
 
 
 def triangularize(ops: Any, *factors: Factor, clean: bool = False) -> Factor:
-    """The triangular factor of a sum of covariances, by weighted Gram-Schmidt (Thornton's prediction)."""
-    joined = join(ops, *factors)
-    rest, n = joined.rows, joined.rows.shape[1]
-    rows, weights = ops.empty(n, n), ops.empty(n)
+    """The triangular factor of a sum of covariances.
+
+    A large one is first tried by forming the matrix and factoring that, which takes a third of the time. That result
+    stands only if no pivot has lost more than four digits.
+    """
+    n = factors[0].rows.shape[1]
+    result = Factor(ops.empty(n, n), ops.empty(n))
+    if not ops.looped or n < _SMALLEST_BY_MATRIX:
+        _gram_schmidt(ops, join(ops, *factors), result, clean)
+        return result
+    with ops.builder.when(~_cholesky(ops, [_upper_half(ops, factor) for factor in factors], result)):
+        _gram_schmidt(ops, join(ops, *factors), result, clean)
+    return result
+
+
+def _cholesky(ops: Any, terms: list[Any], result: Factor) -> Any:
+    """Factor the sum of some matrices into `result`, and tell whether that was accurate."""
+    (rows, weights, _), n, accurate = result, len(result.weights), ops.cell(True)
+    for j in ops.pivots(n):
+        total = ops.accumulator(n)
+        total[j:] = sum(term[j, j:] for term in terms)
+        for k in ops.range(0, j):
+            total[j:] -= weights[k] * rows[k, j] * rows[k, j:]
+        rows[j, j:] = total[j:]
+        weights[j] = pivot = rows[j, j]
+        accurate.value = accurate.value & (pivot > 1e-4 * sum(term[j, j] for term in terms))
+        rows[j, j:] = ops.from_entry(total[j:] * ops.reciprocal(pivot), j)
+        rows[j, j] = 1.0
+    return accurate.value
+
+
+def _gram_schmidt(ops: Any, joined: Factor, result: Factor, clean: bool) -> None:
+    """Thornton's prediction: weighted Gram-Schmidt, which never subtracts variances. It uses up `joined`."""
+    rest, (rows, weights, _), n = joined.rows, result, len(result.weights)
     for j in ops.pivots(n):
         total, weight = ops.accumulator(n), ops.cell(0.0)
         for k in ops.range(0, _reach(joined, j)):
@@ -132,7 +170,6 @@ def triangularize(ops: Any, *factors: Factor, clean: bool = False) -> Factor:
         direction = rows[j, j:]
         for k in ops.range(0, _reach(joined, j)):
             rest[k, j:] = difference(ops, rest[k, j:], rest[k, j] * direction, clean)
-    return Factor(rows, weights)
 
 
 def solve(ops: Any, factor: Factor, vector: Any) -> Any:
