@@ -38,11 +38,22 @@ def split(work: Callable[[int, int], object], size: int, grain: int = 1) -> None
         other.result()
 
 
-def paced(size: int, first: int = 16, multiple: int = 1) -> Iterator[tuple[int, int]]:
-    """Ranges that cover `range(size)`, each taking the caller a small part of a second, so that Ctrl-C is heard."""
-    start, length = 0, first
+class Pace:
+    """How much work to do at a time, so that each piece takes a small part of a second and Ctrl-C is heard."""
+
+    def __init__(self, first: int) -> None:
+        self.amount, self._began = first, time.perf_counter()
+
+    def did(self, amount: int) -> None:
+        before, self._began = self._began, time.perf_counter()
+        self.amount = max(1, int(max(amount, self.amount / 32) * min(32, 0.05 / (self._began - before + 1e-9))))
+
+
+def paced(size: int, first: int = 16) -> Iterator[tuple[int, int]]:
+    """Ranges that cover `range(size)`, at a `Pace`."""
+    start, pace = 0, Pace(first)
     while start < size:
-        stop, began = min(size, start + -(-length // multiple) * multiple), time.perf_counter()
+        stop = min(size, start + pace.amount)
         yield start, stop
-        length = max(1, int((stop - start) * min(32, 0.05 / (time.perf_counter() - began + 1e-9))))
+        pace.did(stop - start)
         start = stop

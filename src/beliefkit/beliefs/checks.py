@@ -10,10 +10,15 @@ from beliefkit.jit.arrays import Arrays
 from beliefkit.numerics.factored import TOLERANCE, Factor, decompose, triangularize
 
 
+def is_masked_array(value: Any) -> bool:
+    """Without importing `numpy.ma`, which takes as long as compiling a small model."""
+    return isinstance(value, np.ndarray) and hasattr(value, "mask")
+
+
 def floats(name: str, values: Any) -> np.ndarray:
     """A float64 copy of real numbers."""
     try:
-        if not np.iscomplexobj(values) and not np.ma.is_masked(values):
+        if not np.iscomplexobj(values) and not (is_masked_array(values) and values.mask.any()):
             return np.array(values, dtype=float, order="C")
     except (TypeError, ValueError, OverflowError):
         pass

@@ -1,7 +1,8 @@
 """A normal distribution over states."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,24 @@ import numpy as np
 from beliefkit.beliefs import checks, packed
 from beliefkit.beliefs.continuous import Continuous, brief
 from beliefkit.beliefs.step import Step
+from beliefkit.jit import entry, native
+from beliefkit.jit.arrays import Arrays, LoopedArrays
+from beliefkit.jit.builder import Builder
 from beliefkit.jit.random import normals
-from beliefkit.numerics.factored import Factor
+from beliefkit.numerics.factored import Factor, compose
+
+
+@lru_cache(maxsize=32)
+def _composer(n: int) -> Callable[[bytes], Any]:
+    """What gives the bytes of a packed belief's covariance, just as a run computes it."""
+
+    def write(k: Builder) -> None:
+        ops = LoopedArrays(k) if n > packed.LARGEST_UNROLLED else Arrays(k)
+        factor = packed.load_factor(ops, k.memory(k.arguments[1]).at(packed.HEADER + n), n)
+        ops.save(compose(ops, factor), k.memory(k.arguments[3]))
+
+    kernel = native.kernel(("covariance", n), write)
+    return entry.bind(kernel.address, np.empty(0), 8 * packed.Layout(n).state, n * n, [], kernel)
 
 
 class Gaussian(Continuous):
@@ -58,9 +75,8 @@ class Gaussian(Continuous):
     def cov(self) -> np.ndarray:
         """Shape (dimensions, dimensions), read-only."""
         if not hasattr(self, "_cov"):
-            rows, weights, _ = self._factor
-            half = (rows.T * (weights / 2)) @ rows
-            self._cov = checks.frozen(half + half.T)
+            n = int(memoryview(self._packed).cast("d")[packed.SIZE])
+            self._cov = np.ndarray((n, n), float, _composer(n)(self._packed))
         return self._cov
 
     @property

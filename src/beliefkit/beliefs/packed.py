@@ -4,17 +4,18 @@ The doubles are: a header; for each mode its mean and its factor, as a matrix wi
 modes' log weights, if there are several; and the step's diagnostics, if the belief came from a correction.
 """
 
-from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from beliefkit.beliefs import checks
 from beliefkit.beliefs.step import Step
 from beliefkit.errors import ModelError
+from beliefkit.numerics.factored import Factor
 
 # The header. DOUBT counts a gate's recent rejections, and DOUBTER is the sensor that made the last.
 SIZE, MODES, DOUBT, DOUBTER, HEADER = range(5)
+LARGEST_UNROLLED = 6
 ACCEPTED, REJECTED, LOST = 0.0, 1.0, 2.0
 
 
@@ -42,29 +43,28 @@ class Layout(NamedTuple):
         return {"log_likelihood": (), "nis": (), "verdict": (), **vectors}
 
 
-def as_step(report: Mapping[str, np.ndarray]) -> Step:
-    """The public form of diagnostics that are laid out as `Layout.report` says, for one step or many."""
-    fields = {name: array for name, array in report.items() if name != "verdict"}
-    fields |= {"gain": report["gain"].swapaxes(-1, -2), "rejected": report["verdict"] > ACCEPTED}
-    fields["lost"] = report["verdict"] == LOST
-    return Step(**{name: array if array.ndim else array.item() for name, array in fields.items()})
+def load_factor(ops: Any, memory: Any, n: int) -> Factor:
+    """In a kernel: the factor that is packed at `memory`."""
+    rows, weights = ops.load(memory, (n, n)), ops.empty(n)
+    for j in ops.range(0, n):
+        weights[j], rows[j, j] = rows[j, j], 1.0
+    return Factor(ops.triangular(rows), weights)
+
+
+def as_step(log_likelihood: Any, nis: Any, verdict: Any, innovation: Any, innovation_std: Any, gain: Any) -> Step:
+    """The public form of the diagnostics in `Layout.report`, for one step or many."""
+    vectors = {"innovation": innovation, "innovation_std": innovation_std, "gain": gain.swapaxes(-1, -2)}
+    return Step(log_likelihood=log_likelihood, nis=nis, **vectors, rejected=verdict > ACCEPTED, lost=verdict == LOST)
 
 
 def step_of(packed: bytes) -> Step | None:
     layout = Layout.of(packed)
-    rest = np.frombuffer(packed)[layout.state :]
+    rest = np.frombuffer(packed, float, -1, 8 * layout.state)
     if not rest.size:
         return None
-    m = (rest.size - 3) // (layout.size + 2)
-    parts = (
-        rest[0],
-        rest[1],
-        rest[2],
-        rest[3 : 3 + m],
-        rest[3 + m : 3 + 2 * m],
-        rest[3 + 2 * m :].reshape(m, layout.size),
-    )
-    return as_step(dict(zip(layout.report(m), parts, strict=True)))
+    m, (log_likelihood, nis, verdict) = (rest.size - 3) // (layout.size + 2), rest[:3].tolist()
+    vectors = rest[3 : 3 + m], rest[3 + m : 3 + 2 * m], rest[3 + 2 * m :].reshape(m, layout.size)
+    return as_step(log_likelihood, nis, verdict, *vectors)
 
 
 def checked(array: np.ndarray, mixture: bool) -> bytes:

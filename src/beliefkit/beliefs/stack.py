@@ -1,6 +1,6 @@
 """Beliefs about independent tracks that step together."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,11 +17,11 @@ class Stack(Sequence[Any]):
 
     def __init__(self, beliefs: Iterable[Any]) -> None:
         self._beliefs: Sequence[Any] = tuple(beliefs)
-        self._arrays: Mapping[str, Any] = {}
+        self._arrays: Any = {}
 
     @classmethod
-    def _view(cls, beliefs: Sequence[Any], arrays: Mapping[str, Any]) -> "Stack":
-        """A stack over a sequence that makes its beliefs on demand, with attributes that are already stacked."""
+    def _view(cls, beliefs: Sequence[Any], arrays: Mapping[str, Any] | Callable[[], Any]) -> "Stack":
+        """A stack over a sequence that makes its beliefs on demand, with stacked attributes or what makes them."""
         stack = cls(())
         stack._beliefs, stack._arrays = beliefs, arrays
         return stack
@@ -37,6 +37,8 @@ class Stack(Sequence[Any]):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
+        if callable(self._arrays):
+            self._arrays = self._arrays()
         if name in self._arrays:
             return self._arrays[name]
         values = [getattr(belief, name) for belief in self._beliefs]
@@ -45,6 +47,9 @@ class Stack(Sequence[Any]):
         if not values or any(step is None for step in values):
             return None
         return Step(**{field: np.array([step[field] for step in values]) for field in values[0]})
+
+    def __reduce__(self) -> Any:
+        return Stack, (list(self),)
 
     def __repr__(self) -> str:
         return f"Stack({len(self)} beliefs)"

@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from beliefkit.beliefs.gaussian import Gaussian
-from beliefkit.beliefs.packed import Layout
+from beliefkit.beliefs.packed import LARGEST_UNROLLED, Layout
 from beliefkit.errors import ModelError
 from beliefkit.filters.estimate import State
-from beliefkit.filters.gaussian import LARGEST_UNROLLED
 from beliefkit.filters.kalman import ExtendedKalmanFilter
 from beliefkit.jit import native
 from beliefkit.jit.arrays import Arrays, LoopedArrays

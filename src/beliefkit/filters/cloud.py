@@ -28,7 +28,7 @@ class Cloud:
         self.size, self.angles = size, angles
         room = padded(max(count, room)) | 8  # An odd number of cache lines keeps the rows out of each other's way.
         self.states, self.spare = (pages.empty(size * room).reshape(size, room) for _ in range(2))
-        self.logs, self.new_logs, self.weights = (pages.empty(room) for _ in range(3))
+        self.logs, self.new_logs, self.weights = pages.empty(3 * room).reshape(3, room)
         self.control, self.totals = np.zeros(3, np.uint64), np.zeros(7)
         self.sums = np.zeros((-(-room // BLOCK) + 1, kernels.sums_width(size)))
         self.moments = np.zeros(size * (size + 1))

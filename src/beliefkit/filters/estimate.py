@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from beliefkit.beliefs.packed import Layout
+from beliefkit.beliefs.packed import Layout, load_factor
 from beliefkit.jit.arrays import Arrays
 from beliefkit.jit.builder import Memory
 from beliefkit.numerics.factored import Factor, variances
@@ -50,10 +50,8 @@ class State(NamedTuple):
     def load(cls, ops: Arrays, memory: Memory, layout: Layout) -> "State":
         n, modes = layout.size, []
         for mode in range(layout.modes):
-            rows, weights = ops.load(memory.at(layout.mode(mode) + n), (n, n)), ops.empty(n)
-            for j in ops.range(0, n):
-                weights[j], rows[j, j] = rows[j, j], 1.0
-            modes.append(Estimate(ops.load(memory.at(layout.mode(mode)), (n,)), Factor(ops.triangular(rows), weights)))
+            start = memory.at(layout.mode(mode))
+            modes.append(Estimate(ops.load(start, (n,)), load_factor(ops, start.at(n), n)))
         return cls(modes, [memory[i] for i in range(layout.mode(layout.modes), layout.state)])
 
     def save(self, ops: Arrays, memory: Memory, layout: Layout) -> None:

@@ -1,5 +1,6 @@
 """The driver that every Gaussian filter shares: it binds the model, finds the kernel and hands it the data."""
 
+import contextlib
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
@@ -10,7 +11,7 @@ import numpy as np
 from beliefkit.beliefs import checks, packed
 from beliefkit.beliefs.gaussian import Gaussian
 from beliefkit.beliefs.mixture import Mixture
-from beliefkit.beliefs.packed import Layout
+from beliefkit.beliefs.packed import LARGEST_UNROLLED, Layout
 from beliefkit.beliefs.stack import Stack
 from beliefkit.errors import ModelError
 from beliefkit.filters.base import Filter, warn_lost
@@ -21,13 +22,13 @@ from beliefkit.filters.run import Run
 from beliefkit.filters.tracks import Tracks, on_track
 from beliefkit.jit import entry, native
 from beliefkit.jit.builder import LANES
-from beliefkit.jit.callback import NUMBERS, WHOLE
+from beliefkit.jit.callback import NUMBERS, WHOLE, raise_pending
 from beliefkit.models.binding import Constants, bind, would_compile
 from beliefkit.models.model import Model
 from beliefkit.models.pieces import Frame
 from beliefkit.models.series import Series, many_tracks, merge, one_track
 
-LARGEST_UNROLLED = 6
+_FORMS_KEPT = 4
 _new = object.__new__
 
 
@@ -38,8 +39,8 @@ class GaussianFilter(Filter):
         self.model, self._models, self._tables = models[0], models, tables
         accepted = frozenset().union(*(model._interface.accepted for model in models))
         self._interface = self.model._interface._replace(accepted=accepted)
-        # For each verb and set of keywords: the builtin that last served it, and the reading that stands for None.
-        self._fast: dict[Any, tuple[Callable[..., bytes | None], Any]] = {}
+        # For each verb and set of keywords: the builtins that last served it, with the reading that stands for None.
+        self._fast: dict[Any, list[tuple[Callable[..., bytes | None], Any]]] = {}
 
     @abstractmethod
     def _structure(self) -> Any:
@@ -106,15 +107,19 @@ class GaussianFilter(Filter):
 
     def _step(self, verb: str, belief: Any, observation: Any, action: Any, inputs: dict[str, Any]) -> Any:
         """A step like the last of its kind goes straight to the kernel, which refuses anything unusual."""
-        sensor, key, data = None, verb, None
+        sensor, data = None, None
+        key: Any = verb
         try:
             if inputs:
                 sensor = inputs.pop("sensor", None)
-                call, nothing = self._fast[key := (verb, sensor, *inputs)]  # type: ignore[assignment]
-                data = call(belief._packed, nothing if observation is None else observation, action, *inputs.values())
+                for call, nothing in self._fast[key := (verb, sensor, *inputs)]:
+                    reading = nothing if observation is None else observation
+                    if data := call(belief._packed, reading, action, *inputs.values()):
+                        break
             else:
-                call, nothing = self._fast[verb]
-                data = call(belief._packed, nothing if observation is None else observation, action)
+                for call, nothing in self._fast[verb]:
+                    if data := call(belief._packed, nothing if observation is None else observation, action):
+                        break
         except (KeyError, AttributeError, TypeError):
             pass
         if data is None:
@@ -129,6 +134,8 @@ class GaussianFilter(Filter):
         if isinstance(belief, Stack):
             action = inputs.pop("action")
             return self._step_stack(verb, belief, observation, action, inputs)
+        with contextlib.suppress(Exception):  # What a builtin's callback raised will come again if it is real.
+            raise_pending()
         data, moves, senses = self._start(belief), verb != "correct", verb != "predict"
         series = one_track(self._interface, observation, inputs, single=True)
         writer = self._writer(data, series, moves, senses)
@@ -156,7 +163,8 @@ class GaussianFilter(Filter):
                 [writer.width or None, *shapes],
                 (kernel, constants),
             )
-            self._fast[key] = _guarded(call, constants.guards), [math.nan] * writer.width or None
+            newest = _guarded(call, constants.guards), [math.nan] * writer.width or None
+            self._fast[key] = [newest, *self._fast.get(key, ())][:_FORMS_KEPT]
         return self._belief(out.tobytes())
 
     def run(self, belief: Any, observations: Any, action: Any = None, predict_first: bool = True, **inputs: Any) -> Run:
@@ -176,7 +184,7 @@ class GaussianFilter(Filter):
         return self._as_run(writer, results, self._belief(np.concatenate([states[0, 0], *last]).tobytes()))
 
     def _as_run(self, writer: Writer, results: dict[str, np.ndarray], final: Any) -> Run:
-        steps = packed.as_step({name: results[name] for name in writer.layout.report(0)})
+        steps = packed.as_step(*(results[name] for name in writer.layout.report(0)))
         warn_lost(steps.lost)
         angles = self._angles(writer.layout.size)
         return Run(steps, final, results["mean"], results["cov"], results.get("probs"), self.model.states, angles)
@@ -198,7 +206,7 @@ class GaussianFilter(Filter):
         except ValueError as error:
             raise on_track(error, tracks.numbers[error.track]) from error.__cause__  # type: ignore[attr-defined, arg-type]
         beliefs = Beliefs(self._belief, states[:, 0], results, series.lengths, writer.layout)
-        return self._as_run(writer, results, Stack._view(beliefs, beliefs.stacked()))
+        return self._as_run(writer, results, Stack._view(beliefs, beliefs.stacked))
 
     def _stacked(self, belief: Any, count: int) -> np.ndarray:
         """Each track's packed start."""

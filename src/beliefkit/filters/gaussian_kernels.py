@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from beliefkit.beliefs import packed
@@ -140,16 +141,25 @@ class Writer:
                 place += math.prod(shape)
             k.result.value = where(failed, FAILED, where(equal(report["verdict"], packed.LOST), WARNED, 0))
 
-    def _each_track(self, k: Builder) -> Any:
-        """Arguments: the arrays, and a range of tracks. The arrays: the constants; the first and last step, and whether
-        step 0 predicts; the packed beliefs; the series; the results."""
-        ops, control, (_, first, end, _) = self._arrays(k), k.array(1, INT), k.arguments
-        for base in k.range(first, end, self.lanes):
-            track = k.pack([minimum(base + lane, end - 1) for lane in range(self.lanes)])
-            yield ops, control, track, by_step(k, 2, track)(0), Reader(k, 3, self.forms, track)
-
-    def _results(self, k: Builder, reader: Reader, track: Any, names: list[str]) -> dict[str, Any]:
-        return {name: by_step(k, reader.end + i, track) for i, name in enumerate(names)}
+    def _each_group(self, k: Builder, names: list[str]) -> Any:
+        """Arguments: the arrays, and a range of groups of tracks. The arrays: the constants; the first and the end step,
+        and whether step 0 predicts; each track's failed step; its packed belief; the series; the named results."""
+        ops, control, failures = self._arrays(k), k.array(1, INT), k.array(2, INT)
+        for group in k.range(k.arguments[1], k.arguments[2]):
+            track = k.pack([minimum(group * self.lanes + lane, failures.shape[0] - 1) for lane in range(self.lanes)])
+            state, reader = by_step(k, 3, track)(0), Reader(k, 4, self.forms, track)
+            results = {name: by_step(k, reader.end + i, track) for i, name in enumerate(names)}
+            held, doubt = self._load_state(ops, state)
+            yield (
+                partial(self._frame, ops, k.array(0), reader),
+                control,
+                reader,
+                results,
+                held,
+                doubt,
+                failures.at(track),
+            )
+            self._save_state(ops, held, doubt, state)
 
     def _save_summary(self, frame: Frame, state: State, results: dict[str, Any], t: Any) -> None:
         ops, (mean, factor) = frame.ops, self.scheme._summary(frame, state)
@@ -162,49 +172,31 @@ class Writer:
         return self.constants.frame(ops, constants, reader.inputs(t), self.scheme._angles(self.layout.size))
 
     def forwards(self, k: Builder, names: list[str]) -> None:
-        """Writes the named results. Gives 0, or one more than `step + steps * first track` where a step failed."""
-        for ops, control, track, state, reader in self._each_track(k):
-            results, (held, doubt), constants = (
-                self._results(k, reader, track, names),
-                self._load_state(ops, state),
-                k.array(0),
-            )
+        for frame_at, control, reader, results, held, doubt, failure in self._each_group(k, names):
             predict_first = control[2] > 0
-            for t in k.range(control[0], control[1]):
-                frame = self._frame(ops, constants, reader, t)
+            for t in k.range(control[0], minimum(reader.length, control[1]) if self.lanes == 1 else control[1]):
+                frame, live = frame_at(t), self.lanes == 1 or t < reader.length
                 which = reader.which(t) if len(self.scheme.model.sensors) > 1 else None
-                live = t < reader.length if self.lanes > 1 else True
-                if self.lanes == 1:
-                    k.stop_if(t >= reader.length)
-                report, failed = self._advance(
-                    frame, held, doubt, predict_first | (t > 0), live, which, reader.observation(t)
-                )
+                moves = predict_first | (t > 0)
+                report, failed = self._advance(frame, held, doubt, moves, live, which, reader.observation(t))
                 for name in (name for name in names if name in report):
-                    self._save(ops, report[name], results[name](t))
+                    self._save(frame.ops, report[name], results[name](t))
                 if "history" in names:
-                    held.get().save(ops, results["history"](t), self.layout)
+                    held.get().save(frame.ops, results["history"](t), self.layout)
                 else:
                     self._save_summary(frame, held.get(), results, t)
                 with k.when(k.any(failed)):
-                    k.result.value = 1 + t + control[3] * k.lanes(track)[0]
-                k.stop_if(k.result.value > 0)
-            self._save_state(ops, held, doubt, state)
-            k.stop_if(k.result.value > 0)
+                    failure[0] = where(failed, t, -1)
+                k.stop_if(failed)
 
     def backwards(self, k: Builder, names: list[str]) -> None:
         """From the beliefs at the last step of the range, which it leaves at the first."""
-        for ops, control, track, state, reader in self._each_track(k):
-            results, (held, doubt), constants = (
-                self._results(k, reader, track, names),
-                self._load_state(ops, state),
-                k.array(0),
-            )
+        for frame_at, control, reader, results, held, _, _ in self._each_group(k, names):
             final = reader.length - 1
             for t in k.range(control[1] - 1, control[0] - 1, -1):
-                frame = self._frame(ops, constants, reader, minimum(t + 1, final))
+                frame = frame_at(minimum(t + 1, final))
                 if self.motions is not None:
                     with k.when((t < final) & sound_dt(frame)[1]):
-                        filtered = State.load(ops, results["history"](t), self.layout)
+                        filtered = State.load(frame.ops, results["history"](t), self.layout)
                         held.set(self.scheme._retrodict(frame, self.motions, filtered, held.get()))
                 self._save_summary(frame, held.get(), results, t)
-            self._save_state(ops, held, doubt, state)

@@ -68,14 +68,19 @@ class Compiled:
         self.tightest_gate = min(gates, default=math.inf)
         self.arrays = (self.constants.values, self.spread, *series_arrays(series))
 
-        dt = np.broadcast_to(series.columns["dt"].values[0, :, 0] if "dt" in series.columns else 1.0, self.steps).copy()
-        dt[: not predict_first] = 0
-        missing = np.isnan(series.observations[0])
-        for step in np.flatnonzero(~((dt >= 0) & (dt < math.inf)) | np.isinf(series.observations[0]).any(axis=1))[:1]:
-            check_step(series, 0, int(step), bool(dt[step]))
-        self.moves, self.sensors = (dt > 0).tolist(), np.where(missing.all(axis=1), -1, series.which[0]).tolist()
-        usable = ~missing.all(axis=1) if guide == "optimal" else ~missing.any(axis=1) & (guide is not None)
-        self.proposes = (usable & (dt > 0)).tolist()
+        readings, moves = series.observations[0], np.ones(self.steps, bool)
+        bad, seen = np.isinf(readings).sum(axis=1) if np.isinf(readings).any() else False, readings == readings
+        moves[: not predict_first] = False
+        if "dt" in series.columns:
+            dt = series.columns["dt"].values[0, :, 0]
+            bad, moves = bad | (moves & ~((dt >= 0) & (dt < math.inf))), moves & (dt != 0)
+        for step in np.flatnonzero(bad)[:1].tolist() if bad is not False else ():
+            check_step(series, 0, step, moves[step])
+        some = seen.any(axis=1)
+        self.moves, self.sensors = moves.tolist(), np.where(some, series.which[0], -1).tolist()
+        self.proposes = [False] * self.steps
+        if guide is not None:
+            self.proposes = (moves & (some if guide == "optimal" else seen.all(axis=1))).tolist()
 
     def _guide(self) -> Any:
         if self.proposal == "optimal":

@@ -89,8 +89,9 @@ class Callback:
                 change = values[1 : states + 1] - values[states + 1 :]
                 for i in angles:
                     change[:, i] -= math.tau * np.rint(change[:, i] / math.tau)
-                rounding = np.abs(values[0]) * (6e-8 if (values == values.astype(np.float32)).all() else 1e-16)
-                if share > 0.01 or not (np.abs(change).max(axis=0) < 1e7 * rounding).any():
+                single = values.tobytes() == values.astype(np.float32).astype(float).tobytes()
+                sizes = zip(map(max, np.abs(change.T).tolist()), values[0].tolist(), strict=True)
+                if share > 0.01 or all(most >= (0.6 if single else 1e-9) * abs(value) for most, value in sizes):
                     break
                 share *= 100
             results[0], results[1:] = values[0], change / widths[:, None]

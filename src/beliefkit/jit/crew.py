@@ -74,7 +74,7 @@ if hasattr(os, "register_at_fork"):
 
 def share(kernel: Kernel, arrays: tuple[Any, ...], first: int, end: int, code: int, grain: int) -> None:
     """`kernel(arrays, a, b, code)` on ranges that cover `first` to `end`, with a thread for each `grain` at most."""
-    count = min(threads.count(), (end - first) // grain)
+    count = min(threads.count(), (end - first) // grain) if end - first >= 2 * grain else 1
     if count < 2 or not (crew := _crew()).busy.acquire(blocking=False):
         kernel(arrays, first, end, code)
         return

@@ -12,7 +12,7 @@ import numpy as np
 from beliefkit.jit.builder import OBJECT_HEAD, Array, Builder, Memory, Variable
 from beliefkit.jit.graph import FLOAT, INT
 from beliefkit.jit.native import Kernel
-from beliefkit.jit.ops import equal, negate, where
+from beliefkit.jit.ops import apply, equal, negate, where
 
 _METH_FASTCALL = 0x80
 _TYPE, _SIZE = OBJECT_HEAD // 8 - 1, OBJECT_HEAD // 8
@@ -20,6 +20,7 @@ _NDIM, _DTYPE = _SIZE + 1, _SIZE + 5
 _BYTES_DATA = (bytes.__basicsize__ - 1) // 8
 _ABSENT, _SCALAR, _NUMBER_OR_LIST = -1, -2, -3
 _MOST_VALUES = 512
+_LARGEST_WHOLE = 2.0**53 - 1
 _LOW_HALF = (lambda word: word & 0xFFFFFFFF) if sys.byteorder == "little" else (lambda word: word >> 32)
 
 
@@ -34,13 +35,16 @@ def _is(k: Builder, item: Any, *types: type) -> Any:
     return result
 
 
-def _read_number(k: Builder, item: Any, target: Memory, read: Variable) -> None:
+def _read_number(k: Builder, item: Any, target: Memory, read: Variable, blank: bool) -> None:
     with k.when(_is(k, item, float, np.float64)):
         target[0] = k.memory(item)[_SIZE]
         read.value += 1
+    with k.when(equal(item, id(None)) & blank):
+        target[0] = math.nan
+        read.value += 1
     with k.when(_is(k, item, int, np.int64, np.float32)):
         target[0] = _python(k, "PyFloat_AsDouble", item, kind=FLOAT)
-        with k.when(equal(_python(k, "PyErr_Occurred"), 0)):
+        with k.when(equal(_python(k, "PyErr_Occurred"), 0) & (abs(target[0]) <= _LARGEST_WHOLE)):
             read.value += 1
         _python(k, "PyErr_Clear")
 
@@ -49,16 +53,18 @@ def _read_vector(k: Builder, item: Any, size: Any, target: Memory, read: Variabl
     fields = k.memory(item, INT)
     with k.when(_is(k, item, np.ndarray)), k.when(equal(_LOW_HALF(fields[_NDIM]), 1)):
         array = Array.of_numpy(k, fields)
-        with k.when(equal(fields[_DTYPE], id(np.dtype(float))) & equal(array.shape[0], size)):
-            for i in k.range(0, size):
-                target[i] = k.memory(array.address + i * array.strides[0])[0]
-            read.value += size
+        for dtype, kind in ((np.float64, FLOAT), (np.int64, INT)):
+            with k.when(equal(fields[_DTYPE], id(np.dtype(dtype))) & equal(array.shape[0], size)):
+                for i in k.range(0, size):
+                    number = k.memory(array.address + i * array.strides[0], kind)[0]
+                    target[i] = number if kind == FLOAT else apply("float", number)
+                    read.value += 1 if kind == FLOAT else where(abs(target[i]) <= _LARGEST_WHOLE, 1, 0)
     with k.when(_is(k, item, list, tuple)), k.when(equal(fields[_SIZE], size)):
         items = Variable(k, item + tuple.__basicsize__)
         with k.when(_is(k, item, list)):
             items.value = fields[_SIZE + 1]
         for i in k.range(0, size):
-            _read_number(k, k.memory(items.value, INT)[i], target.at(i), read)
+            _read_number(k, k.memory(items.value, INT)[i], target.at(i), read, blank=True)
 
 
 @cache
@@ -77,7 +83,7 @@ def _trampoline() -> tuple[Kernel, Any]:
             with k.when(equal(shape, _ABSENT) & negate(equal(item, id(None)))):
                 read.value -= _MOST_VALUES + 1
             with k.when(shape < _ABSENT):
-                _read_number(k, item, target, read)
+                _read_number(k, item, target, read, blank=False)
             with k.when((shape > 0) | equal(shape, _NUMBER_OR_LIST)):
                 _read_vector(k, item, size, target, read)
         state = k.memory(args[0], INT)
@@ -119,7 +125,7 @@ def bind(
     """A builtin `f(state, *values)` around `int64 kernel(constants, state, values, out)`, on pointers to doubles.
 
     `state` is a `bytes` of at least `state_bytes`. The values are laid end to end as doubles; each has its entry of
-    `shapes`: `()` for a number, `(n,)` for a list, tuple or float64 array, the integer n for the same or, if n is 1,
+    `shapes`: `()` for a number, `(n,)` for a list, tuple or 64-bit array, the integer n for the same or, if n is 1,
     a bare number, and None for a value that must be None. The builtin gives `out` as `bytes`. It gives None if an
     argument is anything else or the kernel's result is not 0, and the caller then takes a slower, checking path.
     `keep` stays alive as long as the builtin does. The kernel holds the GIL.

@@ -54,12 +54,13 @@ def _bind(model: "Model", sensor: int | None, size: int, belief: Any, series: Se
     """A part, traced anew only if something that its functions read has changed."""
     part, width = model.parts[0 if sensor is None else sensor + 1], 0
     if part.scorer is not None and sensor is not None and purpose != SIMULATING:
-        readings = series.readings(sensor)
         width = series.observations.shape[2]
         if series.widths is not None:
-            width = int(series.widths[readings].max(initial=1))
+            width = int(series.widths[series.readings(sensor)].max(initial=1))
         elif len(model.sensors) > 1 and not series.single:
-            width = 1 + int(np.flatnonzero(~np.isnan(series.observations[readings]).all(axis=0)).max(initial=0))
+            width = 1 + int(
+                np.flatnonzero(~np.isnan(series.observations[series.readings(sensor)]).all(axis=0)).max(initial=0)
+            )
     key = (sensor, size, series.forms, width, purpose if part.mean is None else None)
     bound = model._bound.get(key)
     if bound is None or not is_fresh(bound.pieces):

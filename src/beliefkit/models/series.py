@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from beliefkit.beliefs.checks import is_masked_array
 from beliefkit.errors import ModelError
 from beliefkit.jit.callback import NUMBERS, OBJECTS, TRUTHS, WHOLE
 
@@ -24,7 +25,7 @@ def at_step(step: int | None, message: str) -> ModelError:
 
 
 def _is_absent(entry: Any) -> bool:
-    return entry is None or entry is np.ma.masked or type(entry).__name__ in ("NAType", "NaTType")
+    return entry is None or type(entry).__name__ in ("MaskedConstant", "NAType", "NaTType")
 
 
 def _is_real(entry: Any) -> bool:
@@ -33,9 +34,9 @@ def _is_real(entry: Any) -> bool:
 
 def _numeric(value: Any) -> np.ndarray | None:
     """A rectangular array of numbers with NaN for what is missing, or None if that is not what `value` is."""
-    if isinstance(value, np.ma.MaskedArray) and value.dtype.kind in "fiub":
+    if is_masked_array(value) and value.dtype.kind in "fiub":
         return np.ma.filled(value.astype(float), np.nan)
-    if isinstance(value, list | tuple) and any(isinstance(entry, np.ma.MaskedArray) for entry in value):
+    if isinstance(value, list | tuple) and any(map(is_masked_array, value)):
         value = [_numeric(entry) for entry in value]
     try:
         array = np.asarray(value)
