@@ -1,11 +1,11 @@
 """The discrete filter beside NumPy and SciPy by hand, hmmlearn and dynamax. Every step's belief is kept."""
 
 import argparse
-import time
 
 import jax
 import numpy as np
 from dynamax.hidden_markov_model import hmm_filter
+from harness import HEADER, race
 from hmmlearn.hmm import CategoricalHMM
 from scipy import sparse
 
@@ -63,37 +63,24 @@ def runs(model, seen):
 
 
 ROWS = [
-    ("12 states, one `update` a call", updates, 12, 20_000, False, "3×"),
-    ("12 dense states, `run`", runs, 12, 50_000, False, "2.5×"),
-    ("256 dense states, `run`", runs, 256, 2_000, False, "8×"),
-    ("2 states, `run`", runs, 2, 50_000, False, ""),
-    ("12 dense states, `run` of 10 steps", runs, 12, 10, False, ""),
-    ("256 dense states, one `update` a call", updates, 256, 2_000, False, ""),
-    ("1,000 sparse states, one `update` a call", updates, 1_000, 2_000, True, ""),
-    ("1,000,000 sparse states, one `update` a call", updates, 1_000_000, 20, True, ""),
+    ("12 states, one `update` a call", updates, 12, 20_000, False, 3),
+    ("12 dense states, `run`", runs, 12, 50_000, False, 2.5),
+    ("256 dense states, `run`", runs, 256, 2_000, False, 8),
+    ("2 states, `run`", runs, 2, 50_000, False, None),
+    ("12 dense states, `run` of 10 steps", runs, 12, 10, False, None),
+    ("256 dense states, one `update` a call", updates, 256, 2_000, False, None),
+    ("1,000 sparse states, one `update` a call", updates, 1_000, 2_000, True, None),
+    ("1,000,000 sparse states, one `update` a call", updates, 1_000_000, 20, True, None),
 ]
-
-
-def per_step(seconds, steps):
-    return f"{seconds / steps * 1e9:,.0f} ns" if seconds / steps < 1e-5 else f"{seconds / steps * 1e6:,.0f} µs"
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="only the rows with a target, and fewer repeats")
+    parser.add_argument("--quick", action="store_true", help="only the rows with a target")
     quick = parser.parse_args().quick
-    print("| Discrete filter, per step | beliefkit | Peers | Ratio to the fastest | Target |\n|---|---|---|---|---|")
+    print(HEADER)
     for label, contest, states, steps, ring, target in ROWS[:3] if quick else ROWS:
-        ours, peers = contest(*problem(states, steps, ring))
-        for peer in peers.values():
-            np.testing.assert_allclose(ours(), peer(), rtol=1e-9, atol=1e-12)
-        best = dict.fromkeys([ours, *peers.values()], np.inf)
-        for work in [*best] * (3 if quick else 15):
-            began = time.perf_counter()
-            work()
-            best[work] = min(best[work], time.perf_counter() - began)
-        mine, others = best.pop(ours), "; ".join(f"{name} {per_step(best[w], steps)}" for name, w in peers.items())
-        print(f"| {label} | {per_step(mine, steps)} | {others} | {min(best.values()) / mine:.1f}× | {target} |")
+        race(f"Discrete, {label}", steps, *contest(*problem(states, steps, ring)), target)
 
 
 if __name__ == "__main__":

@@ -142,7 +142,7 @@ class Writer:
             k.result.value = where(failed, FAILED, where(equal(report["verdict"], packed.LOST), WARNED, 0))
 
     def _each_group(self, k: Builder, names: list[str]) -> Any:
-        """Arguments: the arrays, and a range of groups of tracks. The arrays: the constants; the first and the end step,
+        """Arguments: the arrays, and a range of groups of tracks. The arrays: the constants; a range of steps,
         and whether step 0 predicts; each track's failed step; its packed belief; the series; the named results."""
         ops, control, failures = self._arrays(k), k.array(1, INT), k.array(2, INT)
         for group in k.range(k.arguments[1], k.arguments[2]):
