@@ -35,9 +35,9 @@ def robot():
     return model, bk.Gaussian([0, 0, 3], 0.1), inputs
 
 
-def linear(size=2):
+def linear(size=2, noise=0.2):
     matrix = 0.9 * np.eye(size) + 0.1 * np.eye(size, k=1)
-    model = bk.Model(bk.Motion(matrix, 0.2, control=np.ones(size)), bk.Sensor(np.eye(2, size), [[2, 1], [1, 2]]))
+    model = bk.Model(bk.Motion(matrix, noise, control=np.ones(size)), bk.Sensor(np.eye(2, size), [[2, 1], [1, 2]]))
     return model, bk.Gaussian(np.zeros(size), 1), {"action": np.arange(STEPS) % 3, "dt": np.tile([1, 0, 1], 4)}
 
 
@@ -76,7 +76,7 @@ SETUPS = {
     "switching": (switching, robot),
     "particles": (particles, robot),
     "particles ode": (particles, spring),
-    "particles looped": (particles, lambda: linear(30)),
+    "particles looped": (particles, lambda: linear(30, 0.2 * np.eye(30) + 0.01)),
     "particles discrete": (particles, discrete),
 }
 

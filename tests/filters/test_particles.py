@@ -355,3 +355,13 @@ def test_a_collapse_that_no_move_can_mend_is_reported():
         bk.ParticleFilter(bk.Model(bk.Motion(1), sensor), rng=0).run(
             bk.Particles(np.append(np.arange(999) % 9, 12)), [40] * 3
         )
+
+
+@pytest.mark.parametrize("noise", [60.0, 60 * np.eye(90) + 0.1])
+def test_a_sensor_with_many_beams_agrees_with_the_kalman_filter(noise):
+    beams = np.column_stack([np.cos(np.arange(90)), np.sin(np.arange(90))])
+    model = bk.Model(LINEAR.motion, bk.Sensor(lambda x: beams @ x, noise))
+    z = np.where(np.arange(90) % 7, model.simulate(START, 5, rng=0).observations, np.nan)
+    run, exact = bk.ParticleFilter(model, 20_000, 0).run(START, z), bk.KalmanFilter(model).run(START, z)
+    np.testing.assert_allclose(run.mean, exact.mean, atol=0.05)
+    assert run.log_likelihood == approx(exact.log_likelihood, abs=0.1)

@@ -1,6 +1,7 @@
 """The particles that a filter is working on: buffers laid out one component after another, and passes over them."""
 
 import math
+import sys
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from beliefkit.jit.arrays import padded
 from beliefkit.jit.native import Kernel
 
 BLOCKS_FOR_A_THREAD = 12
-_BLOCKS_AT_A_TIME = 2000  # Short enough for Ctrl-C.
+ALONE = sys.maxsize
 
 
 class Cloud:
@@ -55,13 +56,11 @@ class Cloud:
         if end > count:  # Spare lanes hold a real state with no weight.
             self.logs[count:end], self.states[:, count:end] = -np.inf, self.states[:, :1]
 
-    def _over_blocks(self, kernel: Kernel, arrays: tuple[Any, ...], code: int, alone: bool = False) -> None:
-        if alone:
-            for start, stop in threads.paced(self.blocks, 1):
-                kernel(arrays, start, stop, code)
-            return
-        for first in range(0, self.blocks, _BLOCKS_AT_A_TIME):
-            crew.share(kernel, arrays, first, min(self.blocks, first + _BLOCKS_AT_A_TIME), code, BLOCKS_FOR_A_THREAD)
+    def _over_blocks(
+        self, kernel: Kernel, arrays: tuple[Any, ...], code: int, grain: int = BLOCKS_FOR_A_THREAD
+    ) -> None:
+        for first, end in threads.paced(self.blocks, 20 * grain if grain == BLOCKS_FOR_A_THREAD else 2):
+            crew.share(kernel, arrays, first, end, code, grain)
 
     def arrays(self, target: np.ndarray, model: tuple[Any, ...] = ()) -> tuple[Any, ...]:
         """What a kernel takes."""
@@ -69,14 +68,17 @@ class Cloud:
         return self.control, self.totals, *cloud, *model
 
     def sweep(
-        self, kernel: Kernel, flags: int, step: int = 0, model: tuple[Any, ...] = (), alone: bool = False
+        self, kernel: Kernel, flags: int, step: int = 0, model: tuple[Any, ...] = (), grain: int = BLOCKS_FOR_A_THREAD
     ) -> list[float]:
-        """One pass over the cloud, which gives the totals. A proposal writes to `spare`; all else works in place."""
+        """One pass over the cloud, which gives the totals. A proposal writes to `spare`; all else works in place.
+
+        `grain` is the fewest blocks that are worth a thread: 1 for a slow kernel, and `ALONE` for one with callbacks.
+        """
         arrays = self.arrays(self.spare if flags & kernels.PROPOSE else self.states, model)
-        if self.blocks < 2 * BLOCKS_FOR_A_THREAD and not alone:
+        if self.blocks < 2 * grain and grain != ALONE:
             kernel(arrays, 0, self.blocks, step * FLAGS + flags)
         else:
-            self._over_blocks(kernel, arrays, step * FLAGS + (flags & ~MERGE), alone)
+            self._over_blocks(kernel, arrays, step * FLAGS + (flags & ~MERGE), grain)
             kernel(arrays, 0, 0, flags & MERGE)
         return self.totals.tolist()
 

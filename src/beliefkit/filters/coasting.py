@@ -12,8 +12,7 @@ from beliefkit.jit import native
 from beliefkit.jit.builder import LANES, Builder, Variable
 from beliefkit.jit.graph import INT
 from beliefkit.jit.ops import is_finite, negate, where
-
-_WORK_AT_A_TIME = 4000  # Blocks; short enough for Ctrl-C.
+from beliefkit.threads import Pace
 
 
 def _write(k: Builder) -> None:
@@ -60,6 +59,7 @@ class Coasting:
 
     def __init__(self, cloud: Cloud, applied: Any, rng: Any, bounds: Any, lasts: np.ndarray, table: np.ndarray) -> None:
         self.cloud, self.applied, self.lock = cloud, applied, rng.bit_generator.lock
+        self.pace = Pace(1 + 200 // cloud.blocks)
         source = rng.bit_generator.ctypes
         draw = ctypes.cast(source.next_uint64, ctypes.c_void_p).value
         setup = np.array([applied.kernel.address, draw, source.state_address, cloud.blocks])
@@ -71,9 +71,10 @@ class Coasting:
 
     def __call__(self, step: int) -> tuple[int, list[float] | None]:
         """The first step from `step` on that is not done, and the totals of its pass if that has been made."""
-        cloud, end = self.cloud, min(self.applied.steps, step + _WORK_AT_A_TIME // self.cloud.blocks)
+        cloud, end = self.cloud, min(self.applied.steps, step + self.pace.amount)
         inner = cloud.arrays(cloud.states, self.applied.arrays)
         with self.lock:
             outer = cloud.control, cloud.totals, cloud.logs, cloud.new_logs, cloud.moments, *self._arrays
-            step = _kernel()(outer, step, end, id(inner))
+            first, step = step, _kernel()(outer, step, end, id(inner))
+        self.pace.did(step - first)
         return step, cloud.totals.tolist() if step < end else None

@@ -12,7 +12,7 @@ import numpy as np
 
 from beliefkit.errors import ModelError
 from beliefkit.filters import cloud_kernels as layout
-from beliefkit.filters.cloud import Cloud
+from beliefkit.filters.cloud import BLOCKS_FOR_A_THREAD, Cloud
 from beliefkit.filters.particle_kernels import Writer
 from beliefkit.jit import ops
 from beliefkit.jit.arrays import Arrays
@@ -142,10 +142,10 @@ class DeviceCloud(Cloud):
         return self._card
 
     def sweep(
-        self, kernel: Any, flags: int, step: int = 0, model: tuple[Any, ...] = (), alone: bool = False
+        self, kernel: Any, flags: int, step: int = 0, model: tuple[Any, ...] = (), grain: int = BLOCKS_FOR_A_THREAD
     ) -> list[float]:
         if flags & layout.PROPOSE or not flags & layout.MERGE or not model:
-            return super().sweep(kernel, flags, step, model, alone)
+            return super().sweep(kernel, flags, step, model, grain)
         return self._pass(flags, step)
 
     def _pass(self, flags: int, step: int) -> list[float]:

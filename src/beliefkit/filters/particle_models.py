@@ -9,17 +9,16 @@ import numpy as np
 from beliefkit.beliefs import checks
 from beliefkit.errors import ModelError
 from beliefkit.filters import cloud_kernels as kernels
-from beliefkit.filters.cloud import Cloud
+from beliefkit.filters.cloud import ALONE, BLOCKS_FOR_A_THREAD, Cloud
 from beliefkit.filters.cloud_kernels import MERGE, MOVE, PROPOSE, SUMMARIZE, WEIGH
 from beliefkit.filters.particle_kernels import Writer
 from beliefkit.jit import native
 from beliefkit.jit.callback import NUMBERS, context
-from beliefkit.models.binding import FILTERING, SMOOTHING, Constants, bind, series_arrays, site_for
+from beliefkit.models.binding import FILTERING, SMOOTHING, Constants, bind, series_arrays, site_for, too_large_to_unroll
 from beliefkit.models.bound import Additive, Custom
 from beliefkit.models.diagnosis import check_step, explain, not_finite
 from beliefkit.models.model import Model
 from beliefkit.models.series import at_step, is_scalar, one_track
-from beliefkit.models.simulate import LARGEST_UNROLLED
 
 _NEEDS_DENSITY = "needs the density of a move. Give Motion.from_sampler a log_density"
 
@@ -53,7 +52,7 @@ class Compiled:
         )
         self.angles = checks.indices("angles", model.motion.angles, size)
         guide = self._guide() if self.proposal is not None and self.motion is not None and self.parts else None
-        looped = max(size, series.observations.shape[2]) > LARGEST_UNROLLED
+        looped = too_large_to_unroll([self.motion, *self.parts.values()], thorough=guide == "optimal")
         self.constants = Constants.of(
             model, [self.motion, *self.parts.values(), None if guide == "optimal" else guide], looped
         )
@@ -63,7 +62,10 @@ class Compiled:
         self.gated = any(sensor.gate for sensor in model.sensors.values())
         self.unscaled = {index for index, part in self.parts.items() if isinstance(part, Custom)}
         self.rejects = any(map(self.only_draws, self.parts))
-        self.plain = self.constants.compiled and not self.rejects and not model.motion.tolerance
+        self.grain = (
+            ALONE if not self.constants.compiled else 1 if looped or model.motion.tolerance else BLOCKS_FOR_A_THREAD
+        )
+        self.plain = self.grain == BLOCKS_FOR_A_THREAD and not self.rejects
         gates = [part.gate.array[1] for part in self.parts.values() if getattr(part, "gate", None)]
         self.tightest_gate = min(gates, default=math.inf)
         self.arrays = (self.constants.values, self.spread, *series_arrays(series))
@@ -119,10 +121,10 @@ class Compiled:
     def advance(self, cloud: Cloud, step: int, flags: int, seed: int) -> list[float]:
         """Move and weigh as the flags say, and give the totals."""
         cloud.control[kernels.SEED] = seed
-        if self.constants.compiled and not self.model.motion.tolerance:
+        if self.grain == BLOCKS_FOR_A_THREAD:
             return cloud.sweep(self.kernel, flags, step, self.arrays)
         context.rng, self.spread[:] = np.random.default_rng(seed), cloud.points[:: 1 + cloud.count // 256].std(axis=0)
-        totals = cloud.sweep(self.kernel, flags, step, self.arrays, alone=not self.constants.compiled)
+        totals = cloud.sweep(self.kernel, flags, step, self.arrays, self.grain)
         check_step(self.series, 0, step, False)
         return totals
 
@@ -143,7 +145,7 @@ class Compiled:
         cloud.points[:], cloud.spare[:, : cloud.count], self.spread[:] = sources, targets.T, sources.std(axis=0)
         cloud.settle()
         cloud.spare[:, cloud.count :] = cloud.spare[:, :1]
-        cloud.sweep(self._kernel("transitions"), PROPOSE, step, self.arrays, alone=not self.constants.compiled)
+        cloud.sweep(self._kernel("transitions"), PROPOSE, step, self.arrays, self.grain)
         check_step(self.series, 0, step, False)
         return cloud.new_logs[: cloud.count]
 

@@ -20,7 +20,7 @@ from beliefkit.jit.trace import STATE, Trace, trace
 from beliefkit.models.bound import Additive, Bound, Custom
 from beliefkit.models.functions import UserFunction
 from beliefkit.models.ode import Flow
-from beliefkit.models.pieces import Call, Frame, Site
+from beliefkit.models.pieces import Call, Frame, Site, Table
 from beliefkit.models.series import Series
 
 if TYPE_CHECKING:
@@ -99,6 +99,17 @@ def bind(
                     raise
     series.fit_readings({index: sensor.size for index, sensor in sensors.items()}, len(model.sensors) > 1)
     return motion, sensors
+
+
+def too_large_to_unroll(parts: list[Any], thorough: bool = False) -> bool:
+    """Whether drawing from these parts and scoring by them would take too long to compile entry by entry. Zeros cost
+    nothing, unless the algebra is `thorough` and fills them in."""
+    for part in filter(None, parts):
+        entries = sum(np.count_nonzero(piece.constants) for piece in part.pieces if isinstance(piece, Table))
+        dense = thorough or (isinstance(part, Additive) and not part.noise.diagonal)
+        if entries > 3000 or part.size > (24 if dense else 400):
+            return True
+    return False
 
 
 class Constants:

@@ -70,8 +70,11 @@ class Density:
 
     def __init__(self, ops: Any, noise: Factor, seen: Any, part: Bound, freedom: Any = None) -> None:
         self.ops, self.seen, self.part, self.freedom = ops, seen, part, freedom
-        regular = seen is None and not noise.dense
-        self.factor = noise if regular else triangularize(ops, noise if seen is None else masked(ops, noise, seen))
+        if seen is not None and isinstance(part, Additive) and part.noise.diagonal:
+            noise = noise._replace(weights=ops.vector(noise.weights[:] * seen[:], part.size))
+        elif seen is not None or noise.dense:
+            noise = triangularize(ops, noise if seen is None else masked(ops, noise, seen))
+        self.factor = noise
         log_det, self.rank = normalizer(ops, self.factor)
         self.peak = -0.5 * (log_det + self.rank * LOG_TAU)
         if freedom is not None:

@@ -172,10 +172,11 @@ class Noise:
             self.call = Call(given, site)
             self.call.expect_shape((size, size), (size,), ())
             self.pieces: list[Any] = [self.call]
-            self.definite = given.definite
+            self.definite, self.diagonal = given.definite, len(self.call.shape) < 2
         else:
             rows, weights, _ = checks.factorize(name, checks.covariance(name, given, size))
             self.pieces, self.definite = [Table(rows), Table(weights)], bool(weights.all())
+            self.diagonal = np.count_nonzero(rows) == size
         self.varies = self.call is not None and self.call.takes_state
 
     def get(self, frame: Frame, x: Any) -> Factor:

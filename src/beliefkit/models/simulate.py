@@ -15,12 +15,10 @@ from beliefkit.jit.builder import Builder
 from beliefkit.jit.callback import context
 from beliefkit.jit.graph import INT
 from beliefkit.jit.random import Draws
-from beliefkit.models.binding import SIMULATING, Constants, Reader, bind, by_step, series_arrays
+from beliefkit.models.binding import SIMULATING, Constants, Reader, bind, by_step, series_arrays, too_large_to_unroll
 from beliefkit.models.diagnosis import explain, not_finite, sound_dt
 from beliefkit.models.series import one_track
 from beliefkit.threads import paced
-
-LARGEST_UNROLLED = 24
 
 
 class Simulation(NamedTuple):
@@ -37,7 +35,7 @@ def simulate(model: Any, belief: Any, steps: int, action: Any, rng: Any, inputs:
     series = one_track(model._interface, np.zeros((steps, 1)), {"action": action, **inputs})
     series.observations = np.empty((1, steps, 0))
     motion, sensors = bind(model, belief, n, series, True, purpose=SIMULATING)
-    looped = n > LARGEST_UNROLLED
+    looped = too_large_to_unroll([motion, *sensors.values()])
     constants = Constants.of(model, [motion, *sensors.values()], looped)
 
     def write(k: Builder) -> None:
