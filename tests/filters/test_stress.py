@@ -5,12 +5,14 @@ import gc
 import multiprocessing
 import os
 import pickle
+import shutil
 import signal
 import subprocess
 import sys
 import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -105,6 +107,7 @@ LONG_CALLS = [
 @pytest.mark.parametrize("call", LONG_CALLS)
 def test_ctrl_c_ends_a_long_call(call):
     script = f"""
+import shutil
 import signal, numpy as np, beliefkit as bk
 signal.signal(signal.SIGINT, signal.default_int_handler)
 wide, small = (bk.Model(bk.Motion(np.eye(n) / 2, 1), bk.Sensor(np.eye(n), 1)) for n in (150, 1))
@@ -158,3 +161,24 @@ def test_misshapen_input_gives_a_finite_result_or_a_clear_error(tracker, verb, o
         result = getattr(tracker, verb)(START, observations, action, dt=dt)
         assert np.isfinite(getattr(result, "final", result).mean).all()
     assert pickle.dumps((observations, action, dt)) == before
+
+
+@pytest.mark.parametrize("writable", [True, False])
+def test_two_processes_can_start_cold_at_once_with_or_without_a_folder_to_cache_in(tmp_path, writable):
+    package = shutil.copytree(
+        Path(bk.__file__).parent, tmp_path / "beliefkit", ignore=shutil.ignore_patterns("__pycache__")
+    )
+    for folder in [] if writable else [package, *filter(Path.is_dir, package.iterdir())]:
+        (folder / "__pycache__").touch()  # A file in its place stops even root.
+    places = dict.fromkeys(["HOME", "XDG_CACHE_HOME"], os.devnull) | {
+        "PYTHONPATH": str(tmp_path),
+        "NUMBA_CACHE_DIR": "",
+    }
+    script = "import beliefkit as bk; model = bk.DiscreteModel([[0, 1], [1, 0]], [[0.7, 0.3], [0.3, 0.7]])\n"
+    script += "print(round(bk.DiscreteFilter(model).run(model.start, [0]).final[0], 9))"
+    with ThreadPoolExecutor(2) as pool:
+        runs = [
+            pool.submit(subprocess.check_output, [sys.executable, "-c", script], env=os.environ | places) for _ in "ab"
+        ]
+    assert [run.result().strip() for run in runs] == [b"0.7"] * 2
+    assert any(package.rglob("*.nbi")) == writable

@@ -11,8 +11,9 @@ from beliefkit.beliefs import checks, packed
 from beliefkit.beliefs.continuous import Continuous, brief
 from beliefkit.beliefs.step import Step
 from beliefkit.jit import entry, native
-from beliefkit.jit.arrays import Arrays, LoopedArrays
+from beliefkit.jit.arrays import Arrays
 from beliefkit.jit.builder import Builder
+from beliefkit.jit.looped import LoopedArrays
 from beliefkit.jit.random import normals
 from beliefkit.numerics.factored import Factor, compose
 

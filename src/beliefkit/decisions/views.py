@@ -12,9 +12,10 @@ from beliefkit.errors import ModelError
 from beliefkit.filters.estimate import State
 from beliefkit.filters.kalman import ExtendedKalmanFilter
 from beliefkit.jit import native
-from beliefkit.jit.arrays import Arrays, LoopedArrays
+from beliefkit.jit.arrays import Arrays
 from beliefkit.jit.builder import Builder
 from beliefkit.jit.callback import raise_pending
+from beliefkit.jit.looped import LoopedArrays
 from beliefkit.models.binding import SIMULATING, Constants, Reader, bind, series_arrays
 from beliefkit.models.series import one_track
 from beliefkit.numerics.factored import compose, triangularize

@@ -8,6 +8,7 @@ import numpy as np
 from numba import carray, cfunc, types
 
 from beliefkit.filters.discrete_kernels import LANES, Moves, step
+from beliefkit.jit.cached import cached
 from beliefkit.jit.entry import bind
 from beliefkit.pages import aligned
 
@@ -33,7 +34,7 @@ def _native_step(arrays: Any, state: Any, values: Any, out: Any) -> int:
 def _compiled() -> Any:
     doubles = types.CPointer(types.float64)
     signature = types.int64(types.CPointer(types.voidptr), doubles, doubles, doubles)
-    return cfunc(signature, cache=True, error_model="numpy")(_native_step)
+    return cached(cfunc, signature, error_model="numpy")(_native_step)
 
 
 def one_step(moves: Moves, table: np.ndarray) -> Callable[..., bytes | None]:

@@ -15,6 +15,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from beliefkit.beliefs.categorical import LOG_TINY, TINY
+from beliefkit.jit.cached import cached
 from beliefkit.models.tables import Rows, dense
 from beliefkit.pages import aligned
 
@@ -24,7 +25,7 @@ SAFE = 1e-250  # A sum this large owes nothing to the terms below TINY that it l
 
 # These functions allocate nothing, so they need not count references to the arrays that they pass around.
 _jit: Any = partial(njit, nogil=True, error_model="numpy", _nrt=False, no_cfunc_wrapper=True)
-kernel = _jit(cache=True)
+kernel = cached(_jit)
 inner = _jit(no_cpython_wrapper=True)
 inlined = _jit(no_cpython_wrapper=True, forceinline=True)
 

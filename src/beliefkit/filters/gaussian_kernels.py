@@ -8,9 +8,10 @@ from typing import Any
 from beliefkit.beliefs import packed
 from beliefkit.beliefs.packed import Layout
 from beliefkit.filters.estimate import Estimate, Held, HeldReport, Report, State, blank_report
-from beliefkit.jit.arrays import Arrays, LoopedArrays
+from beliefkit.jit.arrays import Arrays
 from beliefkit.jit.builder import Builder, Memory
 from beliefkit.jit.graph import INT
+from beliefkit.jit.looped import LoopedArrays
 from beliefkit.jit.ops import apply, equal, is_finite, is_nan, minimum, negate, where
 from beliefkit.models.binding import Constants, Reader, by_step
 from beliefkit.models.diagnosis import sound_dt

@@ -170,12 +170,10 @@ class ParticleFilter(Filter):
                 ("log_likelihood", "ess", "particles"), (*coast.scores.T, cloud.count), strict=True
             ):
                 np.copyto(records[name], values, where=~eventful)
-        record = records[-1].item() if applied.steps else None
+        last = records[-1].item() if applied.steps else None
         steps = Step(**{name: records[name].copy() for name in FIELDS})
         warn_lost(steps.lost)
-        run = Run(
-            steps, stepper.belief(record, final=True), names=self.model.states, angles=cloud.angles, clouds=clouds
-        )
+        run = Run(steps, stepper.belief(last, final=True), names=self.model.states, angles=cloud.angles, clouds=clouds)
         if self.is_discrete:
             return replace(run, probs=table)
         return replace(run, mean=table[:, :size].copy(), cov=table[:, size:].reshape(-1, size, size).copy())

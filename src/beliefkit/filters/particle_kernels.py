@@ -9,13 +9,15 @@ from beliefkit.filters import cloud_kernels as layout
 from beliefkit.filters import kalman
 from beliefkit.filters.cloud_kernels import across, blocks, flag, lane_numbers, rows_of
 from beliefkit.filters.estimate import Estimate
-from beliefkit.jit.arrays import Arrays, LoopedArrays
+from beliefkit.jit.arrays import Arrays
 from beliefkit.jit.builder import LANES, Builder, Memory
 from beliefkit.jit.graph import INT
+from beliefkit.jit.looped import LoopedArrays
 from beliefkit.jit.ops import equal, is_nan, minimum, where
 from beliefkit.jit.random import Draws
 from beliefkit.models.binding import Constants, Reader
-from beliefkit.models.bound import Custom, add_noise
+from beliefkit.models.bound import add_noise
+from beliefkit.models.custom import Custom
 from beliefkit.models.pieces import Frame
 
 

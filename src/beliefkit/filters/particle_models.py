@@ -15,7 +15,8 @@ from beliefkit.filters.particle_kernels import Writer
 from beliefkit.jit import native
 from beliefkit.jit.callback import NUMBERS, context
 from beliefkit.models.binding import FILTERING, SMOOTHING, Constants, bind, series_arrays, site_for, too_large_to_unroll
-from beliefkit.models.bound import Additive, Custom
+from beliefkit.models.bound import Additive
+from beliefkit.models.custom import Custom
 from beliefkit.models.diagnosis import check_step, explain, not_finite
 from beliefkit.models.model import Model
 from beliefkit.models.series import at_step, is_scalar, one_track

@@ -27,7 +27,7 @@ class History:
 
     def __init__(self, table: Any, sensors: int) -> None:
         known = np.shape(table) == (HISTORY_FIELDS, sensors)
-        self.table = np.array(table) if known else np.zeros((HISTORY_FIELDS, sensors))
+        self.table: Any = np.array(table) if known else np.zeros((HISTORY_FIELDS, sensors))
         self.last, self.misses, self.seen, self.slow, self.fast = self.table
         if not known:
             self.last[:] = _UNKNOWN

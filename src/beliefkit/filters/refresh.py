@@ -12,8 +12,9 @@ import numpy as np
 
 from beliefkit.beliefs.continuous import wrap
 from beliefkit.jit import native
-from beliefkit.jit.arrays import Arrays, LoopedArrays
+from beliefkit.jit.arrays import Arrays
 from beliefkit.jit.builder import Builder
+from beliefkit.jit.looped import LoopedArrays
 from beliefkit.jit.ops import apply, is_nan, where
 from beliefkit.numerics.clusters import Cluster, clusters, unwrapped
 from beliefkit.numerics.factored import decompose

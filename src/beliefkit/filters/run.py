@@ -70,7 +70,7 @@ class Run:
             elif values.ndim == len(shape) + 1:
                 columns += [(f"{field}_{i}", values[..., i]) for i in range(values.shape[-1])]
         if len(shape) == 1:
-            index = pd.RangeIndex(shape[0], name="step")
+            index: Any = pd.RangeIndex(shape[0], name="step")
         else:
             index = pd.MultiIndex.from_product([range(size) for size in shape], names=["track", "step"])
         frame = pd.DataFrame({i: values.reshape(-1) for i, (_, values) in enumerate(columns)}, index=index)

@@ -17,7 +17,8 @@ from beliefkit.jit.graph import INT
 from beliefkit.jit.ops import equal, where
 from beliefkit.jit.symbols import Untraceable
 from beliefkit.jit.trace import STATE, Trace, trace
-from beliefkit.models.bound import Additive, Bound, Custom
+from beliefkit.models.bound import Additive, Bound
+from beliefkit.models.custom import Custom
 from beliefkit.models.functions import UserFunction
 from beliefkit.models.ode import Flow
 from beliefkit.models.pieces import Call, Frame, Site, Table

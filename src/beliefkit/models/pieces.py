@@ -9,7 +9,7 @@ import numpy as np
 
 from beliefkit.beliefs import checks
 from beliefkit.errors import CompileWarning, ModelError, warn
-from beliefkit.jit.arrays import Arrays, LoopedArrays, padded
+from beliefkit.jit.arrays import Arrays, padded
 from beliefkit.jit.builder import Memory
 from beliefkit.jit.callback import NUMBERS
 from beliefkit.jit.routine import Forms, Routine
@@ -58,7 +58,7 @@ class Table:
         return self.shape if looped else (self.shape, self._pattern.tobytes())
 
     def get(self, frame: Frame) -> Any:
-        return frame.ops.table(frame.memory(self), self.array if isinstance(frame.ops, LoopedArrays) else self._pattern)
+        return frame.ops.table(frame.memory(self), self.array if frame.ops.looped else self._pattern)
 
 
 class Site:

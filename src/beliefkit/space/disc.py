@@ -8,6 +8,7 @@ import numpy as np
 
 from beliefkit import threads
 from beliefkit.errors import ModelError
+from beliefkit.jit.cached import cached
 
 TOLERANCE = 1e-7
 _NARROWEST = 1e-7  # A standard deviation below this share of the radius is lost in rounding.
@@ -40,7 +41,7 @@ def plane_probability(miss: Any, cov: Any, radius: Any, square: bool = False) ->
     return result.reshape(shape)[()]
 
 
-@numba.njit(cache=True, nogil=True, error_model="numpy")
+@cached(numba.njit, nogil=True, error_model="numpy")
 def _integrate(cases: np.ndarray, square: bool, out: np.ndarray) -> None:
     for i in range(len(cases)):
         radius = cases[i, 6]
@@ -59,7 +60,7 @@ def _integrate(cases: np.ndarray, square: bool, out: np.ndarray) -> None:
         out[i] = _within(1.0, x, sx) * _within(1.0, y, sy) if square else min(_disc(x, y, sx, sy), 1.0)
 
 
-@numba.njit(cache=True, error_model="numpy")
+@cached(numba.njit, error_model="numpy")
 def _within(half_width: float, mean: float, std: float) -> float:
     z, h = mean / std, half_width / std
     if h * (1 + z) < 1e-2:  # The difference of two erfc would cancel.
@@ -67,7 +68,7 @@ def _within(half_width: float, mean: float, std: float) -> float:
     return (math.erfc((z - h) / math.sqrt(2)) - math.erfc((z + h) / math.sqrt(2))) / 2
 
 
-@numba.njit(cache=True, error_model="numpy")
+@cached(numba.njit, error_model="numpy")
 def _disc(x: float, y: float, sx: float, sy: float) -> float:
     """The unit disc. Along the wide axis y the integral is exact. Along x = cos(angle) it is periodic and analytic,
     so the trapezoid rule converges exponentially; its nodes double until it settles, skipping those that underflow.

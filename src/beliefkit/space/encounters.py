@@ -9,9 +9,10 @@ import math
 import numba
 import numpy as np
 
+from beliefkit.jit.cached import cached
 from beliefkit.space.elements import MU, state_of
 
-_native = numba.njit(cache=True, nogil=True, error_model="numpy")
+_native = cached(numba.njit, nogil=True, error_model="numpy")
 
 
 @_native
