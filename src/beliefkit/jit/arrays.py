@@ -123,7 +123,7 @@ class Arrays:
         return table
 
     def slot(self, array: Any, triangular: bool = False) -> Any:
-        """An array that loops and branches at run time can `get` and `set`. A `triangular` one keeps its zeros and ones."""
+        """An array to `get` and `set` across loops at run time. A `triangular` one keeps its zeros and ones."""
         return _Slot(self, array, triangular)
 
     def variable(self, value: Any) -> Variable:
