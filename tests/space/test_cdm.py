@@ -43,6 +43,8 @@ def test_every_spelling_of_a_message_gives_the_closed_form(cdm, save, respell):
         ("CT_T = 100", "CT_T = -100", "cannot be negative"),
         ("CT_T = 100", "CT_T = 100 [km**2]", r"requires \[m\*\*2\]"),
         ("CR_R = 100", "ALT_COV_TYPE = XYZ", "only the RTN covariance"),
+        ("CR_R = 100", "COV_REF_FRAME = TVN\nCR_R = 100", "COV_REF_FRAME is TVN"),
+        ("TCA", "TIME_SYSTEM = TAI\nTCA", "requires UTC"),
         ("Y = 0 [km]\n", "", "OBJECT1 has no Y"),
         ("Y = 0 [km]\n", "Y = 0\nY = 1\n", "already given on line 9"),
         ("10 [m]", "10 [km]", r"HBR is in \[km\]"),
@@ -68,6 +70,29 @@ def test_the_radius_is_never_assumed(cdm, save):
     with pytest.raises(ModelError, match="radius: is not stated"):
         collision_probability(read_cdm(save(bare)))
     assert read_cdm(save(bare.replace("REF_FRAME", "COMMENT Exclusion Volume Radius = 3 [m]\nREF_FRAME"))).radius == 6
+
+
+@pytest.mark.parametrize(
+    ("comments", "radius"), [((None, 3, 4), 7), ((10, 3, 4), 10), ((None, 3, None), 3), ((None, None, 4), 4)]
+)
+def test_an_hbr_comment_with_each_object_is_summed(cdm, save, comments, radius):
+    text = cdm.replace("COMMENT HBR = 10 [m]\n", "")
+    for before, size in zip(("TCA", "OBJECT_NAME = SAT 1", "OBJECT_NAME = SAT 2"), comments, strict=True):
+        text = text.replace(before, f"COMMENT HBR = {size} [m]\n{before}") if size else text
+    assert read_cdm(save(text)).radius == radius
+
+
+def test_velocities_that_contradict_the_relative_speed_give_no_probability(cdm, save):
+    stated = cdm.replace("TCA", "RELATIVE_SPEED = 10672 [m/s]\nTCA")
+    assert read_cdm(save(stated)).problem is None
+    with pytest.raises(ModelError, match="RELATIVE_SPEED"):
+        collision_probability(read_cdm(save(stated.replace("7.546 [km/s]", "7546"))), method="2d")
+
+
+@pytest.mark.parametrize("method", ["auto", "2d"])
+def test_a_placeholder_covariance_is_flagged(cdm, save, method):
+    lost = read_cdm(save(cdm.replace(" = 100\n", " = 4.07e15\n", 3)))
+    assert "SAT 1 has a covariance as wide as its orbit" in collision_probability(lost, method=method).notes[0]
 
 
 def test_a_covariance_is_mended_aloud_or_refused(cdm, save):

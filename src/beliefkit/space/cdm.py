@@ -34,6 +34,9 @@ def read_cdm(path: str | os.PathLike[str]) -> Conjunction:
     if "TCA" not in header:
         raise FormatError(f"{path}: has no TCA")
     time = header["TCA"].time()
+    for field in fields:
+        if field.key == "TIME_SYSTEM" and field.text.upper() not in ("", "UTC"):
+            raise field.error(f"is {field.text[:20]}, but the standard requires UTC")
 
     frames = [_required(entries, "REF_FRAME") for entries in objects]
     if frames[0].text.upper() != frames[1].text.upper():
@@ -55,11 +58,11 @@ def read_cdm(path: str | os.PathLike[str]) -> Conjunction:
     return Conjunction(
         states,
         (covs + covs.mT) / 2,
-        _radius(fields, sections),
+        _radius(fields[: starts[0]], sections),
         (first.text, second.text),
         time,
         _optional(header.get("COLLISION_PROBABILITY")),
-        _problem(states, covs, _optional(header.get("MISS_DISTANCE"), "m")),
+        _problem(states, covs, header),
     )
 
 
@@ -90,6 +93,9 @@ def _state(entries: dict[str, Field]) -> list[float]:
 def _covariance(entries: dict[str, Field]) -> np.ndarray:
     if "CR_R" not in entries and (other := entries.get("ALT_COV_TYPE")):
         raise other.error(f"is {other.text[:20]}; only the RTN covariance is supported")
+    frame = entries.get("COV_REF_FRAME")
+    if frame and "ALT_COV_TYPE" not in entries and frame.text.upper() not in ("RTN", "RIC", "RSW", "UVW"):
+        raise frame.error(f"is {frame.text[:20]}; only the RTN covariance is supported")
     has_velocity = any(_optional(entries.get(f"C{axis}_{axis}")) for axis in _AXES[3:])
     cov = np.zeros((6, 6))
     for row in range(6 if has_velocity else 3):
@@ -115,18 +121,28 @@ def _labelled(fields: list[Field], label: str) -> float | None:
     return None
 
 
-def _radius(fields: list[Field], sections: tuple[list[Field], list[Field]]) -> float | None:
-    if combined := _labelled([field for field in fields if field.key == "COMMENT"], "HBR"):
-        return combined
+def _radius(header: list[Field], sections: tuple[list[Field], list[Field]]) -> float | None:
+    """An HBR comment is the combined radius, unless it stands with each object and not in the header."""
+    comments = [[field for field in part if field.key == "COMMENT"] for part in (header, *sections)]
+    combined, first, second = (_labelled(part, "HBR") for part in comments)
+    if combined or (first is None) != (second is None):
+        return combined or first or second or None
     own = [[radius for label in _OWN_RADII if (radius := _labelled(part, label)) is not None] for part in sections]
     return (own[0][0] + own[1][0] or None) if all(own) else None
 
 
-def _problem(states: np.ndarray, covs: np.ndarray, stated_miss: float | None) -> str | None:
+def _problem(states: np.ndarray, covs: np.ndarray, header: dict[str, Field]) -> str | None:
     if not np.isfinite(covs).all():
         return "a state is zero, or moves straight up or down, so it has no RTN frame"
     r, v = np.split(states[1] - states[0], 2)
-    miss, slack = np.linalg.norm(r), 10 + 1e-3 * np.linalg.norm(v)  # TCA is printed to the millisecond.
+    miss, speed = np.linalg.norm(r), np.linalg.norm(v)
+    stated_miss, stated_speed = (
+        _optional(header.get("MISS_DISTANCE"), "m"),
+        _optional(header.get("RELATIVE_SPEED"), "m/s"),
+    )
+    slack = 10 + 1e-3 * speed  # TCA is printed to the millisecond.
     if stated_miss is not None and abs(miss - stated_miss) > slack + 0.05 * stated_miss:
         return f"its states are {miss:.0f} m apart, but its MISS_DISTANCE is {stated_miss:g} m. Were they blanked?"
+    if stated_speed and abs(speed - stated_speed) > 10 + 0.05 * stated_speed:
+        return f"its states pass at {speed:.5g} m/s, but its RELATIVE_SPEED is {stated_speed:g} m/s. Are they in km/s?"
     return None

@@ -105,6 +105,8 @@ def covariance_root(state: np.ndarray, cov: np.ndarray, name: str, notes: list[s
     if not cov.any():
         notes.append(f"{name} has a covariance of zero, so its orbit is taken as exact")
         return root
+    if values[2] > state[:3] @ state[:3] / 4:
+        notes.append(f"{name} has a covariance as wide as its orbit, so a small probability does not mean it is safe")
     faulty = values[0] < -1e-12 * values[2]
     kept = values > 1e-15 * values[2]
     root[3:, :3][:, kept] = cov[3:, :3] @ vectors[:, kept] / np.sqrt(values[kept])
