@@ -227,3 +227,19 @@ def test_the_command_ranks_and_keeps_going_past_a_bad_file(cdm, save, shell):
     assert [row["probability"] for row in rows] == [pytest.approx(exact(20, 10)), pytest.approx(exact(20, 1)), None]
     rows = list(csv.DictReader(io.StringIO(shell("conjunction", small, "--format", "csv", "--radius", 10)[1])))
     assert rows[0]["first"].startswith("'=") and float(rows[0]["probability"]) == pytest.approx(exact(20, 10))
+
+
+@pytest.mark.parametrize("lead", [2000, 20_000, -4000])
+def test_a_closer_pass_outside_the_default_window_is_announced(lead):
+    states = np.array([[A, 0, 0, 0, SPEED, 0], [A + 20, 0, 0, 0, 0, 1.03 * SPEED]])
+    beliefs = [bk.Gaussian(state, SPREAD) for state in cartesian_from(elements_from(states), -lead)]
+    with pytest.warns(UserWarning, match=f"20 m apart, at {lead} s"):
+        assert collision_probability(beliefs, 10).notes
+    found = collision_probability(beliefs, 10, window=(lead - 100, lead + 100))
+    assert found.value > 1e-4 and not found.notes
+
+
+@pytest.mark.parametrize("option", ["--radius", "--window"])
+def test_the_command_names_a_bad_option_once(cdm, save, shell, option):
+    status, out, err = shell("conjunction", save(cdm), save(cdm, "other.txt"), option, -1)
+    assert (status, out, err.count("\n")) == (1, "", 1) and option[2:] in err

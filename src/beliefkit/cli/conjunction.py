@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from beliefkit.cli import options
-from beliefkit.cli.listing import Format, Output, fail_for, printable, write_rows
+from beliefkit.cli.listing import Format, Output, fail_for, printable, problem_with, write_rows
 from beliefkit.errors import ModelError
 
 _FIELDS = (
@@ -36,6 +36,8 @@ def conjunction(
 ) -> None:
     """Rank close approaches by collision probability."""
     options.check_outputs([str(file) for file in files], output, report)
+    if window is not None and not window > 0:
+        raise ModelError(f"--window: expected more than 0 seconds, not {window:g}")
 
     from beliefkit.space.collision import collision_probabilities
 
@@ -62,9 +64,7 @@ def _row(file: Path, result: Any) -> dict[str, Any]:
     from beliefkit.space.times import iso
 
     if isinstance(result, Exception):
-        cause = getattr(result, "strerror", None) or str(result)
-        problem = cause if cause.startswith(str(file)) else f"{file}: {cause}"
-        return dict.fromkeys(_FIELDS) | {"file": str(file), "problem": problem}
+        return dict.fromkeys(_FIELDS) | {"file": str(file), "problem": problem_with(file, result)}
     found = result.conjunction
     values = (
         *(str(file), *found.names, str(iso(found.time)), found.miss_distance, found.speed, result.radius),

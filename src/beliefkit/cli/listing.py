@@ -24,6 +24,17 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
+def show(label: str, value: object) -> None:
+    """Print one line of a summary at once."""
+    print(f"{label:14}{printable(str(value))}", flush=True)
+
+
+def problem_with(file: Path, error: Exception) -> str:
+    """An error in words that begin with the file's name."""
+    cause = getattr(error, "strerror", None) or str(error)
+    return cause if cause.startswith(str(file)) else f"{file}: {cause}"
+
+
 def write_text(text: str, output: Path | None) -> None:
     with replacing(output) if output else nullcontext(sys.stdout) as stream:
         print(text, file=stream)

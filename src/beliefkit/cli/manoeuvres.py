@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from beliefkit.cli import options
-from beliefkit.cli.listing import Format, Output, fail_for, write_rows
+from beliefkit.cli.listing import Format, Output, fail_for, problem_with, write_rows
 from beliefkit.errors import ModelError
 from beliefkit.progress import progress
 
@@ -35,7 +35,7 @@ def manoeuvres(
         except (ValueError, OSError) as error:
             if len(files) == 1:
                 raise
-            problems.append(str(error))
+            problems.append(problem_with(file, error))
     usable = [sets for sets in histories.values() if len({s.epoch for s in sets}) > LEARNING_SETS]
     if not usable and not problems:
         raise ModelError(f"no object has more than {LEARNING_SETS} element sets. Give a history, not a catalogue")

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
+from beliefkit.cli.listing import show
 from beliefkit.cli.options import check_outputs
 from beliefkit.errors import ModelError
 
@@ -46,6 +47,8 @@ def solve(
     model = model if discount is None else model.replace(discount=discount)
     if model.rewards is None:
         raise ModelError(f"{file}: has no R statements, so there is nothing to plan for")
+    if model.discount is None and policy:
+        raise ModelError(f"{file}: has no discount to score by. Give one with --discount")
     if model.discount is None or (model.discount == 1 and not policy):
         raise ModelError(f"{file}: planning needs a discount below 1. Give one, such as --discount 0.95")
     words = [word.strip() for word in stop.split(",")] if stop else []
@@ -56,28 +59,24 @@ def solve(
     from beliefkit.decisions import mdp, solver
 
     sizes = f"{len(model.states):,} states, {len(model.actions):,} actions, {len(model.observations):,} observations"
-    _show("Model", f"{sizes}, discount {model.discount:g}")
+    show("Model", f"{sizes}, discount {model.discount:g}")
     began = time.monotonic()
     if policy:
         found = policies.read_policy(policy, model)
     else:
         found = mdp.qmdp(model) if qmdp else solver.solve(model, seconds, tolerance)
-    _show("Policy", f"{len(found.vectors):,} vectors" + ("" if policy else f" in {time.monotonic() - began:.1f} s"))
-    _show("First action", found.action(model.start))
+    show("Policy", f"{len(found.vectors):,} vectors" + ("" if policy else f" in {time.monotonic() - began:.1f} s"))
+    show("First action", found.action(model.start))
     if found.upper is None:
-        _show("Value", f"{found.value(model.start):.6g}, by the policy's own vectors")
+        show("Value", f"{found.value(model.start):.6g}, by the policy's own vectors")
     else:
         least = "at most" if found.lower is None else f"{found.lower:.6g} to"
-        _show("Best value", f"{least} {found.upper:.6g}")
+        show("Best value", f"{least} {found.upper:.6g}")
     if output:
         policies.write_policy(found, output)
     if episodes != 0 and not steps and simulation.default_steps(model.discount) is None:
-        _show("Simulated", "not without --steps, since the discount is so near 1")
+        show("Simulated", "not without --steps, since the discount is so near 1")
     elif episodes != 0:
         score = simulation.evaluate(model, found, episodes, steps, seed, ends)
         sample = f"standard error; {score.episodes:,} episodes of {'up to ' * bool(ends)}{score.steps:,} steps"
-        _show("Simulated", f"{score.mean:.6g} +/- {score.standard_error:.2g} ({sample})")
-
-
-def _show(label: str, value: object) -> None:
-    print(f"{label:14}{value if str(value).isprintable() else repr(value)}", flush=True)
+        show("Simulated", f"{score.mean:.6g} +/- {score.standard_error:.2g} ({sample})")

@@ -6,8 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
+from beliefkit.cli.listing import show
 from beliefkit.cli.options import check_outputs
-from beliefkit.cli.solve import _show as show
 from beliefkit.errors import ModelError
 
 _MODEL_FILES = (".pomdp", ".toml", ".py")

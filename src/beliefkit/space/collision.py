@@ -1,6 +1,7 @@
 """The probability that two objects collide, by a method that holds for the encounter at hand."""
 
 import os
+import warnings
 from collections.abc import Iterable
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
@@ -84,11 +85,16 @@ def collision_probability(
             return _classic(conjunction, radius, method, notes)
         turn = objects.upright(conjunction.states)
         bodies = [objects.from_gaussian(state, cov, turn, name, notes) for state, cov, name in parts]
-        span = objects.own_window(bodies) if window is None else objects.checked_window(window, bodies)
     else:
         radius = _checked_radius(radius)
         bodies, turn = _from_beliefs(conjunction, notes)
-        span = objects.own_window(bodies) if window is None else objects.checked_window(window, bodies)
+    span = objects.own_window(bodies) if window is None else objects.checked_window(window, bodies)
+    if window is None and not isinstance(conjunction, Conjunction) and (far := objects.closer_elsewhere(bodies, span)):
+        notes.append(
+            f"only {span[0]:.0f} to {span[1]:.0f} s was searched, but the objects pass much closer, "
+            f"{far[1]:,.0f} m apart, at {far[0]:.0f} s. Give a window that holds the pass you mean"
+        )
+        warnings.warn(notes[-1], stacklevel=2)
     if window is not None or not isinstance(conjunction, Conjunction):
         conjunction = _at_closest(conjunction, bodies, turn, span)
     result = replace(_classic(conjunction, radius, method, []), window=span, notes=tuple(notes))
@@ -112,7 +118,7 @@ def collision_probability(
         return _counted(replace(result, reason="hits are common enough to count"), bodies, span, generator)
     if method == "3d":
         return replace(result, value=value, error=error)
-    period = 2 * np.pi / max(body.mean[0] for body in bodies)
+    period = objects.period(bodies)
     slow = result.plane is None or result.plane.duration + radius / result.plane.speed > period / 200
     if not slow and (gap := abs(result.value - value)) <= min(3 * error, 0.06 * value):
         return replace(
@@ -139,7 +145,7 @@ def collision_probabilities(
     """
     if not isinstance(rng, int | np.integer):
         raise ModelError(f"rng: expected a whole number as the seed of every conjunction, not {rng!r}")
-    items = list(conjunctions)
+    items, radius = list(conjunctions), None if radius is None else _checked_radius(radius)
     size = max(1, -(-len(items) // _MOST_JOBS))
     groups = [items[start : start + size] for start in range(0, len(items), size)]
     work = partial(_each, radius=radius, method=method, window=window, rng=rng)

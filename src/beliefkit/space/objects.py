@@ -77,14 +77,14 @@ def checked_window(window: Any, bodies: list[Body]) -> tuple[float, float]:
         raise ModelError(f"window: expected (start, stop) in seconds, not {window!r}") from None
     if not start < stop:
         raise ModelError(f"window: its start, {start:g}, must come before its stop, {stop:g}")
-    if stop - start > _MOST_ORBITS * _period(bodies) or max(-start, stop) > 1e8:
+    if stop - start > _MOST_ORBITS * period(bodies) or max(-start, stop) > 1e8:
         raise ModelError(f"window: spans more than the limit of {_MOST_ORBITS} orbits, or lies years away")
     return start, stop
 
 
 def own_window(bodies: list[Body]) -> tuple[float, float]:
     """The encounter around time 0: from one greatest separation of the means to the next, within half an orbit."""
-    times = np.linspace(0, _period(bodies) / 2, 49)
+    times = np.linspace(0, period(bodies) / 2, 49)
     edges = []
     for side in (-times, times):
         distance = _separation(side, bodies)
@@ -96,7 +96,7 @@ def own_window(bodies: list[Body]) -> tuple[float, float]:
 
 def closest_approach(bodies: list[Body], window: tuple[float, float]) -> float:
     """The time in the window at which the means are closest."""
-    times = np.linspace(*window, 8 + int(48 * (window[1] - window[0]) / _period(bodies)))
+    times = np.linspace(*window, 8 + int(48 * (window[1] - window[0]) / period(bodies)))
     distance = np.pad(_separation(times, bodies), 1, constant_values=np.inf)
     dips = np.flatnonzero((distance[1:-1] < distance[:-2]) & (distance[1:-1] <= distance[2:]))
     edges = np.pad(times, 1, mode="edge")
@@ -107,7 +107,18 @@ def closest_approach(bodies: list[Body], window: tuple[float, float]) -> float:
     return float(min(found, key=lambda result: result.fun).x)
 
 
-def _period(bodies: list[Body]) -> float:
+def closer_elsewhere(bodies: list[Body], window: tuple[float, float]) -> tuple[float, float] | None:
+    """The time and distance of a pass of the means, some orbits either way, far closer than any in the window."""
+    reach = period(bodies) * _MOST_ORBITS / 2
+    here, there = closest_approach(bodies, window), closest_approach(bodies, (-reach, reach))
+    near, nearer = _separation(np.array([here, there]), bodies)
+    if window[0] <= there <= window[1] or nearer > near / 10:
+        return None
+    return there, float(nearer)
+
+
+def period(bodies: list[Body]) -> float:
+    """The shorter of the two, in seconds."""
     return 2 * np.pi / max(body.mean[0] for body in bodies)
 
 
