@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from beliefkit import FormatError, ModelError
-from beliefkit.space import read_observations, read_stations, read_tdm
+from beliefkit.space import Observations, read_observations, read_stations, read_tdm
 
 METADATA = {
     "TIME_SYSTEM": "UTC",
@@ -129,3 +129,11 @@ def test_every_real_message_parses(data):
         seen = read_observations(next((data / "tracking/gps_optical").glob("*.tdm")))
     assert len(seen) == 60 and seen.stations[0] == read_stations(data / "tracking/gps_optical/station.csv")[0].name
     np.testing.assert_allclose(np.degrees(seen.values[0]), [3.248498, 51.543302], atol=2e-5)
+
+
+def test_a_reading_in_two_files_counts_once(save):
+    seen = read_observations(save(kvn()), "one-way")
+    elsewhere = read_observations(save(kvn(PARTICIPANT_1="OTHER")), "one-way")
+    with pytest.warns(UserWarning, match="2 of 6 readings repeat"):
+        joined = Observations.joined([seen, elsewhere, seen])
+    assert joined.stations.tolist() == ["DISH", "OTHER"] * 2

@@ -242,7 +242,8 @@ def test_the_command_matches_the_real_tdm_to_the_precise_orbit_only_once_correct
     assert shell(*corrected, *precise, "--position-std", 1, "-o", result, "--residuals", tmp_path / "left.csv")[0] == 0
     assert max(json.loads(result.read_text())["rms"].values()) < 0.8
     assert np.abs(np.loadtxt(tmp_path / "left.csv", delimiter=",", skiprows=1, usecols=(2, 3))).max() < 3
-    assert shell(*corrected, "--prior", result)[0] == 0
+    status, _, err = shell(*corrected, "--prior", result)
+    assert status == 0 and "count twice" in err
 
 
 def test_the_command_starts_from_an_element_set(low_passes, save, shell):
@@ -265,3 +266,5 @@ def test_the_command_starts_from_an_element_set(low_passes, save, shell):
     assert "Pick one with --object" in shell(*common)[2]
     record = json.loads(shell(*common, "--object", 7)[1])
     assert np.linalg.norm(record["state"][:3] - truth.state(seen.times[-1])[:3]) < 200
+    save("\n".join(["object,time,ra,dec", *(f"00007,{row}" for row in rows)]))
+    assert json.loads(shell(*common)[1])["state"] == record["state"]

@@ -3,6 +3,7 @@
 import json
 import math
 import sys
+import warnings
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -35,7 +36,7 @@ def orbit(
     report: options.Report = None,
     prior: Annotated[Path | None, _option("Prior", "FILE", "TLEs, OMM records, or an earlier result.")] = None,
     object_name: Annotated[
-        str | None, _option("Prior", "NAME", "The name or number to take from it.", "--object")
+        str | None, _option("Prior", "NAME", "The name or number to take. By default the readings'.", "--object")
     ] = None,
     state: Annotated[str | None, _option("Prior", "X,Y,Z,VX,VY,VZ", "Or a state, in GCRS, metres and seconds.")] = None,
     epoch: Annotated[str | None, _option("Prior", "TIME", "The time of --state, UTC.")] = None,
@@ -50,7 +51,8 @@ def orbit(
     range_bias_std: Annotated[float | None, _option("Sensors", "M", "Estimate each station's range bias.")] = None,
     range_offset: Annotated[float, _option("Sensors", "M", "A known excess in every range.")] = 0.0,
     range_is: Annotated[
-        Literal["one-way", "round-trip"] | None, _option("Sensors", None, "For a TDM's ranges.")
+        Literal["one-way", "round-trip"] | None,
+        _option("Sensors", None, "Needed for a TDM's ranges. A CSV's are one-way by default."),
     ] = None,
     time_shift: Annotated[float, _option("Sensors", "SECONDS", "Add this to every time tag.")] = 0.0,
     aberration: Annotated[
@@ -83,9 +85,15 @@ def orbit(
         belief, start = space.read_orbit(prior)
         if position_std is not None or velocity_std is not None:
             belief = space.orbit_prior(belief.mean, *spread)
+        elif start >= seen.times[0]:
+            warnings.warn(
+                f"{prior} is no earlier than the first reading. Any that it was fitted to count twice: "
+                "give only the new ones, or loosen it with --position-std",
+                stacklevel=1,
+            )
     elif prior:
         start = seen.times[0]
-        belief = space.orbit_prior(_nearest(prior, object_name, start).state(start), *spread)
+        belief = space.orbit_prior(_nearest(prior, object_name, max(seen.targets), start).state(start), *spread)
     else:
         belief, start = space.orbit_prior(_numbers(state or "", 6, "--state"), *spread), utc(epoch, "--epoch")
 
@@ -134,13 +142,14 @@ def _picked(seen: Any, target: str | None) -> Any:
     return seen if target is None else seen[seen.targets == target]
 
 
-def _nearest(path: Path, wanted: str | None, time: Any) -> Any:
-    """The chosen object's element set that is nearest in time."""
+def _nearest(path: Path, wanted: str | None, observed: str, time: Any) -> Any:
+    """The chosen object's element set that is nearest in time. Without a choice, the name `observed` is tried."""
     from beliefkit.space.catalogue import read_elements
 
     sets = read_elements(path)
-    if wanted is not None:
-        sets = [s for s in sets if wanted.casefold() == s.name.casefold() or wanted.lstrip("0") == str(s.number)]
+    name = observed if wanted is None else wanted
+    named = [s for s in sets if name.casefold() == s.name.casefold() or name.lstrip("0") == str(s.number)]
+    sets = sets if wanted is None and not named else named
     if (count := len({s.number or s.name for s in sets})) != 1:
         called = "" if wanted is None else f" called {wanted!r}"
         raise ModelError(f"{path}: has {count} objects{called}. Pick one with --object and its catalogue number")

@@ -1,5 +1,6 @@
 """Ground observations of one satellite."""
 
+import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from typing import Any
@@ -54,9 +55,14 @@ class Observations:
 
     @classmethod
     def joined(cls, parts: Iterable["Observations"]) -> "Observations":
-        """All the readings of several sets."""
+        """All the readings of several sets. An exact repeat, as where two files overlap, counts once."""
         parts = list(parts)
-        return cls(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls)))
+        whole = cls(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls)))
+        keys = [whole.times, *np.nan_to_num(whole.values, nan=np.inf).T, whole.kinds, whole.stations, whole.targets]
+        firsts = np.sort(np.unique(np.rec.fromarrays(keys), return_index=True)[1])
+        if repeats := len(whole) - len(firsts):
+            warnings.warn(f"{repeats:,} of {len(whole):,} readings repeat another, and were left out", stacklevel=2)
+        return whole[firsts]
 
     def __getitem__(self, rows: Any) -> "Observations":
         """The readings picked by a mask, a slice or an array of indices."""

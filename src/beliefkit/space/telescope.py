@@ -4,8 +4,8 @@ An action is the object to look at. An observation is its two residuals, in arcs
 object; it is all zeros at the start. The reward is minus the catalogue's mean true error. After 72 hours the episode
 is truncated.
 
-A neglected object's error grows to thousands, which drowns the effect of any one action. For training, `shaped=True`
-makes the reward the hour's fall in the mean error instead, clipped to 10 either way.
+A neglected object's error grows to thousands, so that reward has a heavy tail. `shaped=True` makes it the hour's fall
+in the mean error instead, clipped to 10 either way.
 """
 
 from typing import Any
