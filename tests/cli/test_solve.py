@@ -60,3 +60,10 @@ def test_a_mistake_is_one_line_and_writes_nothing(solve, tmp_path, arguments, me
     code, _, error = solve(*arguments)
     assert (code, error.count("\n"), message in error) == (1, 1, True)
     assert [path.name for path in tmp_path.iterdir()] == ["doors.pomdp"]
+
+
+def test_scoring_a_policy_without_a_discount_asks_for_one(solve, tmp_path):
+    solve("-o", "doors.alpha", "--episodes", "0")
+    (tmp_path / "doors.pomdp").write_text(DOORS.replace("discount: 0.75", ""))
+    assert "no discount to score by" in solve("--policy", "doors.alpha", "--steps", "5")[2]
+    assert solve("--policy", "doors.alpha", "--steps", "5", "--discount", "1")[0] == 0

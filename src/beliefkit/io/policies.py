@@ -9,7 +9,8 @@ import numpy as np
 
 from beliefkit.errors import FormatError, ModelError
 from beliefkit.files import replacing
-from beliefkit.io.pomdp_text import read_text
+from beliefkit.io.pomdp_text import MOST_MEGABYTES
+from beliefkit.io.text import read_text
 from beliefkit.models.discrete import DiscreteModel
 from beliefkit.models.policy import Policy
 
@@ -48,7 +49,7 @@ def read_policy(path: str | os.PathLike[str], model: DiscreteModel) -> Policy:
     """The policy for `model` in a file of either format."""
     if not isinstance(model, DiscreteModel):
         raise ModelError(f"model: a policy needs a DiscreteModel, not a {type(model).__name__}")
-    reader, text = _Reader(path, model), read_text(path)
+    reader, text = _Reader(path, model), read_text(path, MOST_MEGABYTES)
     (reader.read_xml if text.lstrip().startswith("<") else reader.read_alpha)(text)
     if not reader.vectors:
         raise reader.error("the file holds no vectors")

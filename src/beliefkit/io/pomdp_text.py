@@ -11,24 +11,13 @@ from typing import NamedTuple
 import numpy as np
 
 from beliefkit.errors import FormatError
+from beliefkit.io.text import read_text
 
-MOST_BYTES = 256 * 2**20
+MOST_MEGABYTES = 256
 
 # A statement begins with a word that has a colon after it and none before it, so a name may be any word.
 _HEAD = re.compile(r"(?<!\S)(?:start\s++(?=(?:in|ex)clude\s*+:))?[^\s:]++(?:\s*+:\s*+[^\s:]*+)++", re.IGNORECASE)
 _WORD = re.compile(r"[^\s:]+")
-
-
-def read_text(path: str | os.PathLike[str]) -> str:
-    """A model or policy file's text, with any kind of line end as a newline."""
-    with open(path, encoding="utf-8-sig", errors="replace") as stream:
-        text = stream.read(MOST_BYTES + 1) if os.fstat(stream.fileno()).st_size <= MOST_BYTES else None
-    if text is None or len(text) > MOST_BYTES:
-        raise FormatError(f"{path}: the file is over the limit of {MOST_BYTES >> 20} MB")
-    if "\0" in text:
-        line = text.count("\n", 0, text.index("\0")) + 1
-        raise FormatError(f"{path}, line {line}: this is not UTF-8 text. If it is UTF-16, save it as UTF-8")
-    return text
 
 
 class Statement(NamedTuple):
@@ -45,7 +34,7 @@ class Source:
     """A file's text without its comments."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path, self.text = path, re.sub("#.*", "", read_text(path))
+        self.path, self.text = path, re.sub("#.*", "", read_text(path, MOST_MEGABYTES))
         self.end = len(self.text.rstrip())
 
     def error(self, place: int, message: str, word: int = 0) -> FormatError:

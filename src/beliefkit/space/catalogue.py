@@ -13,7 +13,8 @@ from sgp4.api import SGP4_ERRORS, WGS72, Satrec, SatrecArray
 from sgp4.io import compute_checksum
 
 from beliefkit.errors import FormatError, ModelError
-from beliefkit.space.ccsds import Field, by_key, parse_fields, read_text
+from beliefkit.io.text import read_text
+from beliefkit.space.ccsds import Field, by_key, parse_fields
 from beliefkit.space.frames import rotated, teme_to_celestial
 from beliefkit.space.times import DAY, days, iso, shifted, utc
 

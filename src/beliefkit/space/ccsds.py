@@ -1,7 +1,6 @@
 """The two spellings of a CCSDS message, keyword = value text (KVN) and XML, as one list of fields."""
 
 import math
-import os
 import re
 from typing import NamedTuple
 from xml.parsers import expat
@@ -42,17 +41,6 @@ class Field(NamedTuple):
             return parse_time(self.text)
         except ValueError as error:
             raise self.error(str(error)) from None
-
-
-def read_text(path: str | os.PathLike[str], most_megabytes: int) -> str:
-    """A file's text. A larger file is refused."""
-    with open(path, encoding="utf-8-sig", errors="replace") as stream:
-        text = stream.read(most_megabytes * 2**20 + 1)
-    if len(text) > most_megabytes * 2**20:
-        raise FormatError(f"{path}: is larger than the limit of {most_megabytes} MB")
-    if "\0" in text:
-        raise FormatError(f"{path}: is not UTF-8 text. Unpack it, or save it as UTF-8")
-    return text
 
 
 def split_unit(text: str) -> tuple[str, str]:

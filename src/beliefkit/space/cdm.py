@@ -7,7 +7,8 @@ from contextlib import suppress
 import numpy as np
 
 from beliefkit.errors import FormatError
-from beliefkit.space.ccsds import Field, by_key, parse_fields, read_text, split_unit
+from beliefkit.io.text import read_text
+from beliefkit.space.ccsds import Field, by_key, parse_fields, split_unit
 from beliefkit.space.conjunction import Conjunction
 from beliefkit.space.frames import EME2000_TO_GCRS, from_fixed, orbital_axes, rotated
 

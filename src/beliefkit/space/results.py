@@ -8,7 +8,7 @@ import numpy as np
 
 from beliefkit.beliefs.gaussian import Gaussian
 from beliefkit.errors import FormatError
-from beliefkit.space.ccsds import read_text
+from beliefkit.io.text import read_text
 from beliefkit.space.determination import OrbitFit
 from beliefkit.space.elements import EARTH_RADIUS, MU, elements_from
 from beliefkit.space.observations import ARCSECOND

@@ -8,7 +8,8 @@ import erfa
 import numpy as np
 
 from beliefkit.errors import FormatError, ModelError
-from beliefkit.space.ccsds import Field, by_key, parse_fields, read_text
+from beliefkit.io.text import read_text
+from beliefkit.space.ccsds import Field, by_key, parse_fields
 from beliefkit.space.frames import EME2000_TO_GCRS
 from beliefkit.space.observations import Observations
 from beliefkit.space.times import AHEAD_OF_TAI, from_system
