@@ -239,6 +239,12 @@ def test_a_closer_pass_outside_the_default_window_is_announced(lead):
     assert found.value > 1e-4 and not found.notes
 
 
+@pytest.mark.filterwarnings("error")
+def test_objects_that_stay_together_or_keep_meeting_get_no_warning():
+    first, second = crossing(20)
+    assert not collision_probability((first, second), 10).notes + collision_probability((first, first), 10).notes
+
+
 @pytest.mark.parametrize("option", ["--radius", "--window"])
 def test_the_command_names_a_bad_option_once(cdm, save, shell, option):
     status, out, err = shell("conjunction", save(cdm), save(cdm, "other.txt"), option, -1)

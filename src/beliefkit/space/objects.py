@@ -108,13 +108,17 @@ def closest_approach(bodies: list[Body], window: tuple[float, float]) -> float:
 
 
 def closer_elsewhere(bodies: list[Body], window: tuple[float, float]) -> tuple[float, float] | None:
-    """The time and distance of a pass of the means, some orbits either way, far closer than any in the window."""
-    reach = period(bodies) * _MOST_ORBITS / 2
-    here, there = closest_approach(bodies, window), closest_approach(bodies, (-reach, reach))
-    near, nearer = _separation(np.array([here, there]), bodies)
-    if window[0] <= there <= window[1] or nearer > near / 10:
-        return None
-    return there, float(nearer)
+    """The time and distance of a pass of the means, some orbits either way, twice as close as any in the window."""
+    step = period(bodies) / 16
+    times = step * np.arange(-8 * _MOST_ORBITS, 8 * _MOST_ORBITS + 1)
+    for _ in range(5):  # Each time slides to the nearest pass, as if the motion were straight.
+        r, v = np.split(cartesian_from(bodies[1].mean, times) - cartesian_from(bodies[0].mean, times), 2, axis=1)
+        times -= np.clip(np.vecdot(r, v) / (np.vecdot(v, v) + 1e-100), -step, step)
+    distance = _separation(times, bodies)
+    inside, best = (window[0] <= times) & (times <= window[1]), distance.argmin()
+    if 2 * (distance[best] + 1) < distance[inside].min(initial=_separation(0.0, bodies)):
+        return float(times[best]), float(distance[best])
+    return None
 
 
 def period(bodies: list[Body]) -> float:
