@@ -224,3 +224,11 @@ def test_a_notebook_shows_names_as_text_and_opens_no_figure():
 def test_filtering_does_not_load_matplotlib():
     code = "import sys, beliefkit as bk; bk.Run, bk.Gaussian([0], 1); sys.exit('matplotlib' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_the_sample_size_marks_the_steps_that_refreshed_the_cloud():
+    run = bk.ParticleFilter(WALK, particles=200, rng=0).run(START, np.zeros(9))
+    run.steps.refreshed[:] = np.arange(9) % 4 == 0
+    (marks,) = [line for line in bk.plot_ess(run).lines if line.get_label() == "refreshed"]
+    heights = marks.get_ydata()
+    assert heights[np.isfinite(heights)].tolist() == run.steps.ess[run.steps.refreshed].tolist()

@@ -86,10 +86,11 @@ def plot_nis(
 
 
 def plot_ess(run: Run, *, times: Any = None, track: int | None = None, ax: Axes | None = None) -> Axes:
-    """A particle filter's effective sample size before resampling, with the steps that resampled."""
+    """A particle filter's effective sample size before resampling, with the steps that resampled or refreshed."""
     steps, x, ax = _begin(run, "ess", times, track, ax)
     strokes.line(ax, x, steps.ess, color=shapes.BLUE, label="effective sample size")
     strokes.dots(ax, x, np.where(steps.resampled, steps.ess, np.nan), color=shapes.ORANGE, label="resampled")
+    strokes.dots(ax, x, np.where(steps.refreshed, steps.ess, np.nan), color=shapes.INK, marker="s", label="refreshed")
     ax.set(ylabel="particles", ylim=(0, None))
     _mark_faults(ax, steps, x, steps.ess)
     return ax

@@ -27,7 +27,8 @@ def plot_encounter(result: Any, *, ax: Axes | None = None) -> Axes:
     ax.plot([0, miss[0]], [0, miss[1]], ":", color=shapes.INK, linewidth=1.1)
     ax.plot(*miss, "o", color=shapes.BLUE, markersize=5, label=f"expected miss, {np.hypot(*miss):,.0f} m")
     disc = shapes.ellipse(np.zeros(2), result.radius**2 * np.eye(2), -np.expm1(-0.5))
-    ax.fill(*disc.T, color=shapes.RED, linewidth=2, label=f"hard body, radius {result.radius:.3g} m", zorder=3)
+    look: dict[str, Any] = {"facecolor": (shapes.RED, 0.35), "edgecolor": shapes.RED, "linewidth": 2}
+    ax.fill(*disc.T, **look, label=f"hard body, radius {result.radius:.3g} m", zorder=3)
     style.plane(ax, "along the major axis (m)", "along the minor axis (m)")
     style.legend(ax)
     source = "" if result.method in ("2d", "square") else ", which does not rest on this flat picture"
