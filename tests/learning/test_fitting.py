@@ -4,6 +4,8 @@ import pytest
 from scipy import optimize, stats
 
 import beliefkit as bk
+from beliefkit.learning.climb import Surface
+from beliefkit.learning.rough import maximise_rough
 
 
 @pytest.fixture(scope="module")
@@ -156,6 +158,18 @@ def test_a_gate_keeps_outliers_from_inflating_the_noise(seed, start):
     fit = bk.fit(build, {"sensor": start, "process": start}, data)
     assert fit.converged
     np.testing.assert_allclose(list(fit.parameters.values()), [4, 1], rtol=0.25)
+
+
+def test_large_jumps_give_the_top_of_the_trend_and_say_so():
+    def terms(z):
+        jump = 10 * np.random.default_rng(np.floor(z * 200).astype(int) % 9973).standard_normal()
+        return np.array([jump - 200 * np.sum((z - [1, -0.5]) ** 2)])
+
+    surface = Surface(terms, np.ones(2, bool))
+    summit = maximise_rough(surface, surface.at(np.zeros(2)))
+    np.testing.assert_allclose(summit.point.z, [1, -0.5], atol=0.05)
+    np.testing.assert_allclose(np.sqrt(np.diag(summit.cov)), 0.05, rtol=0.4)
+    assert "top of its trend" in summit.trouble
 
 
 def test_a_long_series_takes_few_evaluations():

@@ -62,7 +62,10 @@ class Verdict:
 
     def __repr__(self) -> str:
         if self.ok is None:
-            return f"Too little to check: it takes {_FEWEST_READINGS} steps with innovations, or with the truth."
+            return (
+                f"Too little to check: it takes {_FEWEST_READINGS} steps with innovations, which only Gaussian "
+                "filters have, or with the truth."
+            )
         lines = ["The filter looks tuned." if self.ok else "The filter does not look tuned.", *self.findings]
         if self.nis_bounds:
             lines.append(

@@ -110,6 +110,8 @@ class _Problem:
     def __init__(self, build: Callable[..., Any], start: Mapping[str, Any], run: Callable[[Any, Any], Run]) -> None:
         if not isinstance(start, Mapping):
             raise ModelError("start: expected a mapping from each parameter's name to its first value")
+        if not callable(build):
+            raise ModelError(f"build: expected a function from the parameters to (model, belief), not {build!r:.40}")
         self.build, self.run = build, run
         self.free = {name: _free(name, value) for name, value in start.items()}
         edges = np.cumsum([0, *(len(free.start) for free in self.free.values())])
@@ -174,8 +176,9 @@ class _Problem:
                 return self._result(maximise_rough(surface, here, self._noise))
             summit = maximise(surface, here)
             if summit.trouble and len(z) <= _MOST_FOR_SECOND_TRY:  # A gate makes the likelihood jump too.
-                second = maximise_rough(surface, summit.point, lambda z: 1.0)
-                summit = summit if second.trouble or second.point.value < summit.point.value - len(z) else second
+                second = maximise_rough(surface, summit.point)
+                if np.isfinite(second.cov).all() or second.point.value > summit.point.value + 1:
+                    summit = second
             return self._result(summit)
 
     def _result(self, summit: Summit) -> Fit:

@@ -1,7 +1,7 @@
-"""Maximising a log-likelihood that is rough at small scales, as a particle filter's is.
+"""Maximising a log-likelihood that is rough at small scales, as a particle filter's or a gated filter's is.
 
-Resampling makes it jump even with common random numbers, so differences say nothing. Instead a quadratic is fitted
-to points spread over a few standard errors, and the points follow its top.
+Resampling, or a reading that crosses the gate, makes it jump, so differences say nothing. Instead a quadratic is
+fitted to points spread over a few standard errors, and the points follow its top.
 """
 
 from collections.abc import Callable
@@ -13,10 +13,15 @@ from beliefkit.learning.climb import Point, Summit, Surface
 _MOST_ROUNDS = 40
 _SETTLED_ROUNDS = 3
 _LONGEST_STEP = 2.0
+_MOST_SCATTER = 3.0
+_JUMPS = (
+    "the likelihood jumps by about {:.0f} between nearby values, so these are only the top of its trend. "
+    "If a gate rejects many readings, a wider one makes it smoother"
+)
 
 
-def _quadratic(offsets: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The gradient, the negated Hessian and the gradient's covariance, by least squares."""
+def _quadratic(offsets: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
+    """The gradient, the negated Hessian, the gradient's covariance and the values' scatter, by least squares."""
     count = offsets.shape[1]
     i, j = np.triu_indices(count)
     design = np.column_stack([np.ones(len(offsets)), offsets, offsets[:, i] * offsets[:, j]])
@@ -26,19 +31,25 @@ def _quadratic(offsets: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.
     upper = np.zeros((count, count))
     upper[i, j] = coefficients[1 + count :]
     linear = solver[1 : 1 + count]
-    return coefficients[1 : 1 + count], -(upper + upper.T), variance * linear @ linear.T
+    return coefficients[1 : 1 + count], -(upper + upper.T), variance * linear @ linear.T, float(np.sqrt(variance))
 
 
-def maximise_rough(surface: Surface, here: Point, noise_at: Callable[[np.ndarray], float]) -> Summit:
-    """Climb from `here`. `noise_at(z)` is the standard deviation of the log-likelihood over random seeds."""
+def maximise_rough(surface: Surface, here: Point, noise_at: Callable[[np.ndarray], float] | None = None) -> Summit:
+    """Climb from `here`. `noise_at(z)` is the standard deviation of the log-likelihood over random seeds.
+
+    Without it the jumps belong to the likelihood itself. Their size is then taken from the scatter about the
+    quadratics, and the doubt that they leave about the top goes into its covariance.
+    """
     rng = np.random.default_rng(0)
-    z, count = here.z, len(here.z)
+    z, count, first = here.z, len(here.z), here.value
     spread = np.diag(np.where(surface.bounded | (z == 0), 0.2, 0.1 * np.abs(z)))
     settled: list[Point] = []
     pairs = (count + 1) * (count + 2) // 2 + 2
+    aim, scatter = 2.0, 1.0
     for _ in range(_MOST_ROUNDS):
         if not settled:
-            aim = max(1.0, 2 * noise_at(z))  # The curvature, in units of the spread, that stands clear of the noise.
+            # The curvature, in units of the spread, that stands clear of the noise.
+            aim = max(1.0, 2 * noise_at(z)) if noise_at else max(2.0, np.sqrt(aim * 2 * scatter))
         moves = rng.standard_normal((pairs, count))
         moves *= np.sqrt(count) * rng.uniform(0.3, 1.5, (pairs, 1)) / np.linalg.norm(moves, axis=1, keepdims=True)
         points = [surface.at(z + spread @ move) for move in (*moves, *-moves)]
@@ -48,7 +59,7 @@ def maximise_rough(surface: Surface, here: Point, noise_at: Callable[[np.ndarray
             continue
         settled += points
         offsets = np.linalg.solve(spread, np.array([point.z - z for point in settled]).T).T
-        gradient, curvature, doubt = _quadratic(offsets, np.array([point.value for point in settled]))
+        gradient, curvature, doubt, scatter = _quadratic(offsets, np.array([point.value for point in settled]))
         bends, axes = np.linalg.eigh(curvature)
         slopes = axes.T @ gradient
         step = slopes / np.maximum(bends, np.abs(slopes) / _LONGEST_STEP + 1e-9)
@@ -61,6 +72,11 @@ def maximise_rough(surface: Surface, here: Point, noise_at: Callable[[np.ndarray
             inverse = (axes / bends) @ axes.T
             noisy = np.trace(inverse @ doubt) > 0.25 * count  # The top itself is unsure by half a standard error.
             trouble = "the likelihood is too noisy to place its top. Use more particles" if noisy else ""
+            if not noise_at:
+                if top.value < first - count - 3 * scatter:  # The start was no mere bump on this trend.
+                    break
+                trouble = _JUMPS.format(scatter) if scatter > _MOST_SCATTER else ""
+                inverse += inverse @ doubt @ inverse
             none = np.zeros(count, bool)
             return Summit(top, trouble, spread @ inverse @ spread.T, none, none)
     return Summit.failed(here, "no clear top was found: a parameter may be at its bound, or the likelihood too rough")
