@@ -132,7 +132,8 @@ def test_a_real_broken_clock_is_named_and_a_fixed_step_gets_round_it(command, sh
     ("log", "message"),
     [
         ("time,lat,lon\n0,120,45\n", "line 2: the fix is [120.0, 45.0], but a latitude is"),
-        ("time,lat,lon\n0,1,1\n1,1,\n", "line 3"),
+        ("time,lat,lon\n0,1,\n1,1,\n", "no row has both"),
+        ("time,lat,lon\n" + "".join(f"12{i // 60:02}{i % 60:02},1,1\n" for i in range(40, 80)), "%H%M%S"),
         ("lat,lon\n1,1\n", "needs each row's time"),
         ("time,lat,lon\n,1,1\n,1,1\n", "no fix has a time"),
         ("time,lat,lon\n" + "".join(f"{9 - i},1,1\n" for i in range(9)), "newest to oldest"),
@@ -141,3 +142,43 @@ def test_a_real_broken_clock_is_named_and_a_fixed_step_gets_round_it(command, sh
 )
 def test_a_log_that_cannot_be_a_track_is_refused(command, log, message):
     assert message in command("track", "gps", "log.csv", files={"log.csv": log}).error
+
+
+def northward(**columns):
+    """A fix a second, at 11.1 m/s."""
+    return {**columns, "lat": 48 + 1e-4 * np.arange(20), "lng": 11}
+
+
+MOMENTS = pd.date_range("2025-03-14 23:59:50", periods=20, freq="s")
+
+
+@pytest.mark.parametrize(
+    "clock",
+    [
+        {"Timestamp (UTC)": MOMENTS},
+        {"recorded_at": MOMENTS},
+        {"time": MOMENTS.time},
+        {"date": MOMENTS.date, "clock": MOMENTS.time},
+        {"time_ms": 1000 * np.arange(20)},
+        {"Time [min]": np.arange(20) / 60},
+    ],
+    ids=lambda clock: " ".join(clock),
+)
+def test_a_clock_is_found_and_read_in_seconds_whatever_it_is_called(command, clock):
+    outcome = command("track", "gps", "log.csv", files={"log.csv": northward(**clock)})
+    assert outcome.table.speed.iloc[-1] == pytest.approx(11.12, abs=0.02)
+    assert "warning" not in outcome.err
+
+
+def test_times_that_may_be_milliseconds_are_pointed_out(command):
+    files = {"log.csv": northward(time=51234 + 1000 * np.arange(20))}
+    assert "--time-unit ms" in command("track", "gps", *files, files=files).err
+    assert "warning" not in command("track", "gps", *files, "--time-unit", "s").err
+
+
+def test_half_a_fix_is_no_fix(command):
+    log = pd.DataFrame(northward(time=np.arange(20)))
+    log.loc[15, "lat"] = np.nan
+    outcome = command("track", "gps", "log.csv", files={"log.csv": log})
+    assert outcome.table.latitude[15] == pytest.approx(48.0015, abs=1e-5)
+    assert "1 fixes lack a latitude or a longitude" in outcome.err

@@ -2,6 +2,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 import tracemalloc
 from pathlib import Path
 
@@ -412,3 +413,26 @@ def test_a_closed_pipe_ends_it_quietly(live):
 def test_start_up_imports_nothing_heavy():
     code = "import sys, beliefkit.cli.app; print(*{'numpy', 'numba', 'pandas', 'polars', 'torch'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.strip() == ""
+
+
+def test_an_output_never_replaces_the_state_that_is_resumed(command):
+    files = {"m.toml": WALK, "log.csv": {"z": [1]}}
+    assert len(command("track", *files, "--save", "state.bk", "-o", "-", files=files).table) == 1
+    assert "would write over" in command("track", *files, "--resume", "state.bk", "-o", "state.bk").error
+    assert command("track", *files, "--resume", "state.bk", "--save", "state.bk").status == 0
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs signals")
+def test_a_kill_leaves_the_old_output_and_no_scratch_file(tmp_path):
+    (tmp_path / "m.toml").write_text(WALK)
+    (tmp_path / "out.csv").write_text("old")
+    arguments = [sys.executable, "-m", "beliefkit", "track", "m.toml", "-o", "out.csv"]
+    with subprocess.Popen(arguments, cwd=tmp_path, stdin=subprocess.PIPE) as process:
+        process.stdin.write(b"z\n1\n")
+        process.stdin.flush()
+        while process.poll() is None and not any(path.stat().st_size for path in tmp_path.glob(".*.part")):
+            time.sleep(0.02)
+        process.terminate()
+        assert process.wait(30) == 128 + signal.SIGTERM
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["m.toml", "out.csv"]
+    assert (tmp_path / "out.csv").read_text() == "old"

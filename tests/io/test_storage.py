@@ -100,3 +100,8 @@ def test_a_damaged_file_is_refused_or_unharmed(tmp_path):
         except bk.FormatError:
             refused += 1
     assert refused > 75
+
+
+def test_a_lone_date_is_refused_and_not_turned_into_a_number(tmp_path):
+    with pytest.raises(bk.ModelError, match="datetime64"):
+        bk.save(tmp_path / "date.bk", np.datetime64("2025-01-01", "ns"))

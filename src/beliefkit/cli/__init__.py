@@ -1,8 +1,12 @@
 """The command."""
 
 import os
+import signal
 import sys
+import threading
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NoReturn
 
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # What a shell reports for SIGINT and SIGPIPE.
@@ -27,12 +31,32 @@ def _drop_output() -> None:
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
+@contextmanager
+def _tidy_when_killed() -> Iterator[None]:
+    """Let `kill` and a closed terminal unwind the stack, as Ctrl-C does, so that no scratch file is left."""
+
+    def leave(number: int, _: Any) -> NoReturn:
+        raise SystemExit(128 + number)
+
+    numbers = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    numbers = [number for number in numbers if signal.getsignal(number) == signal.SIG_DFL]
+    if threading.current_thread() is not threading.main_thread():
+        numbers = []
+    for number in numbers:
+        signal.signal(number, leave)
+    try:
+        yield
+    finally:
+        for number in numbers:
+            signal.signal(number, signal.SIG_DFL)
+
+
 def main(arguments: list[str] | None = None) -> NoReturn:
     """Run the command. A failure is one line and a non-zero exit; with `BELIEFKIT_DEBUG=1` it is a traceback."""
     try:
         from beliefkit.cli.app import app
 
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), _tidy_when_killed():
             warnings.showwarning = _show_warning
             try:
                 app(arguments, prog_name="beliefkit")

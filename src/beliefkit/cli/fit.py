@@ -24,6 +24,7 @@ def fit(
     ] = None,
     observation: options.Observation = None,
     action: options.Action = None,
+    inputs: options.Inputs = None,
     time: options.Time = None,
     time_format: options.TimeFormat = None,
     time_unit: options.TimeUnit = None,
@@ -38,15 +39,16 @@ def fit(
     seed: options.Seed = None,
 ) -> None:
     """Fit a model's numbers to a log by maximum likelihood, and write a model file that `track` reads."""
+    output = options.output_file(output)
     options.check_outputs([log], output)
     if output and (output.suffix.lower() == ".py") != (python := model.lower().endswith(".py")):
         raise ModelError(f"{output}: the fitted model is {'Python' if python else 'TOML'}, so name it that way")
-    if output and output.suffix.lower() == ".pomdp":
+    if output and output.suffix.lower() in (".pomdp", ".csv", ".tsv", ".gpx"):
         raise ModelError(f"{output}: the fitted model is TOML, so name it that way")
 
     from beliefkit.cli.tuning import fit_job
 
-    names = [name.strip() for entry in free or () for name in entry.split(",")]
+    names = [name for entry in free or () for name in options.split_names(entry)]
     text, report, converged = fit_job(options.open_job(context.params), names)
     if output:
         with replacing(output) as stream:

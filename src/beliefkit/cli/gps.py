@@ -160,6 +160,8 @@ class GpsJob(Job):
         return tomlkit.dumps(document), best
 
     def describe(self, run: Run, rows: Rows, covariance: bool = False) -> Iterator[Column]:
+        if covariance:
+            raise ModelError("covariance: the gps preset writes only position_std and speed_std")
         wild = np.where(has_fix(rows), np.maximum(run.probs[:, 2], run.steps.rejected), np.nan)
         self._outliers += int(np.count_nonzero(wild > 0.5))
         return on_earth(run, rows, p_manoeuvre=run.probs[:, 1], p_outlier=wild)

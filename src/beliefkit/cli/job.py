@@ -40,7 +40,8 @@ class Job:
         return setup.filter(**self.settings), setup.belief
 
     def blocks(self) -> Iterator[Rows]:
-        return self.log.blocks()
+        yield from self.log.blocks()
+        self.log.doubts.warn()
 
     def all_steps(self) -> Steps:
         """The whole log, for `run` through `of_one` or for `run_many` through `of_many`."""

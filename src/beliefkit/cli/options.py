@@ -23,6 +23,7 @@ Report = Annotated[Path | None, typer.Option(metavar="FILE.html", help="Write a 
 
 Observation = Annotated[str | None, _option("--observation", "A,B", "The columns of a reading.", _COLUMNS)]
 Action = Annotated[str | None, _option("--action", "A,B", "The columns of the action.", _COLUMNS)]
+Inputs = Annotated[list[str] | None, _option("--input", "NAME=A,B", "The columns of an input. Repeat it.", _COLUMNS)]
 Time = Annotated[str | None, _option("--time", "COLUMN", "The time column, or DATE,TIME.", _COLUMNS)]
 TimeFormat = Annotated[str | None, _option("--time-format", "FORMAT", "Such as `%d/%m/%Y %H:%M`.", _COLUMNS)]
 TimeUnit = Annotated[str | None, _option("--time-unit", "UNIT", "Of numbers: ns, us, ms, s, min, h, d.", _COLUMNS)]
@@ -45,6 +46,10 @@ Resampling = Annotated[
 Seed = Annotated[int | None, _option("--seed", "N", "The particle filter's seed. By default 0.", _FILTER)]
 
 
+def split_names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",")]
+
+
 def open_job(options: Mapping[str, Any]) -> Any:
     """The `Job` for a command's parsed options, which has `model`, `log` and any of the others above."""
     from beliefkit.cli.job import Job
@@ -52,7 +57,11 @@ def open_job(options: Mapping[str, Any]) -> Any:
 
     columns = {name: options.get(name) for name in ("time_format", "time_unit", "decimal", "dt", "window", "track")}
     for name in ("observation", "action", "time"):
-        columns[name] = [part.strip() for part in options[name].split(",")] if options.get(name) else None
+        columns[name] = split_names(options[name]) if options.get(name) else None
+    inputs = [entry.partition("=") for entry in options.get("inputs") or ()]
+    if not all(name and names for name, _, names in inputs):
+        raise ModelError("input: expected the input's name and its columns, such as landmark=east,north")
+    columns["inputs"] = {name.strip(): split_names(names) for name, _, names in inputs}
     settings = {name: options.get(name) for name in ("kind", "iterations", "particles", "resampling", "seed")}
     file = TomlFile("gps", "[gps]\n") if options["model"].lower() == "gps" else open_model(options["model"])
     if isinstance(file, TomlFile) and "gps" in file.document:
@@ -62,12 +71,19 @@ def open_job(options: Mapping[str, Any]) -> Any:
     return Job(file, options["log"], columns, settings)
 
 
+def output_file(path: Path | None) -> Path | None:
+    """None for standard output, which "-" names too."""
+    return None if path == Path("-") else path
+
+
 def check_outputs(inputs: Sequence[str], *outputs: os.PathLike[str] | None) -> None:
     """Refuse at once to write over an input or another output, or into a folder that is not there."""
     taken = {os.path.realpath(path) for path in inputs if os.path.isfile(path)}
     for path in filter(None, outputs):
         if (real := os.path.realpath(path)) in taken:
             raise ModelError(f"{os.fspath(path)}: would write over another file of this command. Choose another name")
+        if os.path.isdir(real):
+            raise ModelError(f"{os.fspath(path)}: is a folder. Name a file")
         if not os.path.isdir(os.path.dirname(real)):
             raise ModelError(f"{os.fspath(path)}: there is no such folder")
         taken.add(real)

@@ -29,6 +29,7 @@ def track(
     quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Print no summary.")] = False,
     observation: options.Observation = None,
     action: options.Action = None,
+    inputs: options.Inputs = None,
     time: options.Time = None,
     time_format: options.TimeFormat = None,
     time_unit: options.TimeUnit = None,
@@ -43,7 +44,9 @@ def track(
     seed: options.Seed = None,
 ) -> None:
     """Filter a log, and write the belief after each row as CSV."""
+    output = options.output_file(output)
     options.check_outputs([model, log], output, save, report)
+    options.check_outputs([str(resume)] if resume else [], output, report)
     if output and output.suffix.lower() == ".gpx":
         raise ModelError(f"{output}: the output is CSV, not GPX")
 
@@ -69,8 +72,8 @@ def track(
             from beliefkit.cli.showing import write_report
 
             write_report(report, job, opening, lines)
-        if save:
-            storage.save(save, state)
+    if save:  # Last of all, so that a run that fails can be repeated from the same state.
+        storage.save(save, state)
     if not quiet:
         print(*lines, sep="\n", file=sys.stderr)
     if check:

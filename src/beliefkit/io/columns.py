@@ -1,5 +1,6 @@
 """Which columns of a log hold what, and the reading of a table's rows by them."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
@@ -10,12 +11,12 @@ import polars as pl
 from beliefkit.errors import FormatError, ModelError
 from beliefkit.io.delimited import Wanted
 from beliefkit.io.rows import Rows
-from beliefkit.io.table import Table, listing, matching
+from beliefkit.io.table import Table, listing
 from beliefkit.io.times import Clock
 from beliefkit.models.discrete import DiscreteModel
 
 MOST_TRACKS = 1_000_000
-_TIME_NAMES = ("time", "timestamp", "datetime", "date time", "time utc", "utc", "date", "t")
+_TRACK_NAMES = re.compile(r"(?i)((track|vehicle|device|object|target|trip)[\W_]*(id)?|id|mmsi|icao24)")
 
 
 def _names(key: str, value: Any) -> list[str]:
@@ -70,9 +71,11 @@ class Columns:
                 raise ModelError(f"{key}: is none of {listing(known)}")
             if not isinstance(value, kinds.get(key, object)) or (key == "decimal" and value not in (".", ",")):
                 raise ModelError(f"{key}: cannot be {value!r}")
-            if key in ("dt", "window") and not (isinstance(value, int | float) and 0 <= value < np.inf):
+            if key in ("dt", "window") and not (
+                isinstance(value, int | float | np.integer | np.floating) and 0 <= value < np.inf
+            ):
                 raise ModelError(f"{key}: expected a length of time, 0 or more, not {value!r}")
-        return replace(self, **changes)
+        return replace(replace(self, **changes), inputs={**self.inputs, **changes.get("inputs", {})})
 
 
 class RowReader:
@@ -81,6 +84,8 @@ class RowReader:
     Attributes:
         sensors: The sensors' names; empty for a model with one unnamed sensor.
         tracks: The number of each track by name, in order of appearance.
+        time_columns: The time's column, or those of a date and a time of day, once they are known.
+        likely_track: A column that seems to name tracks, though it was not given as the track column.
         untimed: Whether a row may lack its time.
     """
 
@@ -105,11 +110,13 @@ class RowReader:
         self._action = (
             _names("action", columns.action or "action") if columns.action or "action" in model.inputs else []
         )
+        if unknown := [name for name in columns.inputs if not self.takes(name, True)]:
+            raise ModelError(f"inputs: the model has no input called {unknown[0]!r}")
         needed = {name: name for name in sorted(set(model.inputs) - {"action", "dt", "t", *derived})}
         self._inputs = {name: _names(name, value) for name, value in {**needed, **columns.inputs}.items()}
-        self._time = None if columns.time is None else _names("time", columns.time)
-        self._time = [] if columns.dt is not None else self._time
-        self._needs_time = columns.dt is None and bool({"dt", "t"} & set(model.inputs) - set(self._inputs))
+        self.time_columns = [] if columns.time is None or columns.dt is not None else _names("time", columns.time)
+        self.likely_track: str | None = None
+        self._derived, self._started = derived, False
 
     def takes(self, name: str, offered: bool) -> bool:
         """Whether the model needs an input, or has a default for it that gives way when the log offers it."""
@@ -135,27 +142,24 @@ class RowReader:
         return [*self.reading_columns, *self._action, *inputs, *filter(None, (self._sensor, self._track))]
 
     def _spellings(self, name: str) -> list[str]:
-        return [name, *self.columns.aliases.get(name, ())]
-
-    def _time_spellings(self) -> list[str]:
-        names = (*_TIME_NAMES, *self.columns.aliases.get("time", ()))
-        return [name for name in names if not matching(self._used(), name)]
+        return list(dict.fromkeys([name, *{"action": ["u"], **self.columns.aliases}.get(name, ())]))
 
     @property
     def wanted(self) -> Wanted:
         """What the header must hold."""
-        names = [*self._used(), *(self._time or ())]
-        return [self._spellings(name) if name in self.columns.aliases else name for name in names]
+        spellings = map(self._spellings, [*self._used(), *self.time_columns])
+        return [names if len(names) > 1 else names[0] for names in spellings]
 
     def read(self, table: Table) -> Rows:
         table.marks.update(self.columns.decimal or ())
         rows = Rows(line=table.lines, track=self._track_numbers(table))
-        if self._time is None:
-            self._time = self._find_time(table)
-        if self._time:
-            rows["time"] = self.clock.read(table, self._time)
+        if not self._started:
+            self._find_others(table)
+            self._started = True
+        if self.time_columns:
+            rows["time"] = self.clock.read(table, self.time_columns)
             if not self.untimed:
-                table.refuse(np.isnan(rows["time"]), self._time[0], "but every row needs a time")
+                table.refuse(np.isnan(rows["time"]), self.time_columns[0], "but every row needs a time")
         if self.discrete and self.model.observations:
             rows["reading"] = self._labels(table, self._readings[0], self.model.observations)[:, None, None]
         else:
@@ -175,27 +179,46 @@ class RowReader:
         rows.update({f"input {name}": self._numbers(table, names) for name, names in self._inputs.items()})
         return rows
 
-    def _find_time(self, table: Table) -> list[str]:
-        found = table.find(*self._time_spellings())
-        if found is None and self._needs_time:
+    def _find_others(self, table: Table) -> None:
+        """Take up the columns that need not be there: the time, and inputs for which the model has a default."""
+        taken = {self._column(table, name) for name in (*self._used(), *self.time_columns)}
+        free = [name for name in table.columns if name not in taken and table.columns.count(name) == 1]
+        functions = () if self.discrete else (f for part in self.model.parts for f in part.functions)
+        optional = {name for function in functions for name in function.parameters().values()}
+        if "action" in optional and not self._action:
+            self._action = [name for name in [table.find("action", "u")] if name in free and name]
+        for name in sorted(optional & set(free) - {"action", "observation", "dt", "t", *self._derived}):
+            self._inputs.setdefault(name, [name])
+        if self.columns.dt is None and not self.time_columns:
+            self._find_time(table, taken)
+        for name in filter(_TRACK_NAMES.fullmatch, () if self._track or self._inputs else free):
+            cells = table.text(name)
+            if 1 < cells.n_unique() <= len(cells) / 4 and not cells.str.contains(r"^\d*[.,]\d+$").any():
+                self.likely_track = name
+
+    def _find_time(self, table: Table, taken: set[str]) -> None:
+        needed = {"dt", "t"} & set(self.model.inputs) - set(self._inputs)
+        self.time_columns = self.clock.find(table, taken, bool(needed))
+        if self.time_columns:
+            return
+        if self.takes("dt", True) and not self.untimed and (column := table.find("dt")) and column not in taken:
+            self._inputs.setdefault("dt", [column])
+        elif needed:
             raise FormatError(
                 f"{table.source}: the model needs each row's time, but none of the columns {listing(table.columns)} "
-                "is called 'time'. Name the time column, or give the fixed dt between rows"
+                "is called 'time'. Name its column (--time, time=), or give the time between rows (--dt, dt=)"
             )
-        if found and (date := table.find("date")) and date != found:
-            cells = table.text(found).drop_nulls().head(1)
-            if cells.str.contains(r"^\d\d?:\d\d").any():
-                return [date, found]
-        return [found] if found else []
+
+    def _column(self, table: Table, name: str) -> str:
+        return table.find(*self._spellings(name)) or name
 
     def _numbers(self, table: Table, names: Sequence[str]) -> np.ndarray:
-        return np.column_stack([table.numbers(table.find(*self._spellings(name)) or name) for name in names])
+        return np.column_stack([table.numbers(self._column(table, name)) for name in names])
 
-    @staticmethod
-    def _labels(table: Table, names: Sequence[str], known: Sequence[Any]) -> np.ndarray:
+    def _labels(self, table: Table, names: Sequence[str], known: Sequence[Any]) -> np.ndarray:
         if len(names) > 1:
             raise ModelError(f"columns: a discrete observation or action is one column, not {names}")
-        indices = table.labels(names[0], known)
+        indices = table.labels(self._column(table, names[0]), known)
         return np.where(indices < 0, np.nan, indices)
 
     def follow_tracks(self, column: str) -> None:

@@ -43,14 +43,17 @@ def byte_blocks(stream: Any) -> Iterator[bytes]:
     return iter(lambda: stream.read1(BLOCK_BYTES), b"")
 
 
-def read_blocks(data: Iterable[bytes], source: str, wanted: Wanted, readings: Sequence[str] = ()) -> Iterator[Table]:
+def read_blocks(
+    data: Iterable[bytes], source: str, wanted: Wanted, readings: Sequence[str] = (), advice: str = ""
+) -> Iterator[Table]:
     """The rows under the header, in blocks as they arrive. There is at least one row.
 
     If every wanted name is a number, those are places counted from 1, and there is no header. An empty row is left
     out, unless the table has no column but `readings`: then it is a step at which they are all missing.
+    `advice` ends the message for a header that lacks a column.
     """
     texts = _whole_lines(data, source)
-    columns, separator, line, rest = _find_header(texts, source, wanted)
+    columns, separator, line, rest = _find_header(texts, source, wanted, advice)
     named = [place for place, column in enumerate(columns) if column]
     keep_empty = set(named) <= {place for name in readings for place in matching(columns, name)}
     empty = Table(source, columns, pl.DataFrame(), np.empty(0, int), separator)
@@ -97,7 +100,7 @@ def _reader(lines: Iterable[str], separator: str, strict: bool = False) -> Any:
     return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
 
 
-def _find_header(texts: Iterator[str], source: str, wanted: Wanted) -> tuple[list[str], str, int, str]:
+def _find_header(texts: Iterator[str], source: str, wanted: Wanted, advice: str) -> tuple[list[str], str, int, str]:
     """The columns, the separator, and the number of the first line under the header, with the text from there on."""
     places = [int(name) for name in wanted if isinstance(name, str) and name.isdecimal()]
     numbered = bool(places) and len(places) == len(wanted)
@@ -130,7 +133,8 @@ def _find_header(texts: Iterator[str], source: str, wanted: Wanted) -> tuple[lis
         raise FormatError(f"{source}: there is no header and there are no rows")
     absent = [[names] if isinstance(names, str) else names for names in wanted if not matching(cells, names)]
     called = " and none called ".join(" or ".join(map(repr, names[:3])) for names in absent[:4])
-    raise FormatError(f"{source}, line {number}: there is no column called {called}. The columns are {listing(cells)}")
+    cause = f"there is no column called {called}. The columns are {listing(cells)}"
+    raise FormatError(f"{source}, line {number}: {cause}{advice}")
 
 
 def _split(text: str, separator: str, width: int, source: str, line: int) -> tuple[pl.DataFrame, np.ndarray, str]:

@@ -12,6 +12,7 @@ from beliefkit.io.geodesy import roll_back, unroll
 from beliefkit.io.logs import Log
 from beliefkit.io.results import Column
 from beliefkit.io.rows import Rows
+from beliefkit.io.times import unit_in
 
 
 def _spellings(*names: str) -> list[str]:
@@ -23,9 +24,9 @@ COLUMNS = Columns(
     aliases={
         "latitude": _spellings("lat", "latitude"),
         "longitude": _spellings("lon", "lng", "long", "longitude"),
-        "time": ["time s", "seconds", "epoch", "unix time", "gps time", "basedatetime"],
     },
 )
+_YEAR_1990 = 6.3e8  # Later than this, a number is Unix time.
 _FIXED_STEP = "If the fixes are evenly spaced, give the seconds between them with --dt"
 
 
@@ -39,9 +40,10 @@ class Fixes:
     def __init__(self, log: Log) -> None:
         if len(log.reader.reading_columns) != 2:
             raise ModelError("observation: expected two columns, latitude and then longitude")
-        log.reader.clock.unix = True
+        log.reader.clock.seconds = True
         self._log = log
-        self.count = self._untimed = self._zeros = 0
+        self.count = self._untimed = self._zeros = self._halves = 0
+        self._long_gap = 0.0
 
     def on_plane(self, rows: Rows) -> Rows:
         """The rows with their fixes as readings on the plane, and with the input `pace`, a recent speed."""
@@ -50,13 +52,14 @@ class Fixes:
         for bad, cause in (
             (np.abs(latitude) > 90, "a latitude is -90 to 90 degrees. Are the columns swapped, or in other units?"),
             (np.abs(longitude) > 360, "a longitude is -360 to 360 degrees"),
-            (np.isnan(latitude) != np.isnan(longitude), "a fix needs both latitude and longitude, or neither"),
         ):
             if bad.any():
                 self._log.fail(rows["line"][bad.argmax()], f"the fix is {fixes[bad.argmax()].tolist()}, but {cause}")
         zero = (latitude == 0) & (longitude == 0)  # What many receivers write when they have no fix.
-        untimed = np.isnan(rows.get("time", 0.0)) & ~np.isnan(latitude)
-        usable = ~(zero | untimed | np.isnan(latitude))[:, None]
+        blank = np.isnan(latitude + longitude)
+        untimed = np.isnan(rows.get("time", 0.0)) & ~blank
+        usable = ~(zero | untimed | blank)[:, None]
+        self._halves += (np.isnan(latitude) != np.isnan(longitude)).sum()
         self.count += usable.sum()
         self._zeros += zero.sum()
         self._untimed += untimed.sum()
@@ -89,6 +92,8 @@ class Fixes:
         rows, clock = rows.take(rows.by_track()), self._log.reader.clock
         within = np.diff(rows["track"]) == 0
         gaps = np.diff(rows["time"])[within] / clock.per_second
+        if clock.kind == "number" and not self._log.reader.columns.time_unit and len(gaps):
+            self._check_seconds(rows, float(np.median(gaps)))
         if (stuck := gaps < 1e-3).sum() <= 0.75 * len(gaps):
             return
         cause = f"the clock is broken: it gains under 1 ms at {stuck.sum()} of {len(gaps)} steps. {_FIXED_STEP}"
@@ -98,12 +103,32 @@ class Fixes:
             cause += "; if the times are not seconds, give --time-unit"
         self._log.fail(rows["line"][1:][within][stuck.argmax()], cause)
 
+    def _check_seconds(self, rows: Rows, gap: float) -> None:
+        """Numbers with no unit are taken for seconds, though receivers also count milliseconds or write 143005."""
+        times, reader = rows["time"], self._log.reader
+        if reader.clock.unit != "s" or unit_in(reader.time_columns[0]) or times.max() > _YEAR_1990:
+            return
+        minutes = times // 100
+        packed = (times % 100 < 60).all() and (minutes % 100 < 60).all() and 100 <= times.min() <= times.max() < 240000
+        if packed and gap <= 10 and len(times) >= 20 and (np.diff(minutes) == 1).any():
+            advice = "Give --time-format %H%M%S, or --time-unit s if they are seconds"
+            self._log.fail(rows["line"][0], f"times such as {times[0]:g} look like hours, minutes, seconds. {advice}")
+        self._long_gap = gap if gap >= 100 else 0
+
     def finish(self) -> None:
         """Say which fixes could not be used."""
         if self._untimed and not self.count:
             raise FormatError(f"{self._log.name}: no fix has a time, so there is no speed to find. {_FIXED_STEP}")
+        if self._halves and not self.count:
+            raise FormatError(f"{self._log.name}: no row has both a latitude and a longitude")
+        self._log.doubts.warn()
+        if self._halves:
+            warnings.warn(f"{self._halves:,} fixes lack a latitude or a longitude, so they are not used", stacklevel=1)
         if self._untimed:
             warnings.warn(f"{self._untimed:,} fixes have no time, so they are copied unfiltered", stacklevel=1)
+        if self._long_gap:
+            story = f"the times are taken for seconds, which puts the fixes {self._long_gap:g} s apart"
+            warnings.warn(f"{story}. Give --time-unit ms if they are milliseconds, or s if not", stacklevel=1)
         if self._zeros:
             warnings.warn(f"{self._zeros:,} fixes are exactly 0, 0, which is taken as no fix", stacklevel=1)
 

@@ -177,7 +177,7 @@ class Follower:
             "beliefs": [self.beliefs[track] for track in range(len(self.beliefs))],
             "generators": [self.generators[track] for track in sorted(self.generators)],
             "memory": self.log.memory.values,
-            "clock": [clock.kind, clock.order],
+            "clock": [clock.kind, clock.order, clock.last],
         }
 
     def resume(self, state: Mapping[str, Any]) -> None:
@@ -185,4 +185,4 @@ class Follower:
         reader.tracks = {name: track for track, name in enumerate(state["tracks"])}
         self.beliefs, self.generators = dict(enumerate(state["beliefs"])), dict(enumerate(state["generators"]))
         self.log.memory.values = dict(state["memory"])
-        reader.clock.kind, reader.clock.order = state["clock"]
+        reader.clock.kind, reader.clock.order, reader.clock.last = state["clock"]

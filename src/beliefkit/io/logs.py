@@ -5,7 +5,7 @@ import signal
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any, NoReturn
 
@@ -15,12 +15,14 @@ import polars as pl
 from beliefkit.errors import FormatError, ModelError
 from beliefkit.io.columns import Columns, RowReader
 from beliefkit.io.delimited import byte_blocks, read_blocks
+from beliefkit.io.doubts import Doubts
 from beliefkit.io.gpx import read_gpx
 from beliefkit.io.rows import Memory, Rows, in_time_order, running, starts_of
 from beliefkit.io.table import Table, from_frame
 from beliefkit.progress import progress
 
 MOST_ROWS_AT_ONCE = 20_000_000
+_NAMING = ". Say which to use with --observation, --action or --input, or the like in `columns`"
 
 
 @dataclass(frozen=True)
@@ -90,6 +92,7 @@ class Log:
         self._predict_first, self._start_time = predict_first, start_time
         named = isinstance(source, str | os.PathLike)
         self.name = "the table" if not named else "standard input" if source == "-" else os.fspath(source)
+        self.doubts = Doubts(self.name, reader)
 
     def _tables(self) -> Iterator[Table]:
         if not isinstance(self._source, str | os.PathLike):
@@ -106,7 +109,7 @@ class Log:
                 self.reader.follow_tracks("track")
                 tables = read_gpx(data, self.name)
             else:
-                tables = read_blocks(data, self.name, self.reader.wanted, self.reader.reading_columns)
+                tables = read_blocks(data, self.name, self.reader.wanted, self.reader.reading_columns, _NAMING)
             if not size:
                 yield from tables
                 return
@@ -122,8 +125,10 @@ class Log:
         window = self.reader.columns.window
         if window and "time" not in first:
             raise ModelError("window: the log has no time column")
-        blocks_again = chain([first], blocks)
-        yield from in_time_order(blocks_again, window * self.reader.clock.per_second) if window else blocks_again
+        again = chain([first], blocks)
+        for rows in in_time_order(again, window * self.reader.clock.per_second) if window else again:
+            self.doubts.see(rows)
+            yield rows
 
     def whole(self, blocks: Iterator[Rows]) -> Rows:
         """All the rows at once."""
@@ -146,7 +151,7 @@ class Log:
         keywords = {
             name.removeprefix("input "): _flat(values) for name, values in rows.items() if name.startswith("input ")
         }
-        takes_dt = reader.takes("dt", "time" in rows or reader.columns.dt is not None)
+        takes_dt = reader.takes("dt", "time" in rows or "dt" in keywords or reader.columns.dt is not None)
         timed = takes_dt and "time" in rows and "dt" not in keywords
         predict_first = self._predict_first
         if predict_first is None:
@@ -186,7 +191,7 @@ class Log:
         before, _ = self.memory.carry("time", rows["track"], rows["time"])
         if self._start_time is not None:
             cells = pl.DataFrame([[str(self._start_time)]])
-            start = clock.read(Table("the model's start", ["time"], cells, np.ones(1, int)), "time")
+            start = replace(clock, last=None).read(Table("the model's start", ["time"], cells, np.ones(1, int)), "time")
             before = np.where(np.isnan(before), start, before)
         gaps = (rows["time"] - before) / clock.per_second
         if (back := np.flatnonzero(gaps < 0)).size:
@@ -260,13 +265,15 @@ def read_log(source: Any, model: Any, predict_first: bool | None = None, **colum
     mapping from each sensor to its list), `time`, `action`, `hold_action`, `sensor`, `track`, `inputs`, `dt`,
     `time_format`, `time_unit`, `decimal` and `window`. A row on which several sensors read becomes a step for each.
     """
+    model = getattr(model, "model", model)  # A filter serves too.
+    if not hasattr(model, "simulate"):
+        raise ModelError(f"model: expected a model, not a {type(model).__name__}. The order is read_log(source, model)")
     reader = RowReader(model, Columns().changed(columns))
     log = Log(source, reader, predict_first)
     rows = log.whole(log.blocks())
-    if not rows.size:
-        raise ModelError("source: the table has no rows")
     steps = log.steps(rows.take(rows.by_track()))
-    many = "track" in columns or steps.many
+    log.doubts.warn()
+    many = columns.get("track") is not None or steps.many
 
     def by_step(values: np.ndarray) -> Any:
         return np.split(values[steps.row], steps.edges[1:-1]) if many else values[steps.row]

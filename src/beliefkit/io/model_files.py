@@ -94,6 +94,8 @@ class PythonFile:
     def setup(self, **values: Any) -> Setup:
         names = self._names
         model, belief = names.get("tracker", names.get("model")), names.get("belief")
+        if belief is None and hasattr(names.get("start"), "sample"):
+            belief = names["start"]
         if "build" in names:
             with self._blamed():
                 given = {name: getattr(value, "value", value) for name, value in self.parameters.items()}

@@ -67,7 +67,7 @@ def _encode(value: Any, arrays: dict[str, Any]) -> Any:
         return [[_encode(key, arrays), _encode(entry, arrays)] for key, entry in entries.items()]
 
     kind = type(value).__name__
-    if isinstance(value, np.generic):
+    if isinstance(value, np.generic) and value.dtype.kind not in "Mm":  # A date would come back as a bare number.
         value = value.item()
     if value is None or isinstance(value, bool | int | float | str):
         return value

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import numpy as np
 import polars as pl
 
-from beliefkit.errors import FormatError
+from beliefkit.errors import FormatError, ModelError
 
 MISSING_WORDS = ["", "-", "na", "n/a", "#n/a", "nan", "null", "none"]
 
@@ -150,12 +150,19 @@ class Table:
 def from_frame(frame: Any) -> Table:
     """A table from a pandas or Polars data frame, or a mapping from names to columns. Rows count from 0."""
     if isinstance(frame, pl.DataFrame):
+        frame = frame.with_columns(pl.col(pl.Duration).dt.total_microseconds() / 1e6)
         names, series = frame.columns, frame.get_columns()
+    elif not hasattr(frame, "keys"):
+        raise ModelError(
+            f"source: expected a file name, a data frame or a dict of columns, not a {type(frame).__name__}"
+        )
     else:
         import pandas as pd
 
         frame = pd.DataFrame(frame)
-        frame = frame.reset_index() if frame.index.name and frame.index.name not in frame else frame
+        if frame.index.name is None and frame.index.dtype.kind in "Mm":
+            frame = frame.rename_axis("time")
+        frame = frame.reset_index([name for name in frame.index.names if name and name not in frame])
         names, series = [str(name) for name in frame], []
         for _, column in frame.items():
             if column.dtype.kind == "f":
@@ -170,5 +177,7 @@ def from_frame(frame: Any) -> Table:
                 series.append(
                     pl.Series(column.astype("string").to_numpy(object, na_value=None).tolist(), dtype=pl.String)
                 )
+    if not series or not len(series[0]):
+        raise ModelError("source: the table has no rows")
     cells = pl.DataFrame({str(place): column for place, column in enumerate(series)})
     return Table("the table", names, cells, np.arange(cells.height))

@@ -1,14 +1,14 @@
 """Columns of times: plain numbers, or dates and times of day in their common spellings."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
 from beliefkit.errors import ModelError
-from beliefkit.io.table import Table
+from beliefkit.io.table import Table, matching
 
 UNITS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0, "min": 60.0, "h": 3600.0, "d": 86400.0}
 
@@ -32,6 +32,20 @@ _TIME = (
 )
 _NUMBER = re.compile(r"[-+\N{MINUS SIGN}]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 _ANY_DAY = "1970-01-01 "
+_DAY, _HOUR = 86400e6, 3600e6
+
+_TIME_NAMES = ("time", "timestamp", "datetime", "date time", "utc", "date", "t")
+_DAY_NAMES = ("date", "date utc", "utc date", "local date", "gps date")
+_HOUR_NAMES = ("clock", "hour", "time of day", "local time", "utc time", "gps time")
+_UNIT_WORDS = {
+    "s": "s|secs?|seconds?",
+    "ms": "ms|msecs?|millis|milliseconds?",
+    "us": "[u\N{GREEK SMALL LETTER MU}\N{MICRO SIGN}]s|usecs?|micros|microseconds?",
+    "ns": "ns|nsecs?|nanos|nanoseconds?",
+    "min": "mins?|minutes?",
+    "h": "h|hrs?|hours?",
+    "d": "days?",
+}
 
 
 @dataclass
@@ -43,14 +57,17 @@ class Clock:
         unit: What a time that is a plain number counts, as a key of `UNITS`. Without it, `dt` is in the same unit.
         kind: "number", "time of day", "date" or "date with a zone", once a time has been seen.
         order: The fields of day and month in dates such as 03/04/2024, once a date has settled it.
-        unix: Whether numbers too large to be seconds since 1970 are taken for ms, us or ns, where no unit is given.
+        seconds: Whether `dt` must be in seconds. Then a unit that is not given is the one in the column's name, or
+            else ms, us or ns for numbers too large to be seconds since 1970.
+        last: The last time of day, counted from the log's first midnight.
     """
 
     format: str | None = None
     unit: str | None = None
     kind: str | None = None
     order: str | None = None
-    unix: bool = False
+    seconds: bool = False
+    last: float | None = None
 
     def __post_init__(self) -> None:
         if self.unit not in (None, *UNITS):
@@ -71,18 +88,51 @@ class Clock:
         if self.kind != "number":
             text = table.text(name)
             for other in others:
+                text = text.str.strip_suffix(" 00:00:00.000000") if raw.dtype == pl.Datetime else text
                 text = text + " " + table.text(other)
             if text.null_count() == len(text):
                 return np.full(len(text), np.nan)
             if self.kind or self.format or not _NUMBER.fullmatch(text.drop_nulls()[0]):
-                return self._dates(table, name, text)
+                ticks = self._dates(table, name, text)
+                return self._past_midnight(ticks) if self.kind == "time of day" else ticks
             if re.search(r"(\b|_)date", name, re.IGNORECASE) and not self.unit:
                 advice = 'For a spreadsheet\'s day numbers set the time unit to "d"; for 20240131, the time format'
                 table.refuse(text.is_not_null(), name, f"a number and not a date. {advice} to %Y%m%d")
             self.kind = "number"
         ticks = table.numbers(name)
-        if self.unix and not self.unit:
-            self.unit = ("s", "ms", "us", "ns")[np.searchsorted([1e11, 1e14, 1e17], np.fmax.reduce(ticks, initial=0))]
+        if self.seconds and not self.unit:
+            size = np.searchsorted([1e11, 1e14, 1e17], np.fmax.reduce(ticks, initial=0))
+            self.unit = unit_in(name) or ("s", "ms", "us", "ns")[size]
+        return ticks
+
+    def find(self, table: Table, taken: Collection[str], needed: bool) -> list[str]:
+        """The time's column, or those of a date and a time of day, among the columns that are not `taken`."""
+        free = [name for name in table.columns if name and name not in taken]
+        plain = [re.sub(r"(?i)[\W_]+(s|secs?|seconds|utc|gmt|local|iso)\W*$", "", name) for name in free]
+        found = [free[place] for place in matching(free, _TIME_NAMES[:-2]) or matching(plain, _TIME_NAMES)][:1]
+        if not found and self.seconds:
+            names = ("seconds", "epoch", "unix time", "gps time", "millis")
+            found = [free[place] for place in matching(free, names)][:1]
+            found = found or [name for name in free if re.match(r"(?i)t(ime(stamp)?)?[\W_]", name) and unit_in(name)]
+        firsts = {name: _first(table, name) for name in free if free.count(name) == 1}
+        shapes = {name: shape for name, cell in firsts.items() if (shape := _format_of(cell)) and not cell.isdigit()}
+        days = [name for name in shapes if ":" not in firsts[name] and "%H" not in shapes[name]]
+        hours = [name for name, shape in shapes.items() if _kind_of(shape) == "time of day" and ":" in firsts[name]]
+        if not found and needed:
+            found = [name for name in shapes if name not in days and name not in hours] or hours or days
+        if len(found) != 1:
+            return []
+        if found[0] in hours:
+            return [free[place] for place in matching(free, _DAY_NAMES) if free[place] not in hours] + found
+        return found + [hours[place] for place in matching(hours, _HOUR_NAMES) if found[0] in days]
+
+    def _past_midnight(self, ticks: np.ndarray) -> np.ndarray:
+        """Count a day wherever the time of day crosses midnight within an hour."""
+        ticks, known = ticks.copy(), ~np.isnan(ticks)
+        last = ticks[known][0] if self.last is None else self.last
+        jumps = np.diff(ticks[known], prepend=last % _DAY)
+        ticks[known] += _DAY * (last // _DAY - np.cumsum(np.sign(jumps) * (np.abs(jumps) >= _DAY - _HOUR)))
+        self.last = float(ticks[known][-1])
         return ticks
 
     def _dates(self, table: Table, name: str, text: pl.Series) -> np.ndarray:
@@ -136,6 +186,18 @@ def read_dates(table: Table, column: str | Sequence[str], format: str | None = N
     if clock.kind in ("number", "time of day"):
         table.fail(int(np.isfinite(ticks).argmax()), f"{column} is a {clock.kind}, not a date such as 2024-01-31 14:30")
     return pl.Series(ticks, nan_to_null=True).cast(pl.Int64).cast(pl.Datetime("us")).to_numpy()
+
+
+def unit_in(column: str) -> str | None:
+    """The unit of time with which a column's name ends, as in "time_ms" or "Time (s)"."""
+    word = re.split(r"[\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", column).strip(" )]").lower())[-1]
+    return next((unit for unit, words in _UNIT_WORDS.items() if re.fullmatch(words, word)), None)
+
+
+def _first(table: Table, column: str) -> str:
+    """A column's first cell that is not blank, less the endings that `_format_of` does not know."""
+    text = str(next(iter(table.raw(column).drop_nulls().head(1)), ""))
+    return re.sub(r"(,\d+)? ?(UTC|GMT|z)?$", "", text.strip()[:60])
 
 
 def _format_of(cell: str) -> str | None:
