@@ -112,3 +112,18 @@ def test_a_bad_row_is_named_by_its_line(command):
     assert (
         "line 3: observation 2.5" in command("fit", "m.toml", files={"m.toml": QUAKES}, stdin="count\n1\n2.5\n").error
     )
+
+
+def test_fitting_a_python_file_again_keeps_what_was_added_after_the_first_fit(command):
+    model = (
+        "import beliefkit as bk\nparameters = {'noise': 5}\n"
+        "def build(noise):\n"
+        "    return bk.Model(bk.Motion(0, noise_cov=1), bk.Sensor(1, noise_cov=noise)), bk.Gaussian([0], 1)\n"
+    )
+    files = {"m.py": model, "a.csv": {"observation": [2, -2] * 10}, "b.csv": {"z": [3, -3] * 10}}
+    once = command("fit", "m.py", "a.csv", files=files).out
+    twice = command("fit", "m.py", "b.csv", files={"m.py": once + "columns = {'observation': 'z'}\n"}).out
+    exec(twice, names := {})
+    assert names["columns"] == {"observation": "z"}
+    assert names["fitted"]["noise"] == pytest.approx(8, rel=1e-2)
+    assert twice.count("fitted = ") == 1

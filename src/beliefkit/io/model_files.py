@@ -2,6 +2,7 @@
 
 import copy
 import os
+import re
 import sys
 import traceback
 from collections.abc import Iterator, Mapping
@@ -24,7 +25,7 @@ from beliefkit.models.discrete import DiscreteModel
 from beliefkit.models.tables import dense
 
 _MOST_ENTRIES = 200_000
-_FITTED = "\n\n# Fitted by beliefkit.\n"
+_FITTED = "# Fitted by beliefkit.\n"
 
 
 class TomlFile:
@@ -117,10 +118,11 @@ class PythonFile:
         return Setup([model], belief, columns, tracker=tracker, **timing)
 
     def with_values(self, values: Mapping[str, Any]) -> str:
-        """The file's text, with these parameters at its end as `fitted`."""
+        """The file's text, with these parameters at its end as `fitted`, in place of those of an earlier fit."""
         values = {**self._names.get("fitted", {}), **values}
         lines = "".join(f"    {name!r}: {np.asarray(value).tolist()!r},\n" for name, value in values.items())
-        return f"{self.text.partition(_FITTED)[0].rstrip()}\n{_FITTED}fitted = {{\n{lines}}}\n"
+        text = re.sub(rf"\n*{re.escape(_FITTED)}fitted = \{{[^{{}}]*\}}", "", self.text)
+        return f"{text.rstrip()}\n\n\n{_FITTED}fitted = {{\n{lines}}}\n"
 
 
 class PomdpFile:
