@@ -2,7 +2,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-# The CPU build that the tests are pinned to. Any release from 2.6 on works.
+# The release that the tests are pinned to. The library takes any from 2.6 on.
 TORCH ?= torch==2.13.0
 
 .PHONY: demo test lint bench

@@ -1,11 +1,14 @@
 """Writing a file so that it is either whole or untouched."""
 
+import errno
 import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
+
+_OUT_OF_ROOM = (errno.ENOSPC, errno.EFBIG)
 
 
 @contextmanager
@@ -27,7 +30,7 @@ def replacing(path: str | os.PathLike[str], mode: str = "w") -> Iterator[IO[Any]
             shutil.copymode(target, scratch)
         os.replace(scratch, target)
     except OSError as error:
-        if error.filename == str(scratch):
+        if error.filename == str(scratch) or (error.filename is None and error.errno in _OUT_OF_ROOM):
             error.filename = os.fspath(path)
         raise
     finally:
