@@ -89,4 +89,4 @@ def test_an_observation_outside_the_space_is_refused(space, observation):
 def test_without_the_extra_a_message_says_what_to_install():
     script = "import sys; sys.modules['gymnasium'] = None; import beliefkit.neural"
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert 'pip install "beliefkit[neural]"' in result.stderr
+    assert "pip install torch gymnasium" in result.stderr

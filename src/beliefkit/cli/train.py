@@ -38,7 +38,7 @@ def train(
     learning_rate: Annotated[float | None, _setting("At the start. By default 0.003.")] = None,
     exploration: Annotated[float | None, _setting("The least share of random actions. By default 0.1.")] = None,
 ) -> None:
-    """Train a recurrent agent that acts from observations alone, and score it. Needs beliefkit[neural]."""
+    """Train a recurrent agent that acts from observations alone, and score it. Needs the neural extra."""
     given = {"updates": updates, "discount": discount, "hidden": hidden, "recurrent": recurrent, "sequence": sequence}
     given |= {"learning_rate": learning_rate, "exploration": exploration}
     settings = {name: value for name, value in given.items() if value is not None}

@@ -6,7 +6,7 @@ try:
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError(
         f"beliefkit.neural needs PyTorch and Gymnasium, and {error.name} is missing. "
-        'Install them with: pip install "beliefkit[neural]"',
+        "Install them with: pip install torch gymnasium",
         name=error.name,
     ) from None
 

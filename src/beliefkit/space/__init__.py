@@ -5,7 +5,7 @@ from importlib.util import find_spec
 from typing import Any
 
 if not (find_spec("erfa") and find_spec("sgp4")):
-    raise ImportError("satellites need the space extra: pip install 'beliefkit[space]'")
+    raise ImportError("satellites need the space extra: pip install pyerfa sgp4")
 
 _NAMES = {
     "catalogue": ("ElementSet", "catalogue_states", "read_elements"),
