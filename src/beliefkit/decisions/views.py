@@ -11,7 +11,6 @@ from beliefkit.beliefs.packed import LARGEST_UNROLLED, Layout
 from beliefkit.errors import ModelError
 from beliefkit.filters.estimate import State
 from beliefkit.filters.kalman import ExtendedKalmanFilter
-from beliefkit.jit import native
 from beliefkit.jit.arrays import Arrays
 from beliefkit.jit.builder import Builder
 from beliefkit.jit.callback import raise_pending
@@ -54,7 +53,7 @@ def view(tracker: ExtendedKalmanFilter, belief: Gaussian, inputs: Mapping[str, A
     series.observations = np.empty((1, 1, 0))
     (sensor,) = bind(model, belief, n, series, False, purpose=SIMULATING)[1].values()
     looped, angles = max(n, sensor.size) > LARGEST_UNROLLED, tracker._angles(n)
-    constants = Constants([sensor], looped)
+    constants = Constants.of(model, [sensor], looped)
 
     def write(k: Builder) -> None:
         ops = LoopedArrays(k) if looped else Arrays(k)
@@ -65,7 +64,7 @@ def view(tracker: ExtendedKalmanFilter, belief: Gaussian, inputs: Mapping[str, A
         for place, array in enumerate((mean, image.rows, image.weights, noise_cov), 2):
             ops.save(array, k.array(place))
 
-    kernel = native.kernel(("view", n, angles, tracker._structure(), series.forms, constants.structure), write)
+    kernel = constants.kernel(("view", n, angles, tracker._structure(), series.forms), write)
     mean, rows, weights, noise = results = [np.empty(s) for s in (sensor.size, (n, sensor.size), n, (sensor.size,) * 2)]
     kernel((constants.values, np.frombuffer(belief._packed), *results, *series_arrays(series)))
     raise_pending()

@@ -79,7 +79,7 @@ class GaussianFilter(Filter):
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_fast": {}}
 
-    def _writer(self, data: bytes, series: Series, moves: bool, senses: bool = True, tracks: int = 1) -> Writer:
+    def _writer(self, data: bytes, series: Series, moves: bool, senses: bool = True, many: bool = False) -> Writer:
         layout, belief = Layout.of(data), self._belief(data)
         bound = [bind(model, belief, layout.size, series, moves, senses) for model in self._models]
         motions = [motion for motion, _ in bound] if moves else None
@@ -96,7 +96,7 @@ class GaussianFilter(Filter):
         looped = max(layout.size, width) > LARGEST_UNROLLED
         parts = [*(motions or ()), *(part for parts in sensors.values() for part in parts), *self._tables]
         constants = Constants.of(self.model, parts, looped)
-        lanes = LANES if tracks > 1 and not looped and constants.compiled else 1
+        lanes = LANES if many and not looped and constants.compiled else 1
         return Writer(self, layout, motions, sensors, constants, series.forms, width, looped, lanes)
 
     def _kernel(self, writer: Writer, method: str, argument: Any) -> native.Kernel:
@@ -200,7 +200,7 @@ class GaussianFilter(Filter):
             return super()._run_tracks(tracks)
         states = self._stacked(tracks.belief, count)
         moves = series.observations.shape[1] > (not tracks.predict_first)
-        writer = self._writer(states[0].tobytes(), series, moves, tracks=max(2, count))
+        writer = self._writer(states[0].tobytes(), series, moves, many=True)
         try:
             results = sweep(writer, series, states, tracks.predict_first, False)
         except ValueError as error:

@@ -106,12 +106,7 @@ class DeviceCloud(Cloud):
 
     def attach(self, applied: Any) -> "DeviceCloud":
         writer, cp = applied.writer, cupy()
-        if (
-            not writer.constants.compiled
-            or self.size > layout.MOST_MOMENTS
-            or writer.looped
-            or applied.model.motion.tolerance
-        ):
+        if applied.grain != BLOCKS_FOR_A_THREAD or self.size > layout.MOST_MOMENTS:
             limit = f"at most {layout.MOST_MOMENTS} components, functions that compile and no differential equation"
             raise ModelError(f'device: "cuda" needs a model with {limit}')
         self._kernel, self._held = _compiled(emit_cuda(_write_pass(writer))), [cp.asarray(a) for a in applied.arrays]

@@ -18,6 +18,7 @@ from beliefkit.models.binding import FILTERING, SMOOTHING, Constants, bind, seri
 from beliefkit.models.bound import Additive
 from beliefkit.models.custom import Custom
 from beliefkit.models.diagnosis import check_step, explain, not_finite
+from beliefkit.models.discrete_sensor import per_step
 from beliefkit.models.model import Model
 from beliefkit.models.series import at_step, is_scalar, one_track
 
@@ -180,11 +181,8 @@ class Tabled:
         )
         self.steps, self.inputs = len(self.observations), {}
         for name, value in inputs.items():
-            self.inputs[name] = [value] * self.steps if self.single or is_scalar(value) else list(value)
-            if len(self.inputs[name]) != self.steps:
-                raise ModelError(
-                    f"{name}: has {len(value)} entries for {self.steps} steps. Give one per step, or a scalar"
-                )
+            same = self.single or is_scalar(value)
+            self.inputs[name] = [value] * self.steps if same else per_step(name, list(value), self.steps)
         self._scores: tuple[int, Any] = (-1, None)
 
     def prepare(self, predict_first: bool) -> None:
