@@ -4,8 +4,8 @@ import pytest
 from scipy import optimize, stats
 
 import beliefkit as bk
-from beliefkit.learning.climb import Surface
-from beliefkit.learning.rough import maximise_rough
+from beliefkit.learning.bhhh import Objective
+from beliefkit.learning.response_surface import maximise_noisy
 
 
 @pytest.fixture(scope="module")
@@ -165,11 +165,11 @@ def test_large_jumps_give_the_top_of_the_trend_and_say_so():
         jump = 10 * np.random.default_rng(np.floor(z * 200).astype(int) % 9973).standard_normal()
         return np.array([jump - 200 * np.sum((z - [1, -0.5]) ** 2)])
 
-    surface = Surface(terms, np.ones(2, bool))
-    summit = maximise_rough(surface, surface.at(np.zeros(2)))
-    np.testing.assert_allclose(summit.point.z, [1, -0.5], atol=0.05)
-    np.testing.assert_allclose(np.sqrt(np.diag(summit.cov)), 0.05, rtol=0.4)
-    assert "top of its trend" in summit.trouble
+    objective = Objective(terms, np.ones(2, bool))
+    optimum = maximise_noisy(objective, objective.at(np.zeros(2)))
+    np.testing.assert_allclose(optimum.point.z, [1, -0.5], atol=0.05)
+    np.testing.assert_allclose(np.sqrt(np.diag(optimum.cov)), 0.05, rtol=0.4)
+    assert "top of its trend" in optimum.failure
 
 
 def test_a_long_series_takes_few_evaluations():

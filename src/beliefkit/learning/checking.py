@@ -12,9 +12,9 @@ from beliefkit.filters.run import Run
 
 _FALSE_ALARMS = 0.003  # For each of the three kinds of test, so about 1% of tuned runs get a finding.
 _WINDOWS = np.array([1, 4, 16, 64])
-_FEWEST_READINGS = 10
+_MIN_READINGS = 10
 # On a long run anything is significant, so a finding must also be large enough to matter.
-_LEAST_RATIO, _LEAST_CORRELATION = 1.15, 0.05
+_MIN_RATIO, _MIN_CORRELATION = 1.15, 0.05
 
 # The size of the innovations and the sign of their correlation, against the process and the sensor noise.
 # Correlation tells the ratio of the two: a filter that trusts its model too much lags, one that trusts its sensor
@@ -63,7 +63,7 @@ class Verdict:
     def __repr__(self) -> str:
         if self.ok is None:
             return (
-                f"Too little to check: it takes {_FEWEST_READINGS} steps with innovations, which only Gaussian "
+                f"Too little to check: it takes {_MIN_READINGS} steps with innovations, which only Gaussian "
                 "filters have, or with the truth."
             )
         lines = ["The filter looks tuned." if self.ok else "The filter does not look tuned.", *self.findings]
@@ -105,7 +105,7 @@ def _bounds(count: float, tests: int = 1) -> tuple[float, float]:
     """The range for the mean of `count` squared standard normals."""
     tail = _FALSE_ALARMS / tests / 2
     low, high = special.chdtri(count, [1 - tail, tail]) / count
-    return float(min(low, 1 / _LEAST_RATIO)), float(max(high, _LEAST_RATIO))
+    return float(min(low, 1 / _MIN_RATIO)), float(max(high, _MIN_RATIO))
 
 
 def _side(value: float, bounds: tuple[float, float]) -> int:
@@ -125,7 +125,7 @@ def _lagging(scores: np.ndarray, tests: int) -> int:
     sums = np.cumsum(_autocorrelation(scores, windows[-1]))[windows - 1]
     # One plus twice the sum is the power at low frequency, whose logarithm is nearer to normal.
     sums = np.where(windows > 1, np.log(np.maximum(1 + 2 * sums, 1e-9)) / 2, sums)
-    strength = np.abs(sums) * np.sqrt(len(scores) / windows) * (np.abs(sums) > _LEAST_CORRELATION)
+    strength = np.abs(sums) * np.sqrt(len(scores) / windows) * (np.abs(sums) > _MIN_CORRELATION)
     limit = -special.ndtri(_FALSE_ALARMS / tests / len(windows) / 2)
     return int(np.sign(sums[strength.argmax()])) if strength.max() > limit else 0
 
@@ -137,7 +137,7 @@ def _innovations(run: Run, sensor: Any, findings: list[str]) -> dict[str, Any]:
         scores = (steps.innovation / steps.innovation_std).reshape(len(nis), steps.innovation.shape[-1])
     sizes = np.isfinite(scores).sum(axis=1)
     seen = np.isfinite(nis) & (sizes > 0)
-    if seen.sum() < _FEWEST_READINGS:
+    if seen.sum() < _MIN_READINGS:
         return {}
     used = seen & ~rejected
     if rejected.sum() > max(3, 0.05 * seen.sum()):
@@ -187,7 +187,7 @@ def _diagnose(scores: np.ndarray, sensors: np.ndarray, findings: list[str]) -> d
         columns = [column[np.isfinite(column)] for column in scores[sensors == name].T]
         columns = columns[: max(place for place, column in enumerate(columns) if len(column)) + 1]
         for place, column in enumerate(columns):
-            if len(column) >= _FEWEST_READINGS:
+            if len(column) >= _MIN_READINGS:
                 series[f"{name or 'reading'}[{place}]" if len(columns) > 1 else str(name)] = column
     cases: dict[tuple[int, int], list[str]] = {}
     for label, column in series.items():
@@ -213,7 +213,7 @@ def _diagnose(scores: np.ndarray, sensors: np.ndarray, findings: list[str]) -> d
     return {"process_noise": overall(0), "sensor_noise": overall(1), "white": not any(lag for _, lag in cases)}
 
 
-def _memory(series: np.ndarray) -> float:
+def _correlation_time(series: np.ndarray) -> float:
     """How many successive values count as one: errors last, so they are fewer than they seem."""
     correlations = _autocorrelation(series, len(series) // 4)
     return float(1 + 2 * np.sum(correlations[np.cumprod(correlations > 0) > 0] ** 2))
@@ -233,7 +233,7 @@ def _errors(run: Run, truth: Any, findings: list[str]) -> dict[str, Any]:
     errors[:, angles] = (errors[:, angles] + np.pi) % (2 * np.pi) - np.pi
     known = np.isfinite(errors) & (std > 0)
     steps = known.any(axis=1)
-    if steps.sum() < _FEWEST_READINGS:
+    if steps.sum() < _MIN_READINGS:
         return {}
     scale = np.divide(1, std, out=np.zeros_like(std), where=known)[steps]
     scores = np.where(known, errors, 0)[steps] * scale
@@ -241,7 +241,7 @@ def _errors(run: Run, truth: Any, findings: list[str]) -> dict[str, Any]:
     real = spreads > 1e-12
     nees = np.sum(np.einsum("tij,ti->tj", axes, scores) ** 2 / np.where(real, spreads, np.inf), axis=1)
     count = real.sum()
-    mean, bounds = float(nees.sum() / count), _bounds(max(1, count / max(map(_memory, scores.T))))
+    mean, bounds = float(nees.sum() / count), _bounds(max(1, count / max(map(_correlation_time, scores.T))))
     if side := _side(mean, bounds):
         fault = "overconfident" if side > 0 else "underconfident"
         findings.append(f"The filter is {fault}: its errors are {np.sqrt(mean):.2g} times the size that it reports.")
@@ -257,12 +257,12 @@ def _states(run: Run, truth: Any, findings: list[str]) -> dict[str, Any]:
         raise ModelError(f"truth: expected a state for each of the {len(probs)} steps")
     states = Names("state", run.names or probs.shape[1]).indices(truth)
     probs, states = probs[states != MISSING], states[states != MISSING]
-    if len(states) < _FEWEST_READINGS:
+    if len(states) < _MIN_READINGS:
         return {}
     likelier = np.sum(probs, axis=1, where=probs > probs[np.arange(len(states)), states, None])
     missed = likelier >= 0.95
-    doubt = np.sqrt(0.05 * 0.95 * _memory(missed - missed.mean()) / len(missed))
-    if missed.mean() > 0.05 + max(0.02, 4 * doubt):
+    standard_error = np.sqrt(0.05 * 0.95 * _correlation_time(missed - missed.mean()) / len(missed))
+    if missed.mean() > 0.05 + max(0.02, 4 * standard_error):
         findings.append(
             f"The filter is overconfident: the truth is outside its 95% set at {missed.mean():.0%} of steps."
         )

@@ -12,15 +12,15 @@ from beliefkit.errors import LostTrackWarning, ModelError
 from beliefkit.filters.base import Filter
 from beliefkit.filters.choose import choose_filter
 from beliefkit.filters.run import Run
-from beliefkit.learning.climb import Point, Summit, Surface, maximise
+from beliefkit.learning.bhhh import Objective, Optimum, Point, maximise
 from beliefkit.learning.parameters import Free, Parameter
-from beliefkit.learning.rough import maximise_rough
+from beliefkit.learning.response_surface import maximise_noisy
 from beliefkit.progress import progress
 
 MOST_PARAMETERS = 100
-_MOST_TERMS = 1 << 16
+_MAX_TERMS = 1 << 16
 _NOISE_SEEDS = 4
-_MOST_FOR_SECOND_TRY = 6
+_MAX_FOR_SECOND_TRY = 6
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -144,8 +144,8 @@ class _Problem:
         self.evaluations += 1
         self.report(self.evaluations)
         terms = self.run(*self._built(z, seed)).steps.log_likelihood.flatten()
-        if len(terms) > _MOST_TERMS:  # Sums over stretches serve as well, and keep the scores small.
-            return np.add.reduceat(terms, np.arange(0, len(terms), len(terms) // _MOST_TERMS + 1))
+        if len(terms) > _MAX_TERMS:  # Sums over stretches serve as well, and keep the scores small.
+            return np.add.reduceat(terms, np.arange(0, len(terms), len(terms) // _MAX_TERMS + 1))
         return terms
 
     def _terms_if_valid(self, z: np.ndarray, seed: int | None = None) -> np.ndarray | None:
@@ -160,7 +160,7 @@ class _Problem:
         return float(np.std(totals, ddof=1)) if len(totals) > 1 else 0.0
 
     def fit(self) -> Fit:
-        surface = Surface(self._terms_if_valid, self._joined("bounded"))
+        objective = Objective(self._terms_if_valid, self._joined("bounded"))
         with progress("Fitting") as self.report, np.errstate(all="ignore"), warnings.catch_warnings():
             warnings.simplefilter("ignore", LostTrackWarning)  # Poor trial values are bound to lose the track.
             z = self._joined("start")
@@ -171,39 +171,41 @@ class _Problem:
             if not terms.any():
                 raise ModelError("observations: there is no reading to fit to")
             if (scales := self._joined("scales")).any():  # Data in other units need every variance scaled alike.
-                here = surface.stride(here, 1.5 * scales)
+                here = objective.bracket(here, 1.5 * scales)
             if self.rng is not None:
-                return self._result(maximise_rough(surface, here, self._noise))
-            summit = maximise(surface, here)
-            if summit.trouble and len(z) <= _MOST_FOR_SECOND_TRY:  # A gate makes the likelihood jump too.
-                second = maximise_rough(surface, summit.point)
-                if np.isfinite(second.cov).all() or second.point.value > summit.point.value + 1:
-                    summit = second
-            return self._result(summit)
+                return self._result(maximise_noisy(objective, here, self._noise))
+            optimum = maximise(objective, here)
+            if optimum.failure and len(z) <= _MAX_FOR_SECOND_TRY:  # A gate makes the likelihood jump too.
+                second = maximise_noisy(objective, optimum.point)
+                if np.isfinite(second.cov).all() or second.point.value > optimum.point.value + 1:
+                    optimum = second
+            return self._result(optimum)
 
-    def _result(self, summit: Summit) -> Fit:
-        z = summit.point.z
-        errors = {name: self._errors(name, summit) for name in self.free}
+    def _result(self, optimum: Optimum) -> Fit:
+        z = optimum.point.z
+        errors = {name: self._errors(name, optimum) for name in self.free}
         vague = [name for name, error in errors.items() if np.isinf(error).any()]
-        bound = [name for name, place in self.places.items() if summit.at_bound[place].any()]
-        trouble = summit.trouble or (f"the data do not determine {', '.join(vague)}" if vague else "")
-        message = f"not converged: {trouble}" if trouble else "converged"
+        bound = [name for name, place in self.places.items() if optimum.at_bound[place].any()]
+        failure = optimum.failure or (f"the data do not determine {', '.join(vague)}" if vague else "")
+        message = f"not converged: {failure}" if failure else "converged"
         message += f"; at a bound: {', '.join(bound)}" if bound else ""
         tracker, belief = self._built(z)
-        return Fit(self._values(z), errors, summit.point.value, not trouble, message, tracker, belief, self.evaluations)
+        return Fit(
+            self._values(z), errors, optimum.point.value, not failure, message, tracker, belief, self.evaluations
+        )
 
-    def _errors(self, name: str, summit: Summit) -> Any:
+    def _errors(self, name: str, optimum: Optimum) -> Any:
         """Standard errors by the delta method."""
         free, place = self.free[name], self.places[name]
-        z = summit.point.z[place]
+        z = optimum.point.z[place]
         steps = 1e-5 * np.where(free.bounded, 1, np.abs(z) + 1)
-        slopes = np.zeros((*np.shape(free.at(z)), len(z)))
+        jacobian = np.zeros((*np.shape(free.at(z)), len(z)))
         for axis, move in enumerate(np.diag(steps)):
-            slopes[..., axis] = (free.at(z + move) - free.at(z - move)) / (2 * steps[axis])
-        size = np.abs(slopes).max(axis=-1, initial=0, keepdims=True)  # Squares of tiny values would underflow.
-        unit = slopes / np.where(size > 0, size, 1)
-        errors = size[..., 0] * np.sqrt(np.sum(unit @ summit.cov[place, place] * unit, axis=-1))
-        errors = np.where((np.abs(unit[..., summit.at_bound[place]]) > 0.5).any(axis=-1), np.nan, errors)
-        vague = (np.abs(slopes[..., summit.undetermined[place]]) > free.resolution).any(axis=-1)
+            jacobian[..., axis] = (free.at(z + move) - free.at(z - move)) / (2 * steps[axis])
+        size = np.abs(jacobian).max(axis=-1, initial=0, keepdims=True)  # Squares of tiny values would underflow.
+        unit = jacobian / np.where(size > 0, size, 1)
+        errors = size[..., 0] * np.sqrt(np.sum(unit @ optimum.cov[place, place] * unit, axis=-1))
+        errors = np.where((np.abs(unit[..., optimum.at_bound[place]]) > 0.5).any(axis=-1), np.nan, errors)
+        vague = (np.abs(jacobian[..., optimum.undetermined[place]]) > free.resolution).any(axis=-1)
         errors = np.where(vague, np.inf, errors)
         return errors if errors.ndim else float(errors)

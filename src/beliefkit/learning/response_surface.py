@@ -8,12 +8,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from beliefkit.learning.climb import Point, Summit, Surface
+from beliefkit.learning.bhhh import Objective, Optimum, Point
 
-_MOST_ROUNDS = 40
+_MAX_ROUNDS = 40
 _SETTLED_ROUNDS = 3
-_LONGEST_STEP = 2.0
-_MOST_SCATTER = 3.0
+_MAX_STEP = 2.0
+_MAX_SCATTER = 3.0
 _JUMPS = (
     "the likelihood jumps by about {:.0f} between nearby values, so these are only the top of its trend. "
     "If a gate rejects many readings, a wider one makes it smoother"
@@ -34,49 +34,51 @@ def _quadratic(offsets: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.
     return coefficients[1 : 1 + count], -(upper + upper.T), variance * linear @ linear.T, float(np.sqrt(variance))
 
 
-def maximise_rough(surface: Surface, here: Point, noise_at: Callable[[np.ndarray], float] | None = None) -> Summit:
+def maximise_noisy(objective: Objective, here: Point, noise_at: Callable[[np.ndarray], float] | None = None) -> Optimum:
     """Climb from `here`. `noise_at(z)` is the standard deviation of the log-likelihood over random seeds.
 
     Without it the jumps belong to the likelihood itself. Their size is then taken from the scatter about the
-    quadratics, and the doubt that they leave about the top goes into its covariance.
+    quadratics, and the uncertainty that they leave about the top goes into its covariance.
     """
     rng = np.random.default_rng(0)
     z, count, first = here.z, len(here.z), here.value
-    spread = np.diag(np.where(surface.bounded | (z == 0), 0.2, 0.1 * np.abs(z)))
+    spread = np.diag(np.where(objective.bounded | (z == 0), 0.2, 0.1 * np.abs(z)))
     settled: list[Point] = []
     pairs = (count + 1) * (count + 2) // 2 + 2
     aim, scatter = 2.0, 1.0
-    for _ in range(_MOST_ROUNDS):
+    for _ in range(_MAX_ROUNDS):
         if not settled:
             # The curvature, in units of the spread, that stands clear of the noise.
             aim = max(1.0, 2 * noise_at(z)) if noise_at else max(2.0, np.sqrt(aim * 2 * scatter))
         moves = rng.standard_normal((pairs, count))
         moves *= np.sqrt(count) * rng.uniform(0.3, 1.5, (pairs, 1)) / np.linalg.norm(moves, axis=1, keepdims=True)
-        points = [surface.at(z + spread @ move) for move in (*moves, *-moves)]
+        points = [objective.at(z + spread @ move) for move in (*moves, *-moves)]
         here = max(here, *points, key=lambda point: point.value)
         if min(point.value for point in points) == -np.inf:
             spread, z, settled = spread / 2, here.z, []
             continue
         settled += points
         offsets = np.linalg.solve(spread, np.array([point.z - z for point in settled]).T).T
-        gradient, curvature, doubt, scatter = _quadratic(offsets, np.array([point.value for point in settled]))
-        bends, axes = np.linalg.eigh(curvature)
-        slopes = axes.T @ gradient
-        step = slopes / np.maximum(bends, np.abs(slopes) / _LONGEST_STEP + 1e-9)
+        gradient, curvature, gradient_cov, scatter = _quadratic(offsets, np.array([point.value for point in settled]))
+        eigenvalues, axes = np.linalg.eigh(curvature)
+        rotated_gradient = axes.T @ gradient
+        step = rotated_gradient / np.maximum(eigenvalues, np.abs(rotated_gradient) / _MAX_STEP + 1e-9)
         z = z + spread @ axes @ step
-        if np.abs(step).max() > 0.7 or bends[0] < aim / 3 or bends[-1] > aim * 3:
-            spread = spread @ axes * np.clip(np.sqrt(aim / np.maximum(bends, 1e-9)), 0.3, 2)
-            spread /= np.where(surface.bounded, np.linalg.norm(spread, axis=1), 0).clip(min=1)[:, None]
+        if np.abs(step).max() > 0.7 or eigenvalues[0] < aim / 3 or eigenvalues[-1] > aim * 3:
+            spread = spread @ axes * np.clip(np.sqrt(aim / np.maximum(eigenvalues, 1e-9)), 0.3, 2)
+            spread /= np.where(objective.bounded, np.linalg.norm(spread, axis=1), 0).clip(min=1)[:, None]
             settled = []
-        elif len(settled) >= _SETTLED_ROUNDS * len(points) and (top := surface.at(z)).value > -np.inf:
-            inverse = (axes / bends) @ axes.T
-            noisy = np.trace(inverse @ doubt) > 0.25 * count  # The top itself is unsure by half a standard error.
-            trouble = "the likelihood is too noisy to place its top. Use more particles" if noisy else ""
+        elif len(settled) >= _SETTLED_ROUNDS * len(points) and (top := objective.at(z)).value > -np.inf:
+            inverse = (axes / eigenvalues) @ axes.T
+            noisy = (
+                np.trace(inverse @ gradient_cov) > 0.25 * count
+            )  # The top itself is unsure by half a standard error.
+            failure = "the likelihood is too noisy to place its top. Use more particles" if noisy else ""
             if not noise_at:
                 if top.value < first - count - 3 * scatter:  # The start was no mere bump on this trend.
                     break
-                trouble = _JUMPS.format(scatter) if scatter > _MOST_SCATTER else ""
-                inverse += inverse @ doubt @ inverse
+                failure = _JUMPS.format(scatter) if scatter > _MAX_SCATTER else ""
+                inverse += inverse @ gradient_cov @ inverse
             none = np.zeros(count, bool)
-            return Summit(top, trouble, spread @ inverse @ spread.T, none, none)
-    return Summit.failed(here, "no clear top was found: a parameter may be at its bound, or the likelihood too rough")
+            return Optimum(top, failure, spread @ inverse @ spread.T, none, none)
+    return Optimum.failed(here, "no clear top was found: a parameter may be at its bound, or the likelihood too rough")

@@ -14,9 +14,9 @@ import numpy as np
 
 # Gains in log-likelihood: below the first the climb stops, and below the second a point counts as the top.
 _LAST_GAIN, _NO_GAIN = 1e-5, 1e-3
-_MOST_STEPS, _MOST_ROUNDS = 150, 8
-_LONGEST_LOG_STEP = 2.0
-_LARGEST_LOG = 600.0
+_MAX_STEPS, _MAX_ROUNDS = 150, 8
+_MAX_LOG_STEP = 2.0
+_MAX_LOG = 600.0
 
 
 @dataclass(frozen=True)
@@ -29,46 +29,46 @@ class Point:
 
 
 @dataclass(frozen=True)
-class Summit:
+class Optimum:
     """Where a search ended.
 
     Attributes:
-        trouble: Why this is not known to be a maximum; empty if it is.
+        failure: Why this is not known to be a maximum; empty if it is.
         cov: The covariance of the coordinates, zero for those at a bound.
         at_bound: Which coordinates are at a limit of their value.
         undetermined: Which coordinates can move without changing the likelihood.
     """
 
     point: Point
-    trouble: str
+    failure: str
     cov: np.ndarray
     at_bound: np.ndarray
     undetermined: np.ndarray
 
     @classmethod
-    def failed(cls, point: Point, trouble: str) -> "Summit":
+    def failed(cls, point: Point, failure: str) -> "Optimum":
         none = np.zeros(len(point.z), bool)
-        return cls(point, trouble, np.full(2 * point.z.shape, np.nan), none, none)
+        return cls(point, failure, np.full(2 * point.z.shape, np.nan), none, none)
 
 
-class Surface:
+class Objective:
     """A log-likelihood over free coordinates. `terms(z)` gives one term per step, or None for an invalid model."""
 
     def __init__(self, terms: Callable[[np.ndarray], np.ndarray | None], bounded: np.ndarray) -> None:
         self._terms, self.bounded = terms, bounded
 
     def at(self, z: np.ndarray) -> Point:
-        terms = None if (np.abs(z[self.bounded]) > _LARGEST_LOG).any() else self._terms(z)
+        terms = None if (np.abs(z[self.bounded]) > _MAX_LOG).any() else self._terms(z)
         if terms is None or not np.isfinite(value := terms.sum()):
             return Point(z, np.empty(0), -np.inf)
         return Point(z, terms, float(value))
 
-    def beside(self, here: Point, axis: int, distance: float) -> Point:
+    def shifted(self, here: Point, axis: int, distance: float) -> Point:
         z = here.z.copy()
         z[axis] += distance
         return self.at(z)
 
-    def stride(self, here: Point, direction: np.ndarray) -> Point:
+    def bracket(self, here: Point, direction: np.ndarray) -> Point:
         """The best point on a line, in either sense, to within about one `direction`."""
         for length in (1.0, -1.0):
             start = here
@@ -83,42 +83,44 @@ class Surface:
         return here
 
 
-def maximise(surface: Surface, here: Point) -> Summit:
+def maximise(objective: Objective, here: Point) -> Optimum:
     """Climb from `here` to the nearest maximum."""
     origin = here.z
-    nudges = 1e-5 * np.where(surface.bounded | (here.z == 0), 1, np.abs(here.z))
-    for _ in range(_MOST_ROUNDS):
-        here = _climb(surface, here, nudges)
-        there, summit = _inspect(surface, here, nudges, origin)
-        if summit is not None:
-            return summit
+    increments = 1e-5 * np.where(objective.bounded | (here.z == 0), 1, np.abs(here.z))
+    for _ in range(_MAX_ROUNDS):
+        here = _ascend(objective, here, increments)
+        there, optimum = _inspect(objective, here, increments, origin)
+        if optimum is not None:
+            return optimum
         if there.value <= here.value:
-            return Summit.failed(here, "the likelihood is not smooth here, or it rises to where the model is invalid")
+            return Optimum.failed(here, "the likelihood is not smooth here, or it rises to where the model is invalid")
         here = there
-    return Summit.failed(here, "the likelihood was still rising when the search gave up")
+    return Optimum.failed(here, "the likelihood was still rising when the search gave up")
 
 
-def _nudged(surface: Surface, here: Point, axis: int, nudges: np.ndarray, aim: float, longest: float) -> Point:
-    """A point about `aim` standard errors along an axis. `nudges` remembers the distance for the next time."""
+def _perturbed(
+    objective: Objective, here: Point, axis: int, increments: np.ndarray, aim: float, longest: float
+) -> Point:
+    """A point about `aim` standard errors along an axis. `increments` remembers the distance for the next time."""
     aim = max(aim, 1e-7 * float(np.linalg.norm(here.terms)))  # Far from the top, rounding is the limit.
-    longest = longest if surface.bounded[axis] else 1e100
+    longest = longest if objective.bounded[axis] else 1e100
     for _ in range(12):
-        there = surface.beside(here, axis, nudges[axis])
+        there = objective.shifted(here, axis, increments[axis])
         if there.value == -np.inf:
-            nudges[axis] /= -4
+            increments[axis] /= -4
             continue
-        wanted = abs(nudges[axis]) * aim / max(float(np.linalg.norm(there.terms - here.terms)), aim * 1e-6)
-        factor = min(wanted, longest) / abs(nudges[axis])
-        nudges[axis] *= factor
+        wanted = abs(increments[axis]) * aim / max(float(np.linalg.norm(there.terms - here.terms)), aim * 1e-6)
+        factor = min(wanted, longest) / abs(increments[axis])
+        increments[axis] *= factor
         if 0.1 < factor < 10:
             break
     return there
 
 
-def _scores(surface: Surface, here: Point, nudges: np.ndarray) -> np.ndarray:
+def _scores(objective: Objective, here: Point, increments: np.ndarray) -> np.ndarray:
     scores = np.zeros((len(here.z), len(here.terms)))
     for axis in range(len(here.z)):
-        there = _nudged(surface, here, axis, nudges, 1e-4, 1e-3)
+        there = _perturbed(objective, here, axis, increments, 1e-4, 1e-3)
         if there.value > -np.inf and (distance := there.z[axis] - here.z[axis]):
             scores[axis] = (there.terms - here.terms) / distance
     return scores
@@ -131,19 +133,19 @@ def _newton_step(gradient: np.ndarray, curvature: np.ndarray, bounded: np.ndarra
     for _ in range(60):
         scale = np.sqrt(diagonal + damping)
         step = np.linalg.solve((curvature + np.diag(damping)) / np.outer(scale, scale), gradient / scale) / scale
-        excess = np.where(bounded, np.abs(step) / _LONGEST_LOG_STEP, 0)
+        excess = np.where(bounded, np.abs(step) / _MAX_LOG_STEP, 0)
         if excess.max() <= 1:
             break
-        damping = np.where(excess > 1, 2 * damping + np.abs(gradient) / (4 * _LONGEST_LOG_STEP), damping)
+        damping = np.where(excess > 1, 2 * damping + np.abs(gradient) / (4 * _MAX_LOG_STEP), damping)
     return step
 
 
-def _along(surface: Surface, here: Point, step: np.ndarray, slope: float) -> Point:
+def _line_search(objective: Objective, here: Point, step: np.ndarray, slope: float) -> Point:
     """A higher point along a step, whose first-order gain is `slope`; `here` if there is none."""
     length, best = 1.0, here
-    longest = 2 * _LONGEST_LOG_STEP / max(np.abs(step[surface.bounded]).max(initial=0), 1e-12)
+    longest = 2 * _MAX_LOG_STEP / max(np.abs(step[objective.bounded]).max(initial=0), 1e-12)
     for _ in range(20):
-        there = surface.at(here.z + length * step)
+        there = objective.at(here.z + length * step)
         share = (there.value - here.value) / (length * slope)
         to_top = 0.5 / (1 - share) if share < 1 else np.inf  # Of the parabola through both points.
         if there.value <= best.value:
@@ -158,10 +160,10 @@ def _along(surface: Surface, here: Point, step: np.ndarray, slope: float) -> Poi
     return best
 
 
-def _climb(surface: Surface, here: Point, nudges: np.ndarray) -> Point:
+def _ascend(objective: Objective, here: Point, increments: np.ndarray) -> Point:
     last: tuple[Point, np.ndarray, np.ndarray] | None = None
-    for _ in range(_MOST_STEPS):
-        scores = _scores(surface, here, nudges)
+    for _ in range(_MAX_STEPS):
+        scores = _scores(objective, here, increments)
         gradient, curvature = scores.sum(axis=1), scores @ scores.T
         if not np.isfinite(curvature).all():
             break
@@ -172,11 +174,11 @@ def _climb(surface: Surface, here: Point, nudges: np.ndarray) -> Point:
                 curvature = last[2] + np.outer(change, change / (change @ moved))
                 curvature -= np.outer(expected, expected / (expected @ moved))
                 curvature = curvature if np.diag(curvature).min() >= 0 else scores @ scores.T
-        step = _newton_step(gradient, curvature, surface.bounded)
+        step = _newton_step(gradient, curvature, objective.bounded)
         slope = float(gradient @ step)
         if not slope > 2 * _LAST_GAIN:
             break
-        last, here = (here, gradient, curvature), _along(surface, here, step, slope)
+        last, here = (here, gradient, curvature), _line_search(objective, here, step, slope)
         if here.value - last[0].value < _LAST_GAIN / 10 or (slope < _NO_GAIN and _far_from_bounds(curvature)):
             break
     return here
@@ -186,33 +188,35 @@ def _far_from_bounds(curvature: np.ndarray) -> bool:
     return bool(np.diag(curvature).min() > 0.1)
 
 
-def _derivatives(surface: Surface, here: Point, nudges: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
+def _derivatives(
+    objective: Objective, here: Point, increments: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
     """Each step's score, the negated Hessian and the differencing steps, by central differences."""
     count = len(here.z)
-    steps = np.where(surface.bounded, np.minimum(100 * np.abs(nudges), 0.02), 100 * np.abs(nudges))
-    scores, bend = np.empty((count, len(here.terms))), np.empty((count, count))
+    steps = np.where(objective.bounded, np.minimum(100 * np.abs(increments), 0.02), 100 * np.abs(increments))
+    scores, second = np.empty((count, len(here.terms))), np.empty((count, count))
     for axis in range(count):
-        ahead = _nudged(surface, here, axis, steps, 0.01, 0.02)
+        ahead = _perturbed(objective, here, axis, steps, 0.01, 0.02)
         steps[axis] = ahead.z[axis] - here.z[axis]
-        behind = surface.beside(here, axis, -steps[axis])
+        behind = objective.shifted(here, axis, -steps[axis])
         if min(ahead.value, behind.value) == -np.inf or not steps[axis]:
             return None
         scores[axis] = (ahead.terms - behind.terms) / (2 * steps[axis])
-        bend[axis, axis] = np.sum(2 * here.terms - ahead.terms - behind.terms)
+        second[axis, axis] = np.sum(2 * here.terms - ahead.terms - behind.terms)
     for i, j in combinations(range(count), 2):
         move = np.zeros(count)
         move[[i, j]] = steps[[i, j]]
-        both = 2 * here.value - surface.at(here.z + move).value - surface.at(here.z - move).value
-        bend[i, j] = bend[j, i] = (both - bend[i, i] - bend[j, j]) / 2
-    return (scores, bend / np.outer(steps, steps), steps) if np.isfinite(bend).all() else None
+        both = 2 * here.value - objective.at(here.z + move).value - objective.at(here.z - move).value
+        second[i, j] = second[j, i] = (both - second[i, i] - second[j, j]) / 2
+    return (scores, second / np.outer(steps, steps), steps) if np.isfinite(second).all() else None
 
 
-def _leave_plateau(surface: Surface, here: Point, axis: int, inward: float) -> tuple[Point, bool]:
+def _leave_plateau(objective: Objective, here: Point, axis: int, inward: float) -> tuple[Point, bool]:
     """Look far along a flat logarithm. Gives the best point, and whether the likelihood ever changed."""
     for sense in (inward, -inward):
         best = here
         for distance in range(3, 90, 3):
-            there = surface.beside(here, axis, sense * distance)
+            there = objective.shifted(here, axis, sense * distance)
             if there.value < best.value - 10 * _NO_GAIN:
                 if there.value > -np.inf or best is not here:
                     return best, True
@@ -223,29 +227,31 @@ def _leave_plateau(surface: Surface, here: Point, axis: int, inward: float) -> t
     return here, False
 
 
-def _shortened(step: np.ndarray, surface: Surface) -> np.ndarray:
-    return step / max(1, np.abs(step[surface.bounded]).max(initial=0) / _LONGEST_LOG_STEP)
+def _shortened(step: np.ndarray, objective: Objective) -> np.ndarray:
+    return step / max(1, np.abs(step[objective.bounded]).max(initial=0) / _MAX_LOG_STEP)
 
 
-def _ridges(scores: np.ndarray, curvature: np.ndarray) -> np.ndarray:
+def _null_space(scores: np.ndarray, curvature: np.ndarray) -> np.ndarray:
     """Directions in which no step's term changes and the sum does not bend. The scores tell them the more sharply."""
     sizes, directions = np.linalg.eigh(scores @ scores.T)
     level = directions[:, sizes < 1e-7]
-    bends, turned = np.linalg.eigh(level.T @ curvature @ level)
-    return level @ turned[:, np.abs(bends) < 0.02]
+    eigenvalues, turned = np.linalg.eigh(level.T @ curvature @ level)
+    return level @ turned[:, np.abs(eigenvalues) < 0.02]
 
 
-def _inspect(surface: Surface, here: Point, nudges: np.ndarray, origin: np.ndarray) -> tuple[Point, Summit | None]:
-    """The summit if `here` is next to one, and otherwise a point from which to climb on."""
-    derivatives = _derivatives(surface, here, nudges)
+def _inspect(
+    objective: Objective, here: Point, increments: np.ndarray, origin: np.ndarray
+) -> tuple[Point, Optimum | None]:
+    """The optimum if `here` is next to one, and otherwise a point from which to climb on."""
+    derivatives = _derivatives(objective, here, increments)
     if derivatives is None:
         return here, None
     scores, curvature, steps = derivatives
     gradient, diagonal = scores.sum(axis=1), np.abs(np.diag(curvature))
-    at_bound = surface.bounded & (diagonal < _NO_GAIN) & (np.abs(gradient) < _NO_GAIN)
-    undetermined = ~surface.bounded & (diagonal == 0) & (gradient == 0)
+    at_bound = objective.bounded & (diagonal < _NO_GAIN) & (np.abs(gradient) < _NO_GAIN)
+    undetermined = ~objective.bounded & (diagonal == 0) & (gradient == 0)
     for axis in np.flatnonzero(at_bound).tolist():
-        there, matters = _leave_plateau(surface, here, axis, 1.0 if origin[axis] >= here.z[axis] else -1.0)
+        there, matters = _leave_plateau(objective, here, axis, 1.0 if origin[axis] >= here.z[axis] else -1.0)
         if there is not here:
             return there, None
         at_bound[axis], undetermined[axis] = matters, not matters
@@ -253,23 +259,25 @@ def _inspect(surface: Surface, here: Point, nudges: np.ndarray, origin: np.ndarr
     # Principal axes, in units of each coordinate's standard error with the others held.
     kept = ~(at_bound | undetermined)
     units = np.diag(np.abs(steps) / np.sqrt(np.maximum(diagonal * steps**2, 1e-12)))[:, kept]
-    ridges = _ridges(units.T @ scores, units.T @ curvature @ units)
+    ridges = _null_space(units.T @ scores, units.T @ curvature @ units)
     undetermined[kept] = (np.abs(ridges) > 0.03).any(axis=1)
     units = units @ np.linalg.svd(ridges)[0][:, ridges.shape[1] :]
-    bends, turned = np.linalg.eigh(units.T @ curvature @ units)
+    eigenvalues, turned = np.linalg.eigh(units.T @ curvature @ units)
     axes = units @ turned
-    cov = (axes / np.abs(bends)) @ axes.T
+    cov = (axes / np.abs(eigenvalues)) @ axes.T
     step = cov @ gradient
     slope = float(gradient @ step)
-    if slope < 2 * _NO_GAIN and (bends > 0).all():
-        top = max(here, surface.at(here.z + step), key=lambda point: point.value)
+    if slope < 2 * _NO_GAIN and (eigenvalues > 0).all():
+        top = max(here, objective.at(here.z + step), key=lambda point: point.value)
         # Two standard errors away it must be lower, or this is only a bump on a rough slope.
-        moves = (_shortened(2 * axis / np.sqrt(bend), surface) for axis, bend in zip(axes.T, bends, strict=True))
-        around = (surface.at(top.z + sign * move) for move in moves for sign in (1, -1))
+        moves = (
+            _shortened(2 * axis / np.sqrt(value), objective) for axis, value in zip(axes.T, eigenvalues, strict=True)
+        )
+        around = (objective.at(top.z + sign * move) for move in moves for sign in (1, -1))
         higher = next((point for point in around if point.value > top.value + _NO_GAIN), None)
-        return (higher, None) if higher else (top, Summit(top, "", cov, at_bound, undetermined))
-    step = _shortened(step, surface)
-    there = _along(surface, here, step, float(gradient @ step)) if slope > 0 else here
-    if bends[0] <= 0:  # A saddle, as when two states start alike.
-        there = surface.stride(there, _shortened(axes[:, 0] * 0.3 / np.sqrt(1e-12 - bends[0]), surface))
+        return (higher, None) if higher else (top, Optimum(top, "", cov, at_bound, undetermined))
+    step = _shortened(step, objective)
+    there = _line_search(objective, here, step, float(gradient @ step)) if slope > 0 else here
+    if eigenvalues[0] <= 0:  # A saddle, as when two states start alike.
+        there = objective.bracket(there, _shortened(axes[:, 0] * 0.3 / np.sqrt(1e-12 - eigenvalues[0]), objective))
     return there, None
