@@ -1,9 +1,10 @@
 """Turning a kernel into LLVM's text form."""
 
 import struct
+import sys
 from typing import Any
 
-from beliefkit.jit.builder import Builder
+from beliefkit.jit.builder import LANES, Builder
 from beliefkit.jit.graph import BOOL, FLOAT, INT, Block, Value, kind_of, width_of
 from beliefkit.jit.ops import LIBRARY
 
@@ -130,8 +131,9 @@ class _Writer:
         return "%scratch"
 
     def _variable(self, value: Value, kind: str, width: int) -> str:
-        self.variables.append(f"%variable{len(self.variables)} = alloca {_type(kind, width)}")
-        return f"%variable{len(self.variables) - 1}"
+        name, alignment = f"%variable{len(self.variables)}", 8 if width == 1 else 8 * LANES
+        self.variables.append(f"{name} = alloca {_type(kind, width)}, align {alignment}")
+        return name
 
     def _neg(self, value: Value, x: Value) -> str:
         if x.kind == FLOAT:
@@ -222,8 +224,11 @@ class _Writer:
 OUT_OF_MEMORY = -(2**62)
 
 
-def emit(builder: Builder) -> str:
-    """A module that defines `kernel`."""
+def emit(builder: Builder, platform: str = sys.platform) -> str:
+    """A module that defines `kernel`, which gives `OUT_OF_MEMORY` if it cannot get its scratch memory."""
+    # A large frame must touch each page of the stack in turn. On Windows LLVM sees to that with `__chkstk`, and would
+    # take "inline-asm" for the name of a function to call in its place.
+    probes = "" if platform == "win32" else '"probe-stack"="inline-asm"'
     builder.statement("store", builder.result.pointer, result := builder.result.value, INT, 1)
     writer = _Writer(builder)
     writer.block(builder.root)
@@ -251,7 +256,7 @@ def emit(builder: Builder) -> str:
             *closing,
             f"ret i64 {writer.names[result]}\n}}",
             *writer.declarations.values(),
-            'attributes #0 = { nounwind "probe-stack"="inline-asm" }',
+            f"attributes #0 = {{ nounwind {probes} }}",
             '!0 = !{!"branch_weights", i32 1, i32 100000}',
             "!1 = !{}",
         ]
