@@ -11,6 +11,7 @@ from typing import Any
 
 from beliefkit.jit.builder import Builder
 from beliefkit.jit.emit import OUT_OF_MEMORY, emit
+from beliefkit.threads import on_large_stack
 
 _SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.py_object, ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)
 _RAW = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * 4)
@@ -59,16 +60,22 @@ class Kernel:
             manager.add_aggressive_dce_pass()
             manager.run(module, _passes())
             self._engine = llvm.create_mcjit_compiler(module, _machine())
-            self._engine.finalize_object()
+            on_large_stack(self._engine.finalize_object)
             self.address: int = self._engine.get_function_address("kernel")
         self._function = _SIGNATURE(self.address)
-        self.on_pointers = _RAW(self.address)
+        self._raw = _RAW(self.address)
 
     def __call__(self, arrays: tuple[Any, ...], a: int = 0, b: int = 0, c: int = 0) -> int:
-        status: int = self._function(arrays, a, b, c)
-        if status == OUT_OF_MEMORY:
-            raise MemoryError
-        return status
+        return _checked(self._function(arrays, a, b, c))
+
+    def on_pointers(self, *pointers: Any) -> int:
+        return _checked(self._raw(*pointers))
+
+
+def _checked(status: int) -> int:
+    if status == OUT_OF_MEMORY:
+        raise MemoryError("a kernel could not get its working memory")
+    return status
 
 
 _kernels: weakref.WeakValueDictionary[Hashable, Kernel] = weakref.WeakValueDictionary()
