@@ -51,5 +51,5 @@ def test_the_card_gives_the_processors_results(verb, variance, options):
 @pytest.mark.skipif(HAS_CUPY, reason="CuPy is installed")
 def test_without_cupy_the_error_says_what_to_install():
     tracker = bk.ParticleFilter(bk.Model(bk.Motion(1, 1), bk.Sensor(1, 1)), device="cuda")
-    with pytest.raises(bk.ModelError, match="pip install cupy"):
+    with pytest.raises(bk.ModelError, match=r'pip install "cupy-cuda13x\[ctk\]"'):
         tracker.update(bk.Gaussian(0, 1), 0)

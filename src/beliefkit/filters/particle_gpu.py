@@ -30,7 +30,8 @@ def cupy() -> Any:
     try:
         import cupy
     except ImportError:
-        raise ModelError('device: "cuda" needs an NVIDIA GPU and CuPy: pip install cupy-cuda13x, or 12x') from None
+        advice = 'pip install "cupy-cuda13x[ctk]", or 12x for an older driver'
+        raise ModelError(f'device: "cuda" needs an NVIDIA GPU and CuPy: {advice}') from None
     return cupy
 
 
