@@ -41,7 +41,9 @@ def vectorised(task: Any, count: int, **options: Any) -> Copies:
             "task: expected a DiscreteModel, a Gymnasium id, an environment or a function that makes one, "
             f"not {type(task).__name__}"
         )
-    if AutoresetMode(copies.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)) != AutoresetMode.NEXT_STEP:
+    # In older Gymnasium, vector environments share their metadata and overwrite it, so the attribute comes first.
+    declared = copies.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
+    if AutoresetMode(getattr(copies.unwrapped, "autoreset_mode", declared)) != AutoresetMode.NEXT_STEP:
         raise ModelError("task: a vector environment must use Gymnasium's default autoreset mode, NEXT_STEP")
     return copies
 
