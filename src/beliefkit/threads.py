@@ -56,6 +56,9 @@ def count() -> int:
     return int(chosen)
 
 
+count()  # Refuse a bad setting now: in the middle of a run or a fit it would be blamed on a step.
+
+
 @cache
 def pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="beliefkit")

@@ -2,10 +2,11 @@
 
 Waking a thread takes as long as moving tens of thousands of particles, so helpers keep watch on a board for a moment
 after each job. The caller takes pieces too and waits only for pieces that were taken, so a helper that is asleep or
-absent costs nothing.
+absent costs nothing. Keeping watch takes a core, so the crew is never larger than the number of cores.
 """
 
 import os
+import sys
 import threading
 from concurrent.futures import Future
 from functools import cache
@@ -17,11 +18,11 @@ from beliefkit import threads
 from beliefkit.jit.builder import Builder, Memory, Variable
 from beliefkit.jit.graph import INT
 from beliefkit.jit.native import Kernel
-from beliefkit.jit.ops import minimum, where
+from beliefkit.jit.ops import minimum
 
 _FUNCTION, _ARRAYS, _FIRST, _END, _LENGTH, _CODE = range(6)
-_FROM_END, _LEFT, _DONE = 6, 16, 32
-_PATIENCE = 2000  # Idle turns, each a fraction of a microsecond.
+_FROM_END, _STATUS, _LEFT, _DONE = 6, 7, 16, 32
+_PATIENCE = 250_000  # Nanoseconds of idle watching: three wakings, and longer than Python takes between two steps.
 _PIECES_FOR_A_THREAD = 6
 
 
@@ -35,15 +36,24 @@ def _take_pieces(k: Builder, board: Memory, leading: bool) -> Any:
     with k.repeat_while(lambda: ticket.value > 0):
         piece = taken.value if leading else _atomic(k, "sub", board.at(_FROM_END), 1) - 1
         first = board[_FIRST] + piece * board[_LENGTH]
-        k.call(board[_FUNCTION], board[_ARRAYS], first, minimum(first + board[_LENGTH], board[_END]), board[_CODE])
+        end = minimum(first + board[_LENGTH], board[_END])
+        status = k.call(board[_FUNCTION], board[_ARRAYS], first, end, board[_CODE])
+        with k.when(status < 0):
+            _atomic(k, "min", board.at(_STATUS), status)
         _atomic(k, "add", board.at(_DONE), 1)
         taken.value, ticket.value = taken.value + 1, _atomic(k, "sub", board.at(_LEFT), 1)
     return taken.value
 
 
 def _give_way(k: Builder) -> None:
-    if os.name == "posix":
-        k.call("sched_yield")
+    k.call("SwitchToThread" if sys.platform == "win32" else "sched_yield")
+
+
+def _nanoseconds(k: Builder) -> Any:
+    """The time of day, by C11's `timespec_get`."""
+    timespec = k.memory(k.scratch(2).address, INT)
+    k.call("_timespec64_get" if sys.platform == "win32" else "timespec_get", timespec.address, 1)
+    return timespec[0] * 10**9 + timespec[1]
 
 
 class _Crew:
@@ -57,12 +67,16 @@ class _Crew:
         _take_pieces(k, board, True)
         with k.repeat_while(lambda: _atomic(k, "add", board.at(_DONE), 0) < k.arguments[1]):
             _give_way(k)
+        k.result.value = board[_STATUS]
         self.lead = Kernel(k)
 
         k = Builder()
-        board, idle = k.array(0, INT), Variable(k, 0)
-        with k.repeat_while(lambda: idle.value < _PATIENCE):
-            idle.value = where(_take_pieces(k, board, False) > 0, 0, idle.value + 1)
+        board, worked, idle = k.array(0, INT), Variable(k, _nanoseconds(k)), Variable(k, 0)
+        with k.repeat_while(lambda: (idle.value >= 0) & (idle.value < _PATIENCE)):  # The clock may be set back.
+            taken, now = _take_pieces(k, board, False), _nanoseconds(k)
+            with k.when(taken > 0):
+                worked.value = now
+            idle.value = now - worked.value
             _give_way(k)
         self.watch = Kernel(k)
 
@@ -74,7 +88,7 @@ if hasattr(os, "register_at_fork"):
 
 def share(kernel: Kernel, arrays: tuple[Any, ...], first: int, end: int, code: int, grain: int) -> None:
     """`kernel(arrays, a, b, code)` on ranges that cover `first` to `end`, with a thread for each `grain` at most."""
-    count = min(threads.count(), (end - first) // grain) if end - first >= 2 * grain else 1
+    count = min(threads.count(), threads.cores(), (end - first) // grain) if end - first >= 2 * grain else 1
     if count < 2 or not (crew := _crew()).busy.acquire(blocking=False):
         kernel(arrays, first, end, code)
         return
@@ -83,7 +97,7 @@ def share(kernel: Kernel, arrays: tuple[Any, ...], first: int, end: int, code: i
         crew.helpers += [threads.pool().submit(crew.watch, (crew.board,)) for _ in range(len(crew.helpers) + 1, count)]
         length = -(-(end - first) // (count * _PIECES_FOR_A_THREAD))
         pieces = -(-(end - first) // length)
-        crew.board[: _FROM_END + 1] = kernel.address, id(arrays), first, end, length, code, pieces
+        crew.board[: _STATUS + 1] = kernel.address, id(arrays), first, end, length, code, pieces, 0
         crew.lead((crew.board,), pieces)
     finally:
         crew.busy.release()
