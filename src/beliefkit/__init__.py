@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import Any
 
+from beliefkit import forks  # noqa: F401  It must see every fork.
+
 __version__ = "0.1.0"
 
 # Names load on first use, so that importing the package pays for no heavy library.

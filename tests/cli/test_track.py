@@ -2,7 +2,6 @@ import os
 import signal
 import subprocess
 import sys
-import time
 import tracemalloc
 from pathlib import Path
 
@@ -406,7 +405,7 @@ def test_a_pipe_is_answered_row_by_row_and_ctrl_c_ends_it_quietly(live):
 def test_a_closed_pipe_ends_it_quietly(live):
     live.stdout.close()
     live.stdin.write(b"2\n")
-    assert live.wait(30) != 0
+    assert live.wait(30) == 141
     assert live.stderr.read() == b""
 
 
@@ -420,19 +419,3 @@ def test_an_output_never_replaces_the_state_that_is_resumed(command):
     assert len(command("track", *files, "--save", "state.bk", "-o", "-", files=files).table) == 1
     assert "would write over" in command("track", *files, "--resume", "state.bk", "-o", "state.bk").error
     assert command("track", *files, "--resume", "state.bk", "--save", "state.bk").status == 0
-
-
-@pytest.mark.skipif(os.name != "posix", reason="needs signals")
-def test_a_kill_leaves_the_old_output_and_no_scratch_file(tmp_path):
-    (tmp_path / "m.toml").write_text(WALK)
-    (tmp_path / "out.csv").write_text("old")
-    arguments = [sys.executable, "-m", "beliefkit", "track", "m.toml", "-o", "out.csv"]
-    with subprocess.Popen(arguments, cwd=tmp_path, stdin=subprocess.PIPE) as process:
-        process.stdin.write(b"z\n1\n")
-        process.stdin.flush()
-        while process.poll() is None and not any(path.stat().st_size for path in tmp_path.glob(".*.part")):
-            time.sleep(0.02)
-        process.terminate()
-        assert process.wait(30) == 128 + signal.SIGTERM
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["m.toml", "out.csv"]
-    assert (tmp_path / "out.csv").read_text() == "old"

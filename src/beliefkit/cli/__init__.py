@@ -1,13 +1,15 @@
 """The command."""
 
+import io
 import os
-import signal
 import sys
-import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from typing import Any, NoReturn
+
+from beliefkit.cli.signals import signals
+from beliefkit.files import WholeWriter
 
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # What a shell reports for SIGINT and SIGPIPE.
 
@@ -26,46 +28,50 @@ def _show_warning(message: object, *_: Any, **__: Any) -> None:
     _say("warning", message)
 
 
-def _drop_output() -> None:
-    """Leave Python nothing to flush on its way out."""
-    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+class _Messages(WholeWriter):
+    """Standard error. That nobody reads it any more, as when the terminal has closed, is no reason to stop."""
+
+    def write(self, data: Any) -> int:
+        with suppress(OSError):
+            super().write(data)
+        return len(data)
 
 
 @contextmanager
-def _tidy_when_killed() -> Iterator[None]:
-    """Let `kill` and a closed terminal unwind the stack, as Ctrl-C does, so that no scratch file is left."""
+def _standard_streams() -> Iterator[None]:
+    """Make standard output and error write all that they are given, at once, and in UTF-8 unless to a terminal."""
 
-    def leave(number: int, _: Any) -> NoReturn:
-        raise SystemExit(128 + number)
+    def wrapped(stream: Any, writer: Any) -> Any:
+        if not hasattr(stream, "buffer"):  # A notebook's stream, or a caller's StringIO.
+            return stream
+        stream.flush()
+        encoding = stream.encoding if stream.isatty() else "utf-8"
+        return io.TextIOWrapper(writer(stream.buffer), encoding, "backslashreplace", write_through=True)
 
-    numbers = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
-    numbers = [number for number in numbers if signal.getsignal(number) == signal.SIG_DFL]
-    if threading.current_thread() is not threading.main_thread():
-        numbers = []
-    for number in numbers:
-        signal.signal(number, leave)
-    try:
+    with (
+        open(os.devnull, "w") as nowhere,
+        redirect_stdout(wrapped(sys.stdout or nowhere, WholeWriter)),
+        redirect_stderr(wrapped(sys.stderr or nowhere, _Messages)),
+    ):
         yield
-    finally:
-        for number in numbers:
-            signal.signal(number, signal.SIG_DFL)
 
 
 def main(arguments: list[str] | None = None) -> NoReturn:
     """Run the command. A failure is one line and a non-zero exit; with `BELIEFKIT_DEBUG=1` it is a traceback."""
-    try:
-        from beliefkit.cli.app import app
+    with _standard_streams():
+        _run(arguments)
 
-        with warnings.catch_warnings(), _tidy_when_killed():
+
+def _run(arguments: list[str] | None) -> NoReturn:
+    try:
+        with warnings.catch_warnings(), signals.handled():
+            from beliefkit.cli.app import app
+
             warnings.showwarning = _show_warning
-            try:
-                app(arguments, prog_name="beliefkit")
-            finally:
-                sys.stdout.flush()
+            app(arguments, prog_name="beliefkit")
     except KeyboardInterrupt:
         raise SystemExit(_INTERRUPTED) from None
     except BrokenPipeError:
-        _drop_output()
         raise SystemExit(_PIPE_CLOSED) from None
     except Exception as error:
         if os.environ.get("BELIEFKIT_DEBUG"):

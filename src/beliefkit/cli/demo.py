@@ -21,7 +21,7 @@ def demo(
 ) -> None:
     """Work through an example, and save its picture."""
     output = output or Path(f"{name}.png")
-    options.check_outputs([], output)
+    options.check_outputs([], output, prints=True)
     if (form := output.suffix.lower()[1:]) not in ("png", "svg", "pdf"):
         raise ModelError(f"{output}: the picture's name must end in .png, .svg or .pdf")
 

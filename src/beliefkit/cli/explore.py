@@ -32,6 +32,8 @@ def explore(
     seed: options.Seed = None,
 ) -> None:
     """Step through a filter and change its noise, on a page that only this machine can open."""
+    options.check_outputs([model, log], None)
+
     from beliefkit.cli.showing import job_scenario
     from beliefkit.viz.demos.examples import EXAMPLES
     from beliefkit.viz.explorer import serve

@@ -176,13 +176,20 @@ class GpsJob(Job):
         return [f"noise {'learned' if self._learned else 'assumed'}: {numbers}; outliers: {self._outliers:,}"]
 
     def state(self) -> dict[str, Any]:
-        return super().state() | {"noise": self.noise if self._learned else None}
+        sample = list(self._sample) if self._learning else None
+        return super().state() | {"noise": self.noise if self._learned else None, "sample": sample}
 
     def resume(self, path: str | os.PathLike[str]) -> dict[str, Any]:
         state = super().resume(path)
         if "noise" not in state:
             raise FormatError(f"{os.fspath(path)}: was not saved by the gps preset")
-        if state["noise"]:
-            self._learning = False
-            self._adopt(state["noise"])
         return state
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        super().restore(state)
+        if state.get("noise") or self._learned:
+            self._adopt(state["noise"] or _DEFAULTS)
+            self._learning, self._learned = False, bool(state["noise"])
+        if state.get("sample") is not None and len(self._given) < len(_DEFAULTS):  # A pipe ended while learning.
+            self._sample = list(map(Rows, state["sample"]))
+            self._sampled, self._learning, self._live = sum(rows.size for rows in self._sample), True, True

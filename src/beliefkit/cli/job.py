@@ -11,7 +11,7 @@ from beliefkit.io.columns import RowReader
 from beliefkit.io.follow import Answer, Follower
 from beliefkit.io.logs import Log, Steps
 from beliefkit.io.results import Column, Results, state_columns
-from beliefkit.io.rows import Rows
+from beliefkit.io.rows import ANSWERED, Rows
 from beliefkit.io.setup import Setup
 from beliefkit.io.storage import load
 
@@ -67,18 +67,26 @@ class Job:
         return []
 
     def state(self) -> dict[str, Any]:
-        """What `resume` reads back, once it is saved."""
+        """What `resume` reads back, once it is saved. Later rows do not change it."""
         return {"states": self._states(), "filter": type(self.follower.tracker).__name__, **self.follower.state()}
 
     def resume(self, path: str | os.PathLike[str]) -> dict[str, Any]:
         state, own = load(path), self.state()
-        if not isinstance(state, dict) or not state.keys() >= self.follower.state().keys():
+        if not isinstance(state, dict) or not state.keys() >= {"tracks", "beliefs", "generators", "memory", "clock"}:
             raise FormatError(f"{os.fspath(path)}: was not written by track --save")
         for key in ("states", "filter"):
             if state.get(key) != own[key]:
                 raise FormatError(f"{os.fspath(path)}: was saved with the {key} {state.get(key)}, not {own[key]}")
-        self.follower.resume(state)
+        if state.get("unflushed") and self.log.reader.columns.window:
+            # A row may yet come that belongs before those which were in the window, so they are filtered again.
+            state = state["unflushed"]
+            state["held"]["line"][:] = ANSWERED
+        self.restore(state)
         return state
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        """Go back to what `state` gave."""
+        self.follower.resume(state)
 
     def _states(self) -> Any:
         names = self.setup.model.states

@@ -21,7 +21,7 @@ def manoeuvres(
     output: Output = None,
 ) -> None:
     """Flag the manoeuvres in a history of element sets."""
-    options.check_outputs([str(file) for file in files], output)
+    options.check_outputs(files, output)
 
     from beliefkit.space.catalogue import read_elements
     from beliefkit.space.manoeuvres import LEARNING_SETS, find_manoeuvres

@@ -1,13 +1,18 @@
 """The arguments and options that say how a model meets a log, shared by the commands that take both."""
 
 import os
+import stat
+import sys
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from io import UnsupportedOperation
 from pathlib import Path
-from typing import Annotated, Any
+from typing import IO, Annotated, Any
 
 import typer
 
 from beliefkit.errors import ModelError
+from beliefkit.files import check_writable
 
 _COLUMNS, _FILTER = "Columns (instead of those in the model file)", "Filter"
 
@@ -76,14 +81,39 @@ def output_file(path: Path | None) -> Path | None:
     return None if path == Path("-") else path
 
 
-def check_outputs(inputs: Sequence[str], *outputs: os.PathLike[str] | None) -> None:
-    """Refuse at once to write over an input or another output, or into a folder that is not there."""
-    taken = {os.path.realpath(path) for path in inputs if os.path.isfile(path)}
-    for path in filter(None, outputs):
-        if (real := os.path.realpath(path)) in taken:
-            raise ModelError(f"{os.fspath(path)}: would write over another file of this command. Choose another name")
-        if os.path.isdir(real):
-            raise ModelError(f"{os.fspath(path)}: is a folder. Name a file")
-        if not os.path.isdir(os.path.dirname(real)):
-            raise ModelError(f"{os.fspath(path)}: there is no such folder")
-        taken.add(real)
+def _identity(file: str | os.PathLike[str] | IO[Any] | None) -> object:
+    """What is equal for all names and streams of one file or pipe. None for a device, which any number may share."""
+    if isinstance(file, str | os.PathLike) and not os.path.exists(file):
+        name = os.path.realpath(file)
+        return name.casefold() if sys.platform in ("win32", "darwin") else name
+    with suppress(UnsupportedOperation):
+        if file is not None:
+            status = os.stat(file) if isinstance(file, str | os.PathLike) else os.fstat(file.fileno())
+            if status.st_ino and (stat.S_ISREG(status.st_mode) or stat.S_ISFIFO(status.st_mode)):
+                return status.st_dev, status.st_ino
+    return None
+
+
+def check_outputs(
+    inputs: Sequence[str | Path | None], output: Path | None, *others: Path | None, prints: bool = False
+) -> None:
+    """Refuse at once an output that is an input or another output, or that cannot be written.
+
+    An input of "-" is standard input. Standard output counts if there is no `output`, or if the command `prints` too.
+    """
+    taken = {_identity(sys.stdin if path == "-" else path) for path in inputs if path}
+    if prints or not output:
+        if sys.__stdout__ is None:
+            raise ModelError("standard output: is closed")
+        if (identity := _identity(sys.stdout)) and identity in taken:
+            raise ModelError("standard output: goes to a file that this command reads. Send it to another")
+        taken.add(identity)
+    for path in filter(None, (output, *others)):
+        if (identity := _identity(path)) and identity in taken:
+            raise ModelError(f"{path}: would write over another file of this command. Choose another name")
+        if os.path.isdir(path):
+            raise ModelError(f"{path}: is a folder. Name a file")
+        if not os.path.exists(path) and not os.path.isdir(os.path.dirname(os.path.realpath(path))):
+            raise ModelError(f"{path}: there is no such folder")
+        check_writable(path)
+        taken.add(identity)

@@ -62,8 +62,7 @@ def orbit(
     target: Annotated[str | None, _option("Sensors", "NAME", "Use only this satellite's readings.")] = None,
 ) -> None:
     """Fit an orbit to ground observations, and write it with its covariance and residuals as JSON."""
-    inputs = [str(path) for path in (*files, station, earth_orientation, prior)]
-    options.check_outputs(inputs, output, residuals, report)
+    options.check_outputs([*files, station, earth_orientation, prior], output, residuals, report)
     if (prior is None) == (state is None) or (state is None) != (epoch is None):
         raise ModelError("give either --prior FILE, or --state with --epoch")
 

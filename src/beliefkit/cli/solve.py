@@ -36,7 +36,7 @@ def solve(
     from beliefkit.io import policies
     from beliefkit.io.pomdp import read_pomdp
 
-    check_outputs([str(file), str(policy or "")], output)
+    check_outputs([file, policy], output, prints=True)
     if output:
         policies.is_xml_name(output)
     if qmdp and policy:

@@ -1,13 +1,15 @@
 """`beliefkit track`."""
 
-import copy
+import math
 import sys
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from beliefkit.cli import options
+from beliefkit.cli.signals import signals
 from beliefkit.errors import ModelError
 
 
@@ -46,10 +48,11 @@ def track(
     """Filter a log, and write the belief after each row as CSV."""
     output = options.output_file(output)
     options.check_outputs([model, log], output, save, report)
-    options.check_outputs([str(resume)] if resume else [], output, report)
+    options.check_outputs([resume], output, report)
     if output and output.suffix.lower() == ".gpx":
         raise ModelError(f"{output}: the output is CSV, not GPX")
 
+    from beliefkit.cli.pipe import Pipe, until_signal
     from beliefkit.io import storage
     from beliefkit.io.output import csv_writer
     from beliefkit.io.results import Opening
@@ -59,21 +62,48 @@ def track(
         job.resume(resume)
     results = job.results(covariance, forecast > 0)
     opening = Opening()
-    with csv_writer(output) as write:
+    # What a pipe gave cannot be read again, so whatever ends it, the outputs take what there is.
+    keeps = job.log.is_live and bool(output or save or report or check)
+    if keeps:
+        job.log.tables = tables = until_signal(job.log.read_tables())
+
+    def frames() -> Iterator[Any]:
         for answer in job.answers(smooth):
-            write(results.table(answer))
             if check or report:
                 opening.add(answer)
-        state = copy.deepcopy(job.state()) if forecast else job.state()
-        for answer in job.follower.forecast(forecast, forecast_step) if forecast else ():
-            write(results.table(answer))
-        lines = [*results.summary(job.follower.tracker), *job.notes()]
-        if report:
-            from beliefkit.cli.showing import write_report
+            yield results.table(answer)
 
-            write_report(report, job, opening, lines)
+    fault: BaseException | None = None
+    with csv_writer(output) as writer:
+        if keeps and not smooth:
+            pipe = Pipe(job, tables, writer)
+            state, fault = pipe.follow(frames), pipe.fault
+        else:
+            for frame in frames():
+                writer.write(frame)
+            state = job.state() if save else {}
+        try:
+            if fault:
+                raise fault
+            for answer in job.follower.forecast(forecast, forecast_step) if forecast else ():
+                writer.write(results.table(answer))
+            lines = [*results.summary(job.follower.tracker), *job.notes()]
+            if report:
+                from beliefkit.cli.showing import write_report
+
+                write_report(report, job, opening, lines)
+        except (Exception, KeyboardInterrupt) as error:
+            if not keeps or not writer.rows:
+                raise
+            fault = error
+        signals.hold(math.inf)  # The rows and the state are replaced together.
     if save:  # Last of all, so that a run that fails can be repeated from the same state.
         storage.save(save, state)
+    signals.hold()
+    if fault:
+        if save and writer.failed and not quiet:
+            print(f"{save} holds the state after the {writer.rows:,} rows that were written", file=sys.stderr)
+        raise fault
     if not quiet:
         print(*lines, sep="\n", file=sys.stderr)
     if check:

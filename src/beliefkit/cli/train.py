@@ -22,7 +22,7 @@ def train(
         str, typer.Argument(metavar="TASK", help="A model with rewards (.pomdp, .toml or .py), or a Gymnasium id.")
     ],
     output: Annotated[Path | None, typer.Option("--output", "-o", help="Save the agent, as .npz.")] = None,
-    checkpoint: Annotated[Path | None, typer.Option(help="Keep the whole run here, every 30 s and on Ctrl-C.")] = None,
+    checkpoint: Annotated[Path | None, typer.Option(help="Keep the whole run here, every 30 s and if stopped.")] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Go on from --checkpoint.")] = False,
     agent: Annotated[Path | None, typer.Option(help="Score this agent instead of training one.")] = None,
     episodes: Annotated[
@@ -42,9 +42,7 @@ def train(
     given = {"updates": updates, "discount": discount, "hidden": hidden, "recurrent": recurrent, "sequence": sequence}
     given |= {"learning_rate": learning_rate, "exploration": exploration}
     settings = {name: value for name, value in given.items() if value is not None}
-    check_outputs([task, str(agent or "")], output, checkpoint)
-    if output and output.is_dir():
-        raise ModelError(f"{output}: is a folder. Name a file")
+    check_outputs([task, agent], output, checkpoint, prints=True)
     if episodes == 1:
         raise ModelError("--episodes: a standard error needs 2 or more")
     if agent and (output or checkpoint or settings.keys() - {"discount"}):

@@ -18,6 +18,8 @@ import numpy as np
 import polars as pl
 
 from beliefkit.errors import FormatError
+from beliefkit.files import wait_for_input
+from beliefkit.forks import check_polars
 from beliefkit.io.table import MISSING_WORDS, Table, listing, matching
 
 Wanted = Sequence[str | Sequence[str]]
@@ -27,6 +29,7 @@ MOST_LINE_BYTES = 1 << 20
 MOST_TITLE_LINES = 200
 _SEPARATORS = ",;\t| "
 _COMMENT = re.compile(r"#+(\s|$)")  # With a space, since "#N/A" is a cell.
+_STRAY_BYTE = re.compile("[\udc80-\udcff]")
 _TOTAL = re.compile(r"\s*((grand |sub)?totals?|sum|average):?\s*", re.IGNORECASE)
 
 
@@ -40,13 +43,20 @@ def read_table(path: str | os.PathLike[str], wanted: Wanted) -> Table:
 
 def byte_blocks(stream: Any) -> Iterator[bytes]:
     """What a binary stream holds, without waiting for more than has arrived."""
-    return iter(lambda: stream.read1(BLOCK_BYTES), b"")
+    check_polars()
+    while True:
+        wait_for_input(stream)
+        if not (block := stream.read1(BLOCK_BYTES)):
+            return
+        yield block
 
 
 def read_blocks(
     data: Iterable[bytes], source: str, wanted: Wanted, readings: Sequence[str] = (), advice: str = ""
 ) -> Iterator[Table]:
     """The rows under the header, in blocks as they arrive. There is at least one row.
+
+    The rows before a malformed line are given before its error is raised.
 
     If every wanted name is a number, those are places counted from 1, and there is no header. An empty row is left
     out, unless the table has no column but `readings`: then it is a step at which they are all missing.
@@ -60,14 +70,19 @@ def read_blocks(
     unfinished, count = "", 0
     for text in chain([rest], texts):
         text = unfinished + text
-        cells, offsets, unfinished = _split(text, separator, len(columns), source, line)
+        cells, offsets, unfinished, fault = _split(text, separator, len(columns))
         table = _without_filler(replace(empty, cells=cells, lines=line + offsets), keep_empty)
         line += text.count("\n") - unfinished.count("\n")
         if not count:
             _refuse_units(table)
         count += len(table)
+        if total := _total(table):
+            yield table.part(slice(-1))
+            table.fail(-1, f"this row, {total!r}, is a total and not a reading. Remove it")
         if len(table):
             yield table
+        if fault:
+            raise FormatError(f"{source}, line {line}: {fault}")
     if unfinished:
         raise FormatError(f"{source}, line {line}: a quotation mark is never closed")
     if not count:
@@ -76,20 +91,22 @@ def read_blocks(
 
 def _whole_lines(data: Iterable[bytes], source: str) -> Iterator[str]:
     """Text that ends at the end of a line. Empty lines wait for the line after them, so those at the end never come."""
-    decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder("utf-8-sig")(), translate=True)
+    utf_8 = codecs.getincrementaldecoder("utf-8-sig")("surrogateescape")
+    decoder = io.IncrementalNewlineDecoder(utf_8, translate=True)
     waiting, line = "", 1
     for block in chain(data, [b"\n"]):
-        try:
-            text = waiting + decoder.decode(block)
-        except UnicodeDecodeError as error:
-            line += waiting.count("\n") + error.object.count(b"\n", 0, error.start)
-            raise FormatError(f"{source}, line {line}: this is not UTF-8 text. Save it as CSV in UTF-8") from None
+        text = waiting + decoder.decode(block)
+        if stray := not text.isascii() and _STRAY_BYTE.search(text):
+            text = text[: stray.start()]
         last = len(text[: text.rfind("\n") + 1].rstrip())
         end = text.find("\n", last) + 1 if last else 0
         waiting = text[end:]
         line += text.count("\n", 0, end)
         if end:
             yield text[:end]
+        if stray:
+            line += waiting.count("\n")
+            raise FormatError(f"{source}, line {line}: this is not UTF-8 text. Save it as CSV in UTF-8")
         if len(waiting) > MOST_LINE_BYTES:
             raise FormatError(f"{source}, line {line}: a line may be at most {MOST_LINE_BYTES:,} characters long")
 
@@ -137,20 +154,20 @@ def _find_header(texts: Iterator[str], source: str, wanted: Wanted, advice: str)
     raise FormatError(f"{source}, line {number}: {cause}{advice}")
 
 
-def _split(text: str, separator: str, width: int, source: str, line: int) -> tuple[pl.DataFrame, np.ndarray, str]:
-    """The cells, each row's offset in lines, and the text of a last row whose quotation is still open."""
+def _split(text: str, separator: str, width: int) -> tuple[pl.DataFrame, np.ndarray, str, str]:
+    """The cells, each row's offset in lines, the text from a row that is still open or is malformed, and its fault."""
     schema = dict.fromkeys(map(str, range(width)), pl.String)
     if text and separator != " " and ' "' not in text and "#" not in text and not text.count('"') % 2:
         try:
             cells = pl.read_csv(text.encode(), has_header=False, separator=separator, schema=schema)
             full = text.count(separator) == (width - 1) * cells.height
             if cells.height == text.count("\n") and (full or not re.search(rf"(?m)^[^\n{separator}]+$", text)):
-                return cells, np.arange(cells.height), ""
+                return cells, np.arange(cells.height), "", ""
         except pl.exceptions.PolarsError:
             pass  # The slower reader below knows the line, and takes rows that are merely untidy.
     lines = io.StringIO(text).readlines()
     reader = _reader(lines, separator, strict=True)
-    rows, offsets, done = [], [], 0
+    rows, offsets, done, fault = [], [], 0, ""
     try:
         for row in reader:
             if not _COMMENT.match(lines[done]):
@@ -167,9 +184,8 @@ def _split(text: str, separator: str, width: int, source: str, line: int) -> tup
             done = reader.line_num
     except csv.Error as error:
         if "unexpected end" not in str(error):
-            cause = "a quotation mark is never closed, or a cell is too long" if "limit" in str(error) else str(error)
-            raise FormatError(f"{source}, line {line + done}: {cause}") from None
-    return pl.DataFrame(rows, schema=schema, orient="row"), np.array(offsets, int), "".join(lines[done:])
+            fault = "a quotation mark is never closed, or a cell is too long" if "limit" in str(error) else str(error)
+    return pl.DataFrame(rows, schema=schema, orient="row"), np.array(offsets, int), "".join(lines[done:]), fault
 
 
 def _refuse_units(table: Table) -> None:
@@ -181,12 +197,17 @@ def _refuse_units(table: Table) -> None:
 
 
 def _without_filler(table: Table, keep_empty: bool) -> Table:
-    """Leave out empty rows, and refuse a last row of totals."""
+    """Leave out empty rows."""
     first = table.cells.to_series()
     if not keep_empty and (first.null_count() or (first < "!").any()):  # Only a blank can sort before "!".
         filled = pl.any_horizontal(pl.all().str.strip_chars(" \t-").str.len_bytes().fill_null(0) > 0)
         table = table.take(table.cells.select(filled).to_series().to_numpy())
+    return table
+
+
+def _total(table: Table) -> str | None:
+    """The word that marks the last row as one of totals, if it is."""
     for place, cell in enumerate(table.cells.row(-1) if len(table) > 1 else ()):
         if cell and _TOTAL.fullmatch(cell) and (table.cells.to_series(place) == cell).sum() == 1:
-            table.fail(-1, f"this row, {cell.strip()!r}, is a total and not a reading. Remove it")
-    return table
+            return cell.strip()
+    return None

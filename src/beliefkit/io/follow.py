@@ -1,5 +1,6 @@
 """Running a filter through a log block by block, each track from where it stopped."""
 
+import copy
 import re
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -163,6 +164,7 @@ class Follower:
         if track not in self.generators:
             seed: Any = first.bit_generator.seed_seq
             self.generators[track] = np.random.default_rng([*seed.generate_state(4), track]) if track else first
+        self.generators[track] = copy.deepcopy(self.generators[track])  # An earlier `state` holds the original.
         return self.generators[track]
 
     def _keep_last(self, rows: Rows) -> None:
@@ -170,19 +172,25 @@ class Follower:
         self._last_rows = [_last_of_each(Rows.join([*self._last_rows, _last_of_each(rows)]))]
 
     def state(self) -> dict[str, Any]:
-        """What `resume` needs, for `save`."""
-        clock = self.log.reader.clock
+        """What `resume` needs, for `save`. A track has None while all its rows are held in the window."""
+        clock, tracks = self.log.reader.clock, range(len(self.log.reader.tracks))
         return {
             "tracks": list(self.log.reader.tracks),
-            "beliefs": [self.beliefs[track] for track in range(len(self.beliefs))],
-            "generators": [self.generators[track] for track in sorted(self.generators)],
-            "memory": self.log.memory.values,
+            "beliefs": list(map(self.beliefs.get, tracks)),
+            "generators": list(map(self.generators.get, tracks)) if self.generators else [],
+            "memory": copy.deepcopy(self.log.memory.values),
             "clock": [clock.kind, clock.order, clock.last],
+            "held": self.log.window.held,
         }
 
     def resume(self, state: Mapping[str, Any]) -> None:
         reader = self.log.reader
         reader.tracks = {name: track for track, name in enumerate(state["tracks"])}
-        self.beliefs, self.generators = dict(enumerate(state["beliefs"])), dict(enumerate(state["generators"]))
-        self.log.memory.values = dict(state["memory"])
-        reader.clock.kind, reader.clock.order, reader.clock.last = state["clock"]
+        self.beliefs, self.generators = (
+            {track: value for track, value in enumerate(state[key]) if value is not None}
+            for key in ("beliefs", "generators")
+        )
+        self.log.memory.values = copy.deepcopy(state["memory"])
+        self.log.window.held = Rows(state["held"]) if state.get("held") else None
+        reader.clock.kind, order, reader.clock.last = state["clock"]
+        reader.clock.order = order or reader.clock.order  # What a later date settled holds for the rows before it.

@@ -75,9 +75,10 @@ def read_gpx(data: Iterable[bytes], source: str) -> Iterator[Table]:
         except expat.ExpatError as error:
             cause = expat.ErrorString(error.code) if block else "the file ends early"
             raise FormatError(f"{source}, line {error.lineno}: this is not sound GPX: {cause}") from None
-        if points.rows:
-            cells = pl.DataFrame(points.rows, schema=dict.fromkeys(COLUMNS, pl.String), orient="row")
-            yield Table(source, COLUMNS, cells, np.array(points.lines))
-            points.rows, points.lines = [], []
+        finally:  # The points before a fault come before its error.
+            if points.rows:
+                cells = pl.DataFrame(points.rows, schema=dict.fromkeys(COLUMNS, pl.String), orient="row")
+                yield Table(source, COLUMNS, cells, np.array(points.lines))
+                points.rows, points.lines = [], []
     if not points.tracks:
         raise FormatError(f"{source}: there are no track points (<trkpt>). Waypoints and routes are not a track")

@@ -1,7 +1,6 @@
 """A log as the arguments of a filter's `run`."""
 
 import os
-import signal
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import nullcontext
@@ -13,11 +12,13 @@ import numpy as np
 import polars as pl
 
 from beliefkit.errors import FormatError, ModelError
+from beliefkit.files import is_regular
+from beliefkit.forks import uses_polars
 from beliefkit.io.columns import Columns, RowReader
 from beliefkit.io.delimited import byte_blocks, read_blocks
 from beliefkit.io.doubts import Doubts
 from beliefkit.io.gpx import read_gpx
-from beliefkit.io.rows import Memory, Rows, in_time_order, running, starts_of
+from beliefkit.io.rows import Memory, Rows, Window, running, starts_of
 from beliefkit.io.table import Table, from_frame
 from beliefkit.progress import progress
 
@@ -92,16 +93,20 @@ class Log:
         self._predict_first, self._start_time = predict_first, start_time
         named = isinstance(source, str | os.PathLike)
         self.name = "the table" if not named else "standard input" if source == "-" else os.fspath(source)
-        self.doubts = Doubts(self.name, reader)
+        self.doubts, self.window = Doubts(self.name, reader), Window(self.memory)
+        self.tables: Iterator[Table] | None = None  # If set, `blocks` takes these in place of `read_tables()`.
 
-    def _tables(self) -> Iterator[Table]:
+    @property
+    def is_live(self) -> bool:
+        """Whether a log that is not a data frame comes from a pipe or a device, so that it cannot be read again."""
+        return not (is_regular(sys.stdin) if self._source == "-" else os.path.isfile(self._source))
+
+    def read_tables(self) -> Iterator[Table]:
         if not isinstance(self._source, str | os.PathLike):
             yield from_frame(self._source)
             return
         with nullcontext(sys.stdin.buffer) if self._source == "-" else open(self._source, "rb") as stream:
-            size = os.fstat(stream.fileno()).st_size if stream.seekable() else 0
-            if not size and hasattr(signal, "siginterrupt"):
-                signal.siginterrupt(signal.SIGINT, True)  # Polars' handler would restart a waiting read on Ctrl-C.
+            size = os.fstat(stream.fileno()).st_size if is_regular(stream) else 0
             blocks = byte_blocks(stream)
             first = next(blocks, b"")
             data = chain([first], blocks)
@@ -120,15 +125,17 @@ class Log:
 
     def blocks(self) -> Iterator[Rows]:
         """The rows as they arrive, with late ones put in their places."""
-        blocks = map(self.reader.read, self._tables())
-        first = next(blocks)
-        window = self.reader.columns.window
-        if window and "time" not in first:
-            raise ModelError("window: the log has no time column")
-        again = chain([first], blocks)
-        for rows in in_time_order(again, window * self.reader.clock.per_second) if window else again:
+        for rows in self._in_time_order():
             self.doubts.see(rows)
             yield rows
+
+    def _in_time_order(self) -> Iterator[Rows]:
+        window = self.reader.columns.window
+        for rows in map(self.reader.read, self.tables or self.read_tables()):
+            if window and "time" not in rows:
+                raise ModelError("window: the log has no time column")
+            yield from self.window.push(rows, window * self.reader.clock.per_second) if window else [rows]
+        yield from self.window.flush()
 
     def whole(self, blocks: Iterator[Rows]) -> Rows:
         """All the rows at once."""
@@ -258,6 +265,7 @@ class Series(Mapping[str, Any]):
         return len(self.arguments)
 
 
+@uses_polars
 def read_log(source: Any, model: Any, predict_first: bool | None = None, **columns: Any) -> Series:
     """A CSV file, GPX file or data frame as arguments for a filter: `tracker.run(belief, **read_log(...))`.
 

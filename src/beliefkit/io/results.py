@@ -11,7 +11,7 @@ from beliefkit.filters.run import Run
 from beliefkit.io.follow import Answer, end_to_end
 from beliefkit.io.logs import Log
 from beliefkit.io.output import as_text
-from beliefkit.io.rows import Rows, starts_of
+from beliefkit.io.rows import ANSWERED, Rows, starts_of
 
 Column = tuple[str, Any]
 
@@ -71,7 +71,11 @@ class Results:
                 name += "_"
             series[name] = values if isinstance(values, pl.Series) else pl.Series(values, nan_to_null=True)
         frame = pl.DataFrame(series)
-        return frame if isinstance(answer.order, slice) else frame[np.argsort(answer.order)]
+        lines = answer.steps.rows["line"]
+        if not isinstance(answer.order, slice):
+            back = np.argsort(answer.order)
+            frame, lines = frame[back], lines[back]
+        return frame.filter(lines != ANSWERED) if (lines == ANSWERED).any() else frame
 
     def _columns(self, answer: Answer) -> Iterator[Column]:
         rows, run, reader = answer.steps.rows, answer.run, self._log.reader
@@ -118,16 +122,18 @@ class Results:
 
     def _count(self, answer: Answer) -> None:
         rows, steps, totals = answer.steps.rows, answer.run.steps, self._totals
-        totals["rows"] += int(np.count_nonzero(rows["line"] >= 0))
-        totals["readings"] += int(np.count_nonzero(~np.isnan(rows["reading"]).all(axis=2)))
-        totals["log_likelihood"] += steps.log_likelihood.sum()
+        new = rows["line"] > ANSWERED
+        counted = new[answer.steps.row]
+        totals["rows"] += int(np.count_nonzero(new))
+        totals["readings"] += int(np.count_nonzero(~np.isnan(rows["reading"]).all(axis=2) & new[:, None]))
+        totals["log_likelihood"] += np.where(counted, steps.log_likelihood, 0).sum()
         for name, lines in self._lines.items():
             if name in steps:
-                found = rows["line"][answer.steps.row[np.flatnonzero(steps[name])]]
+                found = rows["line"][answer.steps.row[np.flatnonzero(steps[name] * counted)]]
                 totals[name] += len(found)
                 lines += np.sort(found)[: _MOST_LINES_NAMED - len(lines)].tolist()
         if "nis" in steps:
-            used = ~(np.isnan(steps.nis) | steps.rejected | steps.lost)
+            used = counted & ~(np.isnan(steps.nis) | steps.rejected | steps.lost)
             totals["nis"] += steps.nis.sum(where=used)
             totals["components"] += int(np.count_nonzero(~np.isnan(steps.innovation) & used[:, None]))
 

@@ -1,9 +1,11 @@
 """Blocks of a log's rows as arrays, and what is carried from one block to the next."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+
+ANSWERED = 0  # In place of its line, for a row that was written before the log was resumed.
 
 
 class Rows(dict[str, np.ndarray]):
@@ -81,26 +83,34 @@ def running(operation: np.ufunc, tracks: np.ndarray, values: np.ndarray, first: 
     return result
 
 
-def in_time_order(blocks: Iterable[Rows], window: float) -> Iterator[Rows]:
-    """Hold each row until its track is `window` ticks past it, so that later rows can go before it.
+@dataclass
+class Window:
+    """Puts late rows in their places. `held` has the rows that wait, if any do."""
 
-    A row that is later still is passed on after rows that it should precede, for the reader of times to refuse.
-    """
-    memory, held = Memory(), None
-    for rows in blocks:
+    memory: Memory
+    held: Rows | None = None
+
+    def push(self, rows: Rows, ticks: float) -> Iterator[Rows]:
+        """Hold each row until its track is `ticks` past it, so that later rows can go before it.
+
+        A row that is later still goes on at once, after rows that it should precede, for `Log.steps` to refuse.
+        """
         order = rows.by_track()
         tracks, times = rows["track"][order], rows["time"][order]
-        known = memory.of("newest", tracks)
+        known = self.memory.of("newest", tracks)
         newest = running(np.fmax, tracks, times, known[tracks])
         np.fmax.at(known, tracks, times)
         rows = Rows(rows, due=np.empty(rows.size))
-        rows["due"][order] = np.where(times >= newest - window, times, newest)
-        held = rows if held is None else Rows.join([held, rows])
-        waiting = held["due"] > known[held["track"]] - window
-        yield from _sorted(held.take(~waiting))
-        held = held.take(waiting)
-    if held is not None:
-        yield from _sorted(held)
+        rows["due"][order] = np.where(times >= newest - ticks, times, newest)
+        rows = Rows.join([self.held, rows]) if self.held else rows
+        waiting = (rows["due"] > known[rows["track"]] - ticks) & ~np.isin(rows["track"], tracks[times < newest - ticks])
+        self.held = rows.take(waiting)
+        return _sorted(rows.take(~waiting))
+
+    def flush(self) -> Iterator[Rows]:
+        """The rows that still wait at the end of the log."""
+        held, self.held = self.held, None
+        return _sorted(Rows(held)) if held else iter(())
 
 
 def _sorted(rows: Rows) -> Iterator[Rows]:

@@ -70,6 +70,9 @@ class Table:
         """The rows at which `keep` is true."""
         return replace(self, cells=self.cells.filter(pl.Series(keep)), lines=self.lines[keep])
 
+    def part(self, rows: slice) -> "Table":
+        return replace(self, cells=self.cells[rows], lines=self.lines[rows])
+
     def fail(self, row: int, message: str) -> NoReturn:
         """Raise a `FormatError` that names the file and the row's line."""
         raise FormatError(f"{self.source}, line {self.lines[row]}: {message}")

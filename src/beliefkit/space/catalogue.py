@@ -13,6 +13,7 @@ from sgp4.api import SGP4_ERRORS, WGS72, Satrec, SatrecArray
 from sgp4.io import compute_checksum
 
 from beliefkit.errors import FormatError, ModelError
+from beliefkit.forks import uses_polars
 from beliefkit.io.text import read_text
 from beliefkit.space.ccsds import Field, by_key, parse_fields
 from beliefkit.space.frames import rotated, teme_to_celestial
@@ -130,6 +131,7 @@ def _ccsds_records(text: str, path: str) -> list[dict[str, Field]]:
     return [by_key(record) for record in records]
 
 
+@uses_polars
 def _csv_records(path: str) -> list[dict[str, Field]]:
     from beliefkit.io.delimited import read_table
     from beliefkit.io.times import read_dates

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from beliefkit.errors import FormatError, ModelError
+from beliefkit.forks import uses_polars
 from beliefkit.io.delimited import read_table
 from beliefkit.io.table import Table
 from beliefkit.io.times import read_dates
@@ -30,6 +31,7 @@ def _filled(table: Table, names: Sequence[str], limit: float = np.inf) -> np.nda
     return values
 
 
+@uses_polars
 def read_earth_orientation(path: str | os.PathLike[str]) -> EarthOrientation:
     """A CSV with the columns mjd_utc, xp_arcsec, yp_arcsec and ut1_minus_utc_s, or the IERS's own names for them."""
     names = [
@@ -47,6 +49,7 @@ def read_earth_orientation(path: str | os.PathLike[str]) -> EarthOrientation:
         raise FormatError(f"{path}: {error}") from None
 
 
+@uses_polars
 def read_stations(path: str | os.PathLike[str]) -> list[Station]:
     """A CSV with the columns name, latitude_deg, longitude_deg (east) and height_m.
 
@@ -70,6 +73,7 @@ def read_stations(path: str | os.PathLike[str]) -> list[Station]:
     return [Station(label, *row) for label, row in zip(labels, np.transpose(columns).tolist(), strict=True)]
 
 
+@uses_polars
 def read_observations(path: str | os.PathLike[str], range_is: str | None = None) -> Observations:
     """The readings in a CCSDS TDM, for which see `TrackingData.observations`, or in a CSV.
 
