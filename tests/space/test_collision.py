@@ -99,6 +99,96 @@ def test_neighbours_with_no_relative_velocity_match_a_simulation_of_hills_equati
         collision_probability(conjunction, method="2d")
 
 
+LOW, GEOSTATIONARY, ECCENTRIC = (7.1e6, 0.001), (4.2164e7, 0.0002), (2.6e7, 0.6)
+
+
+def touching(orbit, kick, lead, along=500.0, std=10.0):
+    """Two beliefs whose means meet `lead` orbits later, when their velocities differ by `kick` (radial, along, across).
+
+    Each has `along` metres of timing error and `std` metres on every axis.
+    """
+    n = np.sqrt(MU / orbit[0] ** 3)
+    meeting = cartesian_from(np.array([n, orbit[1], 0, 0.3, 0.2, 2.0]))
+    states = np.array([meeting, meeting + np.r_[0, 0, 0, orbital_axes(meeting) @ kick]])
+    beliefs = []
+    for state in cartesian_from(elements_from(states), -lead * 2 * np.pi / n):
+        r, v = np.split(state, 2)
+        slide = np.r_[v, -MU * r / np.linalg.norm(r) ** 3] / np.linalg.norm(v) * along
+        beliefs.append(bk.Gaussian(state, np.outer(slide, slide) + std**2 * np.diag([1] * 3 + [n * n] * 3)))
+    return beliefs
+
+
+def as_conjunction(beliefs):
+    return Conjunction([belief.mean for belief in beliefs], [belief.cov for belief in beliefs])
+
+
+def as_message(beliefs):
+    lines = ["CCSDS_CDM_VERS = 1.0", "TCA = 2024-03-01T12:00:00.000", "COMMENT HBR = 10 [m]"]
+    names = ("R", "T", "N", "RDOT", "TDOT", "NDOT")
+    for number, belief in enumerate(beliefs, 1):
+        axes = np.kron(np.eye(2), orbital_axes(belief.mean))
+        cov = axes.T @ belief.cov @ axes
+        lines += [f"OBJECT = OBJECT{number}", "REF_FRAME = GCRF"]
+        keys = ("X", "Y", "Z", "X_DOT", "Y_DOT", "Z_DOT")
+        lines += [f"{key} = {value / 1000}" for key, value in zip(keys, belief.mean, strict=True)]
+        lines += [f"C{names[i]}_{names[j]} = {cov[i, j]}" for i, j in zip(*np.tril_indices(6), strict=True)]
+    return "\n".join(lines) + "\n"
+
+
+# Each with the number, of 1,000,000 pairs moved by the f and g functions for half an orbit either way, within 10 m.
+TOUCHING = {
+    "overtaking": ((LOW, (0, 0.3, 0), 0.4), 9400),
+    "inclined": ((LOW, (0, 0.1, 3), -0.4), 1062),
+    "looping": ((LOW, (1, 0.1, 0.5), 0.45), 2075),
+    "wide covariances": ((LOW, (2, 0.5, 5), 0.4, 3000.0, 20.0), 118),
+    "geostationary": ((GEOSTATIONARY, (0.05, 0.01, 0.1), -0.4), 1151),
+    "eccentric": ((ECCENTRIC, (0.2, 0.05, 0.3), 0.4), 1429),
+    "fast, after another pass": ((LOW, (30, -500, 2800), 0.35), 1207),
+}
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("form", [tuple, as_conjunction])
+@pytest.mark.parametrize("name", TOUCHING)
+def test_the_default_finds_touching_orbits_that_meet_long_before_or_after_the_given_states(name, form):
+    case, hits = TOUCHING[name]
+    result = collision_probability(form(touching(*case)), 10)
+    assert abs(result.value - hits / 1e6) < 3 * np.hypot(result.error, np.sqrt(hits) / 1e6)
+    assert result.error < 0.03 * result.value
+    assert result.conjunction.miss_distance < 1 and not result.notes
+
+
+def test_a_fast_pass_is_not_added_to_the_one_at_the_opposite_node():
+    alone = collision_probability(crossing(0), 10)
+    assert alone.value == pytest.approx(exact(0, 10), rel=1e-4)
+    together = collision_probability(crossing(0), 10, window=(-4000, 4000))
+    assert together.value > alone.value + 3 * together.error and "more than once" in together.reason
+
+
+@pytest.mark.parametrize("method", ["auto", "3d", "monte-carlo"])
+def test_a_meeting_beyond_the_default_window_shows_in_the_error(method):
+    pair = as_conjunction(touching(LOW, (0, 3, 0), 0.9))
+    result, counted = (
+        collision_probability(pair, 10, method),
+        collision_probability(pair, 10, "monte-carlo", (4500, 6000)),
+    )
+    assert result.value < counted.value / 10 and abs(result.error - counted.value) < 4 * counted.error
+    assert "outside the default window" in result.notes[0] and "+/-" in repr(result)
+
+
+def test_the_command_finds_slow_meetings_and_ranks_a_missed_one_by_its_error(cdm, save, shell):
+    case, hits = TOUCHING["inclined"]
+    slow, late = (
+        save(as_message(touching(*case)), "slow.cdm"),
+        save(as_message(touching(LOW, (0, 3, 0), 0.9)), "late.cdm"),
+    )
+    (row,) = json.loads(shell("conjunction", slow, "--format", "json")[1])
+    assert row["probability"] == pytest.approx(hits / 1e6, rel=0.1) and row["tca"].startswith("2024-03-01T11:20")
+    status, out, err = shell("conjunction", save(cdm.replace("HBR = 10", "HBR = 0.01"), "small.cdm"), late)
+    assert [line.split()[-1] for line in out.splitlines()] == ["file", "late.cdm", "small.cdm"]
+    assert status == 0 and out.splitlines()[1].split()[1].startswith("+") and "outside the default window" in err
+
+
 def cloud(belief, count, seed):
     return bk.Particles(belief.sample(count, seed))
 
@@ -108,6 +198,12 @@ def test_particle_clouds_resolve_one_in_a_million():
     result = collision_probability(pair, 0.03)
     assert 0.5e-6 < exact(20, 0.03) < 2e-6
     assert abs(result.value - exact(20, 0.03)) < 3 * result.error < 0.3 * result.value
+
+
+def test_particle_clouds_in_nearly_one_orbit_are_followed_until_they_meet():
+    case, hits = TOUCHING["inclined"]
+    result = collision_probability([cloud(belief, 2000, seed) for seed, belief in enumerate(touching(*case))], 10)
+    assert abs(result.value - hits / 1e6) < 3 * result.error < 0.3 * result.value
 
 
 def test_a_cloud_in_two_parts_is_not_taken_for_one_gaussian():
@@ -229,14 +325,24 @@ def test_the_command_ranks_and_keeps_going_past_a_bad_file(cdm, save, shell):
     assert rows[0]["first"].startswith("'=") and float(rows[0]["probability"]) == pytest.approx(exact(20, 10))
 
 
-@pytest.mark.parametrize("lead", [2000, 20_000, -4000])
+@pytest.mark.parametrize("lead", [20_000, -4000])
 def test_a_closer_pass_outside_the_default_window_is_announced(lead):
     states = np.array([[A, 0, 0, 0, SPEED, 0], [A + 20, 0, 0, 0, 0, 1.03 * SPEED]])
     beliefs = [bk.Gaussian(state, SPREAD) for state in cartesian_from(elements_from(states), -lead)]
     with pytest.warns(UserWarning, match=f"20 m apart, at {lead} s"):
-        assert collision_probability(beliefs, 10).notes
+        missed = collision_probability(beliefs, 10)
     found = collision_probability(beliefs, 10, window=(lead - 100, lead + 100))
     assert found.value > 1e-4 and not found.notes
+    assert missed.notes and missed.error == pytest.approx(found.value, rel=0.1)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_fast_pass_within_half_an_orbit_needs_no_window():
+    states = np.array([[A, 0, 0, 0, SPEED, 0], [A + 20, 0, 0, 0, 0, 1.03 * SPEED]])
+    beliefs = [bk.Gaussian(state, SPREAD) for state in cartesian_from(elements_from(states), -2000)]
+    default, given = collision_probability(beliefs, 10), collision_probability(beliefs, 10, window=(1900, 2100))
+    assert default.value == pytest.approx(given.value, rel=0.06) and given.value > 1e-4
+    assert not default.notes + given.notes
 
 
 @pytest.mark.filterwarnings("error")

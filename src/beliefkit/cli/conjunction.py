@@ -27,7 +27,10 @@ def conjunction(
         typer.Option(help="2d is the classic integral; square is the value that the US Space Force prints."),
     ] = "auto",
     window: Annotated[
-        float | None, typer.Option(metavar="SECONDS", help="Search this long either side of closest approach.")
+        float | None,
+        typer.Option(
+            metavar="SECONDS", help="Search this long either side of closest approach. By default half an orbit."
+        ),
     ] = None,
     seed: Annotated[int, typer.Option(min=0, help="For the sampling.")] = 0,
     form: Format = None,
@@ -43,7 +46,7 @@ def conjunction(
 
     results = collision_probabilities(files, radius, method, None if window is None else (-window, window), seed)
     rows = [_row(file, result) for file, result in zip(files, results, strict=True)]
-    rows.sort(key=lambda row: (row["problem"] is not None, bool(row["is_bound"]), -(row["probability"] or 0)))
+    rows.sort(key=_rank)
     problems = [row["problem"] for row in rows if row["problem"]]
     if len(rows) == len(problems) == 1:
         raise ModelError(problems[0])
@@ -74,12 +77,27 @@ def _row(file: Path, result: Any) -> dict[str, Any]:
     return dict(zip(_FIELDS, values, strict=True))
 
 
+def _rank(row: dict[str, Any]) -> tuple[int, float]:
+    """Probabilities, then bounds, then failures. An error above its probability ranks in its place."""
+    if row["problem"] is not None:
+        return 2, 0.0
+    if row["standard_error"] > row["probability"]:
+        return 0, -row["standard_error"]
+    return int(row["is_bound"]), -row["probability"]
+
+
+def _shown_error(row: dict[str, Any]) -> str:
+    if row["standard_error"] > row["probability"] > 0:
+        return f"+{row['standard_error']:.0e}"
+    if row["is_bound"] or not row["probability"]:
+        return ""
+    return f"{row['standard_error'] / row['probability']:.0%}"
+
+
 def _shown(row: dict[str, Any]) -> dict[str, str]:
     return {
         "probability": f"{'<' if row['is_bound'] else ''}{row['probability']:.2e}",
-        "error": ""
-        if row["is_bound"] or not row["probability"]
-        else f"{row['standard_error'] / row['probability']:.0%}",
+        "error": _shown_error(row),
         "method": row["method"],
         "2-D value": "" if row["probability_2d"] is None else f"{row['probability_2d']:.2e}",
         "TCA": row["tca"][:19],

@@ -25,6 +25,8 @@ from beliefkit.space.times import shifted
 
 METHODS = ("auto", "2d", "square", "3d", "monte-carlo")
 _SMALLEST = 1e-290
+_NEGLIGIBLE = 1e-10  # A million times under the usual threshold for a manoeuvre.
+_MISSED = 10  # Objects that keep meeting repeat their risk on every orbit; only an order of magnitude more is news.
 _FEWEST_FITTED = 30
 _MOST_JOBS = 64
 
@@ -35,7 +37,8 @@ class CollisionProbability:
 
     Attributes:
         value: The probability, or an upper bound on it if `is_bound`.
-        error: Its standard error. For "2d" and "square" asked for by name, only the error of the quadrature.
+        error: Its standard error. For "2d" and "square" asked for by name, only the error of the quadrature. Where
+            the default window misses a far likelier collision, the probability of that one.
         method: One of `METHODS`, but never "auto".
         reason: Why that method was used.
         radius: The combined hard-body radius, metres.
@@ -43,7 +46,7 @@ class CollisionProbability:
         plane: The encounter plane, or None where there is no relative velocity.
         value_2d: The classic integral over the disc, or None where there is no plane.
         window: The seconds before and after the given states that were searched; None if a straight line was assumed.
-        notes: What was mended or assumed about the input.
+        notes: What was mended or assumed about the input, and any likelier collision outside the default window.
     """
 
     value: float
@@ -59,7 +62,9 @@ class CollisionProbability:
     notes: tuple[str, ...] = ()
 
     def __repr__(self) -> str:
-        size = f"< {self.value:.2g}" if self.is_bound else f"{self.value:.4g} +/- {self.error:.1g}"
+        size = f"< {self.value:.2g}" if self.is_bound else f"{self.value:.4g}"
+        if not self.is_bound or self.error > self.value:
+            size += f" +/- {self.error:.1g}"
         return f"CollisionProbability({size} by {self.method}: {self.reason})"
 
 
@@ -69,7 +74,7 @@ def collision_probability(
     """The probability that two objects come within `radius` metres of each other, under two-body motion.
 
     `conjunction` is a `Conjunction`, or a pair of beliefs, Gaussian or particle, about inertial position and velocity
-    at one instant. `window` is (start, stop) in seconds from that instant; by default it is the nearest encounter.
+    at one instant. `window` is (start, stop) in seconds from that instant; by default half an orbit either way.
     """
     if method not in METHODS:
         raise ModelError(f"method: expected one of {', '.join(METHODS)}, not {method!r}")
@@ -89,45 +94,96 @@ def collision_probability(
         radius = _checked_radius(radius)
         bodies, turn = _from_beliefs(conjunction, notes)
     span = objects.own_window(bodies) if window is None else objects.checked_window(window, bodies)
-    if window is None and not isinstance(conjunction, Conjunction) and (far := objects.closer_elsewhere(bodies, span)):
+    is_stated = isinstance(conjunction, Conjunction)
+    far = objects.closer_elsewhere(bodies, span) if window is None and not is_stated else None
+    if far:
         notes.append(
             f"only {span[0]:.0f} to {span[1]:.0f} s was searched, but the objects pass much closer, "
             f"{far[1]:,.0f} m apart, at {far[0]:.0f} s. Give a window that holds the pass you mean"
         )
         warnings.warn(notes[-1], stacklevel=2)
-    if window is not None or not isinstance(conjunction, Conjunction):
-        conjunction = _at_closest(conjunction, bodies, turn, span)
+    closest = 0.0
+    if window is not None or not is_stated or not objects.is_passing(bodies):
+        closest = objects.closest_approach(bodies, span)
+        conjunction = _moved(conjunction, bodies, turn, closest)
     result = replace(_classic(conjunction, radius, method, []), window=span, notes=tuple(notes))
     if method in ("2d", "square"):
         return result
     generator = np.random.default_rng(rng)
+    result = _sampled(result, bodies, span, closest, generator)
+    is_found = not far and not result.is_bound and result.value > _NEGLIGIBLE
+    if window is not None or (is_found and objects.is_fast_pass(bodies)):
+        return result
+    shifts = [span[0] - span[1], span[1] - span[0]]
+    if far:
+        shifts.append(far[0])
+    return _with_missed_encounter(result, bodies, [(span[0] + shift, span[1] + shift) for shift in shifts], generator)
+
+
+def _sampled(
+    result: CollisionProbability,
+    bodies: list[Body],
+    span: tuple[float, float],
+    closest: float,
+    rng: np.random.Generator,
+) -> CollisionProbability:
+    """The classic `result`, for the pass at `closest` seconds, confirmed or replaced by sampling over the `span`."""
+    method, radius = result.method, result.radius
     if method == "monte-carlo":
-        return _counted(result, bodies, span, generator)
+        return _counted(result, bodies, span, rng)
     if min(body.size for body in bodies) < _FEWEST_FITTED:
-        return _counted(replace(result, reason="too few distinct particles to fit"), bodies, span, generator)
+        return _counted(replace(result, reason="too few distinct particles to fit"), bodies, span, rng)
     if any(body.points is not None for body in bodies):
-        value, error, (first, second) = cloud_probability(bodies, radius, span, generator)
+        value, error, (first, second) = cloud_probability(bodies, radius, span, rng)
         if not value:
             return _bound(result, SMALLEST_FROM_CLOUDS, "3d", "even the tails of mixtures fitted to the particles miss")
         reason = f"particles, fitted by {first} and {second} Gaussians"
         return replace(result, value=value, error=error, method="3d", reason=reason)
-    value, error = sampled_probability(np.array([body.blurred(radius) for body in bodies]), radius, span, generator)
+    pair = np.array([body.blurred(radius) for body in bodies])
+    value, error, time, duration = sampled_probability(pair, radius, span, rng)
     if value < _SMALLEST:
         return _bound(result, _SMALLEST, "3d", "no colliding orbits were found within 36 standard deviations")
     if method == "auto" and value * TRIALS * (error / value) ** 2 > 2 and error > 0.04 * value:
-        return _counted(replace(result, reason="hits are common enough to count"), bodies, span, generator)
+        return _counted(replace(result, reason="hits are common enough to count"), bodies, span, rng)
     if method == "3d":
         return replace(result, value=value, error=error)
     period = objects.period(bodies)
-    slow = result.plane is None or result.plane.duration + radius / result.plane.speed > period / 200
-    if not slow and (gap := abs(result.value - value)) <= min(3 * error, 0.06 * value):
+    instant = objects.INSTANT * period
+    if result.plane is None or result.plane.duration + radius / result.plane.speed > instant:
+        reason = "the encounter is slow"
+    elif (gap := abs(result.value - value)) <= min(3 * error, 0.06 * value):
         return replace(
             result, error=max(error, gap), method="2d", reason="sampling confirms the straight-line integral"
         )
-    reason = "the encounter is slow" if slow else "the uncertainty curves along the orbit"
-    if not slow and window is not None:
-        reason += ", or the window does not hold exactly one pass"
+    elif duration > period / 4:
+        reason = "the objects may meet more than once"
+    elif min(closest - span[0], span[1] - closest) < instant:
+        reason = "the window does not hold the whole pass"
+    else:
+        reason = "the uncertainty curves along the orbit"
+    if abs(time - closest) > instant:
+        side = "after" if time > closest else "before"
+        reason += f"; the risk is centred {abs(time - closest):,.0f} s {side} closest approach"
     return replace(result, value=value, error=error, method="3d", reason=reason)
+
+
+def _with_missed_encounter(
+    result: CollisionProbability, bodies: list[Body], windows: list[tuple[float, float]], rng: np.random.Generator
+) -> CollisionProbability:
+    """Where one of the other `windows` holds far more probability, that becomes the error, and a note says so."""
+    least = max(_MISSED * result.value, _NEGLIGIBLE)
+    if least >= 1:
+        return result
+    sigmas = np.sqrt(-2 * np.log(least)) + 1  # The tail beyond is under exp(-sigmas^2 / 2), with room for many passes.
+    pair = np.array([body.blurred(result.radius) for body in bodies])
+    other = max(sampled_probability(pair, result.radius, window, rng, sigmas) for window in windows)
+    if other.value <= least:
+        return result
+    note = (
+        f"the probability is {other.value:.2g} around {other.time:,.0f} s, outside the default window, "
+        "and is given as the error. Give a window that holds that time to count it"
+    )
+    return replace(result, error=other.value, notes=(*result.notes, note))
 
 
 def collision_probabilities(
@@ -191,8 +247,8 @@ def _from_beliefs(beliefs: Any, notes: list[str]) -> tuple[list[Body], np.ndarra
     return bodies, turn
 
 
-def _at_closest(given: Any, bodies: list[Body], turn: np.ndarray, span: tuple[float, float]) -> Conjunction:
-    seconds, back = objects.closest_approach(bodies, span), np.kron(np.eye(2), turn.T)
+def _moved(given: Any, bodies: list[Body], turn: np.ndarray, seconds: float) -> Conjunction:
+    back = np.kron(np.eye(2), turn.T)
     states, covs = map(np.array, zip(*(body.cartesian(seconds) for body in bodies), strict=True))
     states, covs = states @ back.T, back @ covs @ back.T
     if not isinstance(given, Conjunction):

@@ -45,9 +45,8 @@ def cloud_probability(
             _components(b, s, size, rng if reweight else None) for b, s in zip(bodies, shares, strict=True)
         )
         pairs = [(first[i], second[j]) for i, j in wanted]
-        return np.transpose(
-            [a * b * np.array(sampled_probability(np.array([x, y]), size, window, rng)) for (a, x), (b, y) in pairs]
-        )
+        found = [(a * b, sampled_probability(np.array([x, y]), size, window, rng)) for (a, x), (b, y) in pairs]
+        return np.transpose([(mass * each.value, mass * each.error) for mass, each in found])
 
     every = np.argwhere(np.ones(counts))
     values, errors = terms(radius, every)

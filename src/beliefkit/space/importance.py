@@ -35,21 +35,34 @@ class _Nodes(NamedTuple):
     means: np.ndarray
 
 
+class Estimate(NamedTuple):
+    """A probability, its standard error, the median time of the collisions, and the seconds that hold 96% of them."""
+
+    value: float
+    error: float
+    time: float
+    duration: float
+
+
 def orbits_at(pair: np.ndarray, z: np.ndarray) -> np.ndarray:
     """Both objects' elements (n, 2, 6) for `z` (n, 12)."""
     return np.stack([pair[k, :, 6] + z[:, 6 * k : 6 * k + 6] @ pair[k, :, :6].T for k in range(2)], axis=1)
 
 
 def sampled_probability(
-    pair: np.ndarray, radius: float, window: tuple[float, float], rng: np.random.Generator
-) -> tuple[float, float]:
-    """The probability and its standard error. Both are 0 where it is too small for a float."""
+    pair: np.ndarray,
+    radius: float,
+    window: tuple[float, float],
+    rng: np.random.Generator,
+    sigmas: float = _BEYOND_FLOATS,
+) -> Estimate:
+    """The estimate, which is all 0 where no collision lies within `sigmas` standard deviations."""
     turns = (window[1] - window[0]) * pair[:, 0, 6].max() / (2 * np.pi)
     with np.errstate(all="ignore"):  # Far from an encounter the likeliest collision need not be an orbit at all.
-        nodes = _resolve_window(pair, radius, np.linspace(*window, 8 + int(_NODES_PER_ORBIT * turns)))
+        nodes = _resolve_window(pair, radius, np.linspace(*window, 8 + int(_NODES_PER_ORBIT * turns)), sigmas)
         depth = np.vecdot(nodes.z, nodes.z)
-        if depth.min() > _BEYOND_FLOATS**2:
-            return 0.0, 0.0
+        if depth.min() > sigmas**2:
+            return Estimate(0.0, 0.0, 0.0, 0.0)
         rate = np.exp((depth.min() - depth) / 2) * np.prod(np.minimum(radius / nodes.stds, 1), axis=1)
         rate *= nodes.means[:, 1] / radius + 1 / (window[1] - window[0])
         shares = np.diff(nodes.times) * (rate[:-1] + rate[1:])
@@ -61,10 +74,11 @@ def sampled_probability(
             spread = np.std(weights / value) / np.sqrt(len(weights)) if value else 0.0
             if value and spread <= _WANTED_ERROR * (1.0 if value < 0.1 else 0.4):
                 break
-    return min(float(value), 1.0), float(value * spread)
+    early, median, late = np.interp([0.02, 0.5, 0.98], np.cumsum(np.append(0.0, shares)), nodes.times)
+    return Estimate(min(float(value), 1.0), float(value * spread), float(median), float(late - early))
 
 
-def _resolve_window(pair: np.ndarray, radius: float, times: np.ndarray) -> _Nodes:
+def _resolve_window(pair: np.ndarray, radius: float, times: np.ndarray, sigmas: float) -> _Nodes:
     """Cut up every interval in which a collision could matter, until the likeliest one moves little across it."""
     nodes = _Nodes(times, *likeliest_collisions(pair, radius, times))
     while len(nodes.times) < _MOST_NODES:
@@ -76,7 +90,7 @@ def _resolve_window(pair: np.ndarray, radius: float, times: np.ndarray) -> _Node
         clearance = (nodes.means[:-1, 0] + nodes.means[1:, 0]) / 2 - 0.6 * speed * gaps - radius
         lowest = np.maximum((distance[:-1] + distance[1:]) / 2 - reach, clearance / (1.2 * spread))
         coarse = (reach > 0.7) | (np.abs(np.diff(distance**2)) > 4)
-        cut = coarse & (lowest < min(np.sqrt(distance.min() ** 2 + 25), _BEYOND_FLOATS)) & (gaps > 1e-6)
+        cut = coarse & (lowest < min(np.sqrt(distance.min() ** 2 + 25), sigmas)) & (gaps > 1e-6)
         if not cut.any():
             break
         times = (nodes.times[:-1][cut, None] + gaps[cut, None] * [1 / 3, 2 / 3]).ravel()

@@ -1,6 +1,7 @@
 """The uncertain orbit of one object in a close approach, in equinoctial elements: a Gaussian or a cloud."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,11 @@ from scipy.optimize import minimize_scalar
 from beliefkit.errors import ModelError
 from beliefkit.space.clouds import moments
 from beliefkit.space.conjunction import covariance_root
-from beliefkit.space.elements import cartesian_from, elements_from, jacobian, wrapped
+from beliefkit.space.elements import MU, cartesian_from, elements_from, jacobian, wrapped
 from beliefkit.space.frames import rotated
 
+INSTANT = 1 / 200  # Of an orbit: the velocity turns by under 2 degrees, so the motion is nearly straight.
+_FAST = 0.1  # Of the orbital speed: between passes the objects part by about that share of the orbit's radius.
 _MOST_ORBITS = 30
 _BLUR = 1e-4  # Of the radius: a spread added to every position, so that a singular covariance has a density.
 
@@ -29,6 +32,11 @@ class Body:
     def size(self) -> float:
         """The effective number of independent samples behind it."""
         return np.inf if self.points is None else 1 / (self.weights @ self.weights)
+
+    @cached_property
+    def state(self) -> np.ndarray:
+        """The position and velocity (6,) of the mean orbit at time 0."""
+        return cartesian_from(self.mean)
 
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
         if self.points is None:
@@ -83,15 +91,27 @@ def checked_window(window: Any, bodies: list[Body]) -> tuple[float, float]:
 
 
 def own_window(bodies: list[Body]) -> tuple[float, float]:
-    """The encounter around time 0: from one greatest separation of the means to the next, within half an orbit."""
-    times = np.linspace(0, period(bodies) / 2, 49)
-    edges = []
-    for side in (-times, times):
-        distance = _separation(side, bodies)
-        rises = np.diff(distance) > 1e-6  # Metres: more than rounding.
-        peaks = np.flatnonzero(rises[:-1] & ~rises[1:]) + 1
-        edges.append(float(side[peaks[0] if len(peaks) else -1]))
-    return edges[0], edges[1]
+    """Half an orbit either way. The means are no guide to a shorter one: they may part while likely orbits meet.
+
+    Orbits of one period that cross at time 0 also cross at the opposite node, just at both ends of that window. After
+    a fast pass those are conjunctions of their own, so the window stops short of them.
+    """
+    half = period(bodies) * (0.49 if is_fast_pass(bodies) else 0.5)
+    return -half, half
+
+
+def is_passing(bodies: list[Body]) -> bool:
+    """Whether the distance of the means has a minimum at time 0, to within an `INSTANT` or 1% of that distance."""
+    r, v = np.split(bodies[1].state - bodies[0].state, 2)
+    first, second = (-MU * body.state[:3] / np.linalg.norm(body.state[:3]) ** 3 for body in bodies)
+    is_level = abs(r @ v) <= INSTANT * period(bodies) * (v @ v) + 0.01 * np.sqrt((r @ r) * (v @ v))
+    return bool(is_level and v @ v + r @ (second - first) >= 0)
+
+
+def is_fast_pass(bodies: list[Body]) -> bool:
+    """Whether the objects pass at time 0, and so fast that their other passes are separate conjunctions."""
+    first, second = (body.state[3:] for body in bodies)
+    return bool(np.linalg.norm(second - first) > _FAST * np.linalg.norm(first)) and is_passing(bodies)
 
 
 def closest_approach(bodies: list[Body], window: tuple[float, float]) -> float:

@@ -32,8 +32,8 @@ def plot_encounter(result: Any, *, ax: Axes | None = None) -> Axes:
     style.plane(ax, "along the major axis (m)", "along the minor axis (m)")
     style.legend(ax)
     source = "" if result.method in ("2d", "square") else ", which does not rest on this flat picture"
-    style.title(
-        ax,
-        f"Collision probability {'below ' * result.is_bound}{result.value:.2g}, by the {result.method} method{source}",
-    )
+    size = f"{'below ' * result.is_bound}{result.value:.2g}"
+    if result.error > result.value > 0:
+        source = f", but with an error of {result.error:.1g}"
+    style.title(ax, f"Collision probability {size}, by the {result.method} method{source}")
     return ax
