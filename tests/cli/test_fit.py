@@ -65,6 +65,7 @@ def test_poisson_states_reach_the_published_likelihood(command, shared):
     np.testing.assert_allclose(tomllib.loads(outcome.out)["sensor"]["rate"], [13.13374, 19.71312, 29.70964], rtol=1e-4)
 
 
+@pytest.mark.portability
 def test_only_the_named_keys_change_and_tracks_share_the_fit(command):
     model = NILE.replace("noise_cov = 1\n[sensor]", "noise_cov = 0\n[sensor]").replace("1e14", "0")
     files = {"m.toml": model, "log.csv": {"volume": [1, 5, 2, 9, 3], "river": list("ababa")}}

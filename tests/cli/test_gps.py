@@ -63,6 +63,7 @@ def test_wild_fixes_are_set_aside(command, kind):
     assert np.quantile(distances(table, truth), 0.99) < 0.1 * np.quantile(distances(log, truth), 0.99)
 
 
+@pytest.mark.portability
 def test_course_is_a_compass_bearing_and_a_forecast_crosses_the_pole(command):
     log = {"Time (s)": 10 * np.arange(10), "Lat": 89.89 + 0.01 * np.arange(10), "Lng": 30}
     table = command("track", "gps", "log.csv", "--forecast", 3, files={"log.csv": log}).table

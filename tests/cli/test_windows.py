@@ -9,6 +9,8 @@ import pytest
 
 import beliefkit as bk
 
+pytestmark = pytest.mark.portability
+
 COMMAND = [sys.executable, "-m", "beliefkit"]
 WALK = """
 motion = {matrix = 1, noise_cov = 1}

@@ -13,6 +13,7 @@ MODEL = bk.Model(bk.Motion.constant_velocity(1, 0.1), bk.Sensor([[1, 0]], noise_
 HOURS = pd.date_range("2025-03-30 01:00", periods=2, freq="h", tz="Europe/Berlin")  # The clocks go forward between.
 
 
+@pytest.mark.portability
 @pytest.mark.parametrize(
     "frame",
     [

@@ -63,6 +63,7 @@ def test_a_file_of_format_1_still_loads():
     assert saved["rng"].random() == np.random.Generator(np.random.PCG64(1)).random()
 
 
+@pytest.mark.portability
 def test_what_cannot_be_saved_leaves_the_old_file_whole(again, tmp_path):
     again([1, "a"])
     with pytest.raises(bk.ModelError, match="save the belief"):

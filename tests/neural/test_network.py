@@ -54,6 +54,7 @@ def test_observations_are_encoded_as_gymnasium_flattens_them():
     np.testing.assert_allclose(agent.encode(batch), [spaces.flatten(NESTED, single) for single in singles])
 
 
+@pytest.mark.portability
 def test_a_saved_agent_acts_the_same(tmp_path):
     agent, seen = DRQN(NESTED, spaces.Discrete(3, start=5), hidden=8, rng=0), NESTED.sample()
     agent.save(tmp_path / "agent")

@@ -132,6 +132,7 @@ def test_a_task_that_never_pays_is_reported():
         train(Steady(reward=0.0), updates=3, **SMALL)
 
 
+@pytest.mark.portability
 @pytest.mark.parametrize(
     ("task", "keywords", "name"),
     [

@@ -26,6 +26,7 @@ FORMS = {
 }
 
 
+@pytest.mark.portability
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_gives_the_published_sgp4_position(save, form):
     (found,) = read_elements(save(FORMS[form]))

@@ -24,6 +24,7 @@ def test_what_is_not_a_time_is_refused(bad):
         utc(bad, "epoch")
 
 
+@pytest.mark.portability
 def test_frames_match_vallados_worked_example():
     """Vallado, Crawford, Hujsak and Kelso, "Revisiting Spacetrack Report #3", 6 April 2004."""
     time, earth = utc("2004-04-06T07:51:28.386009"), EarthOrientation(53101, -0.140682, 0.333309, -0.4399619)

@@ -39,6 +39,7 @@ def test_with_no_name_the_buoy_is_tracked_better_than_by_its_sensor(demo):
     assert filtered < 0.6 * raw and "0.914 m" in text
 
 
+@pytest.mark.portability
 def test_the_tram_prints_the_textbooks_arithmetic(demo):
     text = demo("tram")
     assert rows(text, "normalizer")[:2] == [[0.491667], [0.490339]]
@@ -73,6 +74,7 @@ def test_the_rover_goes_from_a_ring_through_two_clusters_to_its_place(demo):
     assert 0.3 < split[0] < 0.7 and after[0] > 0.9
 
 
+@pytest.mark.portability
 def test_the_satellite_is_kept_by_default_and_lost_by_plain_reweighting(demo):
     text = demo("satellite")
     assert rows(text, "300 particles")[0][0] < 0.02 and rows(text, "300, plain")[0][0] > 0.1

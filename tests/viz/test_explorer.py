@@ -103,6 +103,7 @@ def test_a_users_model_and_log_are_served_on_loopback_alone_with_names_as_text(p
     assert {link.laddr.ip for link in psutil.Process(server.pid).net_connections()} == {"127.0.0.1"}
 
 
+@pytest.mark.portability
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
