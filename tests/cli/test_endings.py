@@ -323,3 +323,22 @@ def test_an_output_that_cannot_be_written_is_found_before_the_log_is_read(comman
 def test_an_output_may_have_the_longest_name(command):
     assert command("track", "m.toml", "-o", "x" * 255, stdin="time,z\n0,1\n").status == 0
     assert len(lines("x" * 255)) == 2
+
+
+def test_a_kill_writes_the_checkpoint_of_training():
+    pytest.importorskip("torch")
+    from beliefkit.neural.training import Trainer
+
+    Path("m.pomdp").write_text(
+        "discount: 0.5\nvalues: reward\nstates: 1\nactions: 2\nobservations: 1\n"
+        "T: * identity\nO: * uniform\nR: 0 : * : * : * 1\n"
+    )
+    with subprocess.Popen([*COMMAND, "train", "m.pomdp", "--checkpoint", "run.npz", "--updates", "1000000"]) as process:
+        try:
+            wait_for(Path("run.npz").exists)
+            os.link("run.npz", "first.npz")
+        finally:
+            process.terminate()
+        assert process.wait(120) == 143
+    assert not os.path.samefile("run.npz", "first.npz")
+    assert Trainer.load("run.npz", bk.read_pomdp("m.pomdp")).settings.updates == 1_000_000

@@ -419,3 +419,11 @@ def test_an_output_never_replaces_the_state_that_is_resumed(command):
     assert len(command("track", *files, "--save", "state.bk", "-o", "-", files=files).table) == 1
     assert "would write over" in command("track", *files, "--resume", "state.bk", "-o", "state.bk").error
     assert command("track", *files, "--resume", "state.bk", "--save", "state.bk").status == 0
+
+
+def test_a_spreadsheets_day_numbers_are_not_silently_taken_for_seconds(command):
+    log = buoy_log(20).assign(time=45363 + np.arange(20) / 144)
+    files = {"m.toml": BUOY, "days.csv": log, "seconds.csv": log.assign(time=45363 + np.arange(20) / 100)}
+    assert "--time-unit d" in command("track", "m.toml", "days.csv", files=files).err
+    assert "warning" not in command("track", "m.toml", "days.csv", "--time-unit", "d").err
+    assert "warning" not in command("track", "m.toml", "seconds.csv").err

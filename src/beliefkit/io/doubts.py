@@ -7,6 +7,8 @@ import numpy as np
 from beliefkit.io.columns import RowReader
 from beliefkit.io.rows import Memory, Rows
 
+_SPREADSHEET_DAYS = 25_569, 73_051  # The years 1970 to 2100, as a spreadsheet numbers their days.
+
 
 class Doubts:
     """Sees each block of one log, and warns once at its end."""
@@ -14,9 +16,12 @@ class Doubts:
     def __init__(self, source: str, reader: RowReader) -> None:
         self._source, self._reader, self._memory = source, reader, Memory()
         self._readings = self._repeats = 0
+        self._day_numbers: bool | None = None
 
     def see(self, rows: Rows) -> None:
         """Count the readings that a sensor makes twice at one time, where no input tells the two apart."""
+        if self._day_numbers is None:
+            self._day_numbers = "time" in rows and self._are_day_numbers(rows["time"])
         acts = self._reader.discrete and "action" in rows
         if "time" not in rows or acts or any(name.startswith("input ") for name in rows):
             return
@@ -28,7 +33,18 @@ class Doubts:
         self._readings += int(seen.sum())
         self._repeats += int((self._memory.carry("time", rows["track"], times)[0] == times).sum())
 
+    def _are_day_numbers(self, times: np.ndarray) -> bool:
+        """Whether times with no unit, such as 45363.9583333333, are whole seconds if taken for a spreadsheet's days."""
+        reader, (first, last) = self._reader, _SPREADSHEET_DAYS
+        if reader.clock.kind != "number" or reader.columns.time_unit or not reader.takes("dt", True):
+            return False
+        whole = (np.abs(times * 86400 - np.round(times * 86400)) < 1e-3) & (first < times) & (times < last)
+        return bool(whole.all() and np.count_nonzero(times != times.round(6)) > 2)
+
     def warn(self) -> None:
+        if self._day_numbers:
+            advice = "so dt is in days. For seconds, give --time-unit d"
+            warnings.warn(f"{self._source}: the times look like a spreadsheet's day numbers, {advice}", stacklevel=1)
         if column := self._reader.likely_track:
             advice = f"If the column {column!r} tells tracks apart, give it as --track"
             warnings.warn(f"{self._source}: all rows were taken for one track. {advice}", stacklevel=1)
