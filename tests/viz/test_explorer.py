@@ -1,3 +1,4 @@
+import os
 import signal
 import subprocess
 import sys
@@ -14,6 +15,8 @@ COLUMN = "([name, key]) => Bokeh.documents[0].get_model_by_name(name).data[key]"
 @pytest.fixture
 def explore(page, tmp_path):
     """Start the command and open its page. It must end quietly on Ctrl-C."""
+    if os.name != "posix":
+        pytest.skip("stops the server with SIGINT")
     servers = []
 
     def start(*arguments):
