@@ -61,6 +61,26 @@ def test_one_filter_serves_many_threads():
     )
 
 
+def test_threads_can_compile_while_the_collector_frees_kernels_that_lie_in_cycles():
+    script = """
+import gc, sys, numpy as np, beliefkit as bk
+from concurrent.futures import ThreadPoolExecutor
+from beliefkit.jit import native
+sys.setswitchinterval(1e-5)
+start, series, results = bk.Gaussian([0, 1], 1), [np.arange(n) / 9 for n in (9, 3, 0, 7, 5, 5)], []
+for _ in range(6):
+    tracker = bk.ExtendedKalmanFilter(bk.Model(bk.Motion(np.eye(2), 1), bk.Sensor(lambda x: np.hypot(*x), 1)), 5)
+    tracker.cycle = tracker
+    with ThreadPoolExecutor(4) as pool:
+        results.append(tracker.run_many(start, series, executor=pool).mean.tobytes())
+    del tracker
+    native._recent.clear()
+    gc.collect()
+print(len(set(results)))
+"""
+    assert subprocess.check_output([sys.executable, "-c", script]).split() == [b"1"]
+
+
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 @pytest.mark.parametrize("method", multiprocessing.get_all_start_methods())
 def test_it_works_in_a_child_process(method):
@@ -89,7 +109,7 @@ def test_dask_gives_the_local_result_though_a_worker_is_killed(make):
                 jobs.append(executor.submit(*job))
                 if len(jobs) == 20:
                     jobs[0].result()
-                    os.kill(victim, signal.SIGKILL)
+                    os.kill(victim, getattr(signal, "SIGKILL", signal.SIGTERM))  # On Windows any signal kills.
                 return jobs[-1]
 
         remote = make(model).run_many(START, TRACKS[:96], executor=Saboteur())

@@ -41,8 +41,8 @@ def _machine() -> Any:
     return target.create_target_machine(cpu=cpu, features=features, opt=2, codemodel="jitdefault", jit=True)
 
 
-@cache
 def _passes() -> Any:
+    """A pass builder serves one run only: each run leaves it holding pointers into that thread's stack."""
     llvm = _llvm()
     return llvm.create_pass_builder(_machine(), llvm.create_pipeline_tuning_options(speed_level=0))
 
@@ -53,15 +53,17 @@ class Kernel:
     def __init__(self, builder: Builder) -> None:
         llvm = _llvm()
         with _lock:
-            module = llvm.parse_assembly(emit(builder), llvm.create_context())
+            context = llvm.create_context()
+            module = llvm.parse_assembly(emit(builder), context)
             # The graph is already folded, shared and hoisted, so LLVM has only to put variables in registers.
             manager = llvm.create_new_module_pass_manager()
             manager.add_sroa_pass()
             manager.add_aggressive_dce_pass()
             manager.run(module, _passes())
-            self._engine = llvm.create_mcjit_compiler(module, _machine())
-            on_large_stack(self._engine.finalize_object)
-            self.address: int = self._engine.get_function_address("kernel")
+            engine = llvm.create_mcjit_compiler(module, _machine())
+            weakref.finalize(self, _free, engine, context).atexit = False
+            on_large_stack(engine.finalize_object)
+            self.address: int = engine.get_function_address("kernel")
         self._function = _SIGNATURE(self.address)
         self._raw = _RAW(self.address)
 
@@ -70,6 +72,12 @@ class Kernel:
 
     def on_pointers(self, *pointers: Any) -> int:
         return _checked(self._raw(*pointers))
+
+
+def _free(engine: Any, context: Any) -> None:
+    """In this order. Both free the module, and the garbage collector would take the context first."""
+    engine.close()
+    context.close()
 
 
 def _checked(status: int) -> int:

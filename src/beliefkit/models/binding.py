@@ -203,7 +203,7 @@ def probe(function: UserFunction, size: int | None) -> Trace | None:
 
 def would_compile(model: "Model") -> bool:
     """Whether every function traces: as it did when last used, or else as far as a probe can tell."""
-    calls = [piece for bound in model._bound.values() for piece in bound.pieces if isinstance(piece, Call)]
+    calls = [piece for bound in list(model._bound.values()) for piece in bound.pieces if isinstance(piece, Call)]
     known = {call.function: call.compiled for call in calls}
     for part in model.parts:
         unused = (
