@@ -116,5 +116,16 @@ class Motion(Part):
         return motion
 
     @property
+    def rates(self) -> set[str]:
+        """The inputs that act over the length of a step, as an acceleration does, and not once, as a push does."""
+        names: set[str] = set()
+        for function in self.functions:
+            if self.tolerance or "dt" in function.accepts:
+                names |= function.accepts | ({"action"} if function is self.control else set())
+        if self.control is not None and not (isinstance(self.control, UserFunction) and "dt" in self.control.accepts):
+            names.discard("action")
+        return names - {"dt", "t"}
+
+    @property
     def size(self) -> int | None:
         return len(self.names) if self.names else super().size
