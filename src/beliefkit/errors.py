@@ -2,6 +2,9 @@
 
 import sys
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 
 class ModelError(ValueError):
@@ -40,8 +43,23 @@ class LostTrackWarning(UserWarning):
     """The belief no longer explains the readings. The message names the step."""
 
 
+_losses_expected = ContextVar("losses_expected", default=False)
+
+
+@contextmanager
+def expecting_lost_tracks() -> Iterator[None]:
+    """No `LostTrackWarning` in this thread, for trial runs and for callers that report `step.lost` themselves."""
+    token = _losses_expected.set(True)
+    try:
+        yield
+    finally:
+        _losses_expected.reset(token)
+
+
 def warn(message: str, category: type[Warning]) -> None:
     """Issue a warning that points at the caller's own code."""
+    if category is LostTrackWarning and _losses_expected.get():
+        return
     frame, level = sys._getframe(), 1
     while frame.f_back is not None and frame.f_globals.get("__name__", "").startswith("beliefkit."):
         frame, level = frame.f_back, level + 1

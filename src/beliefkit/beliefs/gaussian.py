@@ -44,7 +44,7 @@ class Gaussian(Continuous):
         cov = checks.covariance("cov", checks.finite("cov", cov), len(mean))
         rows, weights, _ = checks.factorize("cov", cov)
         np.fill_diagonal(rows, weights)
-        self._packed = np.concatenate([[len(mean), 1, 0, 0], mean, rows.ravel()]).tobytes()
+        self._packed = np.concatenate([packed.Layout(len(mean)), mean, rows.ravel()]).tobytes()
         self._cov = checks.frozen(cov / 2 + cov.T / 2)
 
     @classmethod
@@ -113,10 +113,10 @@ class Gaussian(Continuous):
         return f"Gaussian(mean={brief(self.mean)}, std={brief(self.std)})"
 
     def _to_arrays(self) -> dict[str, np.ndarray]:
-        return {"packed": np.frombuffer(self._packed), "cov": self.cov}
+        return packed.to_arrays(self._packed) | {"cov": self.cov}
 
     @classmethod
     def _from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Gaussian":
-        belief = cls._of(packed.checked(arrays["packed"], mixture=False))
+        belief = cls._of(packed.from_arrays(arrays, mixture=False))
         belief._cov = checks.covariance("cov", checks.finite("cov", arrays["cov"]), len(belief.mean))
         return belief

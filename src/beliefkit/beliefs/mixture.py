@@ -27,7 +27,7 @@ class Mixture(Continuous):
         weights = normalized("weights", np.ones(layout.modes) if weights is None else weights, layout.modes)
         modes = [np.frombuffer(part._packed)[packed.HEADER : layout.mode(1)] for part in components]
         with np.errstate(divide="ignore"):
-            self._packed = np.concatenate([[*layout, 0, 0], *modes, np.log(weights)])[: layout.state].tobytes()
+            self._packed = np.concatenate([layout, *modes, np.log(weights)])[: layout.state].tobytes()
         self._angles = checks.indices("angles", angles, layout.size)
 
     @classmethod
@@ -44,7 +44,7 @@ class Mixture(Continuous):
     @property
     def components(self) -> tuple[Gaussian, ...]:
         layout = packed.Layout.of(self._packed)
-        header = np.array([layout.size, 1, 0, 0], float).tobytes()
+        header = np.array(packed.Layout(layout.size), float).tobytes()
         spans = (slice(8 * layout.mode(i), 8 * layout.mode(i + 1)) for i in range(layout.modes))
         return tuple(Gaussian._of(header + self._packed[span]) for span in spans)
 
@@ -52,7 +52,7 @@ class Mixture(Continuous):
     def weights(self) -> np.ndarray:
         """The probability of each mode."""
         layout = packed.Layout.of(self._packed)
-        logs = np.frombuffer(self._packed)[layout.mode(layout.modes) : layout.state]
+        logs = np.frombuffer(self._packed)[layout.mode(layout.modes) : layout.records]
         return np.exp(logs) if logs.size else np.ones(1)
 
     probs = weights
@@ -91,9 +91,9 @@ class Mixture(Continuous):
         return f"Mixture(weights={brief(self.weights)}, mean={brief(self.mean)}, std={brief(self.std)})"
 
     def _to_arrays(self) -> dict[str, np.ndarray]:
-        return {"packed": np.frombuffer(self._packed), "angles": np.array(self._angles, np.int64)}
+        return packed.to_arrays(self._packed) | {"angles": np.array(self._angles, np.int64)}
 
     @classmethod
     def _from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Mixture":
-        data = packed.checked(arrays["packed"], mixture=True)
+        data = packed.from_arrays(arrays, mixture=True)
         return cls._of(data, checks.indices("angles", arrays["angles"], packed.Layout.of(data).size))

@@ -1,9 +1,11 @@
 """Gaussian beliefs as the bytes that kernels read and write, so that a step copies and checks nothing.
 
 The doubles are: a header; for each mode its mean and its factor, as a matrix with the weights on the diagonal; the
-modes' log weights, if there are several; and the step's diagnostics, if the belief came from a correction.
+modes' log weights, if there are several; a record for each sensor, if the belief has been through a gate; and the
+step's diagnostics, if it came from a correction.
 """
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,29 +15,37 @@ from beliefkit.beliefs.step import Step
 from beliefkit.errors import ModelError
 from beliefkit.numerics.factored import Factor
 
-# The header. DOUBT counts a gate's recent rejections, and DOUBTER is the sensor that made the last.
-SIZE, MODES, DOUBT, DOUBTER, HEADER = range(5)
+SIZE, MODES, SENSORS, HEADER = range(4)
+RECORD = 6  # The numbers that a gate remembers of each sensor. The first is its count of rejections.
+_STORED_HEADER = 4  # In a file: the size, the modes, a count of rejections, and the sensor that made them.
 LARGEST_UNROLLED = 6
-ACCEPTED, REJECTED, LOST = 0.0, 1.0, 2.0
+# The verdict on a reading. Both of the last two mark the track as lost: behind a gate, and without one.
+ACCEPTED, REJECTED, LOCKED_OUT, INEXPLICABLE = 0.0, 1.0, 2.0, -2.0
 
 
 class Layout(NamedTuple):
     size: int
     modes: int = 1
+    sensors: int = 0
 
     @classmethod
     def of(cls, packed: bytes) -> "Layout":
-        size, modes = memoryview(packed).cast("d")[:2]
-        return cls(int(size), int(modes))
+        size, modes, sensors = memoryview(packed).cast("d")[:HEADER]
+        return cls(int(size), int(modes), int(sensors))
 
     def mode(self, index: int) -> int:
         """Where a mode starts. The log weights start where one more mode would."""
         return HEADER + index * self.size * (self.size + 1)
 
     @property
+    def records(self) -> int:
+        """Where the sensors' records start."""
+        return self.mode(self.modes) + (self.modes if self.modes > 1 else 0)
+
+    @property
     def state(self) -> int:
         """The number of doubles before the diagnostics."""
-        return self.mode(self.modes) + (self.modes if self.modes > 1 else 0)
+        return self.records + self.sensors * RECORD
 
     def report(self, readings: int) -> dict[str, tuple[int, ...]]:
         """The diagnostics in order, with their shapes."""
@@ -54,7 +64,8 @@ def load_factor(ops: Any, memory: Any, n: int) -> Factor:
 def as_step(log_likelihood: Any, nis: Any, verdict: Any, innovation: Any, innovation_std: Any, gain: Any) -> Step:
     """The public form of the diagnostics in `Layout.report`, for one step or many."""
     vectors = {"innovation": innovation, "innovation_std": innovation_std, "gain": gain.swapaxes(-1, -2)}
-    return Step(log_likelihood=log_likelihood, nis=nis, **vectors, rejected=verdict > ACCEPTED, lost=verdict == LOST)
+    rejected, lost = verdict > ACCEPTED, (verdict == LOCKED_OUT) | (verdict == INEXPLICABLE)
+    return Step(log_likelihood=log_likelihood, nis=nis, **vectors, rejected=rejected, lost=lost)
 
 
 def step_of(packed: bytes) -> Step | None:
@@ -67,18 +78,45 @@ def step_of(packed: bytes) -> Step | None:
     return as_step(log_likelihood, nis, verdict, *vectors)
 
 
-def checked(array: np.ndarray, mixture: bool) -> bytes:
-    """Stored doubles, if they are a valid belief."""
-    data = checks.floats("packed", array)
-    header = data[:HEADER] if data.ndim == 1 and len(data) > HEADER else np.zeros(HEADER)
-    if np.isfinite(header).all() and (header == header // 1).all() and min(header[:DOUBT]) >= 1:
-        layout = Layout.of(data.tobytes())
-        extra = len(data) - layout.state
-        fits = extra == 0 or (extra >= 3 and (extra - 3) % (layout.size + 2) == 0)
-        if fits and (mixture or layout.modes == 1):
-            modes = data[HEADER : layout.mode(layout.modes)].reshape(layout.modes, -1, layout.size)
-            weights = np.exp(np.minimum(data[layout.mode(layout.modes) : layout.state], 1))
-            total = weights.sum() if weights.size else 1
-            if np.isfinite(modes).all() and modes[:, 1:].diagonal(0, 1, 2).min() >= 0 and abs(total - 1) < 1e-9:
-                return data.tobytes()
-    raise ModelError("packed: is not a Gaussian belief")
+def with_records(packed: bytes, sensors: int) -> bytes:
+    """The same belief with a record for just this many sensors. New records are blank."""
+    layout = Layout.of(packed)
+    if layout.sensors == sensors:
+        return packed
+    data, kept = np.zeros(layout._replace(sensors=sensors).state), layout._replace(sensors=min(sensors, layout.sensors))
+    data[: kept.state] = np.frombuffer(packed, count=kept.state)
+    data[SENSORS] = sensors
+    return data.tobytes() + packed[8 * layout.state :]
+
+
+def to_arrays(packed: bytes) -> dict[str, np.ndarray]:
+    """What a file holds of a belief."""
+    layout, data = Layout.of(packed), np.frombuffer(packed)
+    stored = np.concatenate([[layout.size, layout.modes, 0, 0], data[HEADER : layout.records], data[layout.state :]])
+    return {"packed": stored, "records": data[layout.records : layout.state].reshape(-1, RECORD)}
+
+
+def from_arrays(arrays: Mapping[str, np.ndarray], mixture: bool) -> bytes:
+    """The inverse of `to_arrays`, if they are a valid belief."""
+    invalid, data = ModelError("packed: is not a Gaussian belief"), checks.floats("packed", arrays["packed"])
+    if data.ndim != 1 or len(data) <= _STORED_HEADER:
+        raise invalid
+    header, body = data[:_STORED_HEADER], data[_STORED_HEADER:]
+    if not ((header >= (1, 1, 0, 0)) & (header < (2**31, 2**31, 2**53, 2**16)) & (header == np.floor(header))).all():
+        raise invalid
+    size, modes, rejections, sensor = map(int, header)
+    records = np.zeros((sensor + 1 if rejections else 0, RECORD))
+    records[-1:, 0] = rejections
+    records = checks.floats("records", arrays.get("records", records))
+    layout = Layout(size, modes, len(np.atleast_1d(records)))
+    belief, report = np.split(body, [layout.records - HEADER])
+    if len(belief) < layout.records - HEADER or records.shape[1:] != (RECORD,) or (modes > 1 and not mixture):
+        raise invalid
+    if len(report) and (len(report) < 3 or (len(report) - 3) % (size + 2)):
+        raise invalid
+    estimates, logs = np.split(belief, [layout.mode(modes) - HEADER])
+    weights = estimates.reshape(modes, -1, size)[:, 1:].diagonal(0, 1, 2)
+    total = np.exp(np.minimum(logs, 1)).sum() if modes > 1 else 1
+    if not (np.isfinite(estimates).all() and weights.min() >= 0 and abs(total - 1) < 1e-9):
+        raise invalid
+    return np.concatenate([layout, belief, records.ravel(), report]).tobytes()

@@ -13,7 +13,7 @@ from beliefkit.beliefs.uniform import Uniform
 from beliefkit.errors import ModelError
 from beliefkit.jit.mapping import apply_to_rows
 
-HISTORY_FIELDS = 5  # What a filter remembers of each sensor.
+HISTORY_FIELDS = 10  # What a filter remembers of each sensor.
 
 
 class Particles(Continuous):
@@ -188,6 +188,7 @@ class Particles(Continuous):
             raise ModelError("mean: the moments or the history do not fit the states")
         if not np.allclose(logs, belief.log_weights, atol=1e-6):
             raise ModelError("log_weights: do not sum to 1")
+        history = np.pad(history, [(0, max(0, HISTORY_FIELDS - len(history))), (0, 0)])  # Format 1 may hold only 5.
         limits = checks.floats("limits", arrays["limits"]) if "limits" in arrays else None
         if limits is not None and (limits.shape != (2, size) or np.isnan(limits).any()):
             raise ModelError("limits: expected a lower and an upper bound for each component")

@@ -52,7 +52,7 @@ class State(NamedTuple):
         for mode in range(layout.modes):
             start = memory.at(layout.mode(mode))
             modes.append(Estimate(ops.load(start, (n,)), load_factor(ops, start.at(n), n)))
-        return cls(modes, [memory[i] for i in range(layout.mode(layout.modes), layout.state)])
+        return cls(modes, [memory[i] for i in range(layout.mode(layout.modes), layout.records)])
 
     def save(self, ops: Arrays, memory: Memory, layout: Layout) -> None:
         n = layout.size

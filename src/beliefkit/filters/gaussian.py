@@ -25,6 +25,7 @@ from beliefkit.jit.builder import LANES
 from beliefkit.jit.callback import NUMBERS, WHOLE, raise_pending
 from beliefkit.models.binding import Constants, bind, would_compile
 from beliefkit.models.model import Model
+from beliefkit.models.observability import Observability
 from beliefkit.models.pieces import Frame
 from beliefkit.models.series import Series, many_tracks, merge, one_track
 
@@ -39,6 +40,8 @@ class GaussianFilter(Filter):
         self.model, self._models, self._tables = models[0], models, tables
         accepted = frozenset().union(*(model._interface.accepted for model in models))
         self._interface = self.model._interface._replace(accepted=accepted)
+        self._records = len(self.model.sensors) if self.model.is_gated else 0
+        self._observability: dict[int, Observability] = {}
         # For each verb and set of keywords: the builtins that last served it, with the reading that stands for None.
         self._fast: dict[Any, list[tuple[Callable[..., bytes | None], Any]]] = {}
 
@@ -59,6 +62,12 @@ class GaussianFilter(Filter):
 
     @abstractmethod
     def _retrodict(self, frame: Frame, motions: list[Any], state: State, later: State) -> State: ...
+
+    @abstractmethod
+    def _widen(self, frame: Frame, sensors: list[Any], state: State, seen: Any, reads: Any, free: Any) -> State: ...
+
+    def _packed(self, belief: Any) -> bytes:
+        return packed.with_records(self._start(belief), self._records)
 
     def _summary(self, frame: Frame, state: State) -> Estimate:
         return state.modes[0]
@@ -95,9 +104,13 @@ class GaussianFilter(Filter):
         width = series.observations.shape[2]
         looped = max(layout.size, width) > LARGEST_UNROLLED
         parts = [*(motions or ()), *(part for parts in sensors.values() for part in parts), *self._tables]
-        constants = Constants.of(self.model, parts, looped)
+        sight = None
+        if self._records:
+            met: dict[int | None, list[Any]] = dict([*sensors.items(), (None, motions)] if motions else sensors.items())
+            sight = Observability.updated(self._observability, layout.size, self._records, met)
+        constants = Constants.of(self.model, [*parts, sight], looped)
         lanes = LANES if many and not looped and constants.compiled else 1
-        return Writer(self, layout, motions, sensors, constants, series.forms, width, looped, lanes)
+        return Writer(self, layout, motions, sensors, sight, constants, series.forms, width, looped, lanes)
 
     def _kernel(self, writer: Writer, method: str, argument: Any) -> native.Kernel:
         shape = writer.layout, writer.motions is None, tuple(writer.sensors), writer.forms, writer.looped, writer.lanes
@@ -136,7 +149,7 @@ class GaussianFilter(Filter):
             return self._step_stack(verb, belief, observation, action, inputs)
         with contextlib.suppress(Exception):  # What a builtin's callback raised will come again if it is real.
             raise_pending()
-        data, moves, senses = self._start(belief), verb != "correct", verb != "predict"
+        data, moves, senses = self._packed(belief), verb != "correct", verb != "predict"
         series = one_track(self._interface, observation, inputs, single=True)
         writer = self._writer(data, series, moves, senses)
         kernel, layout, constants = self._kernel(writer, "step", senses), writer.layout, writer.constants
@@ -158,7 +171,7 @@ class GaussianFilter(Filter):
             call = entry.bind(
                 kernel.address,
                 constants.values,
-                8 * layout.state,
+                8 * layout.records,
                 size,
                 [writer.width or None, *shapes],
                 (kernel, constants),
@@ -176,7 +189,7 @@ class GaussianFilter(Filter):
         return self._run(belief, observations, {"action": action, **inputs}, predict_first, True)
 
     def _run(self, belief: Any, observations: Any, inputs: dict[str, Any], predict_first: bool, smooth: bool) -> Run:
-        data, series = self._start(belief), one_track(self._interface, observations, inputs)
+        data, series = self._packed(belief), one_track(self._interface, observations, inputs)
         writer = self._writer(data, series, series.observations.shape[1] > (not predict_first))
         states = np.frombuffer(data, count=writer.layout.state).reshape(1, 1, -1).copy()
         results = {name: array[0] for name, array in sweep(writer, series, states, predict_first, smooth).items()}
@@ -211,9 +224,9 @@ class GaussianFilter(Filter):
     def _stacked(self, belief: Any, count: int) -> np.ndarray:
         """Each track's packed start."""
         held = belief._beliefs if isinstance(belief, Stack) else belief
-        if isinstance(held, Beliefs) and held.layout.modes == len(self._models):
+        if isinstance(held, Beliefs) and held.layout[1:] == (len(self._models), self._records):
             return held.states[:, None].copy()
-        starts = [self._start(each) for each in (belief if isinstance(belief, list | tuple | Stack) else [belief])]
+        starts = [self._packed(each) for each in (belief if isinstance(belief, list | tuple | Stack) else [belief])]
         layouts = set(map(Layout.of, starts))
         if len(layouts) > 1:
             raise ModelError("belief: the tracks' beliefs differ in size")

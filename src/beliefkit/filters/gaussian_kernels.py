@@ -1,25 +1,27 @@
 """The kernels that every Gaussian filter runs in: one step, a series forwards, and a series backwards."""
 
+import itertools
 import math
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 from beliefkit.beliefs import packed
 from beliefkit.beliefs.packed import Layout
-from beliefkit.filters.estimate import Estimate, Held, HeldReport, Report, State, blank_report
+from beliefkit.filters import gating
+from beliefkit.filters.estimate import Held, HeldReport, Report, State, blank_report
+from beliefkit.filters.gating import Record
 from beliefkit.jit.arrays import Arrays
 from beliefkit.jit.builder import Builder, Memory
 from beliefkit.jit.graph import INT
 from beliefkit.jit.looped import LoopedArrays
-from beliefkit.jit.ops import apply, equal, is_finite, is_nan, minimum, negate, where
+from beliefkit.jit.ops import apply, equal, is_finite, is_nan, maximum, minimum, negate, where
 from beliefkit.models.binding import Constants, Reader, by_step
 from beliefkit.models.diagnosis import sound_dt
+from beliefkit.models.observability import Observability
 from beliefkit.models.pieces import Frame
-from beliefkit.numerics.factored import compose
+from beliefkit.numerics.factored import compose, distance
 
-PATIENCE = 8  # After this many rejections the gate is taken to have locked out the truth,
-WIDENING = 4.0  # and each further one multiplies the covariance by this, until a reading passes.
 FAILED, WARNED = 1, 2
 
 
@@ -31,6 +33,7 @@ class Writer:
     layout: Layout
     motions: list[Any] | None
     sensors: dict[int, list[Any]]
+    observability: Observability | None
     constants: Constants
     forms: Any
     width: int
@@ -48,34 +51,48 @@ class Writer:
         blank = blank_report(ops, self.layout.size, spare)
         return Report(*report[:3], *(ops.stack(own, rest) for own, rest in zip(report[3:], blank[3:], strict=True)))
 
+    def _pull(self, frame: Frame, old: State, new: State) -> Any:
+        """The squared Mahalanobis distance by which a correction moves the mean, in the mode that it moves most."""
+        ops, pulls = frame.ops, []
+        for before, after in zip(old.modes, new.modes, strict=True):
+            shift = ops.wrapped(after.mean[:] - before.mean[:], self.layout.size, frame.angles)
+            pulls.append(distance(ops, before.factor, shift))
+        return reduce(maximum, pulls)
+
     def _gate(
-        self, frame: Frame, index: int, held: Held, doubt: list[Any], new: State, report: Report, count: Any
+        self, frame: Frame, index: int, held: Held, kept: list[Record], new: State, report: Report, flags: list[Any]
     ) -> tuple[Report, Any]:
-        """Keep or refuse a correction. Past the gate's edge the density falls as a Cauchy tail does."""
-        ops, k, (misses, doubter) = frame.ops, frame.ops.builder, doubt
-        limit = frame.memory(self.sensors[index][0].gate)[apply("int", count)]
-        rejected = report.least_nis > limit
-        blamed = rejected | equal(doubter.value, float(index))
-        misses.value = where(
-            rejected, misses.value + 1.0, where(blamed, apply("floor", misses.value * 0.25), misses.value)
-        )
-        doubter.value = where(rejected, float(index), doubter.value)
-        lost = rejected & (misses.value >= float(PATIENCE))
+        """Keep or refuse a correction, by the rule in `gating.py`. Gives the report and the verdict."""
+        ops, k, sensors, count = frame.ops, frame.ops.builder, self.sensors[index], sum(flags)
+        nis, gate = report.least_nis, sensors[0].gate
+        limit = math.inf if gate is None else frame.memory(gate)[apply("int", count)]
+        rejected = gate is not None and nis > limit
+        verdict = where(nis > gating.far(sensors[0].size), packed.INEXPLICABLE, packed.ACCEPTED)
+        if kept:
+            records = [Record(*(variable.value for variable in record)) for record in kept]
+            reading = gating.Reading(nis, count, self._pull(frame, held.get(), new) * ops.reciprocal(nis))
+            records[index] = own = gating.recorded(records, index, rejected, reading)
+            for variable, value in zip(kept[index], own, strict=True):
+                variable.value = value
         with k.when(negate(rejected)):
             held.set(new)
-        with k.when(lost):
-            state = held.get()
-            wider = [(e, ops.vector(WIDENING * e.factor.weights[:], self.layout.size)) for e in state.modes]
-            held.set(
-                state._replace(modes=[Estimate(e.mean, e.factor._replace(weights=weights)) for e, weights in wider])
-            )
-        beyond = 0.5 * (report.least_nis - limit) - 0.5 * (count + 1.0) * ops.call("log", report.least_nis / limit)
-        at_edge = where(is_finite(report.least_nis), report.log_likelihood + beyond, -0.5 * limit)
-        verdict = where(lost, packed.LOST, where(rejected, packed.REJECTED, packed.ACCEPTED))
-        return report._replace(log_likelihood=where(rejected, at_edge, report.log_likelihood)), verdict
+        if gate is None:
+            return report, verdict
+
+        assert self.observability is not None
+        verdict = ops.variable(where(rejected, packed.REJECTED, verdict))
+        with k.when(rejected & (own.rejections >= gating.PATIENCE)):
+            reads, observes = self.observability.get(frame)
+            lost, free = gating.giving_way(ops, records, index, reading, reads, observes)
+            verdict.value = where(lost, packed.LOCKED_OUT, packed.REJECTED)
+            kept[index].rejections.value = where(lost, own.rejections, gating.PATIENCE)
+            with k.when(lost & (own.rejections < gating.PATIENCE + gating.MOST_WIDENINGS)):
+                held.set(self.scheme._widen(frame, sensors, held.get(), ops.array(flags), reads[index], free[:]))
+        tail = gating.rejected_log_likelihood(report.log_likelihood, nis, limit, count)
+        return report._replace(log_likelihood=where(rejected, tail, report.log_likelihood)), verdict.value
 
     def _advance(
-        self, frame: Frame, held: Held, doubt: list[Any], moves: Any, live: Any, which: Any, readings: Memory
+        self, frame: Frame, held: Held, records: list[Record], moves: Any, live: Any, which: Any, readings: Memory
     ) -> tuple[dict[str, Any], Any]:
         """Predict and correct. Gives the diagnostics, and whether the step failed."""
         ops, k = frame.ops, frame.ops.builder
@@ -91,10 +108,7 @@ class Writer:
             count, used = sum(flags), live & (equal(which, index) if which is not None else True)
             with k.when(used & (count > 0.0)):
                 new, report = self.scheme._correct(frame, sensors, held.get(), ops.array(entries), ops.array(flags))
-                if sensors[0].gate is None:
-                    held.set(new)
-                else:
-                    report, verdict.value = self._gate(frame, index, held, doubt, new, report, count)
+                report, verdict.value = self._gate(frame, index, held, records, new, report, flags)
                 kept.set(self._padded(ops, report))
             for entry in entries if sensors[0].gate else ():
                 failed = failed | used & equal(abs(entry), math.inf)
@@ -112,35 +126,38 @@ class Writer:
         else:
             memory[0] = value
 
-    def _save_state(self, ops: Arrays, held: Held, doubt: list[Any], memory: Memory) -> None:
-        for place, number in enumerate([*map(float, self.layout), *(variable.value for variable in doubt)]):
-            memory[place] = number
+    def _save_state(self, ops: Arrays, held: Held, records: list[Record], memory: Memory) -> None:
+        for place, number in enumerate(self.layout):
+            memory[place] = float(number)
+        memory.at(self.layout.records).write([variable.value for record in records for variable in record])
         held.get().save(ops, memory, self.layout)
 
-    def _load_state(self, ops: Arrays, memory: Memory) -> tuple[Held, list[Any]]:
-        doubt = [ops.variable(memory[place]) for place in (packed.DOUBT, packed.DOUBTER)]
-        return Held(ops, State.load(ops, memory, self.layout)), doubt
+    def _load_state(self, ops: Arrays, memory: Memory) -> tuple[Held, list[Record]]:
+        records = [Record(*(ops.variable(0.0) for _ in Record._fields)) for _ in range(self.layout.sensors)]
+        with ops.builder.when(memory[packed.SENSORS] > 0.0):
+            for place, variable in enumerate(itertools.chain(*records), self.layout.records):
+                variable.value = memory[place]
+        return Held(ops, State.load(ops, memory, self.layout)), records
 
     def step(self, k: Builder, reports: bool) -> None:
         """Arguments: the constants; a packed belief; the reading and then the inputs; room for the new belief."""
         ops, (constants, state, values, out) = self._arrays(k), map(k.memory, k.arguments)
         k.result.value = FAILED
-        with k.when(
-            equal(state[packed.SIZE], float(self.layout.size)) & equal(state[packed.MODES], float(self.layout.modes))
-        ):
+        size, modes, sensors = (equal(state[place], float(number)) for place, number in enumerate(self.layout))
+        with k.when(size & modes & (sensors | equal(state[packed.SENSORS], 0.0) | (not self.layout.sensors))):
             inputs, place = {}, self.width
             for name, (shape, _) in self.forms:
                 inputs[name] = [values[place + i] for i in range(math.prod(shape))]
                 place += math.prod(shape)
-            held, doubt = self._load_state(ops, state)
+            held, records = self._load_state(ops, state)
             frame = self.constants.frame(ops, constants, inputs, self.scheme._angles(self.layout.size))
-            report, failed = self._advance(frame, held, doubt, self.motions is not None, True, None, values)
-            self._save_state(ops, held, doubt, out)
+            report, failed = self._advance(frame, held, records, self.motions is not None, True, None, values)
+            self._save_state(ops, held, records, out)
             place = self.layout.state
             for name, shape in self.layout.report(self.width).items() if reports else ():
                 self._save(ops, report[name], out.at(place))
                 place += math.prod(shape)
-            k.result.value = where(failed, FAILED, where(equal(report["verdict"], packed.LOST), WARNED, 0))
+            k.result.value = where(failed, FAILED, where(abs(report["verdict"]) >= packed.LOCKED_OUT, WARNED, 0))
 
     def _each_group(self, k: Builder, names: list[str]) -> Any:
         """Arguments: the arrays, and a range of groups of tracks. The arrays: the constants; a range of steps,
@@ -150,17 +167,17 @@ class Writer:
             track = k.pack([minimum(group * self.lanes + lane, failures.shape[0] - 1) for lane in range(self.lanes)])
             state, reader = by_step(k, 3, track)(0), Reader(k, 4, self.forms, track)
             results = {name: by_step(k, reader.end + i, track) for i, name in enumerate(names)}
-            held, doubt = self._load_state(ops, state)
+            held, records = self._load_state(ops, state)
             yield (
                 partial(self._frame, ops, k.array(0), reader),
                 control,
                 reader,
                 results,
                 held,
-                doubt,
+                records,
                 failures.at(track),
             )
-            self._save_state(ops, held, doubt, state)
+            self._save_state(ops, held, records, state)
 
     def _save_summary(self, frame: Frame, state: State, results: dict[str, Any], t: Any) -> None:
         ops, (mean, factor) = frame.ops, self.scheme._summary(frame, state)
@@ -173,13 +190,13 @@ class Writer:
         return self.constants.frame(ops, constants, reader.inputs(t), self.scheme._angles(self.layout.size))
 
     def forwards(self, k: Builder, names: list[str]) -> None:
-        for frame_at, control, reader, results, held, doubt, failure in self._each_group(k, names):
+        for frame_at, control, reader, results, held, records, failure in self._each_group(k, names):
             predict_first = control[2] > 0
             for t in k.range(control[0], minimum(reader.length, control[1]) if self.lanes == 1 else control[1]):
                 frame, live = frame_at(t), self.lanes == 1 or t < reader.length
                 which = reader.which(t) if len(self.scheme.model.sensors) > 1 else None
                 moves = predict_first | (t > 0)
-                report, failed = self._advance(frame, held, doubt, moves, live, which, reader.observation(t))
+                report, failed = self._advance(frame, held, records, moves, live, which, reader.observation(t))
                 for name in (name for name in names if name in report):
                     self._save(frame.ops, report[name], results[name](t))
                 if "history" in names:

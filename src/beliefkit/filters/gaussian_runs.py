@@ -82,8 +82,6 @@ def sweep(
     if layout.modes > 1:
         summary["probs"] = (layout.modes,)
     reports = layout.report(writer.width)
-    if not any(parts[0].gate for parts in writer.sensors.values()):
-        del reports["verdict"]
     results, means = _allocate(summary | reports, *shape), slice(packed.HEADER, packed.HEADER + layout.size)
     history, starts = _allocate({"history": (layout.state,)}, *shape) if smooth else {}, states[:, 0, means].copy()
     wanted = {name: results[name] for name in reports} | history if smooth else results
@@ -102,7 +100,6 @@ def sweep(
         raise error from error.__cause__
     if smooth:
         _drive(writer, "backwards", series, states.copy(), {name: results[name] for name in summary} | history, False)
-    results.setdefault("verdict", np.zeros(shape, np.int8))
     if len(series.lengths) > 1 and series.lengths.min() < shape[1]:
         ended = np.arange(shape[1]) >= series.lengths[:, None]
         for name, array in results.items():

@@ -87,7 +87,7 @@ class InteractingFilter(GaussianFilter):
             raise ModelError("filters: their models must have the same sensors, in order, and the same angles")
         with np.errstate(divide="ignore"):
             self._log_transition = Table(np.log(self.transition))
-        super().__init__(models, [self._log_transition])
+        super().__init__(models, [self._log_transition, *(table for each in self.filters for table in each._tables)])
 
     def _structure(self) -> Any:
         return tuple(each._structure() for each in self.filters)
@@ -145,6 +145,11 @@ class InteractingFilter(GaussianFilter):
             log_likelihood, nis, least, ops.vector(innovation, m), ops.vector(ops.each(ops.sqrt, variance), m), gain
         )
         return State([each.modes[0] for each in states], [log - log_likelihood for log in logs]), report
+
+    def _widen(self, frame: Frame, sensors: list[Additive], state: State, seen: Any, reads: Any, free: Any) -> State:
+        parts = zip(self.filters, sensors, state.modes, strict=True)
+        widened = (each._widen(frame, [sensor], State([mode], []), seen, reads, free) for each, sensor, mode in parts)
+        return State([each.modes[0] for each in widened], state.log_weights)
 
     def _retrodict(self, frame: Frame, motions: list[Additive], state: State, later: State) -> State:
         """One smoothing step on the mixture's moments, through the motions blended by their smoothed probabilities.

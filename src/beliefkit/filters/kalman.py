@@ -11,6 +11,7 @@ from beliefkit.beliefs import checks
 from beliefkit.beliefs.continuous import Continuous
 from beliefkit.errors import ModelError
 from beliefkit.filters.estimate import Estimate, Held, HeldReport, Projection, Report, State, blank_report
+from beliefkit.filters.gating import WIDENING
 from beliefkit.filters.gaussian import GaussianFilter
 from beliefkit.jit.ops import maximum, minimum
 from beliefkit.models.binding import probe
@@ -106,6 +107,23 @@ def retrodict(frame: Frame, belief: Estimate, view: Projection, later: Estimate,
     return Estimate(mean, triangularize(ops, transform(ops, later.factor, gain), given_next))
 
 
+def widen(frame: Frame, belief: Estimate, view: Projection, seen: Any, reads: Any, free: Any) -> Estimate:
+    """Multiply the variance that a sensor observes by `WIDENING`, in the components where `free` is 1.
+
+    Among those that it `reads`, only the part P H' (H P H')⁻¹ H P grows, which an exact reading would settle.
+    Those that the motion feeds into them, such as a velocity, are scaled whole.
+    """
+    ops, (n, m) = frame.ops, view.image.rows.shape
+    _, gain, reading = condition(ops, belief.factor, view.image, Factor(ops.empty(1, m), ops.empty(1), 1), seen, True)
+    settled, scaled = ops.empty(m, n), ops.empty(n, n)
+    for i in ops.range(0, m):
+        settled[i] = combine(ops, 0.0, ops.vector(reading.rows[i], m), gain)[:] * (free * reads)
+    for j in ops.range(0, n):
+        scaled[j] = belief.factor.rows[j] * (1.0 + (WIDENING**0.5 - 1.0) * free * (1.0 - reads))
+    added = Factor(settled, ops.vector((WIDENING - 1.0) * reading.weights[:], m), m)
+    return Estimate(belief.mean, triangularize(ops, added, Factor(scaled, belief.factor.weights)))
+
+
 class ExtendedKalmanFilter(GaussianFilter):
     """For any model with Gaussian noise, linearized at the mean. Derivatives are automatic.
 
@@ -145,6 +163,10 @@ class ExtendedKalmanFilter(GaussianFilter):
         else:
             new, report = correct(frame, sensor, belief, reading, seen, self._project(frame, sensor, belief, belief))
         return State([new], []), report
+
+    def _widen(self, frame: Frame, sensors: list[Additive], state: State, seen: Any, reads: Any, free: Any) -> State:
+        (sensor,), (belief,) = sensors, state.modes
+        return State([widen(frame, belief, self._project(frame, sensor, belief, belief), seen, reads, free)], [])
 
     def _retrodict(self, frame: Frame, motions: list[Additive], state: State, later: State) -> State:
         (motion,), (belief,) = motions, state.modes

@@ -24,6 +24,7 @@ from beliefkit.filters.tracks import Tracks, join_runs
 from beliefkit.models.binding import would_compile
 from beliefkit.models.model import Model
 from beliefkit.models.motion import Motion
+from beliefkit.models.observability import Observability
 from beliefkit.progress import progress
 
 MOST_PARTICLES = 200_000_000
@@ -91,6 +92,7 @@ class ParticleFilter(Filter):
             raise ModelError(f'device: expected "cpu" or, for a continuous model, "cuda", not {device!r}')
         self.device = device
         self.proposal, self.tries = proposal, checks.whole("tries", tries, 1)
+        self._observability: dict[int, Observability] = {}
 
     @property
     def compiled(self) -> bool:
@@ -152,8 +154,9 @@ class ParticleFilter(Filter):
             while step < applied.steps:
                 report(step)
                 totals = None
-                if coast is not None and not (applied.gated and stepper.history.misses.any()):
-                    step, totals = coast(step)
+                if coast is not None and not (applied.gated and stepper.history.rejections.any()):
+                    first, (step, totals) = step, coast(step)
+                    stepper.coasted(first, step)
                     if totals is None:
                         continue
                 if lineages is not None:

@@ -20,6 +20,7 @@ from beliefkit.models.custom import Custom
 from beliefkit.models.diagnosis import check_step, explain, not_finite
 from beliefkit.models.discrete_sensor import per_step
 from beliefkit.models.model import Model
+from beliefkit.models.observability import Observability
 from beliefkit.models.series import at_step, is_scalar, one_track
 
 _NEEDS_DENSITY = "needs the density of a move. Give Motion.from_sampler a log_density"
@@ -61,7 +62,7 @@ class Compiled:
         self.writer = Writer(size, self.angles, self.motion, self.parts, guide, self.constants, series.forms, looped)
         self.kernel = self._kernel("advance")
         self.spread, self.width = np.zeros(size), series.observations.shape[2]
-        self.gated = any(sensor.gate for sensor in model.sensors.values())
+        self.gated = model.is_gated
         self.unscaled = {index for index, part in self.parts.items() if isinstance(part, Custom)}
         self.rejects = any(map(self.only_draws, self.parts))
         self.grain = (
@@ -113,9 +114,15 @@ class Compiled:
     def gate(self, step: int) -> float:
         """The squared distance past which this step's reading is rejected."""
         table = getattr(self.parts[self.sensors[step]], "gate", None)
-        return (
-            math.inf if table is None else table.array[np.count_nonzero(~np.isnan(self.series.observations[0, step]))]
-        )
+        return math.inf if table is None else float(table.array[self.count(step)])
+
+    def count(self, step: int) -> int:
+        """How many components of this step's reading were seen."""
+        return int(np.count_nonzero(~np.isnan(self.series.observations[0, step])))
+
+    def observability(self, known: dict[int, Observability]) -> Observability:
+        parts = {key: [part] for key, part in [*self.parts.items(), (None, self.motion)] if part is not None}
+        return Observability.updated(known, self.size, len(self.model.sensors), parts)
 
     def only_draws(self, sensor: int) -> bool:
         return isinstance(self.parts[sensor], Custom) and self.parts[sensor].scoring is None

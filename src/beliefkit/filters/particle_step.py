@@ -9,6 +9,7 @@ from beliefkit.beliefs.particles import Particles
 from beliefkit.beliefs.step import Step
 from beliefkit.beliefs.uniform import Uniform
 from beliefkit.errors import ImpossibleObservation
+from beliefkit.filters import gating
 from beliefkit.filters.cloud import BLOCKS_FOR_A_THREAD, Cloud
 from beliefkit.filters.cloud_kernels import (
     CHECK,
@@ -23,19 +24,19 @@ from beliefkit.filters.cloud_kernels import (
     WEIGH,
 )
 from beliefkit.filters.coasting import Coasting
-from beliefkit.filters.gaussian_kernels import PATIENCE
 from beliefkit.filters.particle_gpu import DeviceCloud
-from beliefkit.filters.recovery import History, draw_into, inject, roughen
+from beliefkit.filters.recovery import History, draw_into, inject, roughen, widen
 from beliefkit.filters.refresh import is_depleted, refresh
 from beliefkit.filters.resampling import KLD, ancestors_of
 from beliefkit.filters.rescue import Rescued, rescue
+from beliefkit.jit.arrays import Arrays
 from beliefkit.numerics.clusters import bounds_of
 
 FIELDS = {"log_likelihood": float, "ess": float, "particles": int, "resampled": bool, "refreshed": bool}
 FIELDS |= {"stages": int, "injected": int, "rejected": bool, "lost": bool}
 _DEFAULT_COUNT = 1000
 _TOTALS = SUMMARIZE | MERGE
-_FAR = 40.0  # A squared distance, or twice a fall in log-likelihood, that chance reaches once in billions of steps.
+UNREMARKABLE = gating.Reading(nis=1.0, count=1.0, gain=0.0)
 _COLLAPSED = 3.0  # An effective sample size, in a cloud of 20 times as many or more.
 
 
@@ -70,8 +71,9 @@ class Stepper:
         cloud.settle(belief.log_weights if given else None)
 
         self.history = History(belief._history if given else (), len(getattr(settings.model, "sensors", [None])))
+        self.observability: Any = applied.observability(settings._observability) if applied.gated else None
         self.limits = _limits(belief, cloud.points)
-        self.far = _FAR + 3 * applied.width
+        self.far = gating.far(applied.width)
         self.fall = self.far / 2 + 10 if applied.unscaled else math.inf  # With no distance to judge by, a fall tells.
 
     def seed(self) -> int:
@@ -97,6 +99,13 @@ class Stepper:
             cloud, applied, self.rng, (ess, min(self.far, applied.tightest_gate), self.fall), self.history.last, table
         )
 
+    def coasted(self, first: int, end: int) -> None:
+        """Bring the sensors' records up to date with steps that ran natively."""
+        if self.applied.gated and len(self.history.rejections) > 1:
+            for sensor in self.applied.sensors[first:end]:
+                if sensor >= 0:
+                    self.history.record(sensor, False, UNREMARKABLE)
+
     def belief(self, record: Any, final: bool = False) -> Particles:
         """The cloud as a value. The `final` one takes over the buffers."""
         cloud, step = self.cloud, None if record is None else Step(**dict(zip(FIELDS, record, strict=True)))
@@ -121,22 +130,25 @@ class Stepper:
         totals = self._checked(totals, step) if totals else self._weigh(step, sensor, move, injected, few)
         log_likelihood, ess, misfit = totals[: CLOSEST + 1]
         gate, rescued = applied.gate(step) if applied.gated else math.inf, None
-        limit = gate if history.misses[sensor] < PATIENCE else math.inf
-        if (ess < few or misfit > limit) and few and log_likelihood > -math.inf and not applied.only_draws(sensor):
-            rescued = self._rescue(step, min(limit, self.far))
+        # While no gate has rejected anything, no sensor has to vouch for the belief, and so nothing is worked out.
+        doubted = applied.gated and (misfit > gate or ess < few or history.rejections.any())
+        reading, normal_score = self._reading(step, misfit) if doubted else (UNREMARKABLE, 0.0)
+        if (ess < few or misfit > gate) and few and log_likelihood > -math.inf and not applied.only_draws(sensor):
+            rescued = self._rescue(step, min(gate, self.far))
             log_likelihood, misfit = rescued.log_likelihood, rescued.misfit
-        if misfit > limit:
-            history.misses[sensor] += 1
+        if applied.gated:
+            history.record(sensor, misfit > gate, reading)
+        if misfit > gate:
+            score = gating.rejected_log_likelihood(normal_score, reading.nis, gate, reading.count)
+            lost = history.rejections[sensor] >= gating.PATIENCE and self._give_way(step, reading)
             cloud.summarize()
             cloud.mean_and_cov()
-            return history.typical(sensor) - limit / 2, ess, count, False, False, 0, injected, True, False
+            return score, ess, count, False, False, 0, injected, True, bool(lost)
         if log_likelihood == -math.inf:
             advice = "No particle can explain it. If it can happen, use more particles or inject some."
             raise ImpossibleObservation(*applied.given(step), advice)  # type: ignore[call-arg]
 
-        if misfit <= gate < math.inf:
-            history.misses[sensor] //= 4
-        lost = misfit > self.far or misfit > gate or (ess < _COLLAPSED < count / 20 and not (rescued and rescued.moved))
+        lost = misfit > self.far or (ess < _COLLAPSED < count / 20 and not (rescued and rescued.moved))
         lost = lost or (sensor in applied.unscaled and bool(history.last[sensor] - log_likelihood > self.fall))
         if not lost:
             history.last[sensor] = log_likelihood
@@ -153,6 +165,43 @@ class Stepper:
         cloud.mean_and_cov()
         stages = rescued.stages if rescued else 0
         return log_likelihood, ess, cloud.count, resampled or stages > 0, refreshed, stages, injected, False, lost
+
+    def _reading(self, step: int, nearest: float) -> tuple[gating.Reading, float]:
+        """After weighing: the reading as a Kalman filter would see it, and its log-likelihood there.
+
+        With s = H P H' / R, a particle's squared distance has the mean v' R⁻¹ v + s, and about 4 s times that as its
+        variance.
+        """
+        cloud, count = self.cloud, self.applied.count(step)
+        before = cloud.log_weights
+        with np.errstate(all="ignore"):
+            scores = cloud.new_logs[: cloud.count] - before
+            possible = np.isfinite(scores)
+            if not possible.any():
+                return gating.Reading(math.inf, count, 0.0), -math.inf
+            scores, weights = scores[possible], np.exp(before[possible] - before[possible].max())
+            peak = scores.max() + nearest / 2
+            distances = 2 * (peak - scores)
+            mean = np.average(distances, weights=weights)
+            s = np.nan_to_num(np.average((distances - mean) ** 2, weights=weights) / (4 * mean), posinf=0)
+        nis = float(mean / (1 + s))
+        return gating.Reading(nis, count, float(s / (1 + s))), float(peak - (nis + math.log1p(s)) / 2)
+
+    def _give_way(self, step: int, reading: gating.Reading) -> bool:
+        """In a lock-out: widen the cloud unless the sensor is to blame. Gives whether the track is lost."""
+        sensor, rejections, sight = self.applied.sensors[step], self.history.rejections, self.observability
+        lost, free = gating.giving_way(Arrays(), self.history.records, sensor, reading, sight.reads, sight.observes)
+        if not lost:
+            rejections[sensor] = gating.PATIENCE
+        elif rejections[sensor] < gating.PATIENCE + gating.MOST_WIDENINGS:
+            cloud, logs = self.cloud, self.cloud.log_weights
+            before = cloud.points.copy()
+            widen(cloud, np.flatnonzero(free).tolist())
+            cloud.settle(logs)
+            undefined = np.isnan(self.applied.log_likelihoods(cloud, step)[0])
+            cloud.points[undefined] = before[undefined]
+            cloud.settle(logs)
+        return bool(lost)
 
     def _pass(self, step: int, flags: int) -> list[float]:
         seed = self.seed() if flags & MOVE else 0

@@ -5,14 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from beliefkit.beliefs.continuous import wrap
+from beliefkit.beliefs.continuous import moments, wrap
 from beliefkit.beliefs.particles import HISTORY_FIELDS
 from beliefkit.errors import ModelError
 from beliefkit.filters.cloud import Cloud
+from beliefkit.filters.gating import WIDENING, Reading, Record, recorded
 from beliefkit.numerics.clusters import on_grid
 
 _SLOW, _FAST = 0.02, 0.3
 _UNKNOWN = -1e300
+_RECORD_ROWS = [1, *range(5, HISTORY_FIELDS)]
 _DRAWN_AT_ONCE = 1 << 13  # Fits the cache, and is too few for BLAS to wake threads that would then spin.
 
 
@@ -21,16 +23,23 @@ class History:
 
     Attributes:
         last: The log-likelihood of its last reading that the cloud explained.
-        misses: Its gate's recent rejections.
+        rejections: The first field of its `gating.Record`. The other fields are the last rows.
         seen, slow, fast: For adaptive injection: a count, and the logarithms of two averages of the likelihood.
     """
 
     def __init__(self, table: Any, sensors: int) -> None:
         known = np.shape(table) == (HISTORY_FIELDS, sensors)
         self.table: Any = np.array(table) if known else np.zeros((HISTORY_FIELDS, sensors))
-        self.last, self.misses, self.seen, self.slow, self.fast = self.table
+        self.last, self.rejections, self.seen, self.slow, self.fast, *_ = self.table
         if not known:
             self.last[:] = _UNKNOWN
+
+    @property
+    def records(self) -> list[Record]:
+        return [Record(*column) for column in self.table[_RECORD_ROWS].T.tolist()]
+
+    def record(self, sensor: int, rejected: bool, reading: Reading) -> None:
+        self.table[_RECORD_ROWS, sensor] = recorded(self.records, sensor, rejected, reading)
 
     def average(self, sensor: int, log_likelihood: float) -> None:
         self.seen[sensor] += 1
@@ -43,9 +52,6 @@ class History:
     def injection_share(self, sensor: int) -> float:
         """A likelihood that stays above half its average calls for none."""
         return min(0.5, 1 - 2 * math.exp(min(self.fast[sensor] - self.slow[sensor], 0)))
-
-    def typical(self, sensor: int) -> float:
-        return 0.0 if self.last[sensor] == _UNKNOWN else float(self.last[sensor])
 
 
 def _toward(average: float, new: float, rate: float) -> float:
@@ -79,10 +85,25 @@ def inject(cloud: Cloud, belief: Any, count: int, rng: Any) -> None:
     cloud.settle(logs)
 
 
+def _is_discrete(values: np.ndarray) -> bool:
+    return on_grid(np.unique(values[:: 1 + len(values) // 2000]))
+
+
+def widen(cloud: Cloud, components: list[int]) -> None:
+    """Multiply the variance of these components by `WIDENING`, sparing discrete ones."""
+    mean, _ = moments(cloud.points, np.exp(cloud.log_weights), cloud.angles)
+    for j in components:
+        values = cloud.points[:, j]
+        if j in cloud.angles:
+            values[:] = wrap(mean[j] + math.sqrt(WIDENING) * wrap(values - mean[j]))
+        elif not _is_discrete(values):
+            values[:] = mean[j] + math.sqrt(WIDENING) * (values - mean[j])
+
+
 def roughen(cloud: Cloud, strength: float, rng: Any) -> None:
     """Gordon, Salmond and Smith's jitter, sparing discrete components."""
     for j, values in enumerate(cloud.points.T):
-        if not on_grid(np.unique(values[:: 1 + cloud.count // 2000])):
+        if not _is_discrete(values):
             extent = np.ptp(wrap(values - values[0]) if j in cloud.angles else values)
             values += rng.normal(0, strength * extent * cloud.count ** (-1 / cloud.size), cloud.count)
             if j in cloud.angles:

@@ -1,22 +1,55 @@
 """The unscented Kalman filter."""
 
 import math
+from functools import reduce
 from typing import Any
 
 from beliefkit.beliefs import checks
 from beliefkit.errors import ModelError
 from beliefkit.filters.estimate import Estimate, Projection
 from beliefkit.filters.kalman import ExtendedKalmanFilter, along, tangent
+from beliefkit.filters.wide_angles import WIDE, nodes, through_angles
 from beliefkit.jit.ops import maximum, minimum
 from beliefkit.models.bound import Additive
 from beliefkit.models.model import Model
-from beliefkit.models.pieces import Frame
-from beliefkit.numerics.factored import Factor, difference, join
+from beliefkit.models.pieces import Frame, Table
+from beliefkit.numerics.factored import Factor, difference, join, triangularize, variances
 
 _WIDEST_ANGLE = 2.8  # Radians. A sigma point half a turn from the mean would wrap round to the other side.
 
 
-def sigma_points(frame: Frame, part: Additive, about: Estimate, spread: Any, excess: float) -> Projection:
+def unscented_transform(
+    frame: Frame, part: Additive, about: Estimate, spread: Any, excess: float, angle_nodes: Table | None = None
+) -> Projection:
+    """By sigma points, except for angles that are too wide for them."""
+    ops, n, m = frame.ops, len(about.mean), part.size
+    centre, noise = part.expect(frame, about.mean, lambda: about.std(ops))
+    if angle_nodes is None:
+        return sigma_points(frame, part, about, centre, noise, spread, excess)
+    variance, rows = variances(ops, about.factor), ops.stack(about.factor.rows)
+    wide = reduce(maximum, (variance[i] for i in frame.angles)) > WIDE
+    for j in ops.range(0, n):
+        for i in frame.angles:
+            rows[j, i] = ops.where(wide, 0.0, rows[j, i])
+    shift, image = ops.slot(ops.empty(m)), ops.slot(ops.empty(n, m))
+    noise_rows, noise_weights = ops.slot(noise.rows, triangular=True), ops.slot(noise.weights)
+    with ops.builder.when(wide):
+        turned = through_angles(frame, part, about, centre, angle_nodes)
+        total = triangularize(ops, turned.noise, noise)
+        shift.set(turned.mean)
+        image.set(turned.image.rows)
+        noise_rows.set(total.rows)
+        noise_weights.set(total.weights)
+    narrow = Estimate(about.mean, about.factor._replace(rows=rows))
+    view = sigma_points(frame, part, narrow, centre, Factor(noise_rows.get(), noise_weights.get()), spread, excess)
+    for j in ops.range(0, n):
+        view.image.rows[j] += image.get()[j]
+    return view._replace(mean=ops.vector(view.mean[:] + shift.get()[:], m))
+
+
+def sigma_points(
+    frame: Frame, part: Additive, about: Estimate, centre: Any, noise: Factor, spread: Any, excess: float
+) -> Projection:
     """The scaled unscented transform, with points `sqrt(spread)` standard deviations out; `excess` is beta - alpha².
 
     Each pair of points gives a slope and a bend. The usual weighted sum, whose central weight may be negative, is
@@ -33,7 +66,6 @@ def sigma_points(frame: Frame, part: Additive, about: Estimate, spread: Any, exc
     for j in ops.range(0, n):
         reach[j] = ops.sqrt(spread * weights[j])
         points[j], points[n + j] = mean[:] + reach[j] * rows[j], mean[:] - reach[j] * rows[j]
-    centre, noise = part.expect(frame, mean, lambda: about.std(ops))
     values = part.values(frame, points, lambda: about.std(ops))
 
     slopes, bends, total = ops.empty(n, m), ops.empty(n, m), ops.accumulator(m)
@@ -66,6 +98,7 @@ class UnscentedKalmanFilter(ExtendedKalmanFilter):
         self.beta = checks.between("beta", beta, -math.inf, math.inf, ends=False)
         self.kappa = checks.between("kappa", kappa, -math.inf, math.inf, ends=False)
         super().__init__(model, iterations)
+        self._tables = [nodes(len(model.motion.angles))] if model.motion.angles else []
 
     def _structure(self) -> Any:
         return "sigma points", self.iterations, self.alpha, self.beta, self.kappa
@@ -79,12 +112,12 @@ class UnscentedKalmanFilter(ExtendedKalmanFilter):
             raise ModelError(
                 f"kappa: with this alpha and beta, {self.kappa} allows negative variances. Raise kappa or beta"
             )
-        transform = square * (n + self.kappa), self.beta - square
+        transform: tuple[Any, ...] = square * (n + self.kappa), self.beta - square, *self._tables
         if about is belief:
-            return sigma_points(frame, part, belief, *transform)
+            return unscented_transform(frame, part, belief, *transform)
         # A direction that the last result knows exactly still needs a slope.
         weights = ops.vector(about.factor.weights[:] + 1e-10 * belief.factor.weights[:], n)
-        value, (slopes, _, _), noise = sigma_points(
+        value, (slopes, _, _), noise = unscented_transform(
             frame, part, Estimate(about.mean, about.factor._replace(weights=weights)), *transform
         )
         for j in ops.range(n - 2, -1, -1):  # From slopes along the factor's rows to slopes along the axes.

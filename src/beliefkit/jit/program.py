@@ -1,8 +1,10 @@
 """A traced function as a list of instructions, with its numbers set apart as data."""
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -187,6 +189,21 @@ class Program:
             else:
                 degrees.append(2 * any(of))
         return all(degrees[output] < 2 for output in self.outputs)
+
+    def dependence(self, count: int) -> np.ndarray:
+        """Whether each output varies with each of the first `count` inputs. A branch's condition does not count."""
+        masks: list[int] = []
+        for op, *args in self.instructions:
+            if op in ("input", "literal", "data", "normal", "uniform"):
+                masks.append(1 << args[0] if op == "input" and args[0] < count else 0)
+            else:
+                operands = args[2:] if op == "lookup" else args[1:] if op == "select" else args
+                masks.append(reduce(operator.or_, (masks[arg] for arg in operands)))
+        return np.array([[masks[output] >> i & 1 for i in range(count)] for output in self.outputs], bool)
+
+    def zeros(self) -> np.ndarray:
+        """Whether each output is 0 whatever the inputs."""
+        return np.array([self.instructions[output] == ("literal", 0) for output in self.outputs])
 
     def draws(self, op: str) -> int:
         """How many `normal` or `uniform` numbers it may use."""

@@ -57,6 +57,7 @@ class Routine:
         angles: Sequence[int] = (),
     ) -> None:
         self.function, self.forms, self.random, self.obstacle = function, forms, random, ""
+        self.samples = samples
         self.trace: Trace | None = None
         try:
             self.trace = self._checked_trace(samples)
@@ -108,6 +109,25 @@ class Routine:
         if traced.fresh is not None and not traced.fresh():
             raise Untraceable("it changes something outside itself")
         return traced
+
+    def dependence(self) -> np.ndarray:
+        """Whether each entry of the result varies with each component of the state."""
+        (n,) = self.forms[STATE][0]
+        if self.trace is not None:
+            return self.trace.program.dependence(n)
+        sample = self.samples[-1]
+        x = sample[STATE]
+        try:
+            moved = [self.python({**sample, STATE: x + step}) for step in np.diag(0.01 * np.abs(x) + 0.01)]
+            return (np.array(moved) != self.python(sample)).reshape(n, self.size).T
+        except Exception:  # It is undefined near the sample, so nothing can be ruled out.
+            return np.ones((self.size, n), bool)
+
+    def nonzero(self) -> np.ndarray:
+        """Whether each entry of the result can be other than 0."""
+        if self.trace is not None:
+            return ~self.trace.program.zeros()
+        return self._first_result(self.samples).ravel() != 0
 
     def _inputs(self, x: Sequence[Any], inputs: Mapping[str, Sequence[Any]]) -> list[Any]:
         return [value for name in self.forms for value in (x if name == STATE else inputs[name])]

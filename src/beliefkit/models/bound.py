@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,6 +51,11 @@ class Bound:
 
     def scorer(self, frame: Frame, seen: Any) -> Callable[[Any, Spread, Any], tuple[Any, Any]]:
         """What gives, for a state and a result, the log density and the squared distance, if there is such a thing."""
+        raise NotImplementedError
+
+    @cached_property
+    def dependence(self) -> np.ndarray:
+        """Whether each entry of the result varies with each component of the state."""
         raise NotImplementedError
 
     def python(self, x: np.ndarray, inputs: Mapping[str, Any]) -> np.ndarray:
@@ -205,6 +211,10 @@ class Additive(Bound):
             return density(result, expected)
 
         return score
+
+    @cached_property
+    def dependence(self) -> np.ndarray:
+        return self.call.routine.dependence() if self.call else self.matrix.nonzero()  # type: ignore[union-attr]
 
     def python(self, x: np.ndarray, inputs: Mapping[str, Any]) -> np.ndarray:
         value = self.call.python(x, inputs).ravel() if self.call else self.matrix.python(x, inputs) @ x  # type: ignore[union-attr]

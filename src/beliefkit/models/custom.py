@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -67,6 +68,10 @@ class Custom(Bound):
             return sum(terms, 0.0), 0.0
 
         return score
+
+    @cached_property
+    def dependence(self) -> np.ndarray:
+        return self.pieces[0].routine.dependence()
 
     def python(self, x: np.ndarray, inputs: Mapping[str, Any]) -> np.ndarray:
         if self.target == "observation" and self.scoring is not None:

@@ -75,6 +75,11 @@ class Model:
         heavy = any(sensor.degrees_of_freedom for sensor in self.sensors.values())
         return not heavy and all(part.mean is not None for part in self.parts)
 
+    @property
+    def is_gated(self) -> bool:
+        """Whether some sensor has a gate."""
+        return any(sensor.gate for sensor in self.sensors.values())
+
     def simulate(self, belief: Any, steps: int, action: Any = None, rng: Any = None, **inputs: Any) -> Simulation:
         """Draw a state from `belief`, then move and observe `steps` times. Keywords are as for a filter's `run`."""
         return simulate(self, belief, steps, action, rng, inputs)

@@ -159,6 +159,11 @@ class Matrix:
             return self.piece.get(frame)
         return frame.ops.transpose(self.piece.use("value", frame, x, shape=self.shape))
 
+    def nonzero(self) -> np.ndarray:
+        if isinstance(self.piece, Table):
+            return self.piece.array.T != 0
+        return self.piece.routine.nonzero().reshape(self.shape)
+
     def python(self, x: np.ndarray, inputs: Mapping[str, Any]) -> np.ndarray:
         return self.piece.array.T if isinstance(self.piece, Table) else self.piece.python(x, inputs).reshape(self.shape)
 

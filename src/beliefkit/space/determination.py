@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import chdtri
 
 from beliefkit.beliefs.gaussian import Gaussian
-from beliefkit.errors import ModelError
+from beliefkit.errors import ModelError, expecting_lost_tracks
 from beliefkit.filters.kalman import KalmanFilter
 from beliefkit.filters.run import Run
 from beliefkit.models.model import Model
@@ -66,6 +66,7 @@ class OrbitFit:
         pairs = zip(self.run.final.mean[6:].tolist(), self.run.final.std[6:].tolist(), strict=True)
         return dict(zip(self._tracking.biases, pairs, strict=True))
 
+    @expecting_lost_tracks()
     def at(self, time: Any = None) -> Gaussian:
         """GCRS position and velocity at any UTC time, given all the readings; by default at the last of them."""
         times, (start, epoch) = self.observations.times, self._start
@@ -81,6 +82,7 @@ class OrbitFit:
         return f"OrbitFit({len(self.observations)} readings: {'; '.join(self.problems) or 'a good fit'})"
 
 
+@expecting_lost_tracks()  # `problems` says what is wrong with the fit.
 def determine_orbit(
     observations: Observations,
     stations: Station | Sequence[Station],

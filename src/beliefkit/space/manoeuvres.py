@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from beliefkit.beliefs.gaussian import Gaussian
-from beliefkit.errors import ModelError
+from beliefkit.errors import ModelError, expecting_lost_tracks
 from beliefkit.filters.kalman import KalmanFilter
 from beliefkit.models.model import Model
 from beliefkit.models.motion import Motion
@@ -58,6 +58,7 @@ class Manoeuvre:
     sigmas: float
 
 
+@expecting_lost_tracks()
 def find_manoeuvres(history: Sequence[ElementSet]) -> list[Manoeuvre]:
     """The manoeuvres in one object's element sets, given in any order. Of sets with one epoch the last counts."""
     if len(numbers := {element_set.number for element_set in history}) > 1:

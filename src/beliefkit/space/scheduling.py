@@ -13,7 +13,7 @@ import numpy as np
 from beliefkit.beliefs.gaussian import Gaussian
 from beliefkit.beliefs.mixture import Mixture
 from beliefkit.beliefs.stack import Stack
-from beliefkit.errors import ModelError
+from beliefkit.errors import ModelError, expecting_lost_tracks
 from beliefkit.filters.imm import InteractingFilter
 from beliefkit.filters.kalman import KalmanFilter
 from beliefkit.models.model import Model
@@ -48,6 +48,7 @@ class _Tracks:
         self.beliefs = self.tracker.predict(self.beliefs, dt=1.0, q=self.q.ravel())
         return self.angles()
 
+    @expecting_lost_tracks()  # Objects manoeuvre, and losing one is what a scheduler is scored on.
     def correct(self, readings: np.ndarray) -> None:
         self.beliefs = self.tracker.correct(self.beliefs, readings.reshape(-1, 2))
 
