@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -215,3 +217,89 @@ def test_a_bad_argument_is_named(start, data, message):
 )
 def test_a_parameter_starts_at_its_value(kind, value):
     np.testing.assert_allclose(kind(value).value, value, rtol=1e-12, atol=1e-16)
+
+
+def drifting(keep, process, sensor, drift):
+    motion = bk.Motion([[keep, 0], [0, 1]], [process, drift])
+    return bk.Model(motion, bk.Sensor([1, 1], sensor)), bk.Gaussian([0, 0], 10)
+
+
+@pytest.mark.parametrize(("keep", "process"), [(0.1, 1e-4), (-0.5, 1e-12), (-0.999999, 1e-200)])
+def test_a_variance_near_zero_does_not_hide_what_acts_through_it(keep, process):
+    data = drifting(0.8, 1, 0.5, 0.01)[0].simulate(bk.Gaussian([0, 0], 1), 500, rng=0).observations
+    fit = bk.fit(drifting, {"keep": bk.Parameter(keep, -1, 1), "process": process, "sensor": 1, "drift": 1}, data)
+
+    def cost(z):
+        model, belief = drifting(np.tanh(z[0]), *np.exp(z[1:]))
+        return -bk.KalmanFilter(model).run(belief, data).log_likelihood
+
+    assert fit.converged
+    assert fit.log_likelihood > -optimize.minimize(cost, [1, 0, -1, -4]).fun - 1e-3
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_covariance_that_starts_nearly_singular_reaches_the_closed_form(seed):
+    rng = np.random.default_rng(seed)
+    data = rng.multivariate_normal([0, 0, 0], [[4, 1.8, 0], [1.8, 3, -1], [0, -1, 3]], 300)
+
+    def build(extra):
+        return bk.Model(bk.Motion(np.zeros((3, 3)), extra), bk.Sensor(np.eye(3), 0.5)), bk.Gaussian([0] * 3, 0)
+
+    factor = rng.normal(size=(3, 3)) * [1, 1e-3, 1e-3] * np.array([[1e-8], [1], [1e-3]])
+    fit = bk.fit(build, {"extra": bk.Covariance(factor @ factor.T)}, data)
+    np.testing.assert_allclose(fit.parameters["extra"], data.T @ data / 300 - 0.5 * np.eye(3), atol=0.01)
+
+
+@pytest.mark.parametrize("leaving", [1e-9, 0.5, 1 - 1e-9])
+def test_hidden_states_that_start_alike_come_apart(leaving):
+    def build(transition, observation):
+        model = bk.DiscreteModel(transition, observation)
+        return model, model.start
+
+    truth, start = build([[0.9, 0.1], [0.15, 0.85]], [[0.7, 0.2, 0.1], [0.1, 0.3, 0.6]])
+    data = truth.simulate(start, 400, rng=1).observations
+    tables = {
+        "transition": bk.Probabilities([[1 - leaving, leaving], [leaving, 1 - leaving]]),
+        "observation": bk.Probabilities(np.full((2, 3), 1 / 3)),
+    }
+    best = bk.fit_tables(truth, data, learn=["transition", "observation"])
+    assert bk.fit(build, tables, data).log_likelihood == pytest.approx(best.log_likelihood, abs=0.01)
+
+
+def test_uneven_tracks_are_not_padded():
+    sizes = []
+
+    class Counting(bk.KalmanFilter):
+        def run_many(self, *args, **keywords):
+            run = super().run_many(*args, **keywords)
+            sizes.append(run.steps.log_likelihood.size)
+            return run
+
+    def build(variance):
+        model, belief = constant(0, variance)
+        return Counting(model), belief
+
+    rng = np.random.default_rng(0)
+    data = [rng.normal(0, 2, size) for size in [1, 500, 500, 2, 0] + [1] * 500]
+    fit = bk.fit_many(build, {"variance": 1}, data)
+    assert fit.parameters["variance"] == pytest.approx(np.mean(np.concatenate(data) ** 2), rel=1e-3)
+    assert max(sizes) == 1000
+
+
+@pytest.mark.parametrize("threads", [False, True])
+def test_each_uneven_track_keeps_its_own_start_and_inputs(threads):
+    rng, lengths = np.random.default_rng(0), [3, 9, 3, 5, 9, 3]
+    pushes = [rng.normal(size=size) for size in lengths]
+    errors = [rng.normal(size=size) for size in lengths]
+    data = [10 * track + np.cumsum(pushes[track]) + errors[track] for track in range(6)]
+
+    def build(variance):
+        model = bk.Model(bk.Motion(1, 0, control=1), bk.Sensor(1, variance))
+        return model, [bk.Gaussian([10 * track], 0) for track in range(6)]
+
+    with ThreadPoolExecutor(1) as pool:
+        fit = bk.fit_many(build, {"variance": 5}, data, pushes, executor=pool if threads else None)
+    assert fit.parameters["variance"] == pytest.approx(np.mean(np.concatenate(errors) ** 2), rel=1e-3)
+    data[4][2] = np.inf
+    with pytest.raises(bk.ModelError, match="^track 4: step 2"):
+        bk.fit_many(build, {"variance": 5}, data, pushes)

@@ -1,22 +1,23 @@
 """Maximising a smooth log-likelihood in few evaluations.
 
 A filter gives a term for each step, so the differences that give the gradient also give each step's score, and the
-scores' outer product is a curvature that costs nothing (Berndt, Hall, Hall and Hausman). BFGS refines it near the
-top, where a full Hessian then confirms the maximum. Every step and tolerance is measured in standard errors, so
+scores' outer product estimates the information at no cost (BHHH: Berndt, Hall, Hall and Hausman, 1974). BFGS refines
+it near the maximum, which a full Hessian then confirms. Every step and tolerance is measured in standard errors, so
 nothing depends on the units or origin of the data.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 
-# Gains in log-likelihood: below the first the climb stops, and below the second a point counts as the top.
-_LAST_GAIN, _NO_GAIN = 1e-5, 1e-3
+# Gains in log-likelihood: below the first the ascent stops, and below the second a point counts as the maximum.
+_LAST_GAIN, NO_GAIN = 1e-5, 1e-3
 _MAX_STEPS, _MAX_ROUNDS = 150, 8
 _MAX_LOG_STEP = 2.0
-_MAX_LOG = 600.0
+_MAX_LOG = 700.0  # exp overflows at 709.
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,10 @@ class Point:
     z: np.ndarray
     terms: np.ndarray
     value: float
+
+
+def highest(*points: Point) -> Point:
+    return max(points, key=lambda point: point.value)
 
 
 @dataclass(frozen=True)
@@ -48,11 +53,14 @@ class Optimum:
     @classmethod
     def failed(cls, point: Point, failure: str) -> "Optimum":
         none = np.zeros(len(point.z), bool)
-        return cls(point, failure, np.full(2 * point.z.shape, np.nan), none, none)
+        return cls(point, failure, np.full((len(none), len(none)), np.nan), none, none)
 
 
 class Objective:
-    """A log-likelihood over free coordinates. `terms(z)` gives one term per step, or None for an invalid model."""
+    """A log-likelihood over free coordinates. `terms(z)` gives one term per step, or None for an invalid model.
+
+    `bounded` marks the coordinates that are logarithms or logits, along which the value nears a limit.
+    """
 
     def __init__(self, terms: Callable[[np.ndarray], np.ndarray | None], bounded: np.ndarray) -> None:
         self._terms, self.bounded = terms, bounded
@@ -72,37 +80,55 @@ class Objective:
         """The best point on a line, in either sense, to within about one `direction`."""
         for length in (1.0, -1.0):
             start = here
-            while (there := self.at(here.z + length * direction)).value > here.value + _NO_GAIN:
+            while (there := self.at(here.z + length * direction)).value > here.value + NO_GAIN:
                 here, length = there, 2 * length
             while abs(length) > 2:
                 length /= 2
-                sides = (self.at(here.z + sign * length * direction) for sign in (1, -1))
-                here = max(here, *sides, key=lambda point: point.value)
+                here = highest(here, self.at(here.z + length * direction), self.at(here.z - length * direction))
             if here is not start:
                 break
         return here
 
+    def plateau_edge(self, here: Point, axis: int, sense: int, change: float) -> Point | None:
+        """The nearest point along a bounded axis where the log-likelihood differs by `change`; None if it never does.
+
+        The distance is doubled and then bisected, since a variance can lie hundreds of e-folds below its edge.
+        """
+        near, far, edge = 0.0, np.inf, None
+        while far - near > 0.5:
+            distance = 2 * near + 2 if far == np.inf else (near + far) / 2
+            there = self.shifted(here, axis, sense * distance)
+            if abs(there.value - here.value) < change:
+                near = distance
+            else:
+                far, edge = distance, there
+        return edge if edge is not None and edge.value > -np.inf else None
+
 
 def maximise(objective: Objective, here: Point) -> Optimum:
-    """Climb from `here` to the nearest maximum."""
-    origin = here.z
-    increments = 1e-5 * np.where(objective.bounded | (here.z == 0), 1, np.abs(here.z))
+    """The nearest maximum uphill from `here`."""
+    increments = first_increments(objective, here)
     for _ in range(_MAX_ROUNDS):
-        here = _ascend(objective, here, increments)
-        there, optimum = _inspect(objective, here, increments, origin)
-        if optimum is not None:
-            return optimum
-        if there.value <= here.value:
+        here = ascend(objective, here, increments)
+        result = _confirm(objective, here, increments)
+        if isinstance(result, Optimum):
+            return result
+        if result.value <= here.value:
             return Optimum.failed(here, "the likelihood is not smooth here, or it rises to where the model is invalid")
-        here = there
+        here = result
     return Optimum.failed(here, "the likelihood was still rising when the search gave up")
+
+
+def first_increments(objective: Objective, here: Point) -> np.ndarray:
+    """A finite-difference step for each coordinate. Each use adapts it in place."""
+    return 1e-5 * np.where(objective.bounded | (here.z == 0), 1, np.abs(here.z))
 
 
 def _perturbed(
     objective: Objective, here: Point, axis: int, increments: np.ndarray, aim: float, longest: float
 ) -> Point:
-    """A point about `aim` standard errors along an axis. `increments` remembers the distance for the next time."""
-    aim = max(aim, 1e-7 * float(np.linalg.norm(here.terms)))  # Far from the top, rounding is the limit.
+    """A point about `aim` standard errors along an axis, and at most `longest` along a bounded one."""
+    aim = max(aim, 1e-7 * float(np.linalg.norm(here.terms)))  # Far from the maximum, rounding is the limit.
     longest = longest if objective.bounded[axis] else 1e100
     for _ in range(12):
         there = objective.shifted(here, axis, increments[axis])
@@ -117,7 +143,8 @@ def _perturbed(
     return there
 
 
-def _scores(objective: Objective, here: Point, increments: np.ndarray) -> np.ndarray:
+def scores_at(objective: Objective, here: Point, increments: np.ndarray) -> np.ndarray:
+    """The gradient of each step's term by forward differences, of shape (coordinates, steps)."""
     scores = np.zeros((len(here.z), len(here.terms)))
     for axis in range(len(here.z)):
         there = _perturbed(objective, here, axis, increments, 1e-4, 1e-3)
@@ -127,16 +154,16 @@ def _scores(objective: Objective, here: Point, increments: np.ndarray) -> np.nda
 
 
 def _newton_step(gradient: np.ndarray, curvature: np.ndarray, bounded: np.ndarray) -> np.ndarray:
-    """The step to the top of a quadratic, damped along each logarithm until none moves far."""
+    """Newton's step, with Levenberg-Marquardt damping on each bounded coordinate that would move too far."""
     diagonal = np.diag(curvature)
     damping = 1e-9 * diagonal + (diagonal == 0)
     for _ in range(60):
         scale = np.sqrt(diagonal + damping)
         step = np.linalg.solve((curvature + np.diag(damping)) / np.outer(scale, scale), gradient / scale) / scale
-        excess = np.where(bounded, np.abs(step) / _MAX_LOG_STEP, 0)
-        if excess.max() <= 1:
+        too_far = bounded & (np.abs(step) > _MAX_LOG_STEP)
+        if not too_far.any():
             break
-        damping = np.where(excess > 1, 2 * damping + np.abs(gradient) / (4 * _MAX_LOG_STEP), damping)
+        damping = np.where(too_far, 2 * damping + np.abs(gradient) / (4 * _MAX_LOG_STEP), damping)
     return step
 
 
@@ -147,45 +174,56 @@ def _line_search(objective: Objective, here: Point, step: np.ndarray, slope: flo
     for _ in range(20):
         there = objective.at(here.z + length * step)
         share = (there.value - here.value) / (length * slope)
-        to_top = 0.5 / (1 - share) if share < 1 else np.inf  # Of the parabola through both points.
+        vertex = 0.5 / (1 - share) if share < 1 else np.inf  # Of the parabola through both points, in lengths.
         if there.value <= best.value:
             if best is not here or length * slope < _LAST_GAIN / 100:
                 break
-            length *= max(to_top, 0.1)
+            length *= max(vertex, 0.1)
             continue
         best = there
-        if 0.7 < to_top < 1.6 or (to_top > 1 and length >= longest):
+        if 0.7 < vertex < 1.6 or (vertex > 1 and length >= longest):
             break
-        length = min(length * min(to_top, 8), longest)
+        length = min(length * min(vertex, 8), longest)
     return best
 
 
-def _ascend(objective: Objective, here: Point, increments: np.ndarray) -> Point:
-    last: tuple[Point, np.ndarray, np.ndarray] | None = None
+class _Iterate(NamedTuple):
+    point: Point
+    gradient: np.ndarray
+    curvature: np.ndarray
+
+
+def _bfgs(last: _Iterate, here: Point, gradient: np.ndarray) -> np.ndarray | None:
+    """B + y y' / y's - B s s' B / s'B s, or None where that would not be positive definite."""
+    s, y = here.z - last.point.z, last.gradient - gradient
+    bs = last.curvature @ s
+    if not (y @ s > 0 and bs @ s > 0):
+        return None
+    curvature = last.curvature + np.outer(y, y / (y @ s)) - np.outer(bs, bs / (bs @ s))
+    return curvature if np.diag(curvature).min() >= 0 else None
+
+
+def ascend(objective: Objective, here: Point, increments: np.ndarray, tolerance: float = _LAST_GAIN) -> Point:
+    """Take BHHH steps, and BFGS steps once they gain little, until the next promises less than `tolerance`."""
+    last: _Iterate | None = None
     for _ in range(_MAX_STEPS):
-        scores = _scores(objective, here, increments)
+        scores = scores_at(objective, here, increments)
         gradient, curvature = scores.sum(axis=1), scores @ scores.T
         if not np.isfinite(curvature).all():
             break
-        if last is not None and here.value - last[0].value < 2:
-            moved, change = here.z - last[0].z, last[1] - gradient
-            expected = last[2] @ moved
-            if change @ moved > 0 and expected @ moved > 0:
-                curvature = last[2] + np.outer(change, change / (change @ moved))
-                curvature -= np.outer(expected, expected / (expected @ moved))
-                curvature = curvature if np.diag(curvature).min() >= 0 else scores @ scores.T
+        if last is not None and here.value - last.point.value < 2:
+            updated = _bfgs(last, here, gradient)
+            curvature = curvature if updated is None else updated
         step = _newton_step(gradient, curvature, objective.bounded)
         slope = float(gradient @ step)
-        if not slope > 2 * _LAST_GAIN:
+        if not slope > 2 * tolerance:
             break
-        last, here = (here, gradient, curvature), _line_search(objective, here, step, slope)
-        if here.value - last[0].value < _LAST_GAIN / 10 or (slope < _NO_GAIN and _far_from_bounds(curvature)):
+        last = _Iterate(here, gradient, curvature)
+        here = _line_search(objective, here, step, slope)
+        interior = np.diag(curvature).min() > 0.1  # Towards a bound, convergence is only linear.
+        if here.value - last.point.value < _LAST_GAIN / 10 or (slope < NO_GAIN and interior):
             break
     return here
-
-
-def _far_from_bounds(curvature: np.ndarray) -> bool:
-    return bool(np.diag(curvature).min() > 0.1)
 
 
 def _derivatives(
@@ -211,50 +249,32 @@ def _derivatives(
     return (scores, second / np.outer(steps, steps), steps) if np.isfinite(second).all() else None
 
 
-def _leave_plateau(objective: Objective, here: Point, axis: int, inward: float) -> tuple[Point, bool]:
-    """Look far along a flat logarithm. Gives the best point, and whether the likelihood ever changed."""
-    for sense in (inward, -inward):
-        best = here
-        for distance in range(3, 90, 3):
-            there = objective.shifted(here, axis, sense * distance)
-            if there.value < best.value - 10 * _NO_GAIN:
-                if there.value > -np.inf or best is not here:
-                    return best, True
-                break
-            best = there if there.value > best.value + _NO_GAIN else best
-        if best is not here:
-            return best, True
-    return here, False
-
-
 def _shortened(step: np.ndarray, objective: Objective) -> np.ndarray:
     return step / max(1, np.abs(step[objective.bounded]).max(initial=0) / _MAX_LOG_STEP)
 
 
 def _null_space(scores: np.ndarray, curvature: np.ndarray) -> np.ndarray:
-    """Directions in which no step's term changes and the sum does not bend. The scores tell them the more sharply."""
-    sizes, directions = np.linalg.eigh(scores @ scores.T)
-    level = directions[:, sizes < 1e-7]
-    eigenvalues, turned = np.linalg.eigh(level.T @ curvature @ level)
-    return level @ turned[:, np.abs(eigenvalues) < 0.02]
+    """Directions with no score and no curvature. The scores come first, as first differences round less."""
+    information, directions = np.linalg.eigh(scores @ scores.T)
+    level = directions[:, information < 1e-7]
+    eigenvalues, eigenvectors = np.linalg.eigh(level.T @ curvature @ level)
+    return level @ eigenvectors[:, np.abs(eigenvalues) < 0.02]
 
 
-def _inspect(
-    objective: Objective, here: Point, increments: np.ndarray, origin: np.ndarray
-) -> tuple[Point, Optimum | None]:
-    """The optimum if `here` is next to one, and otherwise a point from which to climb on."""
+def _confirm(objective: Objective, here: Point, increments: np.ndarray) -> Optimum | Point:
+    """The optimum if `here` is next to one, and otherwise a point from which to go on."""
     derivatives = _derivatives(objective, here, increments)
     if derivatives is None:
-        return here, None
+        return here
     scores, curvature, steps = derivatives
     gradient, diagonal = scores.sum(axis=1), np.abs(np.diag(curvature))
-    at_bound = objective.bounded & (diagonal < _NO_GAIN) & (np.abs(gradient) < _NO_GAIN)
+    at_bound = objective.bounded & (diagonal < NO_GAIN) & (np.abs(gradient) < NO_GAIN)
     undetermined = ~objective.bounded & (diagonal == 0) & (gradient == 0)
     for axis in np.flatnonzero(at_bound).tolist():
-        there, matters = _leave_plateau(objective, here, axis, 1.0 if origin[axis] >= here.z[axis] else -1.0)
-        if there is not here:
-            return there, None
-        at_bound[axis], undetermined[axis] = matters, not matters
+        edges = [edge for sense in (1, -1) if (edge := objective.plateau_edge(here, axis, sense, 10 * NO_GAIN))]
+        if (there := highest(here, *edges)) is not here:
+            return there
+        at_bound[axis], undetermined[axis] = bool(edges), not edges
 
     # Principal axes, in units of each coordinate's standard error with the others held.
     kept = ~(at_bound | undetermined)
@@ -262,22 +282,21 @@ def _inspect(
     ridges = _null_space(units.T @ scores, units.T @ curvature @ units)
     undetermined[kept] = (np.abs(ridges) > 0.03).any(axis=1)
     units = units @ np.linalg.svd(ridges)[0][:, ridges.shape[1] :]
-    eigenvalues, turned = np.linalg.eigh(units.T @ curvature @ units)
-    axes = units @ turned
+    eigenvalues, eigenvectors = np.linalg.eigh(units.T @ curvature @ units)
+    axes = units @ eigenvectors
     cov = (axes / np.abs(eigenvalues)) @ axes.T
     step = cov @ gradient
     slope = float(gradient @ step)
-    if slope < 2 * _NO_GAIN and (eigenvalues > 0).all():
-        top = max(here, objective.at(here.z + step), key=lambda point: point.value)
+    if slope < 2 * NO_GAIN and (eigenvalues > 0).all():
+        top = highest(here, objective.at(here.z + step))
         # Two standard errors away it must be lower, or this is only a bump on a rough slope.
-        moves = (
-            _shortened(2 * axis / np.sqrt(value), objective) for axis, value in zip(axes.T, eigenvalues, strict=True)
-        )
-        around = (objective.at(top.z + sign * move) for move in moves for sign in (1, -1))
-        higher = next((point for point in around if point.value > top.value + _NO_GAIN), None)
-        return (higher, None) if higher else (top, Optimum(top, "", cov, at_bound, undetermined))
+        for move in (2 * axes / np.sqrt(eigenvalues)).T:
+            for sign in (1, -1):
+                if (there := objective.at(top.z + sign * _shortened(move, objective))).value > top.value + NO_GAIN:
+                    return there
+        return Optimum(top, "", cov, at_bound, undetermined)
     step = _shortened(step, objective)
     there = _line_search(objective, here, step, float(gradient @ step)) if slope > 0 else here
-    if eigenvalues[0] <= 0:  # A saddle, as when two states start alike.
+    if eigenvalues[0] <= 0:  # A saddle, as when two states start alike: follow the negative curvature.
         there = objective.bracket(there, _shortened(axes[:, 0] * 0.3 / np.sqrt(1e-12 - eigenvalues[0]), objective))
-    return there, None
+    return there

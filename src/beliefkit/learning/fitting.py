@@ -2,25 +2,34 @@
 
 import copy
 import warnings
+from collections import defaultdict
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from concurrent.futures import Executor
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from beliefkit.errors import LostTrackWarning, ModelError
+from beliefkit.beliefs.stack import Stack
+from beliefkit.errors import ImpossibleObservation, LostTrackWarning, ModelError
 from beliefkit.filters.base import Filter
 from beliefkit.filters.choose import choose_filter
-from beliefkit.filters.run import Run
-from beliefkit.learning.bhhh import Objective, Optimum, Point, maximise
+from beliefkit.filters.tracks import Tracks
+from beliefkit.learning.bhhh import Objective, Optimum, Point
 from beliefkit.learning.parameters import Free, Parameter
 from beliefkit.learning.response_surface import maximise_noisy
+from beliefkit.learning.restarts import maximise_with_restarts
+from beliefkit.models.series import is_scalar
 from beliefkit.progress import progress
 
-MOST_PARAMETERS = 100
+Build = Callable[..., tuple[Any, Any]]
+Start = Mapping[str, Free | ArrayLike]
+
+_MAX_PARAMETERS = 100
 _MAX_TERMS = 1 << 16
 _NOISE_SEEDS = 4
-_MAX_FOR_SECOND_TRY = 6
+_MAX_FOR_SECOND_TRY = 6  # Free numbers. A response surface needs points in the square of their count.
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -53,19 +62,19 @@ class Fit:
         return self.tracker.model
 
     def __repr__(self) -> str:
-        rows = [
-            (name + (str(list(index)) if index else ""), number, np.asarray(self.standard_errors[name])[index])
-            for name, value in self.parameters.items()
-            for index, number in np.ndenumerate(value)
-        ]
+        rows = []
+        for name, value in self.parameters.items():
+            for index, number in np.ndenumerate(value):
+                label = f"{name}{list(index)}" if index else name
+                rows.append((label, number, np.asarray(self.standard_errors[name])[index]))
         width = max(len(name) for name, _, _ in rows)
         lines = [f"{name:{width}}  {number:12.6g} +/- {error:.2g}" for name, number, error in rows]
         return "\n".join([*lines, f"log-likelihood {self.log_likelihood:.4f}; {self.message}"])
 
 
 def fit(
-    build: Callable[..., tuple[Any, Any]],
-    start: Mapping[str, Any],
+    build: Build,
+    start: Start,
     observations: Any,
     action: Any = None,
     predict_first: bool = True,
@@ -77,24 +86,75 @@ def fit(
     first value: a positive number or array, which stays positive, or a `Parameter`, `Probabilities` or `Covariance`.
     A particle filter is given the same random numbers at every evaluation.
     """
-    return _Problem(build, start, lambda f, belief: f.run(belief, observations, action, predict_first, **inputs)).fit()
+
+    def terms(tracker: Filter, belief: Any) -> np.ndarray:
+        return tracker.run(belief, observations, action, predict_first, **inputs).steps.log_likelihood.copy()
+
+    return _Problem(build, start, terms).fit()
 
 
 def fit_many(
-    build: Callable[..., tuple[Any, Any]],
-    start: Mapping[str, Any],
+    build: Build,
+    start: Start,
     observations: Any,
     action: Any = None,
     predict_first: bool = True,
     **inputs: Any,
 ) -> Fit:
     """As `fit`, for several independent series at once. The arguments after `start` are those of `run_many`."""
-    return _Problem(
-        build, start, lambda f, belief: f.run_many(belief, observations, action, predict_first, **inputs)
-    ).fit()
+    return _Problem(build, start, TracksByLength(observations, predict_first, action=action, **inputs).terms).fit()
 
 
-def _free(name: str, value: Any) -> Free:
+class TracksByLength:
+    """The arguments of `run_many` in groups of equal length, since one run would pad every track to the longest."""
+
+    def __init__(self, observations: Any, predict_first: bool, executor: Executor | None = None, **inputs: Any) -> None:
+        self._tracks, self._executor = Tracks.checked(None, observations, inputs, predict_first), executor
+        arguments = {"observations": self._tracks.observations, **self._tracks.inputs}
+        by_length = defaultdict(list)
+        for number, series in enumerate(self._tracks.observations):
+            # An executor needs many tracks at once, so lengths within a factor of 2 then go together.
+            by_length[len(series) if executor is None else len(series).bit_length()].append(number)
+        self._groups = [
+            (numbers, {name: _picked(value, numbers) for name, value in arguments.items()})
+            for numbers in by_length.values()
+        ]
+
+    def terms(self, tracker: Filter, belief: Any) -> np.ndarray:
+        """The log-likelihood of every step of every track, in one vector."""
+        tracks, terms = replace(self._tracks, belief=belief), []
+        one_each = isinstance(belief, list | tuple | Stack)
+        if one_each and len(belief) != len(tracks.numbers):
+            raise ModelError(f"belief: has {len(belief)} entries for {len(tracks.numbers)} tracks")
+
+        def alone(_: int, *series: Any, **keywords: Any) -> np.ndarray:
+            return tracker.run(*series, **keywords).steps.log_likelihood.copy()
+
+        for numbers, arguments in self._groups:
+            if len(numbers) == 1:
+                terms += tracks.part(slice(numbers[0], numbers[0] + 1)).each(alone)
+                continue
+            start = [belief[number] for number in numbers] if one_each else belief
+            try:
+                run = tracker.run_many(start, predict_first=tracks.predict_first, executor=self._executor, **arguments)
+            except (ModelError, ImpossibleObservation):
+                if len(self._groups) > 1:  # Name the track by its place among them all, and not in its group.
+                    tracks.each(alone)
+                raise
+            terms.append(run.steps.log_likelihood.ravel())
+        return np.concatenate(terms)
+
+
+def _picked(value: Any, numbers: list[int]) -> Any:
+    """Some tracks' entries of an argument of `run_many`. Like arrays are stacked, which a filter reads far faster."""
+    if is_scalar(value) or len(numbers) == len(value):
+        return value
+    entries = [value[number] for number in numbers]
+    arrays = all(type(entry) is np.ndarray for entry in entries)
+    return np.stack(entries) if arrays and len({(entry.shape, entry.dtype) for entry in entries}) == 1 else entries
+
+
+def _free(name: str, value: Free | ArrayLike) -> Free:
     try:
         return value if isinstance(value, Free) else Parameter(value, low=0)
     except ModelError:
@@ -107,7 +167,7 @@ def _free(name: str, value: Any) -> Free:
 class _Problem:
     """The likelihood as a function of one vector of free coordinates."""
 
-    def __init__(self, build: Callable[..., Any], start: Mapping[str, Any], run: Callable[[Any, Any], Run]) -> None:
+    def __init__(self, build: Build, start: Start, run: Callable[[Filter, Any], np.ndarray]) -> None:
         if not isinstance(start, Mapping):
             raise ModelError("start: expected a mapping from each parameter's name to its first value")
         if not callable(build):
@@ -115,17 +175,17 @@ class _Problem:
         self.build, self.run = build, run
         self.free = {name: _free(name, value) for name, value in start.items()}
         edges = np.cumsum([0, *(len(free.start) for free in self.free.values())])
-        if not 0 < edges[-1] <= MOST_PARAMETERS:
-            raise ModelError(f"start: has {edges[-1]} free numbers. A fit takes 1 to {MOST_PARAMETERS}")
+        if not 0 < edges[-1] <= _MAX_PARAMETERS:
+            raise ModelError(f"start: has {edges[-1]} free numbers. A fit takes 1 to {_MAX_PARAMETERS}")
         self.places = dict(zip(self.free, map(slice, edges, edges[1:]), strict=False))
         self.rng: np.random.Generator | None = None
         self.evaluations = 0
         self.report: Callable[[float], None] = lambda done: None
 
-    def _joined(self, attribute: str) -> np.ndarray:
-        return np.concatenate([getattr(free, attribute) for free in self.free.values()])
+    def _joined(self, attribute: Callable[[Free], np.ndarray]) -> np.ndarray:
+        return np.concatenate([attribute(free) for free in self.free.values()])
 
-    def _values(self, z: np.ndarray) -> dict[str, Any]:
+    def _values(self, z: np.ndarray) -> dict[str, float | np.ndarray]:
         return {name: free.at(z[self.places[name]]) for name, free in self.free.items()}
 
     def _built(self, z: np.ndarray, seed: int | None = None) -> tuple[Any, Any]:
@@ -143,8 +203,8 @@ class _Problem:
     def _terms(self, z: np.ndarray, seed: int | None = None) -> np.ndarray:
         self.evaluations += 1
         self.report(self.evaluations)
-        terms = self.run(*self._built(z, seed)).steps.log_likelihood.flatten()
-        if len(terms) > _MAX_TERMS:  # Sums over stretches serve as well, and keep the scores small.
+        terms = self.run(*self._built(z, seed))
+        if len(terms) > _MAX_TERMS:  # Sums over blocks of steps give the same information in less memory.
             return np.add.reduceat(terms, np.arange(0, len(terms), len(terms) // _MAX_TERMS + 1))
         return terms
 
@@ -155,26 +215,28 @@ class _Problem:
             return None
 
     def _noise(self, z: np.ndarray) -> float:
+        """The standard deviation of the log-likelihood over random seeds."""
         draws = [self._terms_if_valid(z, seed) for seed in range(_NOISE_SEEDS)]
         totals = [terms.sum() for terms in draws if terms is not None]
         return float(np.std(totals, ddof=1)) if len(totals) > 1 else 0.0
 
     def fit(self) -> Fit:
-        objective = Objective(self._terms_if_valid, self._joined("bounded"))
+        objective = Objective(self._terms_if_valid, self._joined(lambda free: free.bounded))
         with progress("Fitting") as self.report, np.errstate(all="ignore"), warnings.catch_warnings():
             warnings.simplefilter("ignore", LostTrackWarning)  # Poor trial values are bound to lose the track.
-            z = self._joined("start")
+            z = self._joined(lambda free: free.start)
             terms = self._terms(z)  # A fault at the start is the caller's to see.
             here = Point(z, terms, float(terms.sum()))
             if not np.isfinite(here.value):
                 raise ModelError("start: the log-likelihood is not finite there. Start with more noise")
             if not terms.any():
                 raise ModelError("observations: there is no reading to fit to")
-            if (scales := self._joined("scales")).any():  # Data in other units need every variance scaled alike.
+            scales = self._joined(lambda free: free.scales)
+            if scales.any():  # Data in other units need every variance scaled alike.
                 here = objective.bracket(here, 1.5 * scales)
             if self.rng is not None:
                 return self._result(maximise_noisy(objective, here, self._noise))
-            optimum = maximise(objective, here)
+            optimum = maximise_with_restarts(objective, here, self._joined(lambda free: free.logits))
             if optimum.failure and len(z) <= _MAX_FOR_SECOND_TRY:  # A gate makes the likelihood jump too.
                 second = maximise_noisy(objective, optimum.point)
                 if np.isfinite(second.cov).all() or second.point.value > optimum.point.value + 1:
@@ -188,13 +250,14 @@ class _Problem:
         bound = [name for name, place in self.places.items() if optimum.at_bound[place].any()]
         failure = optimum.failure or (f"the data do not determine {', '.join(vague)}" if vague else "")
         message = f"not converged: {failure}" if failure else "converged"
-        message += f"; at a bound: {', '.join(bound)}" if bound else ""
+        if bound:
+            message += f"; at a bound: {', '.join(bound)}"
         tracker, belief = self._built(z)
         return Fit(
             self._values(z), errors, optimum.point.value, not failure, message, tracker, belief, self.evaluations
         )
 
-    def _errors(self, name: str, optimum: Optimum) -> Any:
+    def _errors(self, name: str, optimum: Optimum) -> float | np.ndarray:
         """Standard errors by the delta method."""
         free, place = self.free[name], self.places[name]
         z = optimum.point.z[place]

@@ -1,18 +1,18 @@
 """What a fit may vary. Each kind maps free coordinates, which may take any value, onto valid values."""
 
 from abc import ABC, abstractmethod
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from beliefkit.errors import ModelError
 
 
-def _logistic(z: Any) -> Any:
+def _logistic(z: np.ndarray) -> np.ndarray:
     return np.exp(-np.logaddexp(0, -z))
 
 
-def _finite(value: Any) -> np.ndarray:
+def _finite(value: ArrayLike) -> np.ndarray:
     try:
         array = np.array(value, float)
     except (TypeError, ValueError):
@@ -27,23 +27,25 @@ class Free(ABC):
 
     Attributes:
         start: The coordinates of the starting value.
-        bounded: Which coordinates are logarithms, so that going far along one nears a limit of the value.
+        bounded: Which coordinates are logarithms or logits, so that going far along one nears a limit of the value.
+        logits: Which of those have a limit at each end.
         scales: Which coordinates are the logarithm of a size.
         resolution: A change in the value, for one unit of a coordinate, that is too small to matter.
     """
 
     start: np.ndarray
     bounded: np.ndarray
+    logits: np.ndarray
     scales: np.ndarray
     resolution = 0.0
 
     @property
-    def value(self) -> Any:
+    def value(self) -> float | np.ndarray:
         """The starting value."""
         return self.at(self.start)
 
     @abstractmethod
-    def at(self, z: np.ndarray) -> Any:
+    def at(self, z: np.ndarray) -> float | np.ndarray:
         """The value at these coordinates."""
 
 
@@ -53,7 +55,9 @@ class Parameter(Free):
     Entries at which `fixed` is true keep their value.
     """
 
-    def __init__(self, value: Any, low: Any = None, high: Any = None, fixed: Any = False) -> None:
+    def __init__(
+        self, value: ArrayLike, low: ArrayLike | None = None, high: ArrayLike | None = None, fixed: ArrayLike = False
+    ) -> None:
         self._array = array = _finite(value)
         try:
             self._free = ~np.broadcast_to(np.array(fixed, bool), array.shape).ravel()
@@ -64,15 +68,15 @@ class Parameter(Free):
         if not ((low < flat) & (flat < high)).all():
             raise ModelError(f"value: {value!r} must lie strictly between low and high")
         above, below = np.isfinite(low), np.isfinite(high)
-        self.bounded, self.scales, self._between = above | below, (low >= 0) & ~below, above & below
+        self.bounded, self.scales, self.logits = above | below, (low >= 0) & ~below, above & below
         self._base = np.where(above, low, np.where(below, high, 0))
-        self._span = np.where(self._between, high - low, np.where(below, -1, 1))
-        ratio = np.where(above, flat - low, 1) / np.where(below, high - flat, 1)
-        self.start = np.where(self.bounded, np.where(below & ~above, -1, 1) * np.log(ratio), flat)
+        self._span = np.where(self.logits, high - low, np.where(below, -1, 1))
+        distance = np.where(above, flat - low, np.where(below, high - flat, 1))
+        self.start = np.where(self.bounded, np.log(distance / np.where(self.logits, high - flat, 1)), flat)
 
-    def at(self, z: np.ndarray) -> Any:
+    def at(self, z: np.ndarray) -> float | np.ndarray:
         warped = np.exp(z, where=self.bounded, out=z.copy())
-        np.divide(warped, 1 + warped, where=self._between, out=warped)
+        np.divide(warped, 1 + warped, where=self.logits, out=warped)
         value = self._array.flatten()
         value[self._free] = self._base + self._span * warped
         return value.reshape(self._array.shape) if self._array.ndim else float(value[0])
@@ -81,11 +85,12 @@ class Parameter(Free):
 class Multiple(Free):
     """An array to fit as a positive multiple of itself."""
 
-    def __init__(self, value: Any) -> None:
+    def __init__(self, value: ArrayLike) -> None:
         self._array = _finite(value)
-        self.start, self.bounded, self.scales = np.zeros(1), np.ones(1, bool), np.ones(1, bool)
+        self.start, self.logits = np.zeros(1), np.zeros(1, bool)
+        self.bounded = self.scales = ~self.logits
 
-    def at(self, z: np.ndarray) -> Any:
+    def at(self, z: np.ndarray) -> np.ndarray:
         return np.exp(z[0]) * self._array
 
 
@@ -94,7 +99,7 @@ class Probabilities(Free):
 
     resolution = 1e-4
 
-    def __init__(self, value: Any) -> None:
+    def __init__(self, value: ArrayLike) -> None:
         array = _finite(value)
         if not array.ndim or (array < 0).any() or not np.allclose(array.sum(axis=-1), 1, atol=1e-4):
             raise ModelError("value: expected probabilities whose rows each sum to 1")
@@ -105,9 +110,10 @@ class Probabilities(Free):
         larger = np.cumsum(rows[:, ::-1], axis=1)[:, -2::-1] if rows.shape[1] > 1 else rows[:, :0]
         self._free = rows[:, :-1] > 0
         self.start = np.log(rows[:, :-1][self._free] / larger[self._free])
-        self.bounded, self.scales = np.ones(len(self.start), bool), np.zeros(len(self.start), bool)
+        self.bounded = self.logits = np.ones(len(self.start), bool)
+        self.scales = ~self.logits
 
-    def at(self, z: np.ndarray) -> Any:
+    def at(self, z: np.ndarray) -> np.ndarray:
         share, left = np.ones(self._order.shape), np.ones(self._order.shape)
         share[:, :-1] = 0
         share[:, :-1][self._free], left[:, 1:][self._free] = _logistic(z), _logistic(-z)
@@ -119,7 +125,7 @@ class Probabilities(Free):
 class Covariance(Free):
     """A whole covariance matrix to fit, correlations included. It stays positive definite."""
 
-    def __init__(self, value: Any) -> None:
+    def __init__(self, value: ArrayLike) -> None:
         array = _finite(value)
         try:
             variances = np.diagonal(array)
@@ -134,8 +140,9 @@ class Covariance(Free):
         partial = factor[self._below] / np.sqrt(left[self._below])
         self.start = np.concatenate([np.log(variances), np.arctanh(partial)])
         self.bounded, self.scales = np.ones(len(self.start), bool), np.arange(len(self.start)) < self._size
+        self.logits = ~self.scales
 
-    def at(self, z: np.ndarray) -> Any:
+    def at(self, z: np.ndarray) -> np.ndarray:
         partial, left = np.eye(self._size), np.ones((self._size, self._size))
         partial[self._below] = np.tanh(z[self._size :])
         left[:, 1:][self._below] = 1 / np.cosh(z[self._size :])
