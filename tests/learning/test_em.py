@@ -96,3 +96,22 @@ def test_only_the_named_parts_change_and_bad_requests_are_refused():
         bk.fit_tables(model, [None])
     with pytest.raises(bk.ModelError, match="^track 1: step 0: observation"):
         bk.fit_tables_many(model, [[0], [5]])
+
+
+@pytest.mark.parametrize("moves", [[[0.9, 0.1], [0.15, 0.85]], [[0.2, 0.8], [0.9, 0.1]]])
+@pytest.mark.parametrize("leaving", [0.5, 0.1, 1e-9])
+def test_states_that_start_alike_come_apart(moves, leaving):
+    truth = bk.DiscreteModel(moves, [[0.7, 0.2, 0.1], [0.1, 0.3, 0.6]])
+    seen = truth.simulate(truth.start, 600, rng=0).observations
+    guess = bk.DiscreteModel([[1 - leaving, leaving], [leaving, 1 - leaving]], np.full((2, 3), 1 / 3))
+    fit = bk.fit_tables(guess, seen)
+    assert fit.converged
+    assert fit.log_likelihood == pytest.approx(bk.fit_tables(truth, seen).log_likelihood, abs=0.01)
+    assert (np.diff(fit.history) > -1e-8).all()
+
+
+def test_a_probability_that_starts_near_zero_is_given_time_to_grow():
+    truth = bk.DiscreteModel([[0.9, 0.1], [0.15, 0.85]], [[0.7, 0.2, 0.1], [0.1, 0.3, 0.6]])
+    seen = truth.simulate(truth.start, 600, rng=0).observations
+    guess = truth.replace(observation=[[0.7, 0.3, 1e-30], [0.1, 0.3, 0.6]])
+    assert bk.fit_tables(guess, seen).log_likelihood > bk.fit_tables(truth, seen).log_likelihood - 0.01

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import cycle, islice
 from typing import Any
 
 import numpy as np
@@ -12,13 +13,16 @@ from beliefkit.beliefs.categorical import unpack
 from beliefkit.beliefs.names import MISSING
 from beliefkit.errors import ImpossibleObservation, ModelError
 from beliefkit.filters.discrete import DiscreteFilter
-from beliefkit.filters.discrete_series import table_rows
+from beliefkit.filters.discrete_series import Series, table_rows
 from beliefkit.filters.tracks import Tracks, on_track
 from beliefkit.models.discrete import DiscreteModel
 from beliefkit.models.tables import is_sparse
 from beliefkit.progress import progress
 
 PARTS = ("transition", "observation", "start")
+_RANDOM_STARTS, _SHORT_RUN = 8, 20
+_UNREACHED = 1e-300  # An expected count.
+_ALIKE = 0.01  # The distance between two states' distributions of observations.
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,8 +33,8 @@ class TableFit:
         model: The model with the fitted tables and start belief.
         log_likelihood: Of all the observations, under `model`.
         converged: Whether the gain still to come, judged by how the gains shrink, is within the tolerance.
-            EM can settle on a local maximum or a saddle, so try several starts.
-        history: The log-likelihood of the given model, and then after each iteration.
+            The maximum may be a local one.
+        history: The log-likelihood of the given model, and then the best so far after each iteration.
     """
 
     model: DiscreteModel
@@ -76,7 +80,7 @@ def fit_tables_many(
     """As `fit_tables`, for independent series that all begin at `model.start`, given as to `run_many`."""
     tracker = DiscreteFilter(model)
 
-    def checked(_: int, start: Any, readings: Any, action: Any, predict_first: bool, **inputs: Any) -> Any:
+    def checked(_: int, start: object, readings: Any, action: Any, predict_first: bool, **inputs: Any) -> Series:
         return tracker._series(readings, action, predict_first, inputs)
 
     tracks = Tracks.checked(model.start, observations, {"action": action, **inputs}, predict_first)
@@ -84,10 +88,11 @@ def fit_tables_many(
 
 
 class _Learner:
-    def __init__(self, tracker: DiscreteFilter, series: Sequence[Any], learn: Collection[str] | None) -> None:
+    def __init__(self, tracker: DiscreteFilter, series: Sequence[Series], learn: Collection[str] | None) -> None:
         self.tracker, self.series, model = tracker, series, tracker.model
         possible = set(PARTS) if model.observation_tables else {"transition", "start"}
-        self.learn = possible if learn is None else {learn} if isinstance(learn, str) else set(learn)
+        named = [learn] if isinstance(learn, str) else learn
+        self.learn = possible if named is None else set(named)
         if not self.learn or not self.learn <= possible:
             hint = "" if model.observation_tables else ". To fit an observation function's parameters, use fit"
             raise ModelError(f"learn: expected some of {sorted(possible)}, not {learn!r}{hint}")
@@ -106,16 +111,35 @@ class _Learner:
             self.ends = np.cumsum([len(one.rows) for one in series])[:-1]
 
     def fit(self, iterations: int, tolerance: float) -> TableFit:
-        iterations, history = checks.whole("iterations", iterations), list[float]()
+        iterations, first = checks.whole("iterations", iterations), self.tracker.model
         tolerance = checks.between("tolerance", tolerance, 0, math.inf)
+        best = self._iterate(iterations, tolerance)
+        if not best.converged or not (_has_alike_states(first) or _has_alike_states(best.model)):
+            return best
+        # EM keeps alike states alike, so it can settle on a saddle. Go on from the best of several short runs from
+        # random tables (Biernacki, Celeux and Govaert, 2003).
+        rng, trials = np.random.default_rng(0), []
+        for _ in range(_RANDOM_STARTS):
+            self._adopt(first)
+            self._adopt(first.replace(**self._improve(scramble=rng)[1]))
+            trials.append(self._iterate(_SHORT_RUN, tolerance))
+        self._adopt(max(trials, key=lambda trial: trial.log_likelihood).model)
+        other = self._iterate(max(0, iterations - len(best.history)), tolerance)
+        if other.log_likelihood < best.log_likelihood + 10 * tolerance:
+            return best
+        return replace(other, history=np.append(best.history, np.maximum(other.history, best.log_likelihood)))
+
+    def _iterate(self, iterations: int, tolerance: float) -> TableFit:
+        history: list[float] = []
         with progress("Fitting", iterations) as report:
             while True:
-                log_likelihood, changes = self._improve()
+                model, (log_likelihood, changes) = self.tracker.model, self._improve()
                 history.append(log_likelihood)
-                converged = _settled(history, tolerance)
+                improved = model.replace(**changes)
+                converged = _settled(history, tolerance) and not _still_growing(model, improved)
                 if converged or len(history) > iterations:
-                    return TableFit(self.tracker.model, log_likelihood, converged, np.array(history))
-                self._adopt(self.tracker.model.replace(**changes))
+                    return TableFit(model, log_likelihood, converged, np.array(history))
+                self._adopt(improved)
                 report(len(history))
 
     def _adopt(self, model: DiscreteModel) -> None:
@@ -125,11 +149,16 @@ class _Learner:
             parts = zip(self.series, np.split(rows, self.ends), strict=True)
             self.series = [replace(one, table=table, rows=own) for one, own in parts]
 
-    def _improve(self) -> tuple[float, dict[str, Any]]:
-        """The present model's log-likelihood, and the tables that its expected counts give."""
+    def _improve(self, scramble: np.random.Generator | None = None) -> tuple[float, dict[str, Any]]:
+        """The present model's log-likelihood, and the tables that its expected counts, or random ones, give."""
+
+        def used(counts: np.ndarray) -> np.ndarray:
+            return counts if scramble is None else (counts > _UNREACHED) * scramble.exponential(size=counts.shape)
+
         tracker, model, size = self.tracker, self.tracker.model, len(self.tracker.model.states)
         back = tracker._back
-        counts, log_likelihood, smoothed = np.zeros(len(back.values) * ("transition" in self.learn)), 0.0, []
+        counts = np.zeros(len(back.values) if "transition" in self.learn else 0)
+        log_likelihood, smoothed = 0.0, []
         for number, series in enumerate(self.series):
             try:
                 beliefs, scores, _ = tracker._forward(model.start, series)
@@ -140,18 +169,19 @@ class _Learner:
             smoothed.append(unpack(beliefs))
         changes: dict[str, Any] = {}
         if "start" in self.learn:
-            changes["start"] = np.mean([beliefs[0] for beliefs in smoothed], axis=0)
+            starts = used(np.sum([beliefs[0] for beliefs in smoothed], axis=0))
+            changes["start"] = starts / starts.sum()
         if "transition" in self.learn:
             from scipy.sparse import csr_array
 
-            entries: Any = counts, back.sources.astype(np.int64), back.starts.astype(np.int64)
+            entries: Any = used(counts), back.sources.astype(np.int64), back.starts.astype(np.int64)
             stacked = csr_array(entries, (len(model.transitions) * size, size))
             stacked = stacked if any(map(is_sparse, model.transitions)) else stacked.toarray()
             tables = [stacked[first : first + size] for first in range(0, stacked.shape[0], size)]
             changes["transition"] = _refitted(model.transition, tables)
         if "observation" in self.learn:
-            sightings = self.tally @ np.concatenate([beliefs[1:] for beliefs in smoothed])
-            tables = [part.T for part in np.split(sightings, len(model.transitions))]
+            emissions = used(self.tally @ np.concatenate([beliefs[1:] for beliefs in smoothed]))
+            tables = [part.T for part in np.split(emissions, len(model.transitions))]
             changes["observation"] = _refitted(model.observation, tables)
         return log_likelihood, changes
 
@@ -162,9 +192,30 @@ def _refitted(old: Any, counts: Sequence[Any]) -> Any:
         return {action: _refitted(old[action], [own]) for action, own in zip(old, counts, strict=True)}
     total = sum(counts[1:], counts[0])
     sums = total.sum(axis=1)[:, None]
-    unreached = sums < 1e-300
+    unreached = sums < _UNREACHED
     new = total * (~unreached / (sums + unreached)) + old * unreached
     return type(old)(new) if is_sparse(old) else np.asarray(new.toarray() if is_sparse(new) else new)
+
+
+def _has_alike_states(model: DiscreteModel) -> bool:
+    """Whether two states give nearly the same distribution of observations, now and for some steps ahead."""
+    from scipy.spatial import KDTree
+
+    if not model.observation_tables:
+        return False
+    projection = np.random.default_rng(0).normal(size=(len(model.observations), 3))  # Keeps a wide table's distances.
+    ahead = [np.hstack([table @ projection for table in model.observation_tables])]
+    for transition in islice(cycle(model.transitions), max(4, len(model.transitions))):
+        ahead.append(transition @ ahead[-1])
+    rows = np.hstack(ahead)
+    distances, _ = KDTree(rows).query(rows, k=2, p=np.inf, distance_upper_bound=_ALIKE)
+    return bool(np.isfinite(distances[:, 1]).any())
+
+
+def _still_growing(old: DiscreteModel, new: DiscreteModel) -> bool:
+    """Whether a probability grew by over 1%: one near 0 can grow for a long time before the gains show it."""
+    before, after = ([*model.transitions, *model.observation_tables, model.start.probs] for model in (old, new))
+    return any((grown - 1.01 * table).max() > 0 for table, grown in zip(before, after, strict=True))
 
 
 def _settled(history: Sequence[float], tolerance: float) -> bool:
