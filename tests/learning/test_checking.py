@@ -86,3 +86,57 @@ def test_a_discrete_filter_that_trusts_its_sensor_too_much_is_overconfident():
         True,
         False,
     ]
+
+
+def level(process=0.1, sensor=1.0, gate=None):
+    return bk.Model(bk.Motion(1, process), bk.Sensor(1, sensor, gate=gate))
+
+
+@pytest.mark.filterwarnings("ignore::beliefkit.LostTrackWarning")
+@pytest.mark.parametrize("gate", [0.8, 0.95, 0.999])
+def test_a_true_model_passes_behind_any_gate_with_two_sensors_and_missing_components(gate):
+    sensors = {"fix": bk.Sensor(np.eye(2, 4), 4, gate=gate), "speed": bk.Sensor([0, 0, 1, 0], 0.1, gate=0.99)}
+    model, names, passed = bk.Model(buoy().motion, sensors), ["fix", "speed"] * 400, 0
+    for seed in range(40):
+        truth, seen = model.simulate(START, 800, rng=seed, dt=1.0, sensor=names)
+        seen[np.random.default_rng(seed).random(seen.shape) < 0.1] = np.nan
+        passed += bk.check(bk.KalmanFilter(model).run(START, seen, dt=1.0, sensor=names), truth, names).ok
+    assert passed >= 38
+
+
+@pytest.mark.filterwarnings("ignore::beliefkit.LostTrackWarning")
+@pytest.mark.parametrize("gate", [None, 0.95, 0.9999])
+@pytest.mark.parametrize("wild", [[40], [30, -200, 9999]])
+@pytest.mark.parametrize(
+    ("process", "sensor", "expected"),
+    [
+        (0.1, 1, (None, None)),
+        (0.5, 5, ("too large", "too large")),
+        (0.05, 0.5, ("too small", "too small")),
+        (0.005, 1, ("too small", None)),
+    ],
+)
+def test_wild_readings_neither_hide_a_wrong_noise_nor_feign_one(gate, wild, process, sensor, expected):
+    start = bk.Gaussian([0], 1)
+    seen = level().simulate(start, 1000, rng=0).observations
+    seen[[200, 500, 800][: len(wild)], 0] += wild
+    verdict = bk.check(bk.KalmanFilter(level(process, sensor, gate)).run(start, seen))
+    assert (verdict.process_noise, verdict.sensor_noise) == expected
+    assert verdict.outliers >= len(wild)
+    assert "outliers" in str(verdict)
+
+
+@pytest.mark.filterwarnings("ignore::beliefkit.LostTrackWarning")
+def test_a_jump_that_loses_the_track_is_a_finding():
+    seen = simulated().observations
+    seen[500:] += 200
+    verdict = bk.check(bk.KalmanFilter(buoy(gate=0.95)).run(START, seen, dt=1.0))
+    assert not verdict.ok
+    assert any("lost" in finding for finding in verdict.findings)
+
+
+def test_uneven_tracks_are_checked_together():
+    seen = [simulated(seed, steps).observations for seed, steps in enumerate([300, 5, 100])]
+    run = bk.KalmanFilter(buoy()).run_many(START, seen, dt=1.0)
+    assert bk.check(run).ok
+    assert bk.check(run).nis == pytest.approx(np.nanmean(run.steps.nis) / 2)
