@@ -183,3 +183,34 @@ def test_half_a_fix_is_no_fix(command):
     outcome = command("track", "gps", "log.csv", files={"log.csv": log})
     assert outcome.table.latitude[15] == pytest.approx(48.0015, abs=1e-5)
     assert "1 fixes lack a latitude or a longitude" in outcome.err
+
+
+@pytest.mark.parametrize("kind", ["walk", "ship", "airliner"])
+def test_learned_noise_passes_its_own_check(command, kind):
+    files = {"log.csv": journey(kind, outliers=0.02)[1]}
+    assert "looks tuned" in command("track", "gps", "log.csv", "--check", files=files).err
+
+
+@pytest.mark.parametrize("name", ["around-visnjan-with-car.gpx", "korita-zbevnica.gpx"])
+def test_noise_fitted_to_a_real_log_passes_the_check(command, shared, name):
+    path = shared / "data/general/gps" / name
+    command("fit", "gps", path, "-o", "fitted.toml")
+    assert "looks tuned" in command("track", "fitted.toml", path, "--check").err
+
+
+@pytest.mark.parametrize(("stated", "fault"), [(2, "too small"), (20, "too large")])
+def test_the_advice_on_a_wrong_noise_raises_the_likelihood_and_passes(command, stated, fault):
+    files = {"m.toml": f"[gps]\nposition_std = {stated}\n", "log.csv": journey()[1]}
+    before = command("track", *files, "--check", files=files).err
+    assert f"sensor noise looks {fault}" in before
+    advice = "\n".join(re.findall(r"\w+ = [\d.e+-]*\d", before))
+    after = command("track", *files, "--check", files={"m.toml": f"[gps]\n{advice}\n"}).err
+    old, new = (float(re.search(r"log-likelihood (-[\d.]+)", text)[1]) for text in (before, after))
+    assert new > old + 50
+    assert "looks tuned" in after
+
+
+def test_a_receiver_that_worsens_after_the_noise_is_learned_fails_the_check(command):
+    good, bad = (journey(fixes=3500, noise=noise)[1] for noise in (3, 15))
+    outcome = command("track", "gps", "log.csv", "--check", files={"log.csv": pd.concat([good[:2100], bad[2100:]])})
+    assert "does not look tuned" in outcome.err

@@ -1,8 +1,11 @@
 """The `gps` preset: its model, and the learning of its noise from the track."""
 
+import math
 import os
 import warnings
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import lru_cache
 from itertools import chain
 from typing import Any
 
@@ -16,11 +19,12 @@ from beliefkit.filters.run import Run
 from beliefkit.io.columns import RowReader
 from beliefkit.io.fixes import COLUMNS, Fixes, has_fix, on_earth
 from beliefkit.io.logs import Log
-from beliefkit.io.results import Column
-from beliefkit.io.rows import Rows
+from beliefkit.io.results import Column, Opening
+from beliefkit.io.rows import Rows, starts_of
 from beliefkit.io.sections import Section
 from beliefkit.io.setup import Setup
-from beliefkit.learning.fitting import Fit, fit, fit_many
+from beliefkit.learning.checking import Verdict, check
+from beliefkit.learning.fitting import Fit, TracksByLength, fit, fit_many
 from beliefkit.learning.parameters import Parameter
 from beliefkit.models.model import Model
 from beliefkit.models.motion import Motion
@@ -31,11 +35,24 @@ _DEFAULTS = {"position_std": 5.0, "noise_density": 0.1, "manoeuvre_density": 10.
 _LEAST = {"position_std": 1.0, "noise_density": 1e-4, "manoeuvre_density": 1.0}
 _FEWEST_FIXES, _MOST_FIXES = 32, 2048
 _MOST_ROWS_AHEAD = 500_000
+_CHECKED_STRETCHES, _STRETCH = 32, 512  # Of a long log, the check refits this many stretches of this many rows.
+# Other noise is better if it gains this much log-likelihood, which chance gives once in 300 (half a chi-square with
+# three degrees of freedom), and this much for each fix, which a variance that is off by 15% costs.
+_SIGNIFICANT_GAIN, _LEAST_GAIN_PER_FIX = 7.0, 0.01
 
 _MODES = ("steady", "manoeuvre", "outlier")
 _SWITCHING = [[0.96, 0.03, 0.01], [0.2, 0.79, 0.01], [0.6, 0.1, 0.3]]
 _TURNING_SECONDS = 200.0  # A manoeuvre can change the velocity by the speed itself in this time.
 _WILD_STD, _GATE = 500.0, 0.9999  # The gate takes what is too far off even for the outlier mode.
+
+
+@lru_cache(maxsize=16)  # A fit varies one number at a time, and a model that is kept is not traced again.
+def _mode(density: float, variance: float, turning: bool) -> Model:
+    def with_turns(pace: float) -> float:
+        return density + pace * pace / _TURNING_SECONDS
+
+    motion = Motion.constant_velocity(2, with_turns if turning else density)
+    return Model(motion, Sensor(np.eye(2, 4), noise_cov=variance, gate=_GATE))
 
 
 class GpsJob(Job):
@@ -69,17 +86,10 @@ class GpsJob(Job):
     def make_setup(self, **values: Any) -> Setup:
         noise = self.noise | values
         variance, manoeuvre = noise["position_std"] ** 2, noise["manoeuvre_density"]
-
-        def sharp(pace: float) -> float:
-            return manoeuvre + pace * pace / _TURNING_SECONDS
-
         models = [
-            Model(Motion.constant_velocity(2, density), Sensor(np.eye(2, 4), noise_cov=scatter, gate=_GATE))
-            for density, scatter in (
-                (noise["noise_density"], variance),
-                (sharp, variance),
-                (sharp, 100 * variance + _WILD_STD**2),
-            )
+            _mode(noise["noise_density"], variance, turning=False),
+            _mode(manoeuvre, variance, turning=True),
+            _mode(manoeuvre, 100 * variance + _WILD_STD**2, turning=True),
         ]
         start = Mixture([Gaussian(np.zeros(4), [1e8, 1e8, 1e4, 1e4])] * 3, [0.8, 0.2, 1e-5])
         return Setup(models, start, self._columns, _MODES, _SWITCHING)
@@ -127,19 +137,17 @@ class GpsJob(Job):
         if rows.size < _FEWEST_FIXES + 2 * (len(np.unique(rows["track"])) - 1):
             return None
         steps = Log(self.log.name, self.log.reader).steps(rows.take(rows.by_track()))
-        series = steps.of_all()
-
-        def likelihood(position_std: float) -> float:
-            tracker, belief = self.build(position_std=position_std)
-            return float(np.sum((tracker.run_many if steps.many else tracker.run)(belief, **series).log_likelihood))
-
-        # From far too little noise every fix is an outlier, and the likelihood has no slope to follow.
-        with warnings.catch_warnings(action="ignore", category=LostTrackWarning):
-            first = _DEFAULTS | {"position_std": max(5 * 3.0 ** np.arange(6), key=likelihood)}
+        series, first = steps.of_all(), self._first_guess(TracksByLength(**steps.of_many()))
         start = {name: Parameter(first[name], low=_LEAST[name]) for name in first if name not in self._given}
         best = (fit_many if steps.many else fit)(self.build, start, **series)
         self._adopt(best.parameters)
         return best
+
+    def _first_guess(self, tracks: TracksByLength) -> dict[str, float]:
+        """From far too little noise every fix is an outlier, and the likelihood has no slope to follow."""
+        with warnings.catch_warnings(action="ignore", category=LostTrackWarning):
+            best = max(5 * 3.0 ** np.arange(6), key=lambda std: tracks.terms(*self.build(position_std=std)).sum())
+        return _DEFAULTS | {"position_std": float(best)}
 
     def _adopt(self, noise: Mapping[str, float]) -> None:
         self.noise, self._learned = {**self.noise, **noise, **self._given}, True
@@ -168,12 +176,66 @@ class GpsJob(Job):
 
     def notes(self) -> list[str]:
         if self._outliers > max(10, 0.1 * self._fixes.count):
-            advice = "The noise does not suit the whole track: split it, or state a larger position_std"
+            advice = "If they are sound, --check says whether other noise fits better"
             warnings.warn(
                 f"{self._outliers / self._fixes.count:.0%} of fixes look like outliers. {advice}", stacklevel=1
             )
         numbers = ", ".join(f"{name} {value:.3g}" for name, value in self.noise.items())
         return [f"noise {'learned' if self._learned else 'assumed'}: {numbers}; outliers: {self._outliers:,}"]
+
+    def check(self, opening: Opening) -> Verdict:
+        """A likelihood-ratio test of the noise, so that any advice is known to make the fit better.
+
+        The general rules do not serve: they take the filter for one Gaussian, and know nothing of the least noise.
+        """
+        verdict = check(opening.run)
+        if verdict.nis is None or verdict.nis_bounds is None:
+            return verdict
+        findings, notes = [], []
+        fixes = np.count_nonzero(~np.isnan(opening.keywords["observations"][:, 0]))
+        just_fitted = self._learned and not (self._given or self._live) and fixes == self._sampled
+        better, gain = ({}, 0.0) if just_fitted else self._better_noise(opening.keywords)
+        if better:
+            findings.append(_advice(self.noise, better, gain))
+        elif verdict.nis > verdict.nis_bounds[1] and not self._live:  # A pipe's first rows had other noise.
+            findings.append("The fixes stray farther than the model allows, and no other noise fits them better.")
+        elif verdict.nis < verdict.nis_bounds[0] or not verdict.white:
+            notes.append(
+                "The innovations are not quite as the model has them, as when a receiver smooths its fixes or a "
+                "course is held exactly, but no noise that the preset learns fits clearly better."
+            )
+        if verdict.lost:
+            findings.append(f"The track was lost at {verdict.lost} of {len(opening.run)} steps.")
+        return replace(
+            verdict,
+            ok=not findings,
+            findings=tuple(findings),
+            notes=tuple(notes),
+            process_noise=None,
+            sensor_noise=None,
+        )
+
+    def _better_noise(self, keywords: Mapping[str, np.ndarray]) -> tuple[dict[str, float], float]:
+        """Noise that fits these steps clearly better than the present one, if any does, and the gain."""
+        stretches = _stretches(keywords["track"])
+        series: dict[str, Any] = {
+            name: [keywords[name][rows] for rows in stretches] for name in ("observations", "dt", "pace")
+        }
+        # A stretch may lie anywhere on the plane, and the start belief is at the origin.
+        series["observations"] = [
+            fixes - np.nan_to_num(fixes[np.isnan(fixes[:, 0]).argmin()]) for fixes in series["observations"]
+        ]
+        count = sum(np.count_nonzero(~np.isnan(fixes[:, 0])) for fixes in series["observations"])
+        if count < _FEWEST_FIXES + 2 * (len(stretches) - 1):
+            return {}, 0.0
+        tracks = TracksByLength(predict_first=False, **series)
+        least = {name: _LEAST[name] if value >= _LEAST[name] else 0.0 for name, value in self.noise.items()}
+        with warnings.catch_warnings(action="ignore", category=LostTrackWarning):
+            present = tracks.terms(*self.build()).sum()
+        start = {name: Parameter(value, low=least[name]) for name, value in self._first_guess(tracks).items()}
+        best = fit_many(self.build, start, predict_first=False, **series)
+        gain = best.log_likelihood - present
+        return (best.parameters, gain) if gain > max(_SIGNIFICANT_GAIN, _LEAST_GAIN_PER_FIX * count) else ({}, 0.0)
 
     def state(self) -> dict[str, Any]:
         sample = list(self._sample) if self._learning else None
@@ -193,3 +255,24 @@ class GpsJob(Job):
         if state.get("sample") is not None and len(self._given) < len(_DEFAULTS):  # A pipe ended while learning.
             self._sample = list(map(Rows, state["sample"]))
             self._sampled, self._learning, self._live = sum(rows.size for rows in self._sample), True, True
+
+
+def _stretches(tracks: np.ndarray) -> list[np.ndarray]:
+    """The steps of each track; of a long log, only some stretches that are spread evenly through it."""
+    order = np.argsort(tracks, kind="stable")
+    stretches = np.split(order, starts_of(tracks[order])[1:])
+    if len(tracks) <= _CHECKED_STRETCHES * _STRETCH:
+        return stretches
+    stretches = [rows[first : first + _STRETCH] for rows in stretches for first in range(0, len(rows), _STRETCH)]
+    return stretches[:: math.ceil(len(tracks) / (_CHECKED_STRETCHES * _STRETCH))]
+
+
+def _advice(noise: Mapping[str, float], better: Mapping[str, float], gain: float) -> str:
+    """All three numbers are given, since one of them changed alone may fit worse."""
+    values = ", ".join(f"{name} = {value:.3g}" for name, value in better.items())
+    advice = f"The log-likelihood is {gain:,.0f} higher with {values}."
+    ratio = better["position_std"] / noise["position_std"]
+    if not 1 / 1.15 < ratio < 1.15:
+        return f"The sensor noise looks too {'small' if ratio > 1 else 'large'}. {advice}"
+    name = max(("noise_density", "manoeuvre_density"), key=lambda name: abs(math.log(better[name] / noise[name])))
+    return f"The process noise looks too {'small' if better[name] > noise[name] else 'large'}. {advice}"

@@ -3,17 +3,20 @@
 import os
 from collections.abc import Iterator, Mapping
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from beliefkit.errors import FormatError
 from beliefkit.filters.run import Run
 from beliefkit.io.columns import RowReader
 from beliefkit.io.follow import Answer, Follower
 from beliefkit.io.logs import Log, Steps
-from beliefkit.io.results import Column, Results, state_columns
+from beliefkit.io.results import Column, Opening, Results, state_columns
 from beliefkit.io.rows import ANSWERED, Rows
 from beliefkit.io.setup import Setup
 from beliefkit.io.storage import load
+
+if TYPE_CHECKING:
+    from beliefkit.learning.checking import Verdict
 
 
 class Job:
@@ -65,6 +68,12 @@ class Job:
     def notes(self) -> list[str]:
         """Lines for the summary."""
         return []
+
+    def check(self, opening: Opening) -> "Verdict":
+        """Whether the filter looks tuned on the log's first steps."""
+        from beliefkit.learning.checking import check
+
+        return check(opening.run, sensor=opening.keywords.get("sensor"))
 
     def state(self) -> dict[str, Any]:
         """What `resume` reads back, once it is saved. Later rows do not change it."""

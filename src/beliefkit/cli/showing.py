@@ -35,9 +35,8 @@ def write_report(path: Path, job: Job, opening: Opening, summary: Sequence[str])
     if opening.is_cut:
         summary = [*summary, f"The verdict and the pictures are of the first {len(run):,} steps."]
     run = replace(run, names=_GPS_NAMES) if isinstance(job, GpsJob) else run
-    track_report(
-        path, _title(job), summary, run, job.setup.model, keywords, list(job.log.reader.tracks), job.setup.modes
-    )
+    tracks, verdict = list(job.log.reader.tracks), job.check(opening)
+    track_report(path, _title(job), summary, run, job.setup.model, keywords, tracks, job.setup.modes, verdict)
 
 
 def job_scenario(job: Job) -> Scenario:

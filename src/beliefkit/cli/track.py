@@ -107,6 +107,4 @@ def track(
     if not quiet:
         print(*lines, sep="\n", file=sys.stderr)
     if check:
-        from beliefkit.learning.checking import check as judge
-
-        print(judge(opening.run, sensor=opening.keywords.get("sensor")), file=sys.stderr)
+        print(job.check(opening), file=sys.stderr)

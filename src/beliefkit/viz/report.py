@@ -8,7 +8,7 @@ import numpy as np
 
 from beliefkit.files import replacing
 from beliefkit.filters.run import Run
-from beliefkit.learning.checking import check
+from beliefkit.learning.checking import Verdict
 from beliefkit.viz import arguments, html, overview, shapes, strokes, style
 from beliefkit.viz.diagnostics import plot_nis
 from beliefkit.viz.encounter import plot_encounter
@@ -56,11 +56,11 @@ def track_report(
     keywords: Mapping[str, Any],
     tracks: Sequence[str],
     modes: Sequence[str],
+    verdict: Verdict,
 ) -> None:
     """For a run whose `keywords` give each step's `observations` and `track`, and perhaps its `time` and `sensor`."""
     parts = [_paragraphs(summary)]
     if "nis" in run.steps or np.any(run.steps.get("lost", False)):
-        verdict = check(run, sensor=keywords.get("sensor"))
         parts.append(_verdict(verdict.ok, str(verdict).splitlines()))
     else:
         parts.append(
