@@ -38,8 +38,8 @@ def fit_job(job: Job, names: Sequence[str]) -> tuple[str, str, bool]:
             result = (fit_tables_many if many else fit_tables)(job.setup.model, learn=parts, **arguments)
             values = {key: _table_under(key, result.model) for key in start}
             end = "converged" if result.converged else "not converged: fit the new file again to go on"
-            story = f"log-likelihood {result.log_likelihood:.4f} after {len(result.history) - 1} steps of EM; {end}"
-            return job.file.with_values(values), story, result.converged
+            report = f"log-likelihood {result.log_likelihood:.4f} after {len(result.history) - 1} steps of EM; {end}"
+            return job.file.with_values(values), report, result.converged
         best = (fit_many if many else fit)(job.build, start, **arguments)
     except (ModelError, ImpossibleObservation):
         job.follower.find_fault(steps)

@@ -1,14 +1,14 @@
-"""Maximising a log-likelihood that is rough at small scales, as a particle filter's or a gated filter's is.
+"""Response-surface search, for a log-likelihood that is not smooth, as a particle filter's or a gated filter's.
 
 Resampling, or a reading that crosses the gate, makes it jump, so differences say nothing. Instead a quadratic is
-fitted to points spread over a few standard errors, and the points follow its top.
+fitted to points spread over a few standard errors, and the points follow its maximum.
 """
 
 from collections.abc import Callable
 
 import numpy as np
 
-from beliefkit.learning.bhhh import Objective, Optimum, Point
+from beliefkit.learning.bhhh import Objective, Optimum, Point, highest
 
 _MAX_ROUNDS = 40
 _SETTLED_ROUNDS = 3
@@ -35,25 +35,28 @@ def _quadratic(offsets: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.
 
 
 def maximise_noisy(objective: Objective, here: Point, noise_at: Callable[[np.ndarray], float] | None = None) -> Optimum:
-    """Climb from `here`. `noise_at(z)` is the standard deviation of the log-likelihood over random seeds.
+    """The maximum of the trend uphill from `here`.
 
-    Without it the jumps belong to the likelihood itself. Their size is then taken from the scatter about the
-    quadratics, and the uncertainty that they leave about the top goes into its covariance.
+    `noise_at(z)` is the standard deviation of the log-likelihood over random seeds. Without it the jumps belong to
+    the likelihood itself. Their size is then taken from the scatter about the quadratics, and the uncertainty that
+    they leave about the maximum goes into its covariance.
     """
     rng = np.random.default_rng(0)
     z, count, first = here.z, len(here.z), here.value
     spread = np.diag(np.where(objective.bounded | (z == 0), 0.2, 0.1 * np.abs(z)))
     settled: list[Point] = []
-    pairs = (count + 1) * (count + 2) // 2 + 2
+    pairs = (count + 1) * (count + 2) // 2 + 2  # Antithetic pairs: two more than a quadratic has coefficients.
     aim, scatter = 2.0, 1.0
     for _ in range(_MAX_ROUNDS):
-        if not settled:
-            # The curvature, in units of the spread, that stands clear of the noise.
-            aim = max(1.0, 2 * noise_at(z)) if noise_at else max(2.0, np.sqrt(aim * 2 * scatter))
+        # `aim` is the curvature, in units of the spread, that stands clear of the noise.
+        if not settled and noise_at:
+            aim = max(1.0, 2 * noise_at(z))
+        elif not settled:
+            aim = max(2.0, np.sqrt(aim * 2 * scatter))
         moves = rng.standard_normal((pairs, count))
         moves *= np.sqrt(count) * rng.uniform(0.3, 1.5, (pairs, 1)) / np.linalg.norm(moves, axis=1, keepdims=True)
         points = [objective.at(z + spread @ move) for move in (*moves, *-moves)]
-        here = max(here, *points, key=lambda point: point.value)
+        here = highest(here, *points)
         if min(point.value for point in points) == -np.inf:
             spread, z, settled = spread / 2, here.z, []
             continue
@@ -75,7 +78,7 @@ def maximise_noisy(objective: Objective, here: Point, noise_at: Callable[[np.nda
             )  # The top itself is unsure by half a standard error.
             failure = "the likelihood is too noisy to place its top. Use more particles" if noisy else ""
             if not noise_at:
-                if top.value < first - count - 3 * scatter:  # The start was no mere bump on this trend.
+                if top.value < first - count - 3 * scatter:  # The start was higher than chance explains.
                     break
                 failure = _JUMPS.format(scatter) if scatter > _MAX_SCATTER else ""
                 inverse += inverse @ gradient_cov @ inverse
