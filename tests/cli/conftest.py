@@ -36,8 +36,8 @@ def command(capsys, tmp_path, monkeypatch):
     def run(*arguments, files=None, stdin=None):
         for name, content in (files or {}).items():
             text = content if isinstance(content, str) else pd.DataFrame(content).to_csv(index=False)
-            Path(name).write_text(text, encoding="utf-8")
-        Path(".stdin").write_text(stdin or "", encoding="utf-8")
+            Path(name).write_text(text, encoding="utf-8", newline="")
+        Path(".stdin").write_text(stdin or "", encoding="utf-8", newline="")
         with open(".stdin") as stream, monkeypatch.context() as patch, pytest.raises(SystemExit) as ending:
             patch.setattr("sys.stdin", stream)
             main([str(argument) for argument in arguments])

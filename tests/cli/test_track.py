@@ -394,6 +394,7 @@ def live(tmp_path):
         process.kill()
 
 
+@pytest.mark.skipif(os.name != "posix", reason="sends SIGINT")
 def test_a_pipe_is_answered_row_by_row_and_ctrl_c_ends_it_quietly(live):
     live.stdin.write(b"2\n")
     assert float(live.stdout.readline().split(b",")[0]) == pytest.approx(2)

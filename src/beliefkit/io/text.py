@@ -1,6 +1,7 @@
 """A whole text file of bounded size."""
 
 import os
+from itertools import islice
 
 from beliefkit.errors import FormatError
 
@@ -9,7 +10,8 @@ def read_text(path: str | os.PathLike[str], most_megabytes: int) -> str:
     """A UTF-8 file's text, with any kind of line end as a newline. Stray bytes, as in comments, are replaced."""
     most = most_megabytes * 2**20
     with open(path, encoding="utf-8-sig", errors="replace") as stream:
-        text = stream.read(most + 1) if os.fstat(stream.fileno()).st_size <= most else None
+        pieces = iter(lambda: stream.read(2**20), "")  # One read of the limit would claim that much memory on Windows.
+        text = "".join(islice(pieces, most_megabytes + 1)) if os.fstat(stream.fileno()).st_size <= most else None
     if text is None or len(text) > most:
         raise FormatError(f"{path}: the file is over the limit of {most_megabytes} MB")
     if "\0" in text:
