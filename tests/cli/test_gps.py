@@ -74,7 +74,7 @@ def test_course_is_a_compass_bearing_and_a_forecast_crosses_the_pole(command):
 def test_a_pipe_learns_as_it_goes_however_its_rows_arrive(command, monkeypatch):
     text = journey(noise=20)[1].to_csv(index=False)
     whole = command("track", "gps", stdin=text)
-    monkeypatch.setattr("beliefkit.io.delimited.BLOCK_BYTES", 701)
+    monkeypatch.setattr("beliefkit.io.tables.delimited.BLOCK_BYTES", 701)
     assert command("track", "gps", stdin=text).out == whole.out
     assert learned_std(whole) == pytest.approx(20, rel=0.1)
 

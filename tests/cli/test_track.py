@@ -94,7 +94,7 @@ def textbook(log):
 
 @pytest.fixture(params=[97, 1 << 21], ids=["small blocks", "one block"])
 def any_block_size(request, monkeypatch):
-    monkeypatch.setattr("beliefkit.io.delimited.BLOCK_BYTES", request.param)
+    monkeypatch.setattr("beliefkit.io.tables.delimited.BLOCK_BYTES", request.param)
 
 
 @pytest.mark.parametrize("kind", ["kalman", "extended", "unscented"])
@@ -308,7 +308,7 @@ def test_a_differential_equation_gets_the_time_and_a_default_dt_gives_way(comman
 
 @pytest.mark.parametrize("options", [[], ["--window", 5]])
 def test_memory_does_not_grow_with_the_log(command, monkeypatch, options):
-    monkeypatch.setattr("beliefkit.io.delimited.BLOCK_BYTES", 1 << 16)
+    monkeypatch.setattr("beliefkit.io.tables.delimited.BLOCK_BYTES", 1 << 16)
     command(
         "track",
         "m.toml",

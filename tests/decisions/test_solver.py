@@ -7,7 +7,7 @@ import pytest
 from scipy import sparse
 
 import beliefkit as bk
-from beliefkit.decisions import solver
+from beliefkit.decisions.point_based import solver
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import beliefkit as bk
-from beliefkit.filters import gaussian
+from beliefkit.filters.gaussian import driver as gaussian
 
 FILTERS = [bk.KalmanFilter, bk.ExtendedKalmanFilter, bk.UnscentedKalmanFilter]
 UNIT = bk.Gaussian(0, 1)

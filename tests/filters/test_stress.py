@@ -22,7 +22,7 @@ from hypothesis.extra import numpy as arrays
 from scipy import linalg
 
 import beliefkit as bk
-from beliefkit.jit import native
+from beliefkit.jit.runtime import native
 
 F, H = np.array([[1, 1], [0, 1.0]]), np.array([[1.0, 0]])
 MODEL = bk.Model(bk.Motion(F, [1e-6, 1e-9], control=[0, 1]), bk.Sensor(H, 4))
@@ -65,7 +65,7 @@ def test_threads_can_compile_while_the_collector_frees_kernels_that_lie_in_cycle
     script = """
 import gc, sys, numpy as np, beliefkit as bk
 from concurrent.futures import ThreadPoolExecutor
-from beliefkit.jit import native
+from beliefkit.jit.runtime import native
 sys.setswitchinterval(1e-5)
 start, series, results = bk.Gaussian([0, 1], 1), [np.arange(n) / 9 for n in (9, 3, 0, 7, 5, 5)], []
 for _ in range(6):

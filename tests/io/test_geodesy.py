@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from pyproj import Geod
 
-from beliefkit.io.geodesy import roll_back, unroll
-from beliefkit.io.rows import Memory
+from beliefkit.io.logs.geodesy import roll_back, unroll
+from beliefkit.io.logs.rows import Memory
 
 EARTH = Geod(ellps="WGS84")
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from beliefkit import FormatError
-from beliefkit.io.gpx import read_gpx
-from beliefkit.io.times import read_dates
+from beliefkit.io.tables.gpx import read_gpx
+from beliefkit.io.tables.times import read_dates
 
 
 @pytest.mark.parametrize("name", ["Mojstrovka", "around-visnjan-with-car", "korita-zbevnica"])

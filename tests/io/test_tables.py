@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 
 from beliefkit import FormatError
-from beliefkit.io.delimited import read_blocks, read_table
-from beliefkit.io.table import from_frame
+from beliefkit.io.tables.delimited import read_blocks, read_table
+from beliefkit.io.tables.table import from_frame
 
 CLEAN = "time,x,kind\n1,1.5,a\n2,,b\n3,-1200.25,a\n"
 

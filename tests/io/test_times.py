@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from beliefkit import FormatError
-from beliefkit.io.table import from_frame
-from beliefkit.io.times import Clock, read_dates
+from beliefkit.io.tables.table import from_frame
+from beliefkit.io.tables.times import Clock, read_dates
 
 
 def column(*cells):

@@ -5,10 +5,11 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from beliefkit.jit import elementary, native
-from beliefkit.jit.builder import LANES
-from beliefkit.jit.ops import LIBRARY
-from beliefkit.jit.random import Draws
+from beliefkit.jit.ir import elementary
+from beliefkit.jit.ir.builder import LANES
+from beliefkit.jit.ir.ops import LIBRARY
+from beliefkit.jit.ir.random import Draws
+from beliefkit.jit.runtime import native
 
 SPECIAL = [0.0, -0.0, 1.0, -1.0, 5e-324, -5e-324, 2e-308, 1e-300, 1e300, -1e300, 1.7e308, np.inf, -np.inf, np.nan]
 SPECIAL += [709.7, 709.9, -708.5, -745.1, -745.2, -746.5, 1e22, 1e6, np.pi, np.pi / 2]

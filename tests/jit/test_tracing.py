@@ -256,7 +256,7 @@ def test_an_exception_in_a_called_back_function_names_the_step():
 
 
 def test_numbers_are_data_so_that_one_kernel_serves_every_value(monkeypatch):
-    from beliefkit.jit import native
+    from beliefkit.jit.runtime import native
 
     def likelihood(rate):
         model = bk.Model(bk.Motion(lambda x: x - rate * np.sin(x), rate / 3), bk.Sensor(1.5, 2 * rate))

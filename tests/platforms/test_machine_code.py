@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import beliefkit as bk
-from beliefkit.jit import elementary
-from beliefkit.jit.builder import LANES, Builder
-from beliefkit.jit.native import Kernel
-from beliefkit.jit.ops import LIBRARY
+from beliefkit.jit.ir import elementary
+from beliefkit.jit.ir.builder import LANES, Builder
+from beliefkit.jit.ir.ops import LIBRARY
+from beliefkit.jit.runtime.native import Kernel
 
 pytestmark = [pytest.mark.machine_code, pytest.mark.filterwarnings("error::beliefkit.CompileWarning")]
 
@@ -82,7 +82,7 @@ def test_a_filter_compiles_and_runs_on_a_small_stack():
 
 
 def test_numba_compiles_on_a_small_stack(tmp_path, monkeypatch):
-    source = "import numba\nfrom beliefkit.jit.cached import cached\n"
+    source = "import numba\nfrom beliefkit.jit.runtime.cached import cached\n"
     (tmp_path / "doubling.py").write_text(source + "double = cached(numba.njit)(lambda x: 2 * x)\n")
     monkeypatch.chdir(tmp_path)
     assert on_a_small_stack("__import__('doubling').double(4)") == 8

@@ -5,9 +5,9 @@ import re
 import llvmlite.binding as llvm
 import pytest
 
-from beliefkit.jit.builder import LANES, Builder, Memory
-from beliefkit.jit.emit import emit
-from beliefkit.jit.graph import FLOAT, POINTER
+from beliefkit.jit.backends.llvm import emit
+from beliefkit.jit.ir.builder import LANES, Builder, Memory
+from beliefkit.jit.ir.graph import FLOAT, POINTER
 
 
 @pytest.mark.parametrize(

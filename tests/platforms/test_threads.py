@@ -10,10 +10,10 @@ import pytest
 
 import beliefkit as bk
 from beliefkit import threads
-from beliefkit.jit import crew
-from beliefkit.jit.builder import Builder
-from beliefkit.jit.graph import INT
-from beliefkit.jit.native import Kernel
+from beliefkit.jit.ir.builder import Builder
+from beliefkit.jit.ir.graph import INT
+from beliefkit.jit.runtime import parallel
+from beliefkit.jit.runtime.native import Kernel
 
 V1 = "4:memory:/a\n3:cpuset:/\n2:cpu,cpuacct:/a/b\n0::/a/b\n"
 
@@ -69,7 +69,7 @@ def cores(request, monkeypatch):
     """Sixteen threads are asked for on this many cores."""
     monkeypatch.setenv("BELIEFKIT_THREADS", "16")
     monkeypatch.setattr(threads, "cores", lambda: request.param)
-    crew._crew.cache_clear()
+    parallel._crew.cache_clear()
     return request.param
 
 
@@ -86,18 +86,18 @@ def counting(scratch=0):
 def test_work_is_done_once_by_no_more_threads_than_cores_and_helpers_then_stop(cores):
     kernel, counts = counting(), np.zeros(100_003, np.int64)
     for _ in range(50):
-        crew.share(kernel, (counts,), 0, len(counts), 0, 100)
-        assert len(crew._crew().helpers) == cores - 1
+        parallel.share(kernel, (counts,), 0, len(counts), 0, 100)
+        assert len(parallel._crew().helpers) == cores - 1
     assert (counts == 50).all()
-    assert [helper.result(timeout=60) for helper in crew._crew().helpers] == [0] * (cores - 1)
+    assert [helper.result(timeout=60) for helper in parallel._crew().helpers] == [0] * (cores - 1)
 
 
 @pytest.mark.machine_code
 def test_shared_work_that_runs_out_of_memory_says_so_and_later_work_is_unharmed(cores):
     counts = np.zeros(1000, np.int64)
     with pytest.raises(MemoryError):
-        crew.share(counting(scratch=2**57), (counts,), 0, len(counts), 0, 10)
-    crew.share(counting(), (counts,), 0, len(counts), 0, 10)
+        parallel.share(counting(scratch=2**57), (counts,), 0, len(counts), 0, 10)
+    parallel.share(counting(), (counts,), 0, len(counts), 0, 10)
     assert (counts == 1).all()
 
 

@@ -7,7 +7,7 @@ from sgp4.exporter import export_omm
 
 from beliefkit import FormatError, ModelError
 from beliefkit.space import catalogue_states, read_elements
-from beliefkit.space.frames import teme_to_celestial
+from beliefkit.space.earth.frames import teme_to_celestial
 
 LINES = (
     "1 00005U 58002B   00179.78495062  .00000023  00000-0  28098-4 0  4753",

@@ -10,8 +10,8 @@ from scipy.stats import ncx2, norm
 
 import beliefkit as bk
 from beliefkit.space import Conjunction, collision_probabilities, collision_probability, plane_probability, read_cdm
-from beliefkit.space.elements import MU, cartesian_from, elements_from
-from beliefkit.space.frames import orbital_axes
+from beliefkit.space.earth.frames import orbital_axes
+from beliefkit.space.orbit.elements import MU, cartesian_from, elements_from
 
 A = 7e6
 SPEED = np.sqrt(MU / A)

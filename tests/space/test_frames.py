@@ -6,10 +6,10 @@ import pytest
 
 from beliefkit import ModelError
 from beliefkit.space import EarthOrientation, Station, fixed_to_celestial, seconds_between
-from beliefkit.space.elements import MU, cartesian_from, elements_from
-from beliefkit.space.frames import teme_to_celestial
-from beliefkit.space.stations import sun_position
-from beliefkit.space.times import from_system, utc
+from beliefkit.space.earth.frames import teme_to_celestial
+from beliefkit.space.earth.stations import sun_position
+from beliefkit.space.earth.times import from_system, utc
+from beliefkit.space.orbit.elements import MU, cartesian_from, elements_from
 
 
 def test_elapsed_time_counts_leap_seconds():

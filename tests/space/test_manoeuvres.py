@@ -6,7 +6,7 @@ import pytest
 
 from beliefkit import ModelError
 from beliefkit.space import ElementSet, find_manoeuvres, read_elements
-from beliefkit.space.elements import MU
+from beliefkit.space.orbit.elements import MU
 
 DAY = np.timedelta64(1, "D")
 START = np.datetime64("2024-01-01", "ns")

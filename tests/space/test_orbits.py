@@ -16,9 +16,9 @@ from beliefkit.space import (
     to_cartesian,
     to_equinoctial,
 )
-from beliefkit.space.elements import EARTH_RADIUS, MU
-from beliefkit.space.frames import EME2000_TO_GCRS, rotated
-from beliefkit.space.times import shifted, utc
+from beliefkit.space.earth.frames import EME2000_TO_GCRS, rotated
+from beliefkit.space.earth.times import shifted, utc
+from beliefkit.space.orbit.elements import EARTH_RADIUS, MU
 
 EPOCH = utc("2020-09-16T04:50:00")
 G04 = np.array([21823498.896, -9966805.677, 11360508.056, 2185.846389, 1702.400057, -2710.773285])

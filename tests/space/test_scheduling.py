@@ -3,7 +3,7 @@ import pytest
 
 from beliefkit import ModelError
 from beliefkit.space import BeliefScheduler, RoundRobin, Sky, Station, catalogue_states, read_elements, score_scheduler
-from beliefkit.space.times import shifted, utc
+from beliefkit.space.earth.times import shifted, utc
 
 
 def test_beliefs_beat_round_robin_on_five_objects():

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from beliefkit.errors import ModelError
-from beliefkit.jit.arrays import Arrays
+from beliefkit.jit.ir.arrays import Arrays
 from beliefkit.numerics.factored import TOLERANCE, Factor, decompose, triangularize
 
 

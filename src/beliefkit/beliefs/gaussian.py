@@ -10,11 +10,11 @@ import numpy as np
 from beliefkit.beliefs import checks, packed
 from beliefkit.beliefs.continuous import Continuous, brief
 from beliefkit.beliefs.step import Step
-from beliefkit.jit import entry, native
-from beliefkit.jit.arrays import Arrays
-from beliefkit.jit.builder import Builder
-from beliefkit.jit.looped import LoopedArrays
-from beliefkit.jit.random import normals
+from beliefkit.jit.ir.arrays import Arrays
+from beliefkit.jit.ir.builder import Builder
+from beliefkit.jit.ir.looped import LoopedArrays
+from beliefkit.jit.ir.random import normals
+from beliefkit.jit.runtime import entry, native
 from beliefkit.numerics.factored import Factor, compose
 
 

@@ -11,7 +11,7 @@ from beliefkit.beliefs.continuous import Continuous, brief, moments, normalized,
 from beliefkit.beliefs.step import Step
 from beliefkit.beliefs.uniform import Uniform
 from beliefkit.errors import ModelError
-from beliefkit.jit.mapping import apply_to_rows
+from beliefkit.jit.runtime.mapping import apply_to_rows
 
 HISTORY_FIELDS = 10  # What a filter remembers of each sensor.
 

@@ -42,7 +42,7 @@ def conjunction(
     if window is not None and not window > 0:
         raise ModelError(f"--window: expected more than 0 seconds, not {window:g}")
 
-    from beliefkit.space.collision import collision_probabilities
+    from beliefkit.space.collision.probability import collision_probabilities
 
     results = collision_probabilities(files, radius, method, None if window is None else (-window, window), seed)
     rows = [_row(file, result) for file, result in zip(files, results, strict=True)]
@@ -64,7 +64,7 @@ def conjunction(
 
 
 def _row(file: Path, result: Any) -> dict[str, Any]:
-    from beliefkit.space.times import iso
+    from beliefkit.space.earth.times import iso
 
     if isinstance(result, Exception):
         return dict.fromkeys(_FIELDS) | {"file": str(file), "problem": problem_with(file, result)}

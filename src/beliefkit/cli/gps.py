@@ -16,13 +16,13 @@ from beliefkit.beliefs.mixture import Mixture
 from beliefkit.cli.job import Job
 from beliefkit.errors import FormatError, LostTrackWarning, ModelError
 from beliefkit.filters.run import Run
-from beliefkit.io.columns import RowReader
-from beliefkit.io.fixes import COLUMNS, Fixes, has_fix, on_earth
-from beliefkit.io.logs import Log
-from beliefkit.io.results import Column, Opening
-from beliefkit.io.rows import Rows, starts_of
-from beliefkit.io.sections import Section
-from beliefkit.io.setup import Setup
+from beliefkit.io.logs.columns import RowReader
+from beliefkit.io.logs.fixes import COLUMNS, Fixes, has_fix, on_earth
+from beliefkit.io.logs.log import Log
+from beliefkit.io.logs.results import Column, Opening
+from beliefkit.io.logs.rows import Rows, starts_of
+from beliefkit.io.models.sections import Section
+from beliefkit.io.models.setup import Setup
 from beliefkit.learning.checking import Verdict, check
 from beliefkit.learning.fitting import Fit, TracksByLength, fit, fit_many
 from beliefkit.learning.parameters import Parameter

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 from beliefkit.errors import FormatError
 from beliefkit.filters.run import Run
-from beliefkit.io.columns import RowReader
-from beliefkit.io.follow import Answer, Follower
-from beliefkit.io.logs import Log, Steps
-from beliefkit.io.results import Column, Opening, Results, state_columns
-from beliefkit.io.rows import ANSWERED, Rows
-from beliefkit.io.setup import Setup
+from beliefkit.io.logs.columns import RowReader
+from beliefkit.io.logs.follow import Answer, Follower
+from beliefkit.io.logs.log import Log, Steps
+from beliefkit.io.logs.results import Column, Opening, Results, state_columns
+from beliefkit.io.logs.rows import ANSWERED, Rows
+from beliefkit.io.models.setup import Setup
 from beliefkit.io.storage import load
 
 if TYPE_CHECKING:

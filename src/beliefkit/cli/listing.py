@@ -50,7 +50,7 @@ def write_rows(
     """Write `rows`, or for a table their short form `shown`."""
     form = form or (output.suffix.lower()[1:] if output else "table")
     if form == "csv":
-        from beliefkit.io.output import write_csv
+        from beliefkit.io.tables.output import write_csv
 
         write_csv(output, {field: [row[field] for row in rows] for field in fields})
     elif form == "json":

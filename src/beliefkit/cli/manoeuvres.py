@@ -23,9 +23,9 @@ def manoeuvres(
     """Flag the manoeuvres in a history of element sets."""
     options.check_outputs(files, output)
 
-    from beliefkit.space.catalogue import read_elements
-    from beliefkit.space.manoeuvres import LEARNING_SETS, find_manoeuvres
-    from beliefkit.space.times import iso
+    from beliefkit.space.earth.times import iso
+    from beliefkit.space.formats.catalogue import read_elements
+    from beliefkit.space.orbit.manoeuvres import LEARNING_SETS, find_manoeuvres
 
     histories, problems = defaultdict(list), []
     for file in files:

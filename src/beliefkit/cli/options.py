@@ -58,7 +58,7 @@ def split_names(text: str) -> list[str]:
 def open_job(options: Mapping[str, Any]) -> Any:
     """The `Job` for a command's parsed options, which has `model`, `log` and any of the others above."""
     from beliefkit.cli.job import Job
-    from beliefkit.io.model_files import TomlFile, open_model
+    from beliefkit.io.models.files import TomlFile, open_model
 
     columns = {name: options.get(name) for name in ("time_format", "time_unit", "decimal", "dt", "window", "track")}
     for name in ("observation", "action", "time"):

@@ -67,8 +67,8 @@ def orbit(
         raise ModelError("give either --prior FILE, or --state with --epoch")
 
     from beliefkit import space
-    from beliefkit.space.results import is_orbit, orbit_record, residual_columns
-    from beliefkit.space.times import shifted, utc
+    from beliefkit.space.earth.times import shifted, utc
+    from beliefkit.space.formats.results import is_orbit, orbit_record, residual_columns
 
     seen = _picked(space.Observations.joined(space.read_observations(file, range_is) for file in files), target)
     if not abs(time_shift) < 86400 or not abs(range_offset) < 1e9:
@@ -108,7 +108,7 @@ def orbit(
         title = f"Orbit from {files[0].name}" + f" and {len(files) - 1} more" * (len(files) > 1)
         orbit_report(report, title, _summary(record, earth is not None), record, fit.run)
     if residuals:
-        from beliefkit.io.output import write_csv
+        from beliefkit.io.tables.output import write_csv
 
         write_csv(residuals, residual_columns(fit))
     write_text(json.dumps(record, indent=1), output)
@@ -143,7 +143,7 @@ def _picked(seen: Any, target: str | None) -> Any:
 
 def _nearest(path: Path, wanted: str | None, observed: str, time: Any) -> Any:
     """The chosen object's element set that is nearest in time. Without a choice, the name `observed` is tried."""
-    from beliefkit.space.catalogue import read_elements
+    from beliefkit.space.formats.catalogue import read_elements
 
     sets = read_elements(path)
     name = observed if wanted is None else wanted

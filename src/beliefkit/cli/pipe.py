@@ -7,8 +7,8 @@ import polars as pl
 
 from beliefkit.cli.job import Job
 from beliefkit.cli.signals import signals
-from beliefkit.io.output import CsvWriter
-from beliefkit.io.table import Table
+from beliefkit.io.tables.output import CsvWriter
+from beliefkit.io.tables.table import Table
 
 
 def until_signal(tables: Iterator[Table]) -> Iterator[Table]:

@@ -12,7 +12,7 @@ import numpy as np
 from beliefkit.cli.gps import GpsJob
 from beliefkit.cli.job import Job
 from beliefkit.errors import ImpossibleObservation, LostTrackWarning, ModelError
-from beliefkit.io.results import Opening
+from beliefkit.io.logs.results import Opening
 from beliefkit.viz.experiment import Experiment
 from beliefkit.viz.report import track_report
 from beliefkit.viz.scenario import Scenario

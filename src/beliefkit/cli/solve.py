@@ -33,8 +33,8 @@ def solve(
     seed: Annotated[int, _scoring("By default 0.", min=0)] = 0,
 ) -> None:
     """Find a policy for a POMDP, bound the best possible value, and score the policy by simulation."""
-    from beliefkit.io import policies
-    from beliefkit.io.pomdp import read_pomdp
+    from beliefkit.io.pomdp import policies
+    from beliefkit.io.pomdp.reader import read_pomdp
 
     check_outputs([file, policy], output, prints=True)
     if output:
@@ -56,7 +56,8 @@ def solve(
     model.state_indices(ends)
 
     from beliefkit.decisions import episodes as simulation
-    from beliefkit.decisions import mdp, solver
+    from beliefkit.decisions import mdp
+    from beliefkit.decisions.point_based import solver
 
     sizes = f"{len(model.states):,} states, {len(model.actions):,} actions, {len(model.observations):,} observations"
     show("Model", f"{sizes}, discount {model.discount:g}")

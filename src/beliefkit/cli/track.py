@@ -54,8 +54,8 @@ def track(
 
     from beliefkit.cli.pipe import Pipe, until_signal
     from beliefkit.io import storage
-    from beliefkit.io.output import csv_writer
-    from beliefkit.io.results import Opening
+    from beliefkit.io.logs.results import Opening
+    from beliefkit.io.tables.output import csv_writer
 
     job = options.open_job(context.params)
     if resume:

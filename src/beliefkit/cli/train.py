@@ -78,7 +78,7 @@ def _task(name: str) -> Any:
     """The model in a file, or a Gymnasium id."""
     if Path(name).suffix.lower() not in _MODEL_FILES and not Path(name).exists():
         return name
-    from beliefkit.io.model_files import open_model
+    from beliefkit.io.models.files import open_model
 
     model = open_model(name).setup().models[0]
     if getattr(model, "rewards", None) is None:

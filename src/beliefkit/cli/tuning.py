@@ -8,8 +8,8 @@ import numpy as np
 from beliefkit.cli.gps import GpsJob
 from beliefkit.cli.job import Job
 from beliefkit.errors import ImpossibleObservation, ModelError
-from beliefkit.io.model_files import PomdpFile, PythonFile
-from beliefkit.io.table import listing
+from beliefkit.io.models.files import PomdpFile, PythonFile
+from beliefkit.io.tables.table import listing
 from beliefkit.learning.em import PARTS, fit_tables, fit_tables_many
 from beliefkit.learning.fitting import fit, fit_many
 from beliefkit.learning.parameters import Covariance, Free, Multiple, Parameter, Probabilities

@@ -10,8 +10,8 @@ import numpy as np
 from beliefkit.beliefs import checks
 from beliefkit.beliefs.categorical import Categorical
 from beliefkit.errors import ModelError
-from beliefkit.filters.discrete import DiscreteFilter
-from beliefkit.models.discrete import DiscreteModel, check_rewards, check_tables
+from beliefkit.filters.discrete.filter import DiscreteFilter
+from beliefkit.models.discrete.model import DiscreteModel, check_rewards, check_tables
 from beliefkit.progress import progress
 
 _NEGLIGIBLE_WEIGHT = 1e-4

@@ -16,12 +16,12 @@ from beliefkit.decisions.views import View, view
 from beliefkit.errors import ImpossibleObservation, LostTrackWarning, ModelError
 from beliefkit.filters.base import Filter
 from beliefkit.filters.choose import choose_filter
-from beliefkit.filters.gaussian import GaussianFilter
-from beliefkit.filters.particle import ParticleFilter
-from beliefkit.models.discrete import DiscreteModel
+from beliefkit.filters.gaussian.driver import GaussianFilter
+from beliefkit.filters.particle.filter import ParticleFilter
+from beliefkit.models.discrete.model import DiscreteModel
+from beliefkit.models.discrete.tables import Rows
 from beliefkit.models.model import Model
 from beliefkit.models.motion import Motion
-from beliefkit.models.tables import Rows
 
 _REWARD_SAMPLES = 100_000
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from beliefkit.errors import ModelError
-from beliefkit.models.discrete import DiscreteModel, check_rewards
-from beliefkit.models.policy import Policy
-from beliefkit.models.tables import dense, is_sparse
+from beliefkit.models.discrete.model import DiscreteModel, check_rewards
+from beliefkit.models.discrete.policy import Policy
+from beliefkit.models.discrete.tables import dense, is_sparse
 
 _MOST_DENSE_STATES = 100
 _MOST_FACTORED_STATES = 2000

@@ -9,13 +9,13 @@ import numpy as np
 from beliefkit.beliefs.gaussian import Gaussian
 from beliefkit.beliefs.packed import LARGEST_UNROLLED, Layout
 from beliefkit.errors import ModelError
-from beliefkit.filters.estimate import State
+from beliefkit.filters.gaussian.state import State
 from beliefkit.filters.kalman import ExtendedKalmanFilter
-from beliefkit.jit.arrays import Arrays
-from beliefkit.jit.builder import Builder
-from beliefkit.jit.callback import raise_pending
-from beliefkit.jit.looped import LoopedArrays
-from beliefkit.models.binding import SIMULATING, Constants, Reader, bind, series_arrays
+from beliefkit.jit.ir.arrays import Arrays
+from beliefkit.jit.ir.builder import Builder
+from beliefkit.jit.ir.looped import LoopedArrays
+from beliefkit.jit.runtime.callback import raise_pending
+from beliefkit.models.compiled.binding import SIMULATING, Constants, Reader, bind, series_arrays
 from beliefkit.models.series import one_track
 from beliefkit.numerics.factored import compose, triangularize
 

@@ -13,9 +13,9 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import Any, NamedTuple
 
-from beliefkit.jit.arrays import Arrays
-from beliefkit.jit.elementary import call
-from beliefkit.jit.ops import apply, equal, is_finite, maximum, minimum, negate, where
+from beliefkit.jit.ir.arrays import Arrays
+from beliefkit.jit.ir.elementary import call
+from beliefkit.jit.ir.ops import apply, equal, is_finite, maximum, minimum, negate, where
 
 PATIENCE = 8.0  # Rejections that make a lock-out. A sound sensor behind a 95% gate gives them once in 1e10 readings.
 WIDENING = 4.0  # Each rejection from then on multiplies the variance that the sensor observes by this,

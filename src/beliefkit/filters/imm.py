@@ -10,13 +10,13 @@ from beliefkit.beliefs import checks
 from beliefkit.beliefs.mixture import Mixture
 from beliefkit.beliefs.packed import Layout
 from beliefkit.errors import ModelError
-from beliefkit.filters.estimate import Estimate, Projection, Report, State
-from beliefkit.filters.gaussian import GaussianFilter
+from beliefkit.filters.gaussian.driver import GaussianFilter
+from beliefkit.filters.gaussian.state import Estimate, Projection, Report, State
 from beliefkit.filters.kalman import ExtendedKalmanFilter, predict, retrodict
-from beliefkit.jit.ops import maximum, minimum
-from beliefkit.models.bound import Additive
-from beliefkit.models.pieces import Frame, Table
-from beliefkit.models.tables import checked_table, dense
+from beliefkit.jit.ir.ops import maximum, minimum
+from beliefkit.models.compiled.bound import Additive
+from beliefkit.models.compiled.terms import Frame, Table
+from beliefkit.models.discrete.tables import checked_table, dense
 from beliefkit.numerics.factored import Factor, join, triangularize
 
 

@@ -10,15 +10,15 @@ from typing import Any
 from beliefkit.beliefs import checks
 from beliefkit.beliefs.continuous import Continuous
 from beliefkit.errors import ModelError
-from beliefkit.filters.estimate import Estimate, Held, HeldReport, Projection, Report, State, blank_report
 from beliefkit.filters.gating import WIDENING
-from beliefkit.filters.gaussian import GaussianFilter
-from beliefkit.jit.ops import maximum, minimum
-from beliefkit.models.binding import probe
-from beliefkit.models.bound import LOG_TAU, Additive, residual
+from beliefkit.filters.gaussian.driver import GaussianFilter
+from beliefkit.filters.gaussian.state import Estimate, Held, HeldReport, Projection, Report, State, blank_report
+from beliefkit.jit.ir.ops import maximum, minimum
+from beliefkit.models.compiled.binding import probe
+from beliefkit.models.compiled.bound import LOG_TAU, Additive, residual
+from beliefkit.models.compiled.terms import Frame
 from beliefkit.models.functions import STATE_NAMES, UserFunction
 from beliefkit.models.model import Model
-from beliefkit.models.pieces import Frame
 from beliefkit.numerics.factored import (
     Factor,
     combine,

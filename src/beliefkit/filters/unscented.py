@@ -6,13 +6,13 @@ from typing import Any
 
 from beliefkit.beliefs import checks
 from beliefkit.errors import ModelError
-from beliefkit.filters.estimate import Estimate, Projection
+from beliefkit.filters.gaussian.state import Estimate, Projection
+from beliefkit.filters.gaussian.wide_angles import WIDE, nodes, through_angles
 from beliefkit.filters.kalman import ExtendedKalmanFilter, along, tangent
-from beliefkit.filters.wide_angles import WIDE, nodes, through_angles
-from beliefkit.jit.ops import maximum, minimum
-from beliefkit.models.bound import Additive
+from beliefkit.jit.ir.ops import maximum, minimum
+from beliefkit.models.compiled.bound import Additive
+from beliefkit.models.compiled.terms import Frame, Table
 from beliefkit.models.model import Model
-from beliefkit.models.pieces import Frame, Table
 from beliefkit.numerics.factored import Factor, difference, join, triangularize, variances
 
 _WIDEST_ANGLE = 2.8  # Radians. A sigma point half a turn from the mean would wrap round to the other side.

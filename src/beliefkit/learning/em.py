@@ -12,11 +12,11 @@ from beliefkit.beliefs import checks
 from beliefkit.beliefs.categorical import unpack
 from beliefkit.beliefs.names import MISSING
 from beliefkit.errors import ImpossibleObservation, ModelError
-from beliefkit.filters.discrete import DiscreteFilter
-from beliefkit.filters.discrete_series import Series, table_rows
+from beliefkit.filters.discrete.filter import DiscreteFilter
+from beliefkit.filters.discrete.series import Series, table_rows
 from beliefkit.filters.tracks import Tracks, on_track
-from beliefkit.models.discrete import DiscreteModel
-from beliefkit.models.tables import is_sparse
+from beliefkit.models.discrete.model import DiscreteModel
+from beliefkit.models.discrete.tables import is_sparse
 from beliefkit.progress import progress
 
 PARTS = ("transition", "observation", "start")

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from beliefkit.errors import ModelError
-from beliefkit.models.binding import Constants
+from beliefkit.models.compiled.binding import Constants
 from beliefkit.models.motion import Motion
 from beliefkit.models.part import Part
 from beliefkit.models.sensor import Sensor

@@ -10,7 +10,7 @@ import numpy as np
 
 from beliefkit.beliefs.checks import is_masked_array
 from beliefkit.errors import ModelError
-from beliefkit.jit.callback import NUMBERS, OBJECTS, TRUTHS, WHOLE
+from beliefkit.jit.runtime.callback import NUMBERS, OBJECTS, TRUTHS, WHOLE
 
 _KINDS = {"f": NUMBERS, "b": TRUTHS}
 

@@ -9,15 +9,23 @@ import numpy as np
 from beliefkit.beliefs import checks
 from beliefkit.beliefs.continuous import Continuous
 from beliefkit.errors import ModelError
-from beliefkit.jit import ops
-from beliefkit.jit.arrays import Arrays
-from beliefkit.jit.builder import Builder
-from beliefkit.jit.callback import context
-from beliefkit.jit.graph import INT
-from beliefkit.jit.looped import LoopedArrays
-from beliefkit.jit.random import Draws
-from beliefkit.models.binding import SIMULATING, Constants, Reader, bind, by_step, series_arrays, too_large_to_unroll
-from beliefkit.models.diagnosis import explain, not_finite, sound_dt
+from beliefkit.jit.ir import ops
+from beliefkit.jit.ir.arrays import Arrays
+from beliefkit.jit.ir.builder import Builder
+from beliefkit.jit.ir.graph import INT
+from beliefkit.jit.ir.looped import LoopedArrays
+from beliefkit.jit.ir.random import Draws
+from beliefkit.jit.runtime.callback import context
+from beliefkit.models.compiled.binding import (
+    SIMULATING,
+    Constants,
+    Reader,
+    bind,
+    by_step,
+    series_arrays,
+    too_large_to_unroll,
+)
+from beliefkit.models.compiled.diagnosis import explain, not_finite, sound_dt
 from beliefkit.models.series import one_track
 from beliefkit.threads import paced
 

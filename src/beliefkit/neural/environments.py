@@ -11,7 +11,7 @@ from gymnasium.vector.utils import batch_space
 
 from beliefkit.beliefs import checks
 from beliefkit.errors import ModelError
-from beliefkit.models.discrete import DiscreteModel
+from beliefkit.models.discrete.model import DiscreteModel
 
 
 class World:

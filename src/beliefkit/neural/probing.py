@@ -7,7 +7,7 @@ import torch
 
 from beliefkit.beliefs import checks
 from beliefkit.errors import ModelError
-from beliefkit.models.discrete import DiscreteModel, check_tables
+from beliefkit.models.discrete.model import DiscreteModel, check_tables
 from beliefkit.neural.network import DRQN, Memory, suitable_threads
 from beliefkit.neural.scoring import play
 from beliefkit.neural.settings import bounded

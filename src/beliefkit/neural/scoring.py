@@ -9,8 +9,8 @@ import torch
 from beliefkit.beliefs import checks
 from beliefkit.decisions.episodes import Episodes, Evaluation, default_steps
 from beliefkit.errors import ModelError
-from beliefkit.filters.discrete import DiscreteFilter
-from beliefkit.models.discrete import DiscreteModel
+from beliefkit.filters.discrete.filter import DiscreteFilter
+from beliefkit.models.discrete.model import DiscreteModel
 from beliefkit.neural.environments import World
 from beliefkit.neural.network import DRQN, Memory, suitable_threads
 from beliefkit.neural.settings import bounded

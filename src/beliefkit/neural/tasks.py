@@ -9,7 +9,7 @@ import gymnasium
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 
 from beliefkit.errors import ModelError
-from beliefkit.models.discrete import DiscreteModel
+from beliefkit.models.discrete.model import DiscreteModel
 from beliefkit.neural.environments import ModelVectorEnv
 
 Copies = VectorEnv[Any, Any, Any]

@@ -9,8 +9,8 @@ from gymnasium.utils import RecordConstructorArgs
 
 from beliefkit.beliefs.categorical import Categorical
 from beliefkit.errors import ModelError
-from beliefkit.filters.discrete import DiscreteFilter
-from beliefkit.models.discrete import DiscreteModel
+from beliefkit.filters.discrete.filter import DiscreteFilter
+from beliefkit.models.discrete.model import DiscreteModel
 from beliefkit.neural.environments import ModelEnv, unbounded
 
 

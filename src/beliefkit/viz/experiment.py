@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from beliefkit.filters.run import Run
-from beliefkit.models.discrete import DiscreteModel
+from beliefkit.models.discrete.model import DiscreteModel
+from beliefkit.models.discrete.tables import is_sparse
 from beliefkit.models.model import Model
 from beliefkit.models.part import Part, noise_of
-from beliefkit.models.tables import is_sparse
 from beliefkit.viz.scenario import Scenario
 
 MOST_STEPS = 100_000

@@ -6,10 +6,10 @@ import numpy as np
 
 from beliefkit.beliefs.gaussian import Gaussian
 from beliefkit.beliefs.uniform import Uniform
-from beliefkit.filters.discrete import DiscreteFilter
+from beliefkit.filters.discrete.filter import DiscreteFilter
 from beliefkit.filters.kalman import KalmanFilter
-from beliefkit.filters.particle import ParticleFilter
-from beliefkit.models.discrete import DiscreteModel
+from beliefkit.filters.particle.filter import ParticleFilter
+from beliefkit.models.discrete.model import DiscreteModel
 from beliefkit.models.model import Model
 from beliefkit.models.motion import Motion
 from beliefkit.models.sensor import Sensor

@@ -8,8 +8,8 @@ import numpy as np
 from beliefkit.beliefs.continuous import wrap
 from beliefkit.errors import LostTrackWarning
 from beliefkit.filters.kalman import ExtendedKalmanFilter
-from beliefkit.filters.particle import ParticleFilter
-from beliefkit.filters.resampling import resample
+from beliefkit.filters.particle.filter import ParticleFilter
+from beliefkit.filters.particle.resampling import resample
 from beliefkit.viz import shapes, style
 from beliefkit.viz.beliefs import plot_belief
 from beliefkit.viz.demos import Demo, examples

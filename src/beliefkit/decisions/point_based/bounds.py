@@ -1,0 +1,185 @@
+"""The point-based solver's compiled arithmetic: where a belief leads, and the two bounds on its value.
+
+A belief here is sparse: the states that it allows, and a weight for each. Both bounds scale with the weights,
+so the beliefs that follow an action are left unnormalised.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from beliefkit.filters.discrete.kernels import inner, kernel
+from beliefkit.models.discrete.tables import Rows
+
+
+class Problem(NamedTuple):
+    moves: Rows  # A row for each action and state.
+    sights: Rows
+    rewards: np.ndarray
+    discount: float
+
+
+class Branches(NamedTuple):
+    """The beliefs after one action. Branch i is for `observations[i]` and lies at `starts[i]:starts[i + 1]`."""
+
+    observations: np.ndarray
+    starts: np.ndarray
+    states: np.ndarray
+    weights: np.ndarray
+    chances: np.ndarray  # Each branch's total weight.
+    reached: np.ndarray  # Scratch: the states that the action reaches.
+    spread: np.ndarray  # Scratch: a weight for each state, all zero between calls.
+    tally: np.ndarray  # Scratch: a count for each observation, all zero between calls.
+
+
+class Plans(NamedTuple):
+    """The lower bound: alpha vectors, as the first `filled[0]` columns of `values`."""
+
+    filled: np.ndarray
+    values: np.ndarray
+    actions: np.ndarray
+    used: np.ndarray  # Whether each was built on since the last pruning.
+    scores: np.ndarray  # Scratch: a number for each vector.
+
+
+class Points(NamedTuple):
+    """The beliefs visited so far, and the upper bound that they carry. Belief i lies at `starts[i]:starts[i + 1]`."""
+
+    filled: np.ndarray
+    starts: np.ndarray
+    states: np.ndarray
+    weights: np.ndarray
+    keys: np.ndarray
+    ceilings: np.ndarray  # An upper bound for each belief and action.
+    dips: np.ndarray  # How far each belief's upper bound lies below the plane through `corners`; 0 if unlisted.
+    links: np.ndarray  # The next belief in a list of those with a dip and the same first state, or -1.
+    heads: np.ndarray  # The first belief in each state's list.
+    slots: np.ndarray  # A belief for each hash of a key.
+    informed: np.ndarray  # The fast informed bound, for each action and state.
+    corners: np.ndarray  # An upper bound for each state, if it is known for certain.
+
+
+@inner
+def dot(values: Any, states: Any, weights: Any) -> float:
+    total = 0.0
+    for k in range(len(states)):
+        total += values[states[k]] * weights[k]
+    return total
+
+
+@inner
+def branch(problem: Problem, states: Any, weights: Any, action: int, out: Branches) -> int:
+    """Fill `out` with the beliefs that can follow, and give their number."""
+    moves, sights, first = problem.moves, problem.sights, action * len(out.spread)
+    reached = count = 0
+    for i in range(len(states)):
+        for k in range(moves.starts[first + states[i]], moves.starts[first + states[i] + 1]):
+            state, weight = moves.columns[k], weights[i] * moves.values[k]
+            if out.spread[state] == 0 and weight > 0:
+                out.reached[reached] = state
+                reached += 1
+            out.spread[state] += weight
+    for i in range(reached):
+        for k in range(sights.starts[first + out.reached[i]], sights.starts[first + out.reached[i] + 1]):
+            if out.tally[sights.columns[k]] == 0:
+                out.observations[count] = sights.columns[k]
+                count += 1
+            out.tally[sights.columns[k]] += 1
+    for i in range(count):
+        out.starts[i + 1] = out.starts[i] + out.tally[out.observations[i]]
+        out.tally[out.observations[i]] = out.starts[i]
+    for i in range(reached):
+        state = out.reached[i]
+        for k in range(sights.starts[first + state], sights.starts[first + state + 1]):
+            place = out.tally[sights.columns[k]]
+            out.states[place], out.weights[place] = state, out.spread[state] * sights.values[k]
+            out.tally[sights.columns[k]] = place + 1
+        out.spread[state] = 0
+    for i in range(count):
+        out.tally[out.observations[i]], total = 0, 0.0
+        for k in range(out.starts[i], out.starts[i + 1]):
+            total += out.weights[k]
+        out.chances[i] = total
+    return count
+
+
+@inner
+def best_plan(plans: Plans, states: Any, weights: Any) -> tuple[float, int]:
+    """The lower bound at a belief, and the vector that gives it."""
+    count, scores, whole = plans.filled[0], plans.scores, len(states) // 4 * 4
+    for j in range(count):
+        scores[j] = 0.0
+    for k in range(0, whole, 4):
+        a, b = plans.values[states[k]], plans.values[states[k + 1]]
+        c, d = plans.values[states[k + 2]], plans.values[states[k + 3]]
+        p, q, r, s = weights[k], weights[k + 1], weights[k + 2], weights[k + 3]
+        for j in range(count):
+            scores[j] += (p * a[j] + q * b[j]) + (r * c[j] + s * d[j])
+    for k in range(whole, len(states)):
+        a, p = plans.values[states[k]], weights[k]
+        for j in range(count):
+            scores[j] += p * a[j]
+    top, best = scores[count - 1], count - 1
+    for j in range(count - 1, -1, -1):
+        if scores[j] > top:
+            top, best = scores[j], j
+    return top, best
+
+
+@inner
+def ceiling(points: Points, states: Any, weights: Any, spread: Any) -> tuple[float, int]:
+    """The upper bound at a belief, by the sawtooth rule or the informed bound, and the work that it took."""
+    informed = -math.inf
+    for action in range(len(points.informed)):
+        informed = max(informed, dot(points.informed[action], states, weights))
+    plane, mass, work = dot(points.corners, states, weights), 0.0, 0
+    for k in range(len(states)):
+        spread[states[k]] = weights[k]
+        mass += weights[k]
+    deepest = max(0.0, plane - informed)
+    for state in states:
+        point = points.heads[state]
+        while point >= 0:
+            share, needed = mass, deepest / points.dips[point]  # The share of this belief that the point makes up.
+            for k in range(points.starts[point], points.starts[point + 1]):
+                work += 1
+                if spread[points.states[k]] < share * points.weights[k]:
+                    share = spread[points.states[k]] / points.weights[k]
+                if share <= needed:
+                    break
+            deepest = max(deepest, share * points.dips[point]) if share > needed else deepest
+            point = points.links[point]
+    for state in states:
+        spread[state] = 0
+    return plane - deepest, work
+
+
+@inner
+def lower_point(points: Points, point: int, value: float) -> None:
+    """Let the sawtooth pass through `value` at a point."""
+    first, last = points.starts[point], points.starts[point + 1]
+    dip = dot(points.corners, points.states[first:last], points.weights[first:last]) - value
+    if dip > points.dips[point]:
+        if points.dips[point] == 0:
+            points.links[point], points.heads[points.states[first]] = points.heads[points.states[first]], point
+        points.dips[point] = dip
+
+
+@kernel
+def inform(problem: Problem, informed: Any, start: int, stop: int, out: Branches, one: Any) -> float:
+    """Tighten the fast informed bound (Hauskrecht) for some states, and give the largest change."""
+    change = 0.0
+    for state in range(start, stop):
+        one.states[0] = state
+        for action in range(len(informed)):
+            total = 0.0
+            for i in range(branch(problem, one.states, one.weights, action, out)):
+                part, top = slice(out.starts[i], out.starts[i + 1]), -math.inf
+                for values in informed:
+                    top = max(top, dot(values, out.states[part], out.weights[part]))
+                total += top
+            fall = max(0.0, informed[action, state] - problem.rewards[action, state] - problem.discount * total)
+            informed[action, state] -= fall
+            change = max(change, fall)
+    return change

@@ -1,0 +1,183 @@
+"""An anytime point-based POMDP solver that keeps a lower and an upper bound on the best value."""
+
+import math
+import numbers
+import time
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from beliefkit.decisions.mdp import VisibleProblem
+from beliefkit.decisions.point_based import bounds, trials
+from beliefkit.errors import ModelError
+from beliefkit.models.discrete.model import DiscreteModel
+from beliefkit.models.discrete.policy import Policy
+from beliefkit.models.discrete.tables import Rows
+from beliefkit.progress import progress
+
+_MOST_BYTES = 1 << 30  # For the vectors, and again for the beliefs.
+_FIRST_POINTS, _SLOTS, _LONGEST_TRIAL = 256, 1 << 19, 2000
+_LEAST_WORK, _MOST_WORK = 100_000, 200_000_000  # In multiplications. The clock is read between calls.
+_SETUP_SHARE = 0.1
+
+
+def solve(model: DiscreteModel, seconds: float = 10.0, tolerance: float = 1e-4) -> Policy:
+    """The best policy found in `seconds`. Its `lower` and `upper` enclose the best possible value at `model.start`.
+
+    The search ends early once `upper - lower` is within `tolerance` of their size. Loading the solver's compiled code
+    does not count towards the time.
+    """
+    for name, value in (("seconds", seconds), ("tolerance", tolerance)):
+        if not isinstance(value, numbers.Real) or not value >= 0:
+            raise ModelError(f"{name}: expected a number, 0 or more, not {value!r}")
+    visible = VisibleProblem(model)
+    _load_kernels()
+    began = time.monotonic()
+    with progress("Solving", seconds if seconds < math.inf else None) as report:
+        solver = _Solver(model, visible, began, seconds)
+        while solver.advance(tolerance) and time.monotonic() < began + seconds:
+            report(time.monotonic() - began)
+        return solver.policy()
+
+
+@cache
+def _load_kernels() -> None:
+    model = DiscreteModel([[1]], [[1]], reward=[0], discount=0.5)
+    solver = _Solver(model, VisibleProblem(model), time.monotonic(), math.inf)
+    solver.advance(0)
+    solver._prune()
+
+
+def _resized(array: np.ndarray, size: int) -> np.ndarray:
+    larger = np.empty((size, *array.shape[1:]), array.dtype)
+    larger[: len(array)] = array
+    return larger
+
+
+class _Certain(NamedTuple):
+    states: np.ndarray
+    weights: np.ndarray
+
+
+class _Solver:
+    """Owns the search's memory, and does what needs the clock."""
+
+    def __init__(self, model: DiscreteModel, visible: VisibleProblem, began: float, seconds: float) -> None:
+        self.model, self.deadline = model, began + seconds
+        size, actions, kinds = len(model.states), len(model.transitions), len(model.observations)
+        tables = Rows.of(model.transitions), Rows.of(model.observation_tables)
+        self.problem = bounds.Problem(*tables, visible.rewards.copy(), visible.discount)
+        entries = int(np.diff(tables[1].starts[::size]).max())
+        self.branches = bounds.Branches(
+            observations=np.empty(kinds, np.int64),
+            starts=np.zeros(kinds + 1, np.int64),
+            states=np.empty(entries, np.uint32),
+            weights=np.empty(entries),
+            chances=np.empty(kinds),
+            reached=np.empty(size, np.int64),
+            spread=np.zeros(size),
+            tally=np.zeros(kinds, np.int64),
+        )
+        self.search = trials.Search(
+            np.zeros(1, trials.WALK),
+            np.zeros(_LONGEST_TRIAL, np.int64),
+            np.empty(kinds),
+            np.empty((2, kinds), np.int64),
+            np.empty(size),
+        )
+        self.resolution = 1e-12 * abs(visible.rewards).max() / (1 - visible.discount)
+        self.search.walk["depth"] = -1
+        self._keep_plans(visible.blind(began + _SETUP_SHARE * seconds).T, np.arange(actions))
+        informed = visible.upper(began + 3 * _SETUP_SHARE * seconds)
+        self._inform(informed, began + 4 * _SETUP_SHARE * seconds)
+        self.points = bounds.Points(
+            filled=np.zeros(1, np.int64),
+            starts=np.zeros(_FIRST_POINTS + 1, np.int64),
+            states=np.empty(2 * size, np.uint32),
+            weights=np.empty(2 * size),
+            keys=np.empty(_FIRST_POINTS, np.uint64),
+            ceilings=np.empty((_FIRST_POINTS, actions)),
+            dips=np.empty(_FIRST_POINTS),
+            links=np.empty(_FIRST_POINTS, np.int64),
+            heads=np.full(size, -1),
+            slots=np.zeros(_SLOTS, np.int32),
+            informed=informed,
+            corners=informed.max(axis=0),
+        )
+        trials.visit(self.points, np.arange(size, dtype=np.uint32), model.start.probs.copy(), 1.0)
+        self.lower, self.upper, self.work = 0.0, 0.0, _LEAST_WORK
+
+    def _inform(self, informed: np.ndarray, deadline: float) -> None:
+        """Tighten the action values until a sweep hardly changes them, within a fixed amount of work."""
+        size, entries = informed.shape[1], len(self.problem.moves.values)
+        work = 50 * entries * len(informed) * len(self.problem.sights.values) // informed.size + 1
+        chunk, one, first = 1 + size * _MOST_WORK // work, _Certain(np.zeros(1, np.uint32), np.ones(1)), 0.0
+        for _ in range(min(1000, 1 + 10 * _MOST_WORK // work)):
+            change = 0.0
+            for start in range(0, size, chunk):
+                if time.monotonic() > deadline:
+                    return
+                stop = min(size, start + chunk)
+                change = max(change, bounds.inform(self.problem, informed, start, stop, self.branches, one))
+            first = first or change
+            if change <= 1e-3 * first + self.resolution:
+                return
+
+    def _keep_plans(self, values: np.ndarray, actions: np.ndarray) -> None:
+        size, count = values.shape
+        room = max(count, min(count + count // 2 + 32, _MOST_BYTES // (8 * size))) | 1  # Odd rows share no cache sets.
+        self.plans = bounds.Plans(
+            np.array([count]), np.empty((size, room)), _resized(actions, room), np.zeros(room, bool), np.empty(room)
+        )
+        self.plans.values[:, :count] = values
+
+    def _prune(self) -> None:
+        """Drop the plans that are best at no point and that nothing was lately built on."""
+        count, plans = int(self.points.filled[0]), self.plans
+        chunk = 1 + count * _MOST_WORK // (int(self.points.starts[count] + 6 * count) * len(plans.actions))
+        for start in range(0, count, chunk):
+            if time.monotonic() > self.deadline:
+                return
+            trials.mark_best(self.points, plans, start, min(count, start + chunk))
+        kept = np.flatnonzero(plans.used[: plans.filled[0]])
+        self._keep_plans(plans.values[:, kept], plans.actions[kept])
+        trials.relist(self.points)
+
+    def _make_room(self) -> bool:
+        points: Any = self.points
+        count, size = int(points.filled[0]), len(self.model.states)
+        if count == len(points.keys):
+            larger = {
+                name: _resized(getattr(points, name), 2 * count) for name in ("keys", "ceilings", "dips", "links")
+            }
+            points = points._replace(starts=_resized(points.starts, 2 * count + 1), **larger)
+        if (needed := points.starts[count] + size) > len(points.states):
+            points = points._replace(
+                **{name: _resized(getattr(points, name), 2 * needed) for name in ("states", "weights")}
+            )
+        self.points = points
+        if self.plans.filled[0] == len(self.plans.actions):
+            self._prune()
+        return self.plans.filled[0] < len(self.plans.actions) and sum(a.nbytes for a in points) < _MOST_BYTES
+
+    def advance(self, tolerance: float) -> bool:
+        """Search for a moment. False once the bounds have met or the memory is used up."""
+        goal = tolerance * min(abs(self.lower), abs(self.upper)) + self.resolution
+        self.search.walk["least_gain"] = goal * (1 - self.problem.discount) / 10
+        stores = self.problem, self.points, self.plans, self.search, self.branches
+        self.lower, self.upper = trials.advance(*stores, self.work, goal)
+        self.work = min(_MOST_WORK, self.work * 5 // 4)
+        goal = tolerance * min(abs(self.lower), abs(self.upper)) + self.resolution
+        return self.upper - self.lower > goal and self._make_room()
+
+    def policy(self) -> Policy:
+        count = self.plans.filled[0]
+        vectors, actions = self.plans.values[:, :count].T, self.plans.actions[:count]
+        if count * vectors.size <= _MOST_WORK // 20:  # Of equal vectors the first stays, and of others the unbeaten.
+            beaten = np.ones((count, count), bool)
+            for values in vectors.T:
+                beaten &= values[:, None] <= values
+            kept = ~(beaten & (~beaten.T | np.tri(count, k=-1, dtype=bool))).any(axis=1)
+            vectors, actions = vectors[kept], actions[kept]
+        return Policy(self.model, vectors, actions, self.lower, max(self.lower, self.upper))

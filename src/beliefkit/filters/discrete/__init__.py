@@ -1,0 +1,1 @@
+"""The exact filter over finitely many states."""

@@ -1,0 +1,1 @@
+"""What the Gaussian filters share: the driver, its kernels and their state."""

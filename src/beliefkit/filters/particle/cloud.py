@@ -1,0 +1,135 @@
+"""The particles that a filter is working on: buffers laid out one component after another, and passes over them."""
+
+import math
+import sys
+from typing import Any
+
+import numpy as np
+
+from beliefkit import memory, threads
+from beliefkit.beliefs.continuous import moments
+from beliefkit.filters.particle import cloud_kernels as kernels
+from beliefkit.filters.particle.cloud_kernels import BLOCK, FLAGS, MERGE, SUMMARIZE
+from beliefkit.jit.ir.arrays import padded
+from beliefkit.jit.runtime import parallel
+from beliefkit.jit.runtime.native import Kernel
+
+BLOCKS_FOR_A_THREAD = 12
+ALONE = sys.maxsize
+
+
+class Cloud:
+    """`states` has a row for each component. `logs` less `totals[SHIFT]` are the normalized log weights.
+
+    A pass writes `new_logs`, which `accept` makes current. `lineage`, if kept, is each particle's ancestor among
+    those at the start of the step.
+    """
+
+    def __init__(self, size: int, count: int, angles: tuple[int, ...] = (), room: int = 0) -> None:
+        self.size, self.angles = size, angles
+        room = padded(max(count, room)) | 8  # An odd number of cache lines keeps the rows out of each other's way.
+        self.states, self.spare = (memory.empty(size * room).reshape(size, room) for _ in range(2))
+        self.logs, self.new_logs, self.weights = memory.empty(3 * room).reshape(3, room)
+        self.control, self.totals = np.zeros(3, np.uint64), np.zeros(7)
+        self.sums = np.zeros((-(-room // BLOCK) + 1, kernels.sums_width(size)))
+        self.moments = np.zeros(size * (size + 1))
+        self.lineage: np.ndarray | None = None
+        self.resize(count)
+
+    def resize(self, count: int) -> None:
+        self.count, self.blocks, self.control[kernels.COUNT] = count, -(-count // BLOCK), count
+
+    @property
+    def points(self) -> np.ndarray:
+        """The states as rows, without a copy."""
+        return self.states[:, : self.count].T
+
+    @property
+    def log_weights(self) -> np.ndarray:
+        return self.logs[: self.count] - self.totals[kernels.SHIFT]
+
+    def settle(self, log_weights: Any = None) -> None:
+        """Take normalized log weights, equal by default, once the states have been written."""
+        count, end = self.count, padded(self.count)
+        self.logs[:count] = -math.log(count) if log_weights is None else log_weights
+        self.totals[kernels.SHIFT] = 0.0
+        if end > count:  # Spare lanes hold a real state with no weight.
+            self.logs[count:end], self.states[:, count:end] = -np.inf, self.states[:, :1]
+
+    def _over_blocks(
+        self, kernel: Kernel, arrays: tuple[Any, ...], code: int, grain: int = BLOCKS_FOR_A_THREAD
+    ) -> None:
+        for first, end in threads.paced(self.blocks, 20 * grain if grain == BLOCKS_FOR_A_THREAD else 2):
+            parallel.share(kernel, arrays, first, end, code, grain)
+
+    def arrays(self, target: np.ndarray, model: tuple[Any, ...] = ()) -> tuple[Any, ...]:
+        """What a kernel takes."""
+        cloud = self.states, target, self.logs, self.new_logs, self.weights, self.sums, self.moments
+        return self.control, self.totals, *cloud, *model
+
+    def sweep(
+        self, kernel: Kernel, flags: int, step: int = 0, model: tuple[Any, ...] = (), grain: int = BLOCKS_FOR_A_THREAD
+    ) -> list[float]:
+        """One pass over the cloud, which gives the totals. A proposal writes to `spare`; all else works in place.
+
+        `grain` is the fewest blocks that are worth a thread: 1 for a slow kernel, and `ALONE` for one with callbacks.
+        """
+        arrays = self.arrays(self.spare if flags & kernels.PROPOSE else self.states, model)
+        if self.blocks < 2 * grain and grain != ALONE:
+            kernel(arrays, 0, self.blocks, step * FLAGS + flags)
+        else:
+            self._over_blocks(kernel, arrays, step * FLAGS + (flags & ~MERGE), grain)
+            kernel(arrays, 0, 0, flags & MERGE)
+        return self.totals.tolist()
+
+    def accept(self, log_total: float) -> None:
+        self.logs, self.new_logs, self.totals[kernels.SHIFT] = self.new_logs, self.logs, log_total
+
+    def summarize(self, change: Any = None) -> list[float]:
+        """The totals and moments of the cloud as it is, or with `change` added to its log weights."""
+        end = padded(self.count)
+        np.subtract(self.logs[:end], self.totals[kernels.SHIFT], out=self.new_logs[:end])
+        if change is not None:
+            self.new_logs[: self.count] += change
+        return self.sweep(kernels.summary_kernel(self.size, self.angles), SUMMARIZE | MERGE)
+
+    def mean_and_cov(self) -> np.ndarray:
+        """After a summary of the current weights: the mean, then the covariance, flat."""
+        if self.size > kernels.MOST_MOMENTS or (self.angles and self.totals[kernels.ASTRAY] > kernels.NEGLIGIBLE):
+            self.moments[:] = np.append(*moments(self.points, np.exp(self.log_weights), self.angles))
+        return self.moments
+
+    def take(self, ancestors: np.ndarray) -> None:
+        """Replace the cloud by these of its particles, equally weighted."""
+        for source, target in zip(self.states, self.spare, strict=True):
+            np.take(source, ancestors, out=target[: len(ancestors)], mode="clip")
+        self._reborn(ancestors)
+
+    def replace(self, points: np.ndarray, ancestors: np.ndarray) -> None:
+        """Replace the cloud by these points, equally weighted, and summarize it."""
+        self.spare[:, : len(points)] = points.T
+        self._reborn(ancestors)
+        self.summarize()
+
+    def sample_of_states(self) -> tuple[np.ndarray, int]:
+        """Rows for the components of some particles that include pairs of neighbours, and how many particles."""
+        return self.states, self.count
+
+    def resample_systematically(self, count: int, draw: float) -> np.ndarray:
+        """After a summary of the current weights, with `draw` on [0, 1). Gives the ancestors, until the next pass."""
+        self.control[kernels.NEW_COUNT], self.totals[kernels.DRAW] = count, draw
+        self._over_blocks(kernels.systematic_kernel(self.size), self.arrays(self.spare), 0)
+        ancestors = self.new_logs.view(np.int64)[:count]
+        self._reborn(ancestors)
+        return ancestors
+
+    def _reborn(self, ancestors: np.ndarray) -> None:
+        self.states, self.spare = self.spare, self.states
+        if self.lineage is not None:
+            self.lineage = self.lineage[ancestors]
+        self.resize(len(ancestors))
+        self.settle()
+
+    def copy_of_moments(self) -> tuple[np.ndarray, np.ndarray]:
+        flat = self.moments.copy()
+        return flat[: self.size], flat[self.size :].reshape(self.size, self.size)

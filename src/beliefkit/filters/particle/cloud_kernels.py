@@ -1,0 +1,200 @@
+"""Kernels over a cloud that need no model: weights and moments, and systematic resampling.
+
+A cloud is cut into fixed blocks that fit the nearest cache. Each is summed by itself and the sums are merged in
+order, so that no result depends on how threads share the blocks.
+"""
+
+import math
+from functools import lru_cache, reduce
+from typing import Any
+
+from beliefkit.jit.ir import elementary
+from beliefkit.jit.ir.builder import LANES, Builder, Memory, Variable
+from beliefkit.jit.ir.graph import INT
+from beliefkit.jit.ir.ops import apply, equal, maximum, minimum, where, wrap
+from beliefkit.jit.runtime import native
+
+BLOCK = 512
+MOST_MOMENTS = 12  # For larger states BLAS is faster.
+# A kernel's arrays, in order. CONTROL holds the count, the seed and the new count; TOTALS what the merge found.
+CONTROL, TOTALS, STATES, TARGET, LOGS, NEW_LOGS, WEIGHTS, SUMS, MOMENTS, MODEL = range(10)
+COUNT, SEED, NEW_COUNT = range(3)
+LOG_TOTAL, ESS, CLOSEST, CHECK, ASTRAY, DRAW, SHIFT = range(7)
+# A block's sums start with these, and go on with its heaviest particle and the moments about that.
+TOP, TOTAL, SQUARES, STRAYS, NEAREST, SCALE, BEFORE, CENTRE = range(8)
+SUMMARIZE, MERGE, MOVE, WEIGH, PROPOSE = 1, 2, 4, 8, 16
+FLAGS = 32
+# Angles are unwrapped about each block's centre. That agrees with unwrapping about the mean, unless some weight strays
+# further than the first of these from its centre, or a centre further than the second from the mean.
+STRAY_PARTICLE, STRAY_CENTRE, NEGLIGIBLE = 2.0, 1.1, 1e-13
+
+
+def pairs(size: int) -> list[tuple[int, int]]:
+    return [(i, j) for i in range(size) for j in range(i, size)]
+
+
+def sums_width(size: int) -> int:
+    return CENTRE + 2 * size + len(pairs(size)) if size <= MOST_MOMENTS else CENTRE
+
+
+def flag(k: Builder, bit: int) -> Any:
+    return (k.arguments[3] & bit) > 0
+
+
+def rows_of(k: Builder, position: int, size: int) -> list[Memory]:
+    array = k.array(position)
+    stride = array.stride(0)
+    return [array.at(j * stride) for j in range(size)]
+
+
+def lane_numbers(k: Builder, first: Any, lanes: int) -> Any:
+    return first + k.pack(list(range(lanes)))
+
+
+def blocks(k: Builder, size: int) -> Any:
+    """Each block of the range that the kernel was given: its first particle, its end, and its sums."""
+    count, sums = k.array(CONTROL, INT)[COUNT], k.array(SUMS)
+    for block in k.range(k.arguments[1], k.arguments[2]):
+        yield block * BLOCK, minimum(block * BLOCK + BLOCK, count), sums.at(block * sums_width(size))
+
+
+def across(k: Builder, value: Any, combine: Any = lambda a, b: a + b) -> Any:
+    """The lanes combined as a tree."""
+    parts = k.lanes(value)
+    while len(parts) > 1:
+        parts = [combine(a, b) for a, b in zip(parts[::2], parts[1::2], strict=True)]
+    return parts[0]
+
+
+def add_moments(totals: list[Variable], weight: Any, x: list[Any], centre: list[Any], angles: tuple[int, ...]) -> None:
+    """Add a particle to the sums of the weights, their squares, the stray weights, and the moments about `centre`."""
+    offsets = [wrap(x[j] - middle) if j in angles else x[j] - middle for j, middle in enumerate(centre)]
+    weighted = [weight * offset for offset in offsets]
+    strays = sum((where(abs(offsets[j]) > STRAY_PARTICLE, weight, 0.0) for j in angles if j < len(x)), 0.0)
+    terms = [weight, weight * weight, strays, *weighted, *(weighted[a] * offsets[b] for a, b in pairs(len(x)))]
+    for total, term in zip(totals, terms, strict=True):
+        total.value += term
+
+
+def save_sums(sums: Memory, top: Any, centre: list[Any], totals: list[Any]) -> None:
+    sums[TOP], sums[TOTAL], sums[SQUARES], sums[STRAYS] = top, *totals[:3]
+    for place, value in enumerate([*centre, *totals[3:]], CENTRE):
+        sums[place] = value
+
+
+def summarize(k: Builder, start: Any, end: Any, sums: Memory, size: int, angles: tuple[int, ...]) -> None:
+    """A block's weights, relative to its heaviest, and its sums. Log weights past the last particle are -inf."""
+    size = size if size <= MOST_MOMENTS else 0
+    logs, weights, rows = k.array(NEW_LOGS), k.array(WEIGHTS), rows_of(k, TARGET, size)
+    tops, places = Variable(k, -math.inf, LANES), Variable(k, start, LANES)
+    for i in k.range(start, end, LANES):
+        heavier = logs.load(i, LANES) > tops.value
+        tops.value, places.value = where(heavier, logs.load(i, LANES), tops.value), where(heavier, i, places.value)
+    top = across(k, tops.value, maximum)
+    heaviest = across(k, where(equal(tops.value, top), lane_numbers(k, places.value, LANES), end - 1), minimum)
+    centre, top = [row[heaviest] for row in rows], maximum(top, -1e308)
+    totals = [Variable(k, 0.0, LANES) for _ in range(3 + size + len(pairs(size)))]
+    for i in k.range(start, end, LANES):
+        weights.store(i, elementary.exp_of_negative(logs.load(i, LANES) - top), LANES)
+    for i in k.range(start, end, LANES):
+        add_moments(totals, weights.load(i, LANES), [row.load(i, LANES) for row in rows], centre, angles)
+    save_sums(sums, top, centre, [across(k, total.value) for total in totals])
+
+
+def merge(k: Builder, size: int, angles: tuple[int, ...]) -> None:
+    """The whole cloud's totals, mean and covariance, and each block's place along the cumulative weight."""
+    width, size = sums_width(size), size if size <= MOST_MOMENTS else 0
+    sums, totals, moments = k.array(SUMS), k.array(TOTALS), k.array(MOMENTS)
+    count = (k.array(CONTROL, INT)[COUNT] + (BLOCK - 1)) >> (BLOCK.bit_length() - 1)
+    top, best, nearest = Variable(k, -math.inf), Variable(k, 0), Variable(k, math.inf)
+    for block in k.range(0, count):
+        own = sums.at(block * width)
+        best.value, top.value = where(own[TOP] > top.value, block, best.value), maximum(own[TOP], top.value)
+        nearest.value = minimum(own[NEAREST], nearest.value)
+    centre = [sums[best.value * width + CENTRE + j] for j in range(size)]
+    total, squares, *parts = (Variable(k, 0.0) for _ in range(2 + size + len(pairs(size))))
+    for block in k.range(0, count):
+        own = sums.at(block * width)
+        scale = elementary.exp_of_negative(own[TOP] - top.value)
+        own[SCALE], own[BEFORE] = scale, total.value
+        total.value, squares.value = total.value + scale * own[TOTAL], squares.value + scale * scale * own[SQUARES]
+        gaps = [own[CENTRE + j] - centre[j] for j in range(size)]
+        gaps = [wrap(gap) if j in angles else gap for j, gap in enumerate(gaps)]
+        firsts = [own[CENTRE + size + j] for j in range(size)]
+        shifted = [first + own[TOTAL] * gap for first, gap in zip(firsts, gaps, strict=True)]
+        seconds = [
+            own[CENTRE + 2 * size + p] + shifted[a] * gaps[b] + gaps[a] * firsts[b]
+            for p, (a, b) in enumerate(pairs(size))
+        ]
+        for part, term in zip(parts, shifted + seconds, strict=True):
+            part.value += scale * term
+    sums[count * width + BEFORE] = total.value
+    means = [part.value * (1.0 / total.value) for part in parts]
+    for j in range(size):
+        moments[j] = wrap(centre[j] + means[j]) if j in angles else centre[j] + means[j]
+    for (a, b), second in zip(pairs(size), means[size:], strict=True):
+        entry = second - means[a] * means[b]
+        moments[size + a * size + b] = moments[size + b * size + a] = maximum(0.0, entry) if a == b else entry
+    strays = Variable(k, 0.0)
+    for block in k.range(0, count) if angles and size else ():
+        own = sums.at(block * width)
+        gap = reduce(maximum, (abs(wrap(own[CENTRE + j] - moments[j])) for j in angles))
+        strays.value += own[SCALE] * where(gap > STRAY_CENTRE, own[TOTAL], own[STRAYS])
+    totals[ASTRAY] = strays.value / total.value
+    totals[LOG_TOTAL], totals[CLOSEST] = top.value + apply("log", total.value), nearest.value
+    totals[ESS], totals[CHECK] = total.value * total.value / squares.value, reduce(lambda a, b: a + b, means, 0.0)
+
+
+def finish(k: Builder, size: int, angles: tuple[int, ...], each_block: Any = lambda *_: None) -> None:
+    """A kernel that does `each_block`, and then the summary and the merge as its flags say."""
+    for start, end, sums in blocks(k, size):
+        each_block(start, end, sums)
+        with k.when(flag(k, SUMMARIZE)):
+            summarize(k, start, end, sums, size, angles)
+    with k.when(flag(k, MERGE)):
+        merge(k, size, angles)
+
+
+@lru_cache(maxsize=32)
+def summary_kernel(size: int, angles: tuple[int, ...]) -> native.Kernel:
+    return native.kernel(("summary", size, angles), lambda k: finish(k, size, angles))
+
+
+@lru_cache(maxsize=32)
+def systematic_kernel(size: int) -> native.Kernel:
+    """Systematic resampling of a range of blocks, into the target. The new logs' room takes the ancestors.
+
+    Nothing branches on a weight: each particle marks the place of its
+    first child, a later mark overwrites that of a childless one, and a running maximum fills the gaps.
+    """
+
+    def write(k: Builder) -> None:
+        control, weights, ancestors = k.array(CONTROL, INT), k.array(WEIGHTS), k.array(NEW_LOGS, INT)
+        states, target, sums, draw = k.array(STATES), k.array(TARGET), k.array(SUMS), k.array(TOTALS)[DRAW]
+        count, children, width = control[COUNT], control[NEW_COUNT], sums.stride(0)
+        total = sums[((count + (BLOCK - 1)) >> (BLOCK.bit_length() - 1)) * width + BEFORE]
+        density, spare = apply("float", children) / total, k.memory(k.scratch(1).address, INT)
+
+        strides = states.stride(0), target.stride(0)
+
+        def edge(before: Any) -> Any:
+            return where(
+                before < total, minimum(apply("int", apply("ceil", before * density - draw)), children), children
+            )
+
+        for block in k.range(k.arguments[1], k.arguments[2]):
+            own = sums.at(block * width)
+            first, end, scale = edge(own[BEFORE]), edge(own[width + BEFORE]), own[SCALE] * density
+            position = Variable(k, own[BEFORE] * density - draw)
+            k.call("memset", ancestors.at(first).address, 0, (end - first) * 8)
+            for i in k.range(block * BLOCK, minimum(block * BLOCK + BLOCK, count)):
+                child, weight = apply("int", apply("ceil", position.value)), weights[i]
+                k.memory(where((child < end) & (weight > 0.0), ancestors.at(child).address, spare.address), INT)[0] = i
+                position.value += apply("mul", weight, scale)
+            parent = Variable(k, 0)
+            for child in k.range(first, end):
+                ancestors[child] = index = parent.value = maximum(ancestors[child], parent.value)
+                for j in range(size) if size <= MOST_MOMENTS else k.range(0, size):
+                    target[j * strides[1] + child] = states[j * strides[0] + index]
+
+    return native.kernel(("systematic", size), write)

@@ -1,0 +1,80 @@
+"""Running a small cloud's uneventful steps in one native call, since Python's part in each would outweigh the work."""
+
+import ctypes
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from beliefkit.filters.particle import cloud_kernels as layout
+from beliefkit.filters.particle.cloud import Cloud
+from beliefkit.jit.ir.builder import LANES, Builder, Variable
+from beliefkit.jit.ir.graph import INT
+from beliefkit.jit.ir.ops import is_finite, negate, where
+from beliefkit.jit.runtime import native
+from beliefkit.threads import Pace
+
+
+def _write(k: Builder) -> None:
+    """Arguments: the arrays, a range of steps, and the address of the cloud's own arrays. Gives the first step that
+    needs attention, whose pass it has made, or else the end of the range."""
+    control, totals, logs, new_logs, moments = k.array(0, INT), *(k.array(place) for place in range(1, 5))
+    setup, bounds, sensors, moves = k.array(5, INT), k.array(6), k.array(7, INT), k.array(8, INT)
+    lasts, scores, table = (k.array(place) for place in range(9, 12))
+    _, first, end, arrays = k.arguments
+    step = Variable(k, first)
+    with k.repeat_while(lambda: step.value < end):
+        t = step.value
+        weighs, last = sensors[t] >= 0, lasts.at(where(sensors[t] >= 0, sensors[t], 0))
+        with k.when(moves[t] > 0):
+            control[layout.SEED] = k.call(setup[1], setup[2])
+        flags = where(moves[t] > 0, layout.MOVE, 0) + where(weighs, layout.WEIGH, 0) + (layout.SUMMARIZE | layout.MERGE)
+        k.call(setup[0], arrays, 0, setup[3], t * layout.FLAGS + flags)
+        total = totals[layout.LOG_TOTAL]
+        calm = (
+            (totals[layout.ESS] >= bounds[0]) & (totals[layout.CLOSEST] <= bounds[1]) & (last[0] - total <= bounds[2])
+        )
+        k.stop_if(negate(is_finite(total + totals[layout.CHECK]) & (calm | negate(weighs))))
+        k.stop_if(totals[layout.ASTRAY] > layout.NEGLIGIBLE)
+        with k.when(weighs):
+            last[0] = totals[layout.SHIFT] = total
+            for i in k.range(0, control[layout.COUNT], LANES):
+                logs.store(i, new_logs.load(i, LANES), LANES)
+        scores[2 * t], scores[2 * t + 1] = where(weighs, total, 0.0), totals[layout.ESS]
+        for i in k.range(0, moments.shape[0]):
+            table[t * moments.shape[0] + i] = moments[i]
+        step.value = t + 1
+    k.result.value = step.value
+
+
+_kernel = cache(lambda: native.kernel("coasting", _write))
+
+
+class Coasting:
+    """A step is uneventful if its ESS is at least `bounds[0]`, its least squared distance at most `bounds[1]`, and its
+    log-likelihood no more than `bounds[2]` below its sensor's entry of `lasts`.
+
+    `scores` gets such a step's log-likelihood and ESS, and `table` its moments.
+    """
+
+    def __init__(self, cloud: Cloud, applied: Any, rng: Any, bounds: Any, lasts: np.ndarray, table: np.ndarray) -> None:
+        self.cloud, self.applied, self.lock = cloud, applied, rng.bit_generator.lock
+        self.pace = Pace(1 + 200 // cloud.blocks)
+        source = rng.bit_generator.ctypes
+        draw = ctypes.cast(source.next_uint64, ctypes.c_void_p).value
+        setup = np.array([applied.kernel.address, draw, source.state_address, cloud.blocks])
+        self.scores, steps = (
+            np.empty((applied.steps, 2)),
+            (np.array(each, np.int64) for each in (applied.sensors, applied.moves)),
+        )
+        self._arrays = setup, np.array(bounds, float), *steps, lasts, self.scores, table
+
+    def __call__(self, step: int) -> tuple[int, list[float] | None]:
+        """The first step from `step` on that is not done, and the totals of its pass if that has been made."""
+        cloud, end = self.cloud, min(self.applied.steps, step + self.pace.amount)
+        inner = cloud.arrays(cloud.states, self.applied.arrays)
+        with self.lock:
+            outer = cloud.control, cloud.totals, cloud.logs, cloud.new_logs, cloud.moments, *self._arrays
+            first, step = step, _kernel()(outer, step, end, id(inner))
+        self.pace.did(step - first)
+        return step, cloud.totals.tolist() if step < end else None

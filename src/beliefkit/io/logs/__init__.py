@@ -1,0 +1,1 @@
+"""Logs as the arguments of a filter, and its results as rows."""

@@ -1,0 +1,294 @@
+"""A log as the arguments of a filter's `run`."""
+
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import Any, NoReturn
+
+import numpy as np
+import polars as pl
+
+from beliefkit.errors import FormatError, ModelError
+from beliefkit.files import is_regular
+from beliefkit.forks import uses_polars
+from beliefkit.io.logs.columns import Columns, RowReader
+from beliefkit.io.logs.rows import Memory, Rows, Window, running, starts_of
+from beliefkit.io.logs.warnings import Doubts
+from beliefkit.io.tables.delimited import byte_blocks, read_blocks
+from beliefkit.io.tables.gpx import read_gpx
+from beliefkit.io.tables.table import Table, from_frame
+from beliefkit.progress import progress
+
+MOST_ROWS_AT_ONCE = 20_000_000
+_NAMING = ". Say which to use with --observation, --action or --input, or the like in `columns`"
+
+
+@dataclass(frozen=True)
+class Steps:
+    """The filter's steps for a block of rows that are grouped by track. A row is a step for each sensor that read.
+
+    Attributes:
+        rows: The rows.
+        row: The row of each step.
+        keywords: `observations` and the keywords of `run`, with an entry for each step.
+        edges: The first step of each track, and then the number of steps.
+        predicts: Whether each track's first step here predicts.
+    """
+
+    rows: Rows
+    row: np.ndarray
+    keywords: dict[str, np.ndarray]
+    edges: np.ndarray
+    predicts: np.ndarray
+
+    @property
+    def tracks(self) -> np.ndarray:
+        return self.rows["track"][self.row[self.edges[:-1]]]
+
+    @property
+    def many(self) -> bool:
+        return len(self.predicts) > 1
+
+    def of_all(self) -> dict[str, Any]:
+        """The arguments of `run`, or of `run_many` if there are `many` tracks."""
+        return self.of_many() if self.many else self.of_one(0)
+
+    def of_one(self, place: int) -> dict[str, Any]:
+        """The arguments of `run` for the track at this place."""
+        part = slice(self.edges[place], self.edges[place + 1])
+        return {name: values[part] for name, values in self.keywords.items()} | {
+            "predict_first": bool(self.predicts[place])
+        }
+
+    def of_many(self, places: np.ndarray | None = None) -> dict[str, Any]:
+        """The arguments of `run_many` for all tracks, or some. Their first steps all predict, or all do not."""
+        places = np.arange(len(self.predicts)) if places is None else places
+        starts, stops = self.edges[places], self.edges[places + 1]
+        if np.ptp(stops - starts) == 0:  # Arrays are far quicker to check than lists.
+            index = starts[:, None] + np.arange(stops[0] - starts[0])
+            keywords: dict[str, Any] = {name: values[index] for name, values in self.keywords.items()}
+        else:
+            parts = list(map(slice, starts.tolist(), stops.tolist()))
+            keywords = {name: [values[part] for part in parts] for name, values in self.keywords.items()}
+        return keywords | {"predict_first": bool(self.predicts[places[0]])}
+
+
+class Log:
+    """One log, read for one model, block by block.
+
+    Args:
+        source: A path to CSV or GPX, "-" for standard input, or a data frame.
+        predict_first: Whether each track's first row predicts. By default it does, unless the model takes its `dt`
+            from the rows' times and there is no `start_time`.
+        start_time: When the start belief holds.
+    """
+
+    def __init__(
+        self, source: Any, reader: RowReader, predict_first: bool | None = None, start_time: Any = None
+    ) -> None:
+        self._source, self.reader, self.memory = source, reader, Memory()
+        self._predict_first, self._start_time = predict_first, start_time
+        named = isinstance(source, str | os.PathLike)
+        self.name = "the table" if not named else "standard input" if source == "-" else os.fspath(source)
+        self.doubts, self.window = Doubts(self.name, reader), Window(self.memory)
+        self.tables: Iterator[Table] | None = None  # If set, `blocks` takes these in place of `read_tables()`.
+
+    @property
+    def is_live(self) -> bool:
+        """Whether a log that is not a data frame comes from a pipe or a device, so that it cannot be read again."""
+        return not (is_regular(sys.stdin) if self._source == "-" else os.path.isfile(self._source))
+
+    def read_tables(self) -> Iterator[Table]:
+        if not isinstance(self._source, str | os.PathLike):
+            yield from_frame(self._source)
+            return
+        with nullcontext(sys.stdin.buffer) if self._source == "-" else open(self._source, "rb") as stream:
+            size = os.fstat(stream.fileno()).st_size if is_regular(stream) else 0
+            blocks = byte_blocks(stream)
+            first = next(blocks, b"")
+            data = chain([first], blocks)
+            if first.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"<") or self.name.lower().endswith(".gpx"):
+                self.reader.follow_tracks("track")
+                tables = read_gpx(data, self.name)
+            else:
+                tables = read_blocks(data, self.name, self.reader.wanted, self.reader.reading_columns, _NAMING)
+            if not size:
+                yield from tables
+                return
+            with progress("Reading", size) as report:
+                for table in tables:
+                    yield table
+                    report(stream.tell())
+
+    def blocks(self) -> Iterator[Rows]:
+        """The rows as they arrive, with late ones put in their places."""
+        for rows in self._in_time_order():
+            self.doubts.see(rows)
+            yield rows
+
+    def _in_time_order(self) -> Iterator[Rows]:
+        window = self.reader.columns.window
+        for rows in map(self.reader.read, self.tables or self.read_tables()):
+            if window and "time" not in rows:
+                raise ModelError("window: the log has no time column")
+            yield from self.window.push(rows, window * self.reader.clock.per_second) if window else [rows]
+        yield from self.window.flush()
+
+    def whole(self, blocks: Iterator[Rows]) -> Rows:
+        """All the rows at once."""
+        kept, count = [], 0
+        for rows in blocks:
+            kept.append(rows)
+            if (count := count + rows.size) > MOST_ROWS_AT_ONCE:
+                self.fail(rows["line"][-1], f"smoothing and fitting hold at most {MOST_ROWS_AT_ONCE:,} rows")
+        return Rows.join(kept)
+
+    def fail(self, line: int, message: str) -> NoReturn:
+        raise FormatError(f"{self.name}, line {line}: {message}" if line >= 0 else f"forecast: {message}") from None
+
+    def steps(self, rows: Rows) -> Steps:
+        """The steps for the next rows, which are grouped by track."""
+        reader, tracks, starts = self.reader, rows["track"], starts_of(rows["track"])
+        counts = self.memory.of("rows", tracks)
+        fresh = np.isnan(counts[tracks[starts]])
+        counts[tracks[starts]] = np.nan_to_num(counts[tracks[starts]]) + np.diff(starts, append=rows.size)
+        keywords = {
+            name.removeprefix("input "): _flat(values) for name, values in rows.items() if name.startswith("input ")
+        }
+        takes_dt = reader.takes("dt", "time" in rows or "dt" in keywords or reader.columns.dt is not None)
+        timed = takes_dt and "time" in rows and "dt" not in keywords
+        predict_first = self._predict_first
+        if predict_first is None:
+            predict_first = not timed or self._start_time is not None
+        gaps = keywords.pop("dt", self._gaps(rows)).copy()
+        gaps[starts[fresh]] = np.nan_to_num(gaps[starts[fresh]], nan=not takes_dt) * predict_first
+        if "time" in rows and reader.untimed:
+            gaps = np.nan_to_num(gaps)
+        if reader.takes("t", "time" in rows) and "t" not in keywords:
+            keywords["t"] = self._elapsed(rows, gaps)
+        if "action" in rows:
+            keywords["action"] = self._actions(rows)
+
+        seen = ~np.isnan(rows["reading"]).all(axis=2)
+        seen[:, 0] |= ~seen.any(axis=1)
+        row, sensor = np.nonzero(seen)
+        readings = rows["reading"][row, sensor] if seen.shape[1] > 1 else rows["reading"][:, 0]
+        if len(row) > rows.size:
+            keywords = {name: values[row] for name, values in keywords.items()}
+            gaps = np.where(np.diff(row, prepend=-1), gaps[row], 0)
+        edges = np.append(np.searchsorted(row, starts), len(row))
+        predicts = ~fresh | predict_first
+        acts = reader.discrete and "action" in rows  # Such an action takes its step, however coarse the clock.
+        if takes_dt or (not acts and np.count_nonzero(gaps == 0) > np.count_nonzero(~predicts)):
+            keywords["dt"] = gaps
+        if reader.sensors:
+            keywords["sensor"] = np.array(reader.sensors)[rows.get("sensor", sensor)]
+        if reader.discrete:
+            readings = _labelled(_flat(readings), reader.model.observations)
+        return Steps(rows, row, {"observations": readings, **keywords}, edges, predicts)
+
+    def _gaps(self, rows: Rows) -> np.ndarray:
+        """The time since each row's predecessor; NaN where it has none."""
+        clock, dt = self.reader.clock, self.reader.columns.dt
+        if "time" not in rows:
+            return np.full(rows.size, 1.0 if dt is None else dt)
+        before, _ = self.memory.carry("time", rows["track"], rows["time"])
+        if self._start_time is not None:
+            cells = pl.DataFrame([[str(self._start_time)]])
+            start = replace(clock, last=None).read(Table("the model's start", ["time"], cells, np.ones(1, int)), "time")
+            before = np.where(np.isnan(before), start, before)
+        gaps = (rows["time"] - before) / clock.per_second
+        if (back := np.flatnonzero(gaps < 0)).size:
+            at = back[rows["line"][back].argmin()]
+            earlier, later = clock.show(np.array([before[at], rows["time"][at]]))
+            advice = "a longer window" if self.reader.columns.window else "a window for late rows"
+            self.fail(
+                rows["line"][at],
+                f"the time goes back by {-gaps[at]:.6g}, from {earlier} to {later}. "
+                f"Sort the rows, or give {advice}, a track column, or a fixed dt to ignore the clock",
+            )
+        self.memory.carry("gap", rows["track"], np.where(gaps > 0, gaps, np.nan))
+        return gaps
+
+    def _elapsed(self, rows: Rows, gaps: np.ndarray) -> np.ndarray:
+        if "time" in rows:
+            return rows["time"] / self.reader.clock.per_second
+        tracks = rows["track"]
+        elapsed = running(np.add, tracks, gaps, np.nan_to_num(self.memory.of("elapsed", tracks)[tracks]))
+        return self.memory.carry("elapsed", tracks, elapsed)[1]
+
+    def _actions(self, rows: Rows) -> np.ndarray:
+        if self.reader.discrete:
+            return _labelled(rows["action"], self.reader.model.actions)
+        if self.reader.columns.hold_action:
+            return _flat(np.nan_to_num(self.memory.carry("held action", rows["track"], rows["action"])[0]))
+        return _flat(rows["action"])
+
+
+def _flat(values: np.ndarray) -> np.ndarray:
+    """One column gives a scalar for each step."""
+    return values[:, 0] if values.shape[1] == 1 else values
+
+
+def _labelled(indices: np.ndarray, labels: Any) -> np.ndarray:
+    """Indices serve, unless some labels are numbers themselves."""
+    if isinstance(labels, range) or all(isinstance(label, str) for label in labels):
+        return indices
+    return np.fromiter([*labels, None], object)[np.nan_to_num(indices, nan=-1).astype(int)]
+
+
+@dataclass(frozen=True, eq=False)
+class Series(Mapping[str, Any]):
+    """The arguments of `run`, to be passed with `**`; with a track column, those of `run_many`.
+
+    Attributes:
+        lines: Each step's line in the file, or its row in the data frame; for many tracks, a list with an array each.
+        times: Each step's time, as a number or `datetime64`, laid out as `lines`. None without a time column.
+        tracks: The tracks' names, in order of appearance. Empty without a track column.
+    """
+
+    arguments: dict[str, Any]
+    lines: Any
+    times: Any
+    tracks: list[str]
+
+    def __getitem__(self, name: str) -> Any:
+        return self.arguments[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.arguments)
+
+    def __len__(self) -> int:
+        return len(self.arguments)
+
+
+@uses_polars
+def read_log(source: Any, model: Any, predict_first: bool | None = None, **columns: Any) -> Series:
+    """A CSV file, GPX file or data frame as arguments for a filter: `tracker.run(belief, **read_log(...))`.
+
+    The keywords say which columns hold what, as the `[columns]` of a model file do: `observation` (a list, or a
+    mapping from each sensor to its list), `time`, `action`, `hold_action`, `sensor`, `track`, `inputs`, `dt`,
+    `time_format`, `time_unit`, `decimal` and `window`. A row on which several sensors read becomes a step for each.
+    """
+    model = getattr(model, "model", model)  # A filter serves too.
+    if not hasattr(model, "simulate"):
+        raise ModelError(f"model: expected a model, not a {type(model).__name__}. The order is read_log(source, model)")
+    reader = RowReader(model, Columns().changed(columns))
+    log = Log(source, reader, predict_first)
+    rows = log.whole(log.blocks())
+    steps = log.steps(rows.take(rows.by_track()))
+    log.doubts.warn()
+    many = columns.get("track") is not None or steps.many
+
+    def by_step(values: np.ndarray) -> Any:
+        return np.split(values[steps.row], steps.edges[1:-1]) if many else values[steps.row]
+
+    times = steps.rows.get("time")
+    if times is not None and reader.clock.kind != "number":
+        times = times.astype(np.int64).astype("datetime64[us]")
+    arguments = steps.of_many() if many else steps.of_one(0)
+    names = list(reader.tracks) if many else []
+    return Series(arguments, by_step(steps.rows["line"]), None if times is None else by_step(times), names)

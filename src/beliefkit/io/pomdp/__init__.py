@@ -1,0 +1,1 @@
+"""POMDP and policy files."""

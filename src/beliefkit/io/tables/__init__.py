@@ -1,0 +1,1 @@
+"""Tables of text: delimited files, GPX, times and CSV output."""

@@ -1,0 +1,1 @@
+"""Turning a graph into LLVM text or CUDA C."""

@@ -1,0 +1,103 @@
+"""Sharing one short kernel call among threads.
+
+Waking a thread takes as long as moving tens of thousands of particles, so helpers keep watch on a board for a moment
+after each job. The caller takes pieces too and waits only for pieces that were taken, so a helper that is asleep or
+absent costs nothing. Keeping watch takes a core, so the crew is never larger than the number of cores.
+"""
+
+import os
+import sys
+import threading
+from concurrent.futures import Future
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from beliefkit import threads
+from beliefkit.jit.ir.builder import Builder, Memory, Variable
+from beliefkit.jit.ir.graph import INT
+from beliefkit.jit.ir.ops import minimum
+from beliefkit.jit.runtime.native import Kernel
+
+_FUNCTION, _ARRAYS, _FIRST, _END, _LENGTH, _CODE = range(6)
+_FROM_END, _STATUS, _LEFT, _DONE = 6, 7, 16, 32
+_PATIENCE = 250_000  # Nanoseconds of idle watching: three wakings, and longer than Python takes between two steps.
+_PIECES_FOR_A_THREAD = 6
+
+
+def _atomic(k: Builder, op: str, place: Memory, value: Any) -> Any:
+    return k.statement("atomic", op, place.pointers[0], value, kind=INT)
+
+
+def _take_pieces(k: Builder, board: Memory, leading: bool) -> Any:
+    """Gives how many it took. The caller starts from one end and helpers from the other, so caches stay warm."""
+    taken, ticket = Variable(k, 0), Variable(k, _atomic(k, "sub", board.at(_LEFT), 1))
+    with k.repeat_while(lambda: ticket.value > 0):
+        piece = taken.value if leading else _atomic(k, "sub", board.at(_FROM_END), 1) - 1
+        first = board[_FIRST] + piece * board[_LENGTH]
+        end = minimum(first + board[_LENGTH], board[_END])
+        status = k.call(board[_FUNCTION], board[_ARRAYS], first, end, board[_CODE])
+        with k.when(status < 0):
+            _atomic(k, "min", board.at(_STATUS), status)
+        _atomic(k, "add", board.at(_DONE), 1)
+        taken.value, ticket.value = taken.value + 1, _atomic(k, "sub", board.at(_LEFT), 1)
+    return taken.value
+
+
+def _give_way(k: Builder) -> None:
+    k.call("SwitchToThread" if sys.platform == "win32" else "sched_yield")
+
+
+def _nanoseconds(k: Builder) -> Any:
+    """The time of day, by C11's `timespec_get`."""
+    timespec = k.memory(k.scratch(2).address, INT)
+    k.call("_timespec64_get" if sys.platform == "win32" else "timespec_get", timespec.address, 1)
+    return timespec[0] * 10**9 + timespec[1]
+
+
+class _Crew:
+    def __init__(self) -> None:
+        self.board, self.busy = np.zeros(48, np.int64), threading.Lock()
+        self.helpers: list[Future[int]] = []
+        k = Builder()
+        board = k.array(0, INT)
+        _atomic(k, "xchg", board.at(_DONE), 0)
+        _atomic(k, "xchg", board.at(_LEFT), k.arguments[1])
+        _take_pieces(k, board, True)
+        with k.repeat_while(lambda: _atomic(k, "add", board.at(_DONE), 0) < k.arguments[1]):
+            _give_way(k)
+        k.result.value = board[_STATUS]
+        self.lead = Kernel(k)
+
+        k = Builder()
+        board, worked, idle = k.array(0, INT), Variable(k, _nanoseconds(k)), Variable(k, 0)
+        with k.repeat_while(lambda: (idle.value >= 0) & (idle.value < _PATIENCE)):  # The clock may be set back.
+            taken, now = _take_pieces(k, board, False), _nanoseconds(k)
+            with k.when(taken > 0):
+                worked.value = now
+            idle.value = now - worked.value
+            _give_way(k)
+        self.watch = Kernel(k)
+
+
+_crew = cache(_Crew)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_crew.cache_clear)
+
+
+def share(kernel: Kernel, arrays: tuple[Any, ...], first: int, end: int, code: int, grain: int) -> None:
+    """`kernel(arrays, a, b, code)` on ranges that cover `first` to `end`, with a thread for each `grain` at most."""
+    count = min(threads.count(), threads.cores(), (end - first) // grain) if end - first >= 2 * grain else 1
+    if count < 2 or not (crew := _crew()).busy.acquire(blocking=False):
+        kernel(arrays, first, end, code)
+        return
+    try:
+        crew.helpers = [helper for helper in crew.helpers if not helper.done()]
+        crew.helpers += [threads.pool().submit(crew.watch, (crew.board,)) for _ in range(len(crew.helpers) + 1, count)]
+        length = -(-(end - first) // (count * _PIECES_FOR_A_THREAD))
+        pieces = -(-(end - first) // length)
+        crew.board[: _STATUS + 1] = kernel.address, id(arrays), first, end, length, code, pieces, 0
+        crew.lead((crew.board,), pieces)
+    finally:
+        crew.busy.release()

@@ -1,0 +1,185 @@
+"""A user's function, ready for use in a kernel: traced if that gives Python's answer, and otherwise called back."""
+
+import linecache
+import math
+import os
+import traceback
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from beliefkit.jit.ir.arrays import Arrays
+from beliefkit.jit.ir.builder import Memory
+from beliefkit.jit.ir.graph import INT
+from beliefkit.jit.ir.random import Draws
+from beliefkit.jit.runtime.callback import OBJECTS, SLOPES, TRUTHS, Callback, restore
+from beliefkit.jit.trace.generator import TracedGenerator
+from beliefkit.jit.trace.symbols import Untraceable
+from beliefkit.jit.trace.tracer import STATE, Trace, invoke, trace
+
+Forms = Mapping[str, tuple[tuple[int, ...], str]]  # Each argument's shape, and the kind of thing it holds.
+_LIBRARIES = (os.path.dirname(__file__), os.path.dirname(np.__file__))
+
+
+def _fixed_draw(kind: str, index: int) -> float:
+    share = (index + 1) * 0.6180339887498949 % 1
+    return share if kind == "uniform" else 4 * share - 1.9
+
+
+def _obstacle(function: Callable[..., Any], error: Exception) -> str:
+    """Where and why tracing stopped."""
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(_LIBRARIES)]
+    code = getattr(getattr(function, "func", function), "__code__", None)
+    reason = str(error) if isinstance(error, Untraceable) else f"{type(error).__name__}: {error}"
+    if not frames and code is None:
+        return reason
+    file, line = (frames[-1].filename, frames[-1].lineno) if frames else (code.co_filename, code.co_firstlineno)  # type: ignore[union-attr]
+    return f"{reason}, at {file}, line {line}: {linecache.getline(file, line or 0).strip()}".rstrip(": ")
+
+
+class Routine:
+    """`samples` are real arguments, as flat doubles by name, on which the trace is checked against plain Python.
+
+    Attributes:
+        trace: The trace, or None if the function is called back.
+        obstacle: Why it is called back.
+        constants: The numbers that the kernel needs.
+        structure: Equal for routines that can share a kernel.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        forms: Forms,
+        samples: Sequence[Mapping[str, np.ndarray]],
+        random: bool = False,
+        angles: Sequence[int] = (),
+    ) -> None:
+        self.function, self.forms, self.random, self.obstacle = function, forms, random, ""
+        self.samples = samples
+        self.trace: Trace | None = None
+        try:
+            self.trace = self._checked_trace(samples)
+        except Exception as error:
+            self.obstacle = _obstacle(function, error)
+        if self.trace is not None:
+            self.shape, self.constants = self.trace.shape, self.trace.constants
+        else:
+            self.shape = self._first_result(samples).shape
+            self.callback = Callback(function, forms, math.prod(self.shape), random, angles)
+            self.constants = np.array([self.callback.address], np.int64).view(float)
+        self.size = math.prod(self.shape)
+        self.structure = (self.trace and self.trace.program, self.shape, tuple(forms.items()))
+
+    def python(self, sample: Mapping[str, np.ndarray], rng: Any = None) -> np.ndarray:
+        """The result in plain Python."""
+        given = {name: restore(name, sample[name], *form) for name, form in self.forms.items()}
+        if self.random:
+            given["rng"] = rng or np.random.default_rng(0)
+        with np.errstate(all="ignore"):
+            result = invoke(self.function, given)
+        if result is None:
+            raise TypeError("it returned None")
+        return np.array(result, float)
+
+    def _first_result(self, samples: Sequence[Mapping[str, np.ndarray]]) -> np.ndarray:
+        for sample in samples[:-1]:
+            try:
+                return self.python(sample)
+            except Exception:
+                continue  # The function may be undefined at this very point, which a filter need never visit.
+        return self.python(samples[-1])
+
+    def _checked_trace(self, samples: Sequence[Mapping[str, np.ndarray]]) -> Trace:
+        for name, (_, kind) in self.forms.items():
+            if kind == OBJECTS:
+                raise Untraceable(f"its input {name} is not numeric")
+        truths = [name for name, (_, kind) in self.forms.items() if kind == TRUTHS]
+        traced = trace(self.function, {name: shape for name, (shape, _) in self.forms.items()}, self.random, truths)
+        for sample in samples:
+            try:
+                expected = self.python(sample, TracedGenerator(_fixed_draw))
+            except (ArithmeticError, ValueError, LookupError):
+                continue
+            inputs = [number for name in self.forms for number in sample[name].tolist()]
+            found = np.array(traced.program.run(inputs, traced.constants, _fixed_draw), float)
+            if expected.shape != traced.shape or not _agree(found, expected.ravel(), inputs):
+                raise Untraceable("its compiled form would give another answer")
+        if traced.fresh is not None and not traced.fresh():
+            raise Untraceable("it changes something outside itself")
+        return traced
+
+    def dependence(self) -> np.ndarray:
+        """Whether each entry of the result varies with each component of the state."""
+        (n,) = self.forms[STATE][0]
+        if self.trace is not None:
+            return self.trace.program.dependence(n)
+        sample = self.samples[-1]
+        x = sample[STATE]
+        try:
+            moved = [self.python({**sample, STATE: x + step}) for step in np.diag(0.01 * np.abs(x) + 0.01)]
+            return (np.array(moved) != self.python(sample)).reshape(n, self.size).T
+        except Exception:  # It is undefined near the sample, so nothing can be ruled out.
+            return np.ones((self.size, n), bool)
+
+    def nonzero(self) -> np.ndarray:
+        """Whether each entry of the result can be other than 0."""
+        if self.trace is not None:
+            return ~self.trace.program.zeros()
+        return self._first_result(self.samples).ravel() != 0
+
+    def _inputs(self, x: Sequence[Any], inputs: Mapping[str, Sequence[Any]]) -> list[Any]:
+        return [value for name in self.forms for value in (x if name == STATE else inputs[name])]
+
+    def _call_back(self, arrays: Arrays, constants: Memory, inputs: Any, count: int, *states: Any) -> Memory:
+        """Where the results are."""
+        k, given = arrays.builder, self._inputs([], inputs)
+        n = math.prod(self.forms[STATE][0]) if STATE in self.forms else 0
+        rows_in, rows_out = (2, n + 1) if count == SLOPES else (count, count)
+        buffer = k.scratch(len(given) + rows_in * n + rows_out * self.size)
+        for i, value in enumerate(given):
+            buffer[i] = value
+        for i, state in enumerate(states if n else ()):
+            arrays.save(state, buffer.at(len(given) + i * n))
+        k.call(Memory(k, constants.pointers, INT)[0], buffer.address, count)
+        return buffer.at(len(given) + rows_in * n)
+
+    def value(
+        self, arrays: Arrays, constants: Memory, x: Any, inputs: Any, shape: Any, draws: Draws | None = None
+    ) -> Any:
+        """The result at the state `x`, as an array of the given shape."""
+        if self.trace is None:
+            return arrays.load(self._call_back(arrays, constants, inputs, 1, x), shape)
+        given = self._inputs(arrays.entries(x) if STATE in self.forms else [], inputs)
+        results = self.trace.program.run(given, constants, lambda kind, index: getattr(draws, kind)())
+        return arrays.array(np.array(results, object).reshape(shape))
+
+    def values(self, arrays: Arrays, constants: Memory, points: Any, inputs: Any) -> Any:
+        """A row of results for each row of states, from one call back into Python."""
+        return arrays.load(self._call_back(arrays, constants, inputs, len(points), points), (len(points), self.size))
+
+    def normal_parts(self, arrays: Arrays, constants: Memory, x: Any, inputs: Any) -> tuple[Any, Any]:
+        """The result when every normal draw is 0, and a row for what each draw adds."""
+        assert self.trace is not None
+        program, given = self.trace.program, self._inputs(arrays.entries(x), inputs)
+        value, rows = program.differentiate(given, constants, max(1, program.draws("normal")), "normal")
+        return arrays.array(value), arrays.array(rows)
+
+    def linearize(self, arrays: Arrays, constants: Memory, x: Any, spread: Any, inputs: Any) -> tuple[Any, Any]:
+        """The result, and its slopes with a row for each component of the state."""
+        n = len(x)
+        if self.trace is None:
+            results = self._call_back(arrays, constants, inputs, SLOPES, x, spread())
+            return arrays.load(results, (self.size,)), arrays.load(results.at(self.size), (n, self.size))
+        value, slopes = self.trace.program.differentiate(self._inputs(arrays.entries(x), inputs), constants, n)
+        return arrays.array(value), arrays.array(slopes)
+
+
+def _agree(found: np.ndarray, expected: np.ndarray, inputs: list[float]) -> bool:
+    """Equal but for rounding, which cancellation can make as large as that of the largest number involved."""
+    involved = np.abs(np.append(expected, inputs))
+    slack = 1e-13 * involved.max(initial=0, where=np.isfinite(involved))
+    with np.errstate(all="ignore"):
+        close = np.abs(found - expected) <= 1e-9 * np.abs(expected) + slack
+    return bool((close | (found == expected) | np.isnan(expected)).all())

@@ -1,0 +1,1 @@
+"""Turning a NumPy function into a program by running it on symbols."""

@@ -1,0 +1,1 @@
+"""CCSDS messages, element sets and tables."""

@@ -1,0 +1,1 @@
+"""Orbital motion, its sensors, and orbit determination."""

@@ -1,0 +1,195 @@
+"""Orbital motion about the Earth, and beliefs about an orbit in either set of coordinates.
+
+A state is GCRS position and velocity in metres and seconds ("cartesian"), or the elements of `elements`
+("equinoctial"). Constant states, such as sensor biases, may follow the first six.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import erfa
+import numpy as np
+
+from beliefkit.beliefs.gaussian import Gaussian
+from beliefkit.errors import ModelError
+from beliefkit.models.motion import Motion
+from beliefkit.space.earth.frames import fixed_to_celestial
+from beliefkit.space.earth.stations import sun_position
+from beliefkit.space.earth.times import DAY, shifted, terrestrial_time, utc
+from beliefkit.space.orbit.elements import (
+    EARTH_RADIUS,
+    MU,
+    cartesian_from,
+    elements_from,
+    in_plane,
+    jacobian,
+    plane_axes,
+    state_of,
+)
+
+J2 = 1.08262668e-3
+MOST_DAYS = 400
+_SUN_MU, _MOON_MU = 1.32712440018e20, 4.9028e12
+_FORCES = ("j2", "sun", "moon")
+_TABLE_STEP = 3600.0
+
+
+def checked_size(value: Any, name: str, zero: bool = False) -> float:
+    """A number that must be positive, or may also be `zero`."""
+    if np.ndim(value) or np.asarray(value).dtype.kind not in "fiu" or not (0 < value < np.inf or (zero and value == 0)):
+        raise ModelError(f"{name}: expected a positive number{' or 0' if zero else ''}, not {value!r}")
+    return float(value)
+
+
+def cartesian_reader(elements: str) -> Callable[[Any], Any]:
+    """The model function from a state to position and velocity."""
+    if elements not in ("equinoctial", "cartesian"):
+        raise ModelError(f"elements: expected 'equinoctial' or 'cartesian', not {elements!r}")
+    return (lambda x: x[:6]) if elements == "cartesian" else (lambda x: np.array(state_of(*x[:6])))
+
+
+def orbit_motion(
+    epoch: Any,
+    days: float = 30.0,
+    elements: str = "equinoctial",
+    noise_density: float | None = None,
+    forces: tuple[str, ...] = _FORCES,
+    constants: int = 0,
+) -> Motion:
+    """Two-body motion with `forces`, for any filter. It needs `dt`, and `t`, the seconds since `epoch` at a step's end.
+
+    The Sun and Moon are tabulated for `days`; with negative `days`, `t` and `dt` count backwards in time.
+    `noise_density` is that of a white acceleration on each axis, in m^2/s^3. By default it is 1e-9, rising near the
+    Earth to cover the rest of the gravity field. `constants` more states follow the orbit's six.
+    """
+    cartesian_reader(elements)
+    if not 0 < abs(days) <= MOST_DAYS:
+        raise ModelError(f"days: expected a span of at most {MOST_DAYS} days, not {days!r}")
+    if not set(forces) <= set(_FORCES):
+        raise ModelError(f"forces: expected a tuple of some of {', '.join(_FORCES)}, not {forces!r}")
+    fixed = None if noise_density is None else checked_size(noise_density, "noise_density", zero=True)
+    perturbation, sign = _perturbation(utc(epoch, "epoch"), days, forces), float(np.sign(days))
+    still, size = [0.0] * constants, 6 + constants
+
+    def density(r: Any) -> Any:
+        return default_density(r @ r) if fixed is None else fixed
+
+    def cartesian_rate(x: Any, t: Any) -> Any:
+        r = x[:3]
+        return sign * np.array([*x[3:6], *(_pull(MU, -r) + perturbation(r, t)), *still])
+
+    def cartesian_noise(x: Any) -> Any:
+        return density(x[:3]) * np.array([0.0, 0.0, 0.0, 1.0, 1.0, 1.0, *still])
+
+    def equinoctial_rate(x: Any, t: Any) -> Any:
+        r, axes, response = _gauss(x)
+        return sign * np.array([*(response @ (axes @ perturbation(r, t)) + x[0] * np.eye(6)[5]), *still])
+
+    def equinoctial_noise(x: Any) -> Any:
+        r, _, response = _gauss(x)
+        response = np.eye(size, 6) @ response
+        return density(r) * (response @ response.T)
+
+    if elements == "cartesian":
+        return Motion.from_ode(cartesian_rate, noise_density=cartesian_noise)
+    return Motion.from_ode(equinoctial_rate, noise_density=equinoctial_noise, angles=[5])
+
+
+def default_density(distance_squared: Any) -> Any:
+    """The process noise at that distance from the Earth's centre, in m^2/s^3."""
+    return 1e-9 + 1e-5 * (EARTH_RADIUS**2 / distance_squared) ** 4
+
+
+def _pull(mu: float, towards: Any) -> Any:
+    squared = towards @ towards
+    return towards * (mu / (squared * np.sqrt(squared)))
+
+
+def _perturbation(epoch: np.datetime64, days: float, forces: tuple[str, ...]) -> Callable[[Any, Any], Any]:
+    """The acceleration beyond two-body gravity. The pole is held where it is in the middle of the span."""
+    seconds = np.arange(-1, abs(days) * DAY / _TABLE_STEP + 2) * _TABLE_STEP
+    times = shifted(epoch, np.sign(days) * seconds)
+    pole = fixed_to_celestial(times[len(times) // 2])[:, 2].copy()
+    bodies = [(_SUN_MU, sun_position(times).T.copy())] if "sun" in forces else []
+    bodies += [(_MOON_MU, erfa.moon98(*terrestrial_time(times))["p"].T.copy() * erfa.DAU)] if "moon" in forces else []
+    first, last, oblate = float(seconds[0]), float(seconds[-1]), "j2" in forces
+
+    def acceleration(r: Any, t: Any) -> Any:
+        total = np.zeros(3)
+        if oblate:
+            inverse, z = 1 / (r @ r), r @ pole
+            strength = -1.5 * J2 * MU * EARTH_RADIUS**2 * inverse * inverse * np.sqrt(inverse)
+            total = strength * ((1 - 5 * z * z * inverse) * r + 2 * z * pole)
+        for mu, table in bodies:
+            covered = np.where((t >= first) & (t <= last), 1.0, np.nan)  # Past its end the table must not be held.
+            body = covered * np.array([np.interp(t, seconds, row) for row in table])
+            total = total + _pull(mu, body - r) - _pull(mu, body)
+        return total
+
+    return acceleration
+
+
+def _gauss(x: Any) -> tuple[Any, Any, Any]:
+    """Gauss's equations: the position, the axes f, g and w as rows, and the elements' derivative (6, 3) by the
+    velocity along those axes."""
+    n, ex, ey, hx, hy, longitude = x[:6]
+    px, py, vx, vy = in_plane(n, ex, ey, longitude)
+    f0, f1, f2, g0, g1, g2 = plane_axes(hx, hy)
+    axes = np.array([[f0, f1, f2], [g0, g1, g2], [f1 * g2 - f2 * g1, f2 * g0 - f0 * g2, f0 * g1 - f1 * g0]])
+    momentum, shape = px * vy - py * vx, np.sqrt(1 - ex * ex - ey * ey)
+    k, tilt, node = shape / momentum, (hx * py - hy * px) / momentum, (1 + hx * hx + hy * hy) / (2 * momentum)
+    d_ex = np.array([-py * vy / MU, (2 * px * vy - vx * py) / MU, -ey * tilt])
+    d_ey = np.array([(2 * vx * py - px * vy) / MU, -px * vx / MU, ex * tilt])
+    d_longitude = np.array([-2 * k * px, -2 * k * py, shape * tilt]) + (ex * d_ey - ey * d_ex) / (1 + shape)
+    rows = [-3 * k * vx, -3 * k * vy, 0.0], d_ex, d_ey, [0.0, 0.0, node * px], [0.0, 0.0, node * py], d_longitude
+    return px * axes[0] + py * axes[1], axes, np.array([list(row) for row in rows])
+
+
+def orbit_prior(state: Any, position_std: float = 10e3, velocity_std: float | None = None) -> Gaussian:
+    """A Cartesian belief about a state that came with no covariance, as from an element set.
+
+    By default the velocity's error is the one that goes with `position_std` along the orbit.
+    """
+    if np.shape(state) != (6,):
+        raise ModelError(f"state: expected position and velocity, shape (6,), not {np.shape(state)}")
+    position_std, rate = checked_size(position_std, "position_std"), elements_from(np.array(state, float))[0]
+    velocity_std = checked_size(position_std * rate if velocity_std is None else velocity_std, "velocity_std")
+    return Gaussian(state, np.repeat([position_std, velocity_std], 3) ** 2)
+
+
+def _mapped(belief: Gaussian, orbit: np.ndarray, slope: np.ndarray) -> Gaussian:
+    """Through a square root, since a singular covariance would come out of the plain product indefinite."""
+    std = belief.std
+    scale = np.where(std > 0, std, 1.0)
+    values, vectors = np.linalg.eigh(belief.cov / scale / scale[:, None])
+    root = std[:, None] * vectors * np.sqrt(values.clip(0))
+    root[:6] = slope @ root[:6]
+    return Gaussian(np.append(orbit, belief.mean[6:]), root @ root.T)
+
+
+def to_equinoctial(belief: Any) -> Any:
+    """A Cartesian belief in equinoctial elements: a Gaussian linearised at its mean, or each particle exactly."""
+    if _is_cloud(belief):
+        return _converted_cloud(belief, elements_from(belief.states[:, :6], "belief"), angles=[5])
+    orbit = elements_from(belief.mean[:6], "belief")
+    return _mapped(belief, orbit, np.linalg.inv(jacobian(orbit)))
+
+
+def to_cartesian(belief: Any) -> Any:
+    """The reverse of `to_equinoctial`."""
+    orbits = belief.states if _is_cloud(belief) else belief.mean[None]
+    if not np.all((orbits[:, 0] > 0) & (orbits[:, 0] < 0.01) & (np.hypot(orbits[:, 1], orbits[:, 2]) < 1)):
+        raise ModelError("belief: does not hold the equinoctial elements of a closed orbit. Is it already Cartesian?")
+    if _is_cloud(belief):
+        return _converted_cloud(belief, cartesian_from(orbits[:, :6]), angles=[])
+    return _mapped(belief, cartesian_from(belief.mean[:6]), jacobian(belief.mean[:6]))
+
+
+def _is_cloud(belief: Any) -> bool:
+    if not (isinstance(belief, Gaussian) or hasattr(belief, "states")) or len(belief.mean) < 6:
+        raise ModelError("belief: expected Gaussian or Particles, with at least the six states of an orbit")
+    return not isinstance(belief, Gaussian)
+
+
+def _converted_cloud(cloud: Any, orbits: np.ndarray, angles: list[int]) -> Any:
+    return type(cloud)(np.hstack([orbits, cloud.states[:, 6:]]), cloud.weights, angles=angles)
