@@ -57,9 +57,9 @@ def view(tracker: ExtendedKalmanFilter, belief: Gaussian, inputs: Mapping[str, A
 
     def write(k: Builder) -> None:
         ops = LoopedArrays(k) if looped else Arrays(k)
-        frame = constants.frame(ops, k.array(0), Reader(k, 6, series.forms, 0).inputs(0), angles)
+        context = constants.context(ops, k.array(0), Reader(k, 6, series.forms, 0).inputs(0), angles)
         (estimate,) = State.load(ops, k.array(1), Layout(n)).modes
-        mean, image, noise = tracker._project(frame, sensor, estimate, estimate)
+        mean, image, noise = tracker._project(context, sensor, estimate, estimate)
         noise_cov = compose(ops, triangularize(ops, noise))
         for place, array in enumerate((mean, image.rows, image.weights, noise_cov), 2):
             ops.save(array, k.array(place))

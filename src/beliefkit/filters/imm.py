@@ -12,10 +12,10 @@ from beliefkit.beliefs.packed import Layout
 from beliefkit.errors import ModelError
 from beliefkit.filters.gaussian.driver import GaussianFilter
 from beliefkit.filters.gaussian.state import Estimate, Projection, Report, State
-from beliefkit.filters.kalman import ExtendedKalmanFilter, predict, retrodict
+from beliefkit.filters.kalman import ExtendedKalmanFilter, predict, rts_step
 from beliefkit.jit.ir.ops import maximum, minimum
 from beliefkit.models.compiled.bound import Additive
-from beliefkit.models.compiled.terms import Frame, Table
+from beliefkit.models.compiled.terms import Constant, StepContext
 from beliefkit.models.discrete.tables import checked_table, dense
 from beliefkit.numerics.factored import Factor, join, triangularize
 
@@ -24,29 +24,29 @@ def _scaled(ops: Any, factor: Factor, share: Any) -> Factor:
     return factor._replace(weights=ops.vector(share * factor.weights[:], len(factor.weights)))
 
 
-def _centre(frame: Frame, means: Sequence[Any], shares: Sequence[Any], anchor: Any) -> tuple[Any, Factor]:
+def _centre(context: StepContext, means: Sequence[Any], shares: Sequence[Any], anchor: Any) -> tuple[Any, Factor]:
     """The mean and the covariance of some means. Angles are unwrapped about `anchor`."""
-    ops, n = frame.ops, len(anchor)
+    ops, n = context.ops, len(anchor)
     offsets = ops.empty(len(means), n)
     for i, mean in enumerate(means):
-        offsets[i] = ops.wrapped(mean[:] - anchor[:], n, frame.angles)[:]
+        offsets[i] = ops.wrapped(mean[:] - anchor[:], n, context.angles)[:]
     shift = sum(share * offsets[i] for i, share in enumerate(shares))
     for i in range(len(means)):
         offsets[i] -= shift
-    return ops.wrapped(anchor[:] + shift, n, frame.angles), Factor(offsets, ops.array(shares), len(shares))
+    return ops.wrapped(anchor[:] + shift, n, context.angles), Factor(offsets, ops.array(shares), len(shares))
 
 
-def merge(frame: Frame, estimates: Sequence[Estimate], shares: Sequence[Any], anchor: Any) -> Estimate:
+def merge(context: StepContext, estimates: Sequence[Estimate], shares: Sequence[Any], anchor: Any) -> Estimate:
     """The Gaussian with the moments of a mixture."""
-    mean, between = _centre(frame, [estimate.mean for estimate in estimates], shares, anchor)
-    within = (_scaled(frame.ops, estimate.factor, share) for estimate, share in zip(estimates, shares, strict=True))
-    return Estimate(mean, triangularize(frame.ops, between, *within))
+    mean, between = _centre(context, [estimate.mean for estimate in estimates], shares, anchor)
+    within = (_scaled(context.ops, estimate.factor, share) for estimate, share in zip(estimates, shares, strict=True))
+    return Estimate(mean, triangularize(context.ops, between, *within))
 
 
-def blend(frame: Frame, views: Sequence[Projection], shares: Sequence[Any]) -> Projection:
+def blend(context: StepContext, views: Sequence[Projection], shares: Sequence[Any]) -> Projection:
     """The projection with the moments of a mixture of projections of one estimate."""
-    ops, n, weights = frame.ops, len(views[0].mean), views[0].image.weights
-    mean, between = _centre(frame, [view.mean for view in views], shares, views[0].mean)
+    ops, n, weights = context.ops, len(views[0].mean), views[0].image.weights
+    mean, between = _centre(context, [view.mean for view in views], shares, views[0].mean)
     image, departures = ops.empty(n, n), [ops.empty(n, n) for _ in views]
     for j in ops.range(0, n):
         image[j] = sum(share * view.image.rows[j] for view, share in zip(views, shares, strict=True))
@@ -57,9 +57,9 @@ def blend(frame: Frame, views: Sequence[Projection], shares: Sequence[Any]) -> P
     return Projection(mean, Factor(image, weights, n), noise)
 
 
-def _shares(frame: Frame, logs: Sequence[Any], fallback: int) -> tuple[list[Any], Any]:
+def _shares(context: StepContext, logs: Sequence[Any], fallback: int) -> tuple[list[Any], Any]:
     """Weights that sum to 1, and the logarithm of their sum. If all are zero, `fallback` gets everything."""
-    ops, top = frame.ops, reduce(maximum, logs)
+    ops, top = context.ops, reduce(maximum, logs)
     none = ops.equal(top, -np.inf)
     terms = [ops.where(none, float(i == fallback), ops.call("exp", log - top)) for i, log in enumerate(logs)]
     total = sum(terms)
@@ -86,7 +86,7 @@ class InteractingFilter(GaussianFilter):
         if len({(tuple(model.sensors), model.motion.angles) for model in models}) > 1:
             raise ModelError("filters: their models must have the same sensors, in order, and the same angles")
         with np.errstate(divide="ignore"):
-            self._log_transition = Table(np.log(self.transition))
+            self._log_transition = Constant(np.log(self.transition))
         super().__init__(models, [self._log_transition, *(table for each in self.filters for table in each._tables)])
 
     def _structure(self) -> Any:
@@ -104,26 +104,26 @@ class InteractingFilter(GaussianFilter):
             raise ModelError(f"belief: has {len(belief.weights)} components for {len(self.filters)} modes")
         return bytes(belief._packed)
 
-    def _predict(self, frame: Frame, motions: list[Additive], state: State) -> State:
+    def _predict(self, context: StepContext, motions: list[Additive], state: State) -> State:
         """Each mode starts from the mixture of the modes that it may have come from."""
-        table, predicted = self._log_transition.get(frame), State([], [])
+        table, predicted = self._log_transition.get(context), State([], [])
         for j, (each, motion) in enumerate(zip(self.filters, motions, strict=True)):
-            shares, total = _shares(frame, [log + table[i, j] for i, log in enumerate(state.log_weights)], j)
-            mixed = merge(frame, state.modes, shares, state.modes[j].mean)
-            predicted.modes.append(predict(frame, motion, mixed, each._project))
+            shares, total = _shares(context, [log + table[i, j] for i, log in enumerate(state.log_weights)], j)
+            mixed = merge(context, state.modes, shares, state.modes[j].mean)
+            predicted.modes.append(predict(context, motion, mixed, each._project))
             predicted.log_weights.append(total)
         return predicted
 
     def _correct(
-        self, frame: Frame, sensors: list[Additive], state: State, reading: Any, seen: Any
+        self, context: StepContext, sensors: list[Additive], state: State, reading: Any, seen: Any
     ) -> tuple[State, Report]:
-        ops, m, n = frame.ops, len(reading), len(state.modes[0].mean)
+        ops, m, n = context.ops, len(reading), len(state.modes[0].mean)
         parts = zip(self.filters, sensors, state.modes, strict=True)
         states, reports = zip(
-            *(f._correct(frame, [s], State([e], []), reading, seen) for f, s, e in parts), strict=True
+            *(f._correct(context, [s], State([e], []), reading, seen) for f, s, e in parts), strict=True
         )
         logs = [log + report.log_likelihood for log, report in zip(state.log_weights, reports, strict=True)]
-        after, log_likelihood = _shares(frame, logs, 0)
+        after, log_likelihood = _shares(context, logs, 0)
         before = list(zip((ops.call("exp", log) for log in state.log_weights), reports, strict=True))
 
         innovation = sum(weight * report.innovation[:] for weight, report in before)
@@ -146,34 +146,36 @@ class InteractingFilter(GaussianFilter):
         )
         return State([each.modes[0] for each in states], [log - log_likelihood for log in logs]), report
 
-    def _widen(self, frame: Frame, sensors: list[Additive], state: State, seen: Any, reads: Any, free: Any) -> State:
+    def _widen(
+        self, context: StepContext, sensors: list[Additive], state: State, seen: Any, reads: Any, free: Any
+    ) -> State:
         parts = zip(self.filters, sensors, state.modes, strict=True)
-        widened = (each._widen(frame, [sensor], State([mode], []), seen, reads, free) for each, sensor, mode in parts)
+        widened = (each._widen(context, [sensor], State([mode], []), seen, reads, free) for each, sensor, mode in parts)
         return State([each.modes[0] for each in widened], state.log_weights)
 
-    def _retrodict(self, frame: Frame, motions: list[Additive], state: State, later: State) -> State:
+    def _rts_step(self, context: StepContext, motions: list[Additive], state: State, later: State) -> State:
         """One smoothing step on the mixture's moments, through the motions blended by their smoothed probabilities.
 
         Smoothing mode by mode is unstable: one with little noise drags a velocity that is not its own far backwards.
         The modes' probabilities follow Kim's recursion.
         """
-        ops, table, modes = frame.ops, self._log_transition.get(frame), range(len(motions))
-        belief, shares = self._summary(frame, state), [ops.call("exp", log) for log in later.log_weights]
+        ops, table, modes = context.ops, self._log_transition.get(context), range(len(motions))
+        belief, shares = self._summary(context, state), [ops.call("exp", log) for log in later.log_weights]
         views = [
-            each._project(frame, motion, belief, belief) for each, motion in zip(self.filters, motions, strict=True)
+            each._project(context, motion, belief, belief) for each, motion in zip(self.filters, motions, strict=True)
         ]
         definite = all(motion.definite for motion in motions)
-        smoothed = retrodict(frame, belief, blend(frame, views, shares), self._summary(frame, later), definite)
-        origins = [_shares(frame, [state.log_weights[i] + table[i, j] for i in modes], j)[0] for j in modes]
+        smoothed = rts_step(context, belief, blend(context, views, shares), self._summary(context, later), definite)
+        origins = [_shares(context, [state.log_weights[i] + table[i, j] for i in modes], j)[0] for j in modes]
         log_weights = [ops.call("log", sum(shares[j] * origins[j][i] for j in modes)) for i in modes]
         return State([smoothed] * len(motions), log_weights)
 
-    def _summary(self, frame: Frame, state: State) -> Estimate:
-        ops, (anchor, best) = frame.ops, (state.modes[0].mean[:], state.log_weights[0])
+    def _summary(self, context: StepContext, state: State) -> Estimate:
+        ops, (anchor, best) = context.ops, (state.modes[0].mean[:], state.log_weights[0])
         for mode, log in zip(state.modes[1:], state.log_weights[1:], strict=True):
             anchor, best = ops.where(log > best, mode.mean[:], anchor), maximum(log, best)
         shares = [ops.call("exp", log) for log in state.log_weights]
-        return merge(frame, state.modes, shares, ops.vector(anchor, len(state.modes[0].mean)))
+        return merge(context, state.modes, shares, ops.vector(anchor, len(state.modes[0].mean)))
 
     def __repr__(self) -> str:
         return f"InteractingFilter({list(self.filters)!r})"

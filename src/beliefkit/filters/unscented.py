@@ -8,10 +8,10 @@ from beliefkit.beliefs import checks
 from beliefkit.errors import ModelError
 from beliefkit.filters.gaussian.state import Estimate, Projection
 from beliefkit.filters.gaussian.wide_angles import WIDE, nodes, through_angles
-from beliefkit.filters.kalman import ExtendedKalmanFilter, along, tangent
+from beliefkit.filters.kalman import ExtendedKalmanFilter, linearize, propagate
 from beliefkit.jit.ir.ops import maximum, minimum
 from beliefkit.models.compiled.bound import Additive
-from beliefkit.models.compiled.terms import Frame, Table
+from beliefkit.models.compiled.terms import Constant, StepContext
 from beliefkit.models.model import Model
 from beliefkit.numerics.factored import Factor, difference, join, triangularize, variances
 
@@ -19,46 +19,51 @@ _WIDEST_ANGLE = 2.8  # Radians. A sigma point half a turn from the mean would wr
 
 
 def unscented_transform(
-    frame: Frame, part: Additive, about: Estimate, spread: Any, excess: float, angle_nodes: Table | None = None
+    context: StepContext,
+    part: Additive,
+    about: Estimate,
+    spread: Any,
+    excess: float,
+    angle_nodes: Constant | None = None,
 ) -> Projection:
     """By sigma points, except for angles that are too wide for them."""
-    ops, n, m = frame.ops, len(about.mean), part.size
-    centre, noise = part.expect(frame, about.mean, lambda: about.std(ops))
+    ops, n, m = context.ops, len(about.mean), part.size
+    centre, noise = part.expect(context, about.mean, lambda: about.std(ops))
     if angle_nodes is None:
-        return sigma_points(frame, part, about, centre, noise, spread, excess)
+        return sigma_points(context, part, about, centre, noise, spread, excess)
     variance, rows = variances(ops, about.factor), ops.stack(about.factor.rows)
-    wide = reduce(maximum, (variance[i] for i in frame.angles)) > WIDE
+    wide = reduce(maximum, (variance[i] for i in context.angles)) > WIDE
     for j in ops.range(0, n):
-        for i in frame.angles:
+        for i in context.angles:
             rows[j, i] = ops.where(wide, 0.0, rows[j, i])
     shift, image = ops.slot(ops.empty(m)), ops.slot(ops.empty(n, m))
     noise_rows, noise_weights = ops.slot(noise.rows, triangular=True), ops.slot(noise.weights)
     with ops.builder.when(wide):
-        turned = through_angles(frame, part, about, centre, angle_nodes)
+        turned = through_angles(context, part, about, centre, angle_nodes)
         total = triangularize(ops, turned.noise, noise)
         shift.set(turned.mean)
         image.set(turned.image.rows)
         noise_rows.set(total.rows)
         noise_weights.set(total.weights)
     narrow = Estimate(about.mean, about.factor._replace(rows=rows))
-    view = sigma_points(frame, part, narrow, centre, Factor(noise_rows.get(), noise_weights.get()), spread, excess)
+    view = sigma_points(context, part, narrow, centre, Factor(noise_rows.get(), noise_weights.get()), spread, excess)
     for j in ops.range(0, n):
         view.image.rows[j] += image.get()[j]
     return view._replace(mean=ops.vector(view.mean[:] + shift.get()[:], m))
 
 
 def sigma_points(
-    frame: Frame, part: Additive, about: Estimate, centre: Any, noise: Factor, spread: Any, excess: float
+    context: StepContext, part: Additive, about: Estimate, centre: Any, noise: Factor, spread: Any, excess: float
 ) -> Projection:
     """The scaled unscented transform, with points `sqrt(spread)` standard deviations out; `excess` is beta - alpha².
 
     Each pair of points gives a slope and a bend. The usual weighted sum, whose central weight may be negative, is
     rearranged into squares of these, so the covariance cannot lose definiteness.
     """
-    ops, (mean, (rows, weights, _)), n, m = frame.ops, about, len(about.mean), part.size
+    ops, (mean, (rows, weights, _)), n, m = context.ops, about, len(about.mean), part.size
     widest = ops.cell(0.0)
     for j in ops.range(0, n):
-        for i in frame.angles:
+        for i in context.angles:
             widest.value = maximum(weights[j] * rows[j, i] * rows[j, i], widest.value)
     spread = minimum(ops.call("div", _WIDEST_ANGLE**2, widest.value), spread)
 
@@ -66,21 +71,21 @@ def sigma_points(
     for j in ops.range(0, n):
         reach[j] = ops.sqrt(spread * weights[j])
         points[j], points[n + j] = mean[:] + reach[j] * rows[j], mean[:] - reach[j] * rows[j]
-    values = part.values(frame, points, lambda: about.std(ops))
+    values = part.values(context, points, lambda: about.std(ops))
 
-    slopes, bends, total = ops.empty(n, m), ops.empty(n, m), ops.accumulator(m)
+    jacobian, curvature, total = ops.empty(n, m), ops.empty(n, m), ops.accumulator(m)
     for j in ops.range(0, n):
         up, down = (
             ops.wrapped(difference(ops, values[i], centre[:], not part.definite), m, part.angles)[:] for i in (j, n + j)
         )
-        slopes[j], bends[j] = (up - down) * (0.5 * ops.reciprocal(reach[j])), (up + down) * 0.5
-        total[:] += bends[j]
+        jacobian[j], curvature[j] = (up - down) * (0.5 * ops.reciprocal(reach[j])), (up + down) * 0.5
+        total[:] += curvature[j]
     shift = total[:] * (1.0 / spread)
     centring = spread / n * (1.0 - ops.sqrt(maximum(1.0 + n * excess / spread, 0.0)))
     for j in ops.range(0, n):
-        bends[j] -= centring * shift
-    rest = join(ops, Factor(bends, ops.array([1.0 / spread] * n), n), noise)
-    return Projection(ops.vector(centre[:] + shift, m), Factor(slopes, weights, n), rest)
+        curvature[j] -= centring * shift
+    rest = join(ops, Factor(curvature, ops.array([1.0 / spread] * n), n), noise)
+    return Projection(ops.vector(centre[:] + shift, m), Factor(jacobian, weights, n), rest)
 
 
 class UnscentedKalmanFilter(ExtendedKalmanFilter):
@@ -103,10 +108,10 @@ class UnscentedKalmanFilter(ExtendedKalmanFilter):
     def _structure(self) -> Any:
         return "sigma points", self.iterations, self.alpha, self.beta, self.kappa
 
-    def _project(self, frame: Frame, part: Additive, belief: Estimate, about: Estimate) -> Projection:
+    def _project(self, context: StepContext, part: Additive, belief: Estimate, about: Estimate) -> Projection:
         if part.affine:
-            return tangent(frame, part, belief, about)
-        ops, n = frame.ops, len(belief.mean)
+            return linearize(context, part, belief, about)
+        ops, n = context.ops, len(belief.mean)
         square = min(1.0, 3 / n) if self.alpha is None else self.alpha**2
         if n + self.kappa <= 0 or square * self.kappa + n * self.beta < 0:
             raise ModelError(
@@ -114,13 +119,13 @@ class UnscentedKalmanFilter(ExtendedKalmanFilter):
             )
         transform: tuple[Any, ...] = square * (n + self.kappa), self.beta - square, *self._tables
         if about is belief:
-            return unscented_transform(frame, part, belief, *transform)
+            return unscented_transform(context, part, belief, *transform)
         # A direction that the last result knows exactly still needs a slope.
         weights = ops.vector(about.factor.weights[:] + 1e-10 * belief.factor.weights[:], n)
-        value, (slopes, _, _), noise = unscented_transform(
-            frame, part, Estimate(about.mean, about.factor._replace(weights=weights)), *transform
+        value, (jacobian, _, _), noise = unscented_transform(
+            context, part, Estimate(about.mean, about.factor._replace(weights=weights)), *transform
         )
-        for j in ops.range(n - 2, -1, -1):  # From slopes along the factor's rows to slopes along the axes.
+        for j in ops.range(n - 2, -1, -1):  # From jacobian along the factor's rows to jacobian along the axes.
             for i in ops.range(j + 1, n):
-                slopes[j] -= about.factor.rows[j, i] * slopes[i]
-        return along(frame, part, belief, about, value, slopes, noise)
+                jacobian[j] -= about.factor.rows[j, i] * jacobian[i]
+        return propagate(context, part, belief, about, value, jacobian, noise)

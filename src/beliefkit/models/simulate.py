@@ -15,7 +15,7 @@ from beliefkit.jit.ir.builder import Builder
 from beliefkit.jit.ir.graph import INT
 from beliefkit.jit.ir.looped import LoopedArrays
 from beliefkit.jit.ir.random import Draws
-from beliefkit.jit.runtime.callback import context
+from beliefkit.jit.runtime.callback import caller
 from beliefkit.models.compiled.binding import (
     SIMULATING,
     Constants,
@@ -52,17 +52,19 @@ def simulate(model: Any, belief: Any, steps: int, action: Any, rng: Any, inputs:
         reader, seed, scales, spread = Reader(k, 5, series.forms, 0), k.array(1, INT)[0], k.array(2), k.array(3)
         states = by_step(k, 4, 0)
         for t in k.range(k.arguments[1], k.arguments[2]):
-            frame, draws = constants.frame(arrays, k.array(0), reader.inputs(t), motion.angles), Draws(seed, t)
+            context, draws = constants.context(arrays, k.array(0), reader.inputs(t), motion.angles), Draws(seed, t)
             state, scale = arrays.slot(arrays.load(states(t), (n,))), arrays.load(spread, (n,))
-            valid, moves = sound_dt(frame)
+            valid, moves = sound_dt(context)
             with k.when(moves):
-                state.set(motion.sampler(frame)(state.get(), lambda: scale, draws))  # noqa: B023
+                state.set(motion.sampler(context)(state.get(), lambda: scale, draws))  # noqa: B023
             arrays.save(state.get(), states(t + 1))
             total = arrays.variable(sum(arrays.entries(state.get()), ops.where(valid, 0.0, math.nan)))
             for index, sensor in sensors.items():
                 with k.when(ops.equal(reader.which(t), index)):
                     sampler = (
-                        sensor.sampler(frame, scales[t]) if getattr(sensor, "freedom", None) else sensor.sampler(frame)
+                        sensor.sampler(context, scales[t])
+                        if getattr(sensor, "freedom", None)
+                        else sensor.sampler(context)
                     )
                     reading = sampler(state.get(), lambda: scale, Draws(seed + index + 1, t))  # noqa: B023
                     arrays.save(reading, reader.observation(t))
@@ -78,7 +80,7 @@ def simulate(model: Any, belief: Any, steps: int, action: Any, rng: Any, inputs:
         if sensor.degrees_of_freedom:  # Student's t is a normal with a random scale.
             drawn = np.sqrt(sensor.degrees_of_freedom / rng.chisquare(sensor.degrees_of_freedom, steps))
             scales = np.where(series.which[0] == index, drawn, scales)
-    context.rng = rng
+    caller.rng = rng
     arrays = constants.values, rng.integers(2**63, size=1), scales, belief.std, states, *series_arrays(series)
     for start, stop in paced(steps):
         if failed := kernel(arrays, start, stop):

@@ -25,7 +25,7 @@ from beliefkit.jit.runtime import entry, native
 from beliefkit.jit.runtime.callback import NUMBERS, WHOLE, raise_pending
 from beliefkit.models.compiled.binding import Constants, bind, would_compile
 from beliefkit.models.compiled.observability import Observability
-from beliefkit.models.compiled.terms import Frame
+from beliefkit.models.compiled.terms import StepContext
 from beliefkit.models.model import Model
 from beliefkit.models.series import Series, many_tracks, merge, one_track
 
@@ -53,23 +53,25 @@ class GaussianFilter(Filter):
     def _start(self, belief: Any) -> bytes: ...
 
     @abstractmethod
-    def _predict(self, frame: Frame, motions: list[Any], state: State) -> State: ...
+    def _predict(self, context: StepContext, motions: list[Any], state: State) -> State: ...
 
     @abstractmethod
     def _correct(
-        self, frame: Frame, sensors: list[Any], state: State, reading: Any, seen: Any
+        self, context: StepContext, sensors: list[Any], state: State, reading: Any, seen: Any
     ) -> tuple[State, Report]: ...
 
     @abstractmethod
-    def _retrodict(self, frame: Frame, motions: list[Any], state: State, later: State) -> State: ...
+    def _rts_step(self, context: StepContext, motions: list[Any], state: State, later: State) -> State: ...
 
     @abstractmethod
-    def _widen(self, frame: Frame, sensors: list[Any], state: State, seen: Any, reads: Any, free: Any) -> State: ...
+    def _widen(
+        self, context: StepContext, sensors: list[Any], state: State, seen: Any, reads: Any, free: Any
+    ) -> State: ...
 
     def _packed(self, belief: Any) -> bytes:
         return packed.with_records(self._start(belief), self._records)
 
-    def _summary(self, frame: Frame, state: State) -> Estimate:
+    def _summary(self, context: StepContext, state: State) -> Estimate:
         return state.modes[0]
 
     def _admit(self, parts: list[Any]) -> None:

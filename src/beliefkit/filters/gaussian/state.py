@@ -66,7 +66,7 @@ class State(NamedTuple):
             memory[layout.mode(layout.modes) + i] = log_weight
 
 
-class Held:
+class LoopCarry:
     """A state that loops and branches at run time can replace."""
 
     def __init__(self, ops: Arrays, state: State) -> None:
@@ -87,7 +87,7 @@ class Held:
             variable.value = log_weight
 
 
-class HeldReport:
+class ReportCarry:
     """A report that loops and branches at run time can replace."""
 
     def __init__(self, ops: Arrays, report: Report) -> None:

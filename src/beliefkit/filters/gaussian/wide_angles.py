@@ -17,7 +17,7 @@ from beliefkit.filters.gaussian.state import Estimate, Projection
 from beliefkit.jit.ir.arrays import padded
 from beliefkit.jit.ir.ops import apply, minimum, wrap
 from beliefkit.models.compiled.bound import Additive
-from beliefkit.models.compiled.terms import Frame, Table
+from beliefkit.models.compiled.terms import Constant, StepContext
 from beliefkit.numerics.factored import Factor, decompose, solve, triangularize
 
 WIDE = 0.64  # The variance, in radians squared, at which sigma points can miss the mean of a cosine by 0.03.
@@ -25,22 +25,22 @@ _UNIFORM = 36.0  # A wrapped normal with this variance is uniform to 1e-7, and m
 
 
 @cache
-def nodes(angles: int) -> Table:
+def nodes(angles: int) -> Constant:
     """Standard normal points in opposite pairs: stratified in one coordinate, Kronecker's sequence in the rest."""
     half = 64 << min(angles, 3)
     primes = [p for p in range(2, 20 * angles) if all(p % q for q in range(2, math.isqrt(p) + 1))]
     shares = np.outer(np.arange(half) + 0.5, [0.5 / half, *np.sqrt(primes[: angles - 1])]) % 1
     points = np.vectorize(NormalDist().inv_cdf)(shares)
-    return Table(np.vstack([points, -points]) / np.sqrt(np.mean(points**2, axis=0)))
+    return Constant(np.vstack([points, -points]) / np.sqrt(np.mean(points**2, axis=0)))
 
 
-def through_angles(frame: Frame, part: Additive, about: Estimate, centre: Any, table: Table) -> Projection:
+def through_angles(context: StepContext, part: Additive, about: Estimate, centre: Any, table: Constant) -> Projection:
     """What the angles alone add to `centre`, the result at the mean, with the other components held at theirs.
 
     The regression is on the wrapped angles. On unwrapped ones it would vanish as they grow vague, and no reading could
     ever find a heading again.
     """
-    ops, k, angles = frame.ops, frame.ops.builder, frame.angles
+    ops, k, angles = context.ops, context.ops.builder, context.angles
     n, m, a, count = len(about.mean), part.size, len(angles), len(table.array)
     columns = ops.empty(n, a)
     for j in ops.range(0, n):
@@ -56,7 +56,7 @@ def through_angles(frame: Frame, part: Additive, about: Estimate, centre: Any, t
             points[row] = about.mean[:]
             for angle, amount in zip(angles, turn, strict=True):
                 points[row, angle] += amount
-        values = part.values(frame, points, lambda: about.std(ops))
+        values = part.values(context, points, lambda: about.std(ops))
         return [values[row] - centre[:] for row in range(len(turns))]
 
     # An angle of the result may go round with an angle of the state. That part is linear, and is kept exactly.
@@ -68,7 +68,7 @@ def through_angles(frame: Frame, part: Additive, about: Estimate, centre: Any, t
     first, second, cross = (ops.slot(ops.empty(*shape)) for shape in ((m,), (m, m), (a, m)))
     squares = [ops.variable(0.0) for _ in angles]
     for node in k.range(0, count):
-        free = [std * frame.memory(table)[node * padded(table.shape[1]) + i] for i, std in enumerate(stds)]
+        free = [std * context.memory(table)[node * padded(table.shape[1]) + i] for i, std in enumerate(stds)]
         turn = [sum(free[h] * spread.rows[h, i] for h in range(i + 1)) for i in range(a)]
         y = ops.wrapped(change([turn])[0] - sum(turn[i] * winding[i] for i in range(a)), m, part.angles)
         first.set(ops.vector(first.get()[:] + y[:], m))

@@ -149,7 +149,7 @@ class ParticleFilter(Filter):
         table = np.empty((applied.steps, len(applied.names) if self.is_discrete else size * (size + 1)))
         clouds: Any = [] if self.keep_clouds or lineages is not None else None
         records, step = np.zeros(applied.steps, list(FIELDS.items())), 0
-        coast, eventful = stepper.coasting(table) if clouds is None else None, np.zeros(applied.steps, bool)
+        coast, eventful = stepper.native_loop(table) if clouds is None else None, np.zeros(applied.steps, bool)
         with progress("filtering", applied.steps) as report:
             while step < applied.steps:
                 report(step)

@@ -60,11 +60,14 @@ def _write_pass(writer: Writer) -> Builder:
     _, count, step, flags, seed, shift, *addresses = k.arguments
     states, logs, new_logs, sums = map(k.memory, addresses)
     reader, arrays = Reader(k, 2, writer.forms, 0), Arrays(k)
-    frame, which = writer.constants.frame(arrays, k.array(0), reader.inputs(step), writer.angles), reader.which(step)
-    sample, scorers = writer.motion and writer.motion.sampler(frame), {}
+    context, which = (
+        writer.constants.context(arrays, k.array(0), reader.inputs(step), writer.angles),
+        reader.which(step),
+    )
+    sample, scorers = writer.motion and writer.motion.sampler(context), {}
     for index, sensor in writer.sensors.items():
         scorers[index] = writer.scorer(
-            frame, sensor, *writer.reading(frame, reader.observation(step), sensor.size), None
+            context, sensor, *writer.reading(context, reader.observation(step), sensor.size), None
         )
 
     def state(i: Any) -> list[Any]:

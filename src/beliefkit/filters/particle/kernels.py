@@ -18,7 +18,7 @@ from beliefkit.jit.ir.random import Draws
 from beliefkit.models.compiled.binding import Constants, Reader
 from beliefkit.models.compiled.bound import add_noise
 from beliefkit.models.compiled.custom import Custom
-from beliefkit.models.compiled.terms import Frame
+from beliefkit.models.compiled.terms import StepContext
 
 
 @dataclass
@@ -34,36 +34,38 @@ class Writer:
     forms: Any
     looped: bool
 
-    def _open(self, k: Builder) -> tuple[Frame, Reader, Any, Callable[[], Any]]:
+    def _open(self, k: Builder) -> tuple[StepContext, Reader, Any, Callable[[], Any]]:
         """Arguments: the cloud's arrays, then the constants, the spread and the series; blocks; the step and flags."""
         ops = LoopedArrays(k) if self.looped else Arrays(k, LANES if self.constants.compiled else 1)
         reader, step = Reader(k, layout.MODEL + 2, self.forms, 0), k.arguments[3] >> (layout.FLAGS.bit_length() - 1)
         spread = ops.load(k.array(layout.MODEL + 1), (self.size,))
         return (
-            self.constants.frame(ops, k.array(layout.MODEL), reader.inputs(step), self.angles),
+            self.constants.context(ops, k.array(layout.MODEL), reader.inputs(step), self.angles),
             reader,
             step,
             lambda: spread,
         )
 
-    def _particles(self, frame: Frame, start: Any, end: Any, *positions: int) -> Iterator[Any]:
+    def _particles(self, context: StepContext, start: Any, end: Any, *positions: int) -> Iterator[Any]:
         """Each group of particles: its place, its draws, and its state in each of the arrays."""
-        k, lanes = frame.ops.builder, frame.ops.lanes
+        k, lanes = context.ops.builder, context.ops.lanes
         seed, arrays = k.array(layout.CONTROL, INT)[layout.SEED], [rows_of(k, place, self.size) for place in positions]
         for i in k.range(start, end, lanes):
-            states = (frame.ops.array([row.load(i, lanes) for row in rows]) for rows in arrays)
+            states = (context.ops.array([row.load(i, lanes) for row in rows]) for rows in arrays)
             yield i, Draws(seed, lane_numbers(k, i, lanes)), *states
 
-    def reading(self, frame: Frame, memory: Memory, size: int) -> tuple[Any, Any]:
+    def reading(self, context: StepContext, memory: Memory, size: int) -> tuple[Any, Any]:
         entries = [memory[i] for i in range(size)]
-        return frame.ops.array(entries), frame.ops.array([where(is_nan(entry), 0.0, 1.0) for entry in entries])
+        return context.ops.array(entries), context.ops.array([where(is_nan(entry), 0.0, 1.0) for entry in entries])
 
-    def scorer(self, frame: Frame, sensor: Any, reading: Any, seen: Any, spread: Any) -> Callable[[Any, Draws], Any]:
+    def scorer(
+        self, context: StepContext, sensor: Any, reading: Any, seen: Any, spread: Any
+    ) -> Callable[[Any, Draws], Any]:
         """What gives a state's log-likelihood and squared distance."""
         if not isinstance(sensor, Custom) or sensor.scoring is not None:
-            score = sensor.scorer(frame, seen)
+            score = sensor.scorer(context, seen)
             return lambda x, draws: score(x, spread, reading)
-        sample = sensor.sampler(frame)
+        sample = sensor.sampler(context)
 
         def by_rejection(x: Any, draws: Draws) -> tuple[Any, Any]:
             drawn, matches = sample(x, spread, draws), True
@@ -73,15 +75,17 @@ class Writer:
 
         return by_rejection
 
-    def _proposer(self, frame: Frame, sensor: Any, reading: Any, seen: Any, spread: Any) -> Callable[[Any, Draws], Any]:
+    def _proposer(
+        self, context: StepContext, sensor: Any, reading: Any, seen: Any, spread: Any
+    ) -> Callable[[Any, Draws], Any]:
         """What gives the next state, its log importance weight and its squared distance."""
-        ops = frame.ops
+        ops = context.ops
 
         def optimal(x: Any, draws: Draws) -> tuple[Any, Any, Any]:
             """The Kalman correction of the motion's own Gaussian."""
-            moved = Estimate(*self.motion.expect(frame, x, spread))
-            view = kalman.tangent(frame, sensor, moved, moved)
-            best, report = kalman.correct(frame, sensor, moved, reading, seen, view)
+            moved = Estimate(*self.motion.expect(context, x, spread))
+            view = kalman.linearize(context, sensor, moved, moved)
+            best, report = kalman.correct(context, sensor, moved, reading, seen, view)
             return (
                 ops.wrapped(add_noise(ops, *best, draws)[:], self.size, self.angles),
                 report.log_likelihood,
@@ -91,13 +95,13 @@ class Writer:
         if self.guide == "optimal":
             return optimal
         informed, weigh = (
-            frame.given(observation=ops.entries(reading)),
-            self.scorer(frame, sensor, reading, seen, spread),
+            context.given(observation=ops.entries(reading)),
+            self.scorer(context, sensor, reading, seen, spread),
         )
         sample, proposed, natural = (
             self.guide.sampler(informed),
             self.guide.scorer(informed, None),
-            self.motion.scorer(frame, None),
+            self.motion.scorer(context, None),
         )
 
         def guided(x: Any, draws: Draws) -> tuple[Any, Any, Any]:
@@ -108,8 +112,8 @@ class Writer:
         return guided
 
     def advance(self, k: Builder) -> None:
-        frame, reader, step, spread = self._open(k)
-        ops, lanes, targets = frame.ops, frame.ops.lanes, rows_of(k, layout.TARGET, self.size)
+        context, reader, step, spread = self._open(k)
+        ops, lanes, targets = context.ops, context.ops.lanes, rows_of(k, layout.TARGET, self.size)
         logs, new_logs, shift = k.array(layout.LOGS), k.array(layout.NEW_LOGS), k.array(layout.TOTALS)[layout.SHIFT]
 
         def put(i: Any, x: Any) -> None:
@@ -118,7 +122,7 @@ class Writer:
 
         def weigh(start: Any, end: Any, sums: Memory, work: Callable[[Any, Draws], Any]) -> None:
             nearest = ops.variable(math.inf)
-            for i, draws, x in self._particles(frame, start, end, layout.STATES):
+            for i, draws, x in self._particles(context, start, end, layout.STATES):
                 *new, change, distance = work(x, draws)
                 old = logs.load(i, lanes)
                 alive = old > -math.inf
@@ -131,8 +135,8 @@ class Writer:
         def each_block(start: Any, end: Any, sums: Memory) -> None:
             if self.motion is not None:
                 with k.when(flag(k, layout.MOVE)):
-                    sample = self.motion.sampler(frame)
-                    for i, draws, x in self._particles(frame, start, end, layout.STATES):
+                    sample = self.motion.sampler(context)
+                    for i, draws, x in self._particles(context, start, end, layout.STATES):
                         put(i, sample(x, spread, draws))
             last = (end - 1) & -LANES  # The last group's spare lanes are never weighed one at a time.
             with k.when(equal(k.arguments[3] & (layout.WEIGH | layout.PROPOSE), 0)):
@@ -151,15 +155,17 @@ class Writer:
                             start,
                             end,
                             sums,
-                            make(frame, sensor, *self.reading(frame, reader.observation(step), sensor.size), spread),
+                            make(
+                                context, sensor, *self.reading(context, reader.observation(step), sensor.size), spread
+                            ),
                         )
 
         layout.finish(k, self.size, self.angles, each_block)
 
     def transitions(self, k: Builder) -> None:
         """The log density of moving from each state to its target, in the new logs."""
-        frame, _, _, spread = self._open(k)
-        score, results = self.motion.scorer(frame, None), k.array(layout.NEW_LOGS)
+        context, _, _, spread = self._open(k)
+        score, results = self.motion.scorer(context, None), k.array(layout.NEW_LOGS)
         for start, end, _ in blocks(k, self.size):
-            for i, _, x, target in self._particles(frame, start, end, layout.STATES, layout.TARGET):
-                results.store(i, score(x, spread, target)[0], frame.ops.lanes)
+            for i, _, x, target in self._particles(context, start, end, layout.STATES, layout.TARGET):
+                results.store(i, score(x, spread, target)[0], context.ops.lanes)

@@ -13,14 +13,14 @@ from beliefkit.filters.particle.cloud import ALONE, BLOCKS_FOR_A_THREAD, Cloud
 from beliefkit.filters.particle.cloud_kernels import MERGE, MOVE, PROPOSE, SUMMARIZE, WEIGH
 from beliefkit.filters.particle.kernels import Writer
 from beliefkit.jit.runtime import native
-from beliefkit.jit.runtime.callback import NUMBERS, context
+from beliefkit.jit.runtime.callback import NUMBERS, caller
 from beliefkit.models.compiled.binding import (
     FILTERING,
     SMOOTHING,
     Constants,
     bind,
     series_arrays,
-    site_for,
+    signature_of,
     too_large_to_unroll,
 )
 from beliefkit.models.compiled.bound import Additive
@@ -103,12 +103,12 @@ class Compiled:
             ):
                 raise ModelError('proposal: "optimal" needs a motion with Gaussian noise, and linear Gaussian sensors')
             return "optimal"
-        site = site_for(self.size, self.belief, self.series, 0)
-        site.forms = {**site.forms, "observation": ((self.parts[0].size,), NUMBERS)}
+        signature = signature_of(self.size, self.belief, self.series, 0)
+        signature.forms = {**signature.forms, "observation": ((self.parts[0].size,), NUMBERS)}
         guide = (
-            Additive(self.proposal, site)
+            Additive(self.proposal, signature)
             if self.proposal.mean is not None
-            else Custom(self.proposal, site, True, True, 0)
+            else Custom(self.proposal, signature, True, True, 0)
         )
         if not (guide.has_density and self.motion.has_density):
             raise ModelError(f"proposal: {_NEEDS_DENSITY}")
@@ -140,7 +140,7 @@ class Compiled:
         cloud.control[kernels.SEED] = seed
         if self.grain == BLOCKS_FOR_A_THREAD:
             return cloud.sweep(self.kernel, flags, step, self.arrays)
-        context.rng, self.spread[:] = np.random.default_rng(seed), cloud.points[:: 1 + cloud.count // 256].std(axis=0)
+        caller.rng, self.spread[:] = np.random.default_rng(seed), cloud.points[:: 1 + cloud.count // 256].std(axis=0)
         totals = cloud.sweep(self.kernel, flags, step, self.arrays, self.grain)
         check_step(self.series, 0, step, False)
         return totals

@@ -47,10 +47,10 @@ def _write(k: Builder) -> None:
     k.result.value = step.value
 
 
-_kernel = cache(lambda: native.kernel("coasting", _write))
+_kernel = cache(lambda: native.kernel("native loop", _write))
 
 
-class Coasting:
+class NativeLoop:
     """A step is uneventful if its ESS is at least `bounds[0]`, its least squared distance at most `bounds[1]`, and its
     log-likelihood no more than `bounds[2]` below its sensor's entry of `lasts`.
 

@@ -27,9 +27,9 @@ from beliefkit.filters.particle.clusters import bounds_of
 from beliefkit.filters.particle.gpu import DeviceCloud
 from beliefkit.filters.particle.injection import History, draw_into, inject, roughen, widen
 from beliefkit.filters.particle.moves import is_depleted, refresh
-from beliefkit.filters.particle.native_loop import Coasting
+from beliefkit.filters.particle.native_loop import NativeLoop
 from beliefkit.filters.particle.resampling import KLD, ancestors_of
-from beliefkit.filters.particle.tempering import Rescued, rescue
+from beliefkit.filters.particle.tempering import Tempered, temper
 from beliefkit.jit.ir.arrays import Arrays
 
 FIELDS = {"log_likelihood": float, "ess": float, "particles": int, "resampled": bool, "refreshed": bool}
@@ -83,7 +83,7 @@ class Stepper:
         """The effective sample size below which a reading is applied in stages."""
         return float(min(2 * math.sqrt(self.cloud.count), self.cloud.count / 5) * self.settings.rescue)
 
-    def coasting(self, table: np.ndarray) -> Coasting | None:
+    def native_loop(self, table: np.ndarray) -> NativeLoop | None:
         """What runs uneventful steps natively, if the cloud is small and the settings leave such steps plain."""
         settings, applied, cloud = self.settings, self.applied, self.cloud
         special = settings.inject or settings.proposal or self.rule or settings.device != "cpu" or not applied.plain
@@ -95,7 +95,7 @@ class Stepper:
         ):
             return None
         ess = max(self._few(), settings.resample_below * cloud.count, _COLLAPSED)
-        return Coasting(
+        return NativeLoop(
             cloud, applied, self.rng, (ess, min(self.far, applied.tightest_gate), self.fall), self.history.last, table
         )
 
@@ -240,7 +240,7 @@ class Stepper:
         share = self.history.injection_share(sensor) if share == "adaptive" else share
         return int(self.rng.binomial(self.cloud.count, share)) if share > 0 else 0
 
-    def _rescue(self, step: int, reach: float) -> Rescued:
+    def _rescue(self, step: int, reach: float) -> Tempered:
         cloud, trial = self.cloud, None
 
         def score(cloud: Cloud) -> tuple[np.ndarray, float]:
@@ -256,7 +256,7 @@ class Stepper:
 
         prior = cloud.points, cloud.log_weights, score(cloud)[0]
         scaled = self.applied.sensors[step] not in self.applied.unscaled
-        return rescue(*prior, score_points, cloud.angles, self.limits, reach, scaled, self.rng)
+        return temper(*prior, score_points, cloud.angles, self.limits, reach, scaled, self.rng)
 
     def _adapted_count(self, rule: KLD) -> int:
         """The rule's count, unless the present one is near enough."""

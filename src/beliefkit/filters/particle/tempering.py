@@ -21,7 +21,7 @@ _MOST_STAGES = 60
 _SWEEPS = 3
 
 
-class Rescued(NamedTuple):
+class Tempered(NamedTuple):
     """Equally weighted states and their ancestors.
 
     `misfit` estimates the normalized innovation squared, and is infinite if the reading was out of the cloud's reach.
@@ -114,7 +114,7 @@ class _Walkers:
         return points, ties
 
 
-def rescue(
+def temper(
     points: np.ndarray,
     logs: np.ndarray,
     scores: np.ndarray,
@@ -124,7 +124,7 @@ def rescue(
     reach: float,
     scaled: bool,
     rng: Any,
-) -> Rescued:
+) -> Tempered:
     """`logs` are the prior's log weights and `scores` the log-likelihoods, which `score` gives for any points.
 
     Staging stops once particles are pulled from their centres, or past the cloud, by the squared distance `reach`.
@@ -173,7 +173,7 @@ def rescue(
             # For a linear Gaussian model this sum's mean over the posterior is exactly the innovation's.
             misfit = math.inf if stranded else scaled * (2 * (peak - scores.mean()) + walkers.remoteness())
             moved = any(len(part.root) for part, _, _ in walkers.spans())
-            return Rescued(wrapped(walkers.points), ancestors, float(log_likelihood), stages, float(misfit), moved)
+            return Tempered(wrapped(walkers.points), ancestors, float(log_likelihood), stages, float(misfit), moved)
         power, stages = 1.0 if more == 1 - power else power + more, stages + 1
         chosen = _draw(weights, count, rng)
         walkers.keep(chosen)

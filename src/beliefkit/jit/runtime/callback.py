@@ -16,7 +16,7 @@ _SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)
 SLOPES = -1
 
 
-class _Context(threading.local):
+class _Caller(threading.local):
     """What a kernel's caller shares with the functions that the kernel calls back."""
 
     error: BaseException | None = None
@@ -24,12 +24,12 @@ class _Context(threading.local):
     rng: Any = None
 
 
-context = _Context()
+caller = _Caller()
 
 
 def raise_pending() -> None:
     """Raise what a called function raised, if one did."""
-    error, context.error = context.error, None
+    error, caller.error = caller.error, None
     if error is not None:
         raise error
 
@@ -37,7 +37,7 @@ def raise_pending() -> None:
 def restore(name: str, values: np.ndarray, shape: tuple[int, ...], kind: str) -> Any:
     """An argument as the user gave it, from the doubles that it travelled as."""
     if kind == OBJECTS:
-        return context.objects[name][int(values[0])]
+        return caller.objects[name][int(values[0])]
     if kind == TRUTHS:
         return (values != 0).reshape(shape) if shape else bool(values[0])
     if not shape:
@@ -102,10 +102,10 @@ class Callback:
             memory: Any = (ctypes.c_double * (middle + rows_out * size)).from_address(address)
             buffer = np.frombuffer(memory)
             try:
-                if context.error is None:
+                if caller.error is None:
                     given = {name: restore(name, buffer[a:b], shape, kind) for name, a, b, shape, kind in places}
                     if random:
-                        given["rng"] = context.rng
+                        given["rng"] = caller.rng
                     points = buffer[inputs:middle].reshape(rows_in, states).copy()
                     results = buffer[middle:].reshape(rows_out, size)
                     if count == SLOPES:
@@ -115,7 +115,7 @@ class Callback:
                     return 0
             except BaseException as error:
                 if not (self.forgiving and isinstance(error, ArithmeticError | ValueError)):
-                    context.error = error
+                    caller.error = error
             buffer[middle:] = np.nan
             return 1
 

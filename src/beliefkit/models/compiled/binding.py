@@ -14,13 +14,13 @@ from beliefkit.jit.ir.builder import Builder, Memory
 from beliefkit.jit.ir.graph import INT
 from beliefkit.jit.ir.ops import equal, where
 from beliefkit.jit.runtime import native
-from beliefkit.jit.runtime.callback import context
+from beliefkit.jit.runtime.callback import caller
 from beliefkit.jit.trace.symbols import Untraceable
 from beliefkit.jit.trace.tracer import STATE, Trace, trace
 from beliefkit.models.compiled.bound import Additive, Bound
 from beliefkit.models.compiled.custom import Custom
 from beliefkit.models.compiled.ode import Flow
-from beliefkit.models.compiled.terms import Call, Frame, Site, Table
+from beliefkit.models.compiled.terms import Call, Constant, Signature, StepContext
 from beliefkit.models.functions import UserFunction
 from beliefkit.models.series import Series
 
@@ -31,12 +31,12 @@ MOST_STATES = 2000
 FILTERING, SMOOTHING, SIMULATING = "filtering", "smoothing", "simulating"
 
 
-def is_fresh(pieces: Iterable[Any]) -> bool:
-    return all(piece.fresh is None or piece.fresh() for piece in pieces)
+def is_fresh(terms: Iterable[Any]) -> bool:
+    return all(term.fresh is None or term.fresh() for term in terms)
 
 
-def site_for(size: int, belief: Any, series: Series, sensor: int | None) -> Site:
-    """The site of the motion, or of a sensor. Its sample is the first step that uses it."""
+def signature_of(size: int, belief: Any, series: Series, sensor: int | None) -> Signature:
+    """The signature of the motion, or of a sensor. Its sample is the first step that uses it."""
 
     def sample() -> tuple[Sequence[np.ndarray], Mapping[str, Any]]:
         place = (0, min(1, max(0, int(series.lengths[0]) - 1)))  # The first step's inputs may go unused.
@@ -48,7 +48,7 @@ def site_for(size: int, belief: Any, series: Series, sensor: int | None) -> Site
         nudge = np.where(belief.std > 0, belief.std, 1.0) * np.cos(1.0 + np.arange(size)) / 2
         return [belief.mean, belief.mean + nudge], ones | series.row(*place)
 
-    return Site(size, dict(series.forms), sample)
+    return Signature(size, dict(series.forms), sample)
 
 
 def _bind(model: "Model", sensor: int | None, size: int, belief: Any, series: Series, purpose: str) -> Bound:
@@ -64,19 +64,23 @@ def _bind(model: "Model", sensor: int | None, size: int, belief: Any, series: Se
             )
     key = (sensor, size, series.forms, width, purpose if part.mean is None else None)
     bound = model._bound.get(key)
-    if bound is None or not is_fresh(bound.pieces):
-        site = site_for(size, belief, series, sensor)
+    if bound is None or not is_fresh(bound.terms):
+        signature = signature_of(size, belief, series, sensor)
         if part.mean is not None:
-            bound = Flow(model.motion, site) if sensor is None and model.motion.tolerance else Additive(part, site)
+            bound = (
+                Flow(model.motion, signature)
+                if sensor is None and model.motion.tolerance
+                else Additive(part, signature)
+            )
         elif sensor is None:
-            bound = Custom(part, site, True, purpose == SMOOTHING, 0)
+            bound = Custom(part, signature, True, purpose == SMOOTHING, 0)
         elif purpose == SIMULATING and part.sampler is None:
             raise ModelError("sampler: a log-likelihood cannot draw readings. Give from_log_likelihood a sampler")
         else:
-            bound = Custom(part, site, purpose == SIMULATING or not part.scorer, purpose != SIMULATING, width)
-        for piece in bound.pieces:
-            if isinstance(piece, Call):
-                piece.warn()
+            bound = Custom(part, signature, purpose == SIMULATING or not part.scorer, purpose != SIMULATING, width)
+        for term in bound.terms:
+            if isinstance(term, Call):
+                term.warn()
         model._bound[key] = bound
     return bound
 
@@ -89,7 +93,7 @@ def bind(
         raise ModelError(f"belief: has {size} components, but the model's state has {model.size}")
     if size > MOST_STATES:
         raise ModelError(f"belief: has {size} components, and the limit is {MOST_STATES}")
-    context.objects, sensors = series.objects, {}
+    caller.objects, sensors = series.objects, {}
     motion = _bind(model, None, size, belief, series, purpose) if moves else None
     for index in range(len(model.sensors) if senses else 0):
         if len(model.sensors) == 1 or (series.which == index).any():
@@ -106,7 +110,7 @@ def too_large_to_unroll(parts: list[Any], thorough: bool = False) -> bool:
     """Whether drawing from these parts and scoring by them would take too long to compile entry by entry. Zeros cost
     nothing, unless the algebra is `thorough` and fills them in."""
     for part in filter(None, parts):
-        entries = sum(np.count_nonzero(piece.constants) for piece in part.pieces if isinstance(piece, Table))
+        entries = sum(np.count_nonzero(term.constants) for term in part.terms if isinstance(term, Constant))
         dense = thorough or (isinstance(part, Additive) and not part.noise.diagonal)
         if entries > 3000 or part.size > (24 if dense else 400):
             return True
@@ -129,17 +133,17 @@ class Constants:
     def __init__(self, parts: list[Any], looped: bool) -> None:
         self.parts, self.looped = parts, looped
         self._kernels: dict[Hashable, native.Kernel] = {}
-        self.pieces = [piece for part in parts if part is not None for piece in part.pieces]
+        self.terms = [term for part in parts if part is not None for term in part.terms]
         self.structure = tuple(part and part.structure(looped) for part in parts)
-        sizes = [padded(len(piece.constants)) for piece in self.pieces]
+        sizes = [padded(len(term.constants)) for term in self.terms]
         starts = list(itertools.accumulate(sizes, initial=0))
         self.values = memory.aligned(starts[-1])
-        self.offsets = dict(zip(self.pieces, starts, strict=False))
-        self.structure += (tuple(self.offsets[piece] for piece in self.pieces),)
-        for piece, start in self.offsets.items():
-            self.values[start : start + len(piece.constants)] = piece.constants
-        self.compiled = all(piece.compiled for piece in self.pieces)
-        self.guards = [piece.fresh for piece in self.offsets if piece.fresh is not None]
+        self.offsets = dict(zip(self.terms, starts, strict=False))
+        self.structure += (tuple(self.offsets[term] for term in self.terms),)
+        for term, start in self.offsets.items():
+            self.values[start : start + len(term.constants)] = term.constants
+        self.compiled = all(term.compiled for term in self.terms)
+        self.guards = [term.fresh for term in self.offsets if term.fresh is not None]
 
     def kernel(self, key: Hashable, write: Callable[[Builder], None]) -> native.Kernel:
         """`key` holds all that decides the kernel's code besides the parts."""
@@ -147,8 +151,10 @@ class Constants:
             self._kernels[key] = native.kernel((key, self.structure), write)
         return self._kernels[key]
 
-    def frame(self, ops: Arrays, memory: Memory, inputs: Mapping[str, list[Any]], angles: tuple[int, ...]) -> Frame:
-        return Frame(ops, memory, self.offsets, inputs, angles)
+    def context(
+        self, ops: Arrays, memory: Memory, inputs: Mapping[str, list[Any]], angles: tuple[int, ...]
+    ) -> StepContext:
+        return StepContext(ops, memory, self.offsets, inputs, angles)
 
 
 def series_arrays(series: Series) -> tuple[np.ndarray, ...]:
@@ -203,7 +209,7 @@ def probe(function: UserFunction, size: int | None) -> Trace | None:
 
 def would_compile(model: "Model") -> bool:
     """Whether every function traces: as it did when last used, or else as far as a probe can tell."""
-    calls = [piece for bound in list(model._bound.values()) for piece in bound.pieces if isinstance(piece, Call)]
+    calls = [term for bound in list(model._bound.values()) for term in bound.terms if isinstance(term, Call)]
     known = {call.function: call.compiled for call in calls}
     for part in model.parts:
         unused = (

@@ -11,7 +11,7 @@ from beliefkit.beliefs import checks
 from beliefkit.errors import ModelError
 from beliefkit.jit.ir.random import Draws
 from beliefkit.jit.runtime.callback import OBJECTS
-from beliefkit.models.compiled.terms import Call, Frame, Matrix, Noise, Site, Table
+from beliefkit.models.compiled.terms import Call, Constant, Matrix, Noise, Signature, StepContext
 from beliefkit.models.functions import UserFunction
 from beliefkit.models.part import Part
 from beliefkit.numerics.factored import Factor, combine, distance, masked, normalizer, triangularize
@@ -21,35 +21,35 @@ Spread = Callable[[], Any]  # Gives the belief's standard deviations, the natura
 
 
 class Local(NamedTuple):
-    """A part near one state: its value, its slopes with a row for each component of the state, and its noise."""
+    """A part near one state: its value, its jacobian with a row for each component of the state, and its noise."""
 
     value: Any
-    slopes: Any
+    jacobian: Any
     noise: Factor
 
 
 class Bound:
-    """`size` is the length of the result, and `pieces` hold the constants."""
+    """`size` is the length of the result, and `terms` hold the constants."""
 
     size: int
     angles: tuple[int, ...] = ()
-    pieces: list[Any]
+    terms: list[Any]
     definite = affine = False
     has_density = True
 
     def structure(self, looped: bool) -> Any:
         """Equal for parts that can share a kernel."""
-        pieces = tuple(piece.structure(looped) for piece in self.pieces)
-        return type(self).__name__, self.size, self.angles, self.definite, self._form(), pieces
+        terms = tuple(term.structure(looped) for term in self.terms)
+        return type(self).__name__, self.size, self.angles, self.definite, self._form(), terms
 
     def _form(self) -> Any:
         return None
 
-    def sampler(self, frame: Frame) -> Callable[[Any, Spread, Draws], Any]:
+    def sampler(self, context: StepContext) -> Callable[[Any, Spread, Draws], Any]:
         """What draws a result for a state. Work that no state affects is done here, once."""
         raise NotImplementedError
 
-    def scorer(self, frame: Frame, seen: Any) -> Callable[[Any, Spread, Any], tuple[Any, Any]]:
+    def scorer(self, context: StepContext, seen: Any) -> Callable[[Any, Spread, Any], tuple[Any, Any]]:
         """What gives, for a state and a result, the log density and the squared distance, if there is such a thing."""
         raise NotImplementedError
 
@@ -107,39 +107,41 @@ def residual(ops: Any, value: Any, expected: Any, seen: Any, part: Bound) -> tup
 class Additive(Bound):
     """A matrix or function of the state, plus control, plus noise."""
 
-    def __init__(self, part: Part, site: Site) -> None:
+    def __init__(self, part: Part, signature: Signature) -> None:
         assert part.mean is not None
-        n, self.role = site.size, part.role
-        mean = Call(part.mean, site, part.angles) if isinstance(part.mean, UserFunction) else part.mean
+        n, self.role = signature.size, part.role
+        mean = Call(part.mean, signature, part.angles) if isinstance(part.mean, UserFunction) else part.mean
         self.call = mean if isinstance(mean, Call) and mean.takes_state else None
         self.matrix = None if self.call else Matrix(mean, n)
         if self.call is not None:
             self.size = n if part.role == "motion" else part.size or max(1, math.prod(self.call.shape[:1]))
             self.call.expect_shape((self.size,), (self.size, 1), *[()] * (self.size == 1))
             self.affine = self.call.routine.trace is not None and self.call.routine.trace.is_affine
-            self.pieces = [self.call]
+            self.terms = [self.call]
         elif self.matrix is not None:
             self.size, self.affine = n if part.role == "motion" else self.matrix.shape[0], True
             if self.matrix.shape != (self.size, n) or not self.size:
                 raise ModelError(f"{part.role}: the matrix has shape {mean.shape}, but the state has {n} components")
-            self.pieces = [self.matrix.piece]
+            self.terms = [self.matrix.term]
         self.angles = checks.indices("angles", part.angles, self.size)
-        self.control = self._control(part, site)
+        self.control = self._control(part, signature)
         name = "noise_density" if getattr(part, "tolerance", None) else "noise_cov"
-        self.noise = Noise(name, np.zeros(()) if part.noise is None else part.noise, site, self.size)
+        self.noise = Noise(name, np.zeros(()) if part.noise is None else part.noise, signature, self.size)
         self.definite = self.noise.definite
         freedom, gate = getattr(part, "degrees_of_freedom", None), getattr(part, "gate", None)
-        self.freedom = None if freedom is None else Table(np.array([freedom]))
-        self.gate = None if gate is None else Table(_gate_limits(gate, self.size))
-        optional = self.control and self.control.piece, self.freedom, self.gate
-        self.pieces += [*self.noise.pieces, *(piece for piece in optional if piece)]
+        self.freedom = None if freedom is None else Constant(np.array([freedom]))
+        self.gate = None if gate is None else Constant(_gate_limits(gate, self.size))
+        optional = self.control and self.control.term, self.freedom, self.gate
+        self.terms += [*self.noise.terms, *(term for term in optional if term)]
 
-    def _control(self, part: Part, site: Site) -> Matrix | None:
-        if part.control is None or "action" not in site.forms:
+    def _control(self, part: Part, signature: Signature) -> Matrix | None:
+        if part.control is None or "action" not in signature.forms:
             return None
-        shape, kind = site.forms["action"]
+        shape, kind = signature.forms["action"]
         count = math.prod(shape)
-        control = Matrix(Call(part.control, site) if isinstance(part.control, UserFunction) else part.control, count)
+        control = Matrix(
+            Call(part.control, signature) if isinstance(part.control, UserFunction) else part.control, count
+        )
         if control.shape[0] != self.size:
             raise ModelError(f"control: has {control.shape[0]} rows, but the state has {self.size} components")
         if kind == OBJECTS or control.shape[1] != count or shape[1:] not in ((), (1,)):
@@ -147,64 +149,70 @@ class Additive(Bound):
         return control
 
     def _form(self) -> Any:
-        return tuple(piece is None for piece in (self.call, self.control, self.freedom, self.gate))
+        return tuple(term is None for term in (self.call, self.control, self.freedom, self.gate))
 
-    def _controlled(self, frame: Frame, value: Any) -> Any:
+    def _controlled(self, context: StepContext, value: Any) -> Any:
         if self.control is None:
             return value
-        return combine(frame.ops, value[:], frame.ops.array(frame.inputs["action"]), self.control.get(frame, value))
+        return combine(
+            context.ops, value[:], context.ops.array(context.inputs["action"]), self.control.get(context, value)
+        )
 
-    def value(self, frame: Frame, x: Any) -> Any:
+    def value(self, context: StepContext, x: Any) -> Any:
         if self.matrix is not None:
-            return self._controlled(frame, combine(frame.ops, 0.0, x, self.matrix.get(frame)))
+            return self._controlled(context, combine(context.ops, 0.0, x, self.matrix.get(context)))
         assert self.call is not None
-        return self._controlled(frame, self.call.use("value", frame, x, shape=(self.size,)))
+        return self._controlled(context, self.call.use("value", context, x, shape=(self.size,)))
 
-    def slopes(self, frame: Frame, x: Any, spread: Spread) -> tuple[Any, Any]:
-        """The value and its slopes."""
+    def jacobian(self, context: StepContext, x: Any, spread: Spread) -> tuple[Any, Any]:
+        """The value and its jacobian."""
         if self.matrix is not None:
-            slopes = self.matrix.get(frame)
-            return self._controlled(frame, combine(frame.ops, 0.0, x, slopes)), slopes
+            jacobian = self.matrix.get(context)
+            return self._controlled(context, combine(context.ops, 0.0, x, jacobian)), jacobian
         assert self.call is not None
-        value, slopes = self.call.use("linearize", frame, x, spread)
-        return self._controlled(frame, value), slopes
+        value, jacobian = self.call.use("linearize", context, x, spread)
+        return self._controlled(context, value), jacobian
 
-    def linearize(self, frame: Frame, x: Any, spread: Spread) -> Local:
-        return Local(*self.slopes(frame, x, spread), self.noise.get(frame, x))
+    def linearize(self, context: StepContext, x: Any, spread: Spread) -> Local:
+        return Local(*self.jacobian(context, x, spread), self.noise.get(context, x))
 
-    def expect(self, frame: Frame, x: Any, spread: Spread) -> tuple[Any, Factor]:
+    def expect(self, context: StepContext, x: Any, spread: Spread) -> tuple[Any, Factor]:
         """The value and the noise."""
-        return self.value(frame, x), self.noise.get(frame, x)
+        return self.value(context, x), self.noise.get(context, x)
 
-    def values(self, frame: Frame, points: Any, spread: Spread) -> Any:
+    def values(self, context: StepContext, points: Any, spread: Spread) -> Any:
         """A row of values for each row of states."""
         if self.call is None or self.call.compiled or self.control is not None:
-            return frame.ops.map_rows(lambda x: self.value(frame, x), points, self.size)
-        return self.call.use("values", frame, points)
+            return context.ops.map_rows(lambda x: self.value(context, x), points, self.size)
+        return self.call.use("values", context, points)
 
-    def _expectation(self, frame: Frame, prepare: Callable[[Factor], Any]) -> Callable[[Any, Spread], tuple[Any, Any]]:
+    def _expectation(
+        self, context: StepContext, prepare: Callable[[Factor], Any]
+    ) -> Callable[[Any, Spread], tuple[Any, Any]]:
         """What gives the value at a state, and `prepare` of the noise there."""
         if not self.noise.varies:
-            prepared = prepare(self.noise.get(frame, None))
-            return lambda x, spread: (self.value(frame, x), prepared)
-        return self._varying(frame, prepare)
+            prepared = prepare(self.noise.get(context, None))
+            return lambda x, spread: (self.value(context, x), prepared)
+        return self._varying(context, prepare)
 
-    def _varying(self, frame: Frame, prepare: Callable[[Factor], Any]) -> Callable[[Any, Spread], tuple[Any, Any]]:
+    def _varying(
+        self, context: StepContext, prepare: Callable[[Factor], Any]
+    ) -> Callable[[Any, Spread], tuple[Any, Any]]:
         def expect(x: Any, spread: Spread) -> tuple[Any, Any]:
-            value, noise = self.expect(frame, x, spread)
+            value, noise = self.expect(context, x, spread)
             return value, prepare(noise)
 
         return expect
 
-    def sampler(self, frame: Frame, scale: Any = 1.0) -> Callable[[Any, Spread, Draws], Any]:
-        ops, expect = frame.ops, self._expectation(frame, lambda noise: noise)
+    def sampler(self, context: StepContext, scale: Any = 1.0) -> Callable[[Any, Spread, Draws], Any]:
+        ops, expect = context.ops, self._expectation(context, lambda noise: noise)
         return lambda x, spread, draws: ops.wrapped(
             add_noise(ops, *expect(x, spread), draws, scale)[:], self.size, self.angles
         )
 
-    def scorer(self, frame: Frame, seen: Any) -> Callable[[Any, Spread, Any], tuple[Any, Any]]:
-        freedom = None if self.freedom is None else self.freedom.get(frame)[0]
-        expect = self._expectation(frame, lambda noise: Density(frame.ops, noise, seen, self, freedom))
+    def scorer(self, context: StepContext, seen: Any) -> Callable[[Any, Spread, Any], tuple[Any, Any]]:
+        freedom = None if self.freedom is None else self.freedom.get(context)[0]
+        expect = self._expectation(context, lambda noise: Density(context.ops, noise, seen, self, freedom))
 
         def score(x: Any, spread: Spread, result: Any) -> tuple[Any, Any]:
             expected, density = expect(x, spread)

@@ -11,7 +11,7 @@ from beliefkit.beliefs import checks
 from beliefkit.errors import ModelError
 from beliefkit.jit.ir.random import Draws
 from beliefkit.models.compiled.bound import Bound, Density, Spread
-from beliefkit.models.compiled.terms import Call, Frame, Site
+from beliefkit.models.compiled.terms import Call, Signature, StepContext
 from beliefkit.models.functions import UserFunction
 from beliefkit.models.part import Part
 from beliefkit.numerics.factored import Factor
@@ -20,17 +20,17 @@ from beliefkit.numerics.factored import Factor
 class Custom(Bound):
     """A part given as a function that draws, a function that scores, or both. `width` is that of the readings."""
 
-    def __init__(self, part: Part, site: Site, draws: bool, scores: bool, width: int) -> None:
-        self.drawing = Call(part.sampler, site) if draws and part.sampler else None
-        self.target, self.size = ("next_state", site.size) if part.role == "motion" else ("observation", width)
+    def __init__(self, part: Part, signature: Signature, draws: bool, scores: bool, width: int) -> None:
+        self.drawing = Call(part.sampler, signature) if draws and part.sampler else None
+        self.target, self.size = ("next_state", signature.size) if part.role == "motion" else ("observation", width)
         if self.drawing is not None:
             self.size = self.size if part.role == "motion" else max(1, math.prod(self.drawing.shape[:1]))
             self.drawing.expect_shape((self.size,), (self.size, 1), *[()] * (self.size == 1))
         self.scoring = None
         if scores and part.scorer:
-            self.scoring = score_call(part.scorer, site, self.target, self.size)
+            self.scoring = score_call(part.scorer, signature, self.target, self.size)
         self.angles = checks.indices("angles", part.angles, self.size)
-        self.pieces = [call for call in (self.drawing, self.scoring) if call]
+        self.terms = [call for call in (self.drawing, self.scoring) if call]
         self.has_density = self._has_density()
 
     def _form(self) -> Any:
@@ -43,18 +43,18 @@ class Custom(Bound):
             return self.scoring is not None
         return not trace.program.draws("uniform") and trace.program.is_affine(trace.program.draws("normal"), "normal")
 
-    def sampler(self, frame: Frame) -> Callable[[Any, Spread, Draws], Any]:
+    def sampler(self, context: StepContext) -> Callable[[Any, Spread, Draws], Any]:
         call, shape = self.drawing, (self.size,)
         assert call is not None
-        return lambda x, spread, draws: frame.ops.wrapped(
-            call.use("value", frame, x, shape=shape, draws=draws)[:], *shape, self.angles
+        return lambda x, spread, draws: context.ops.wrapped(
+            call.use("value", context, x, shape=shape, draws=draws)[:], *shape, self.angles
         )
 
-    def scorer(self, frame: Frame, seen: Any) -> Callable[[Any, Spread, Any], tuple[Any, Any]]:
-        ops, call = frame.ops, self.scoring
+    def scorer(self, context: StepContext, seen: Any) -> Callable[[Any, Spread, Any], tuple[Any, Any]]:
+        ops, call = context.ops, self.scoring
 
         def by_normal_draws(x: Any, spread: Spread, result: Any) -> tuple[Any, Any]:
-            value, rows = self.drawing.use("normal_parts", frame, x)  # type: ignore[union-attr]
+            value, rows = self.drawing.use("normal_parts", context, x)  # type: ignore[union-attr]
             return Density(ops, Factor(rows, ops.array([1.0] * len(rows)), len(rows)), seen, self)(result, value)
 
         if call is None:
@@ -62,16 +62,18 @@ class Custom(Bound):
         count = math.prod(call.shape)
 
         def score(x: Any, spread: Spread, result: Any) -> tuple[Any, Any]:
-            terms = ops.entries(call.use("value", frame.given(**{self.target: ops.entries(result)}), x, shape=(count,)))
+            logs = ops.entries(
+                call.use("value", context.given(**{self.target: ops.entries(result)}), x, shape=(count,))
+            )
             if seen is not None and count == self.size > 1:
-                terms = [ops.where((seen[i] > 0.0) | ops.equal(term, term), term, 0.0) for i, term in enumerate(terms)]
-            return sum(terms, 0.0), 0.0
+                logs = [ops.where((seen[i] > 0.0) | ops.equal(log, log), log, 0.0) for i, log in enumerate(logs)]
+            return sum(logs, 0.0), 0.0
 
         return score
 
     @cached_property
     def dependence(self) -> np.ndarray:
-        return self.pieces[0].routine.dependence()
+        return self.terms[0].routine.dependence()
 
     def python(self, x: np.ndarray, inputs: Mapping[str, Any]) -> np.ndarray:
         if self.target == "observation" and self.scoring is not None:
@@ -83,14 +85,14 @@ class Custom(Bound):
         return x if self.drawing is None else self.drawing.python(x, inputs).ravel()
 
 
-def score_call(function: UserFunction, site: Site, target: str, size: int) -> Call:
+def score_call(function: UserFunction, signature: Signature, target: str, size: int) -> Call:
     """A call that is given a result. One of a single component comes as a vector if the function indexes it."""
-    states, inputs = site.sample
+    states, inputs = signature.sample
     inputs = {**inputs, "observation": inputs.get("observation", np.zeros(size))[:size]}
-    site = Site(site.size, site.forms, lambda: (states, inputs))
+    signature = Signature(signature.size, signature.forms, lambda: (states, inputs))
     if size == 1:
         try:
-            return Call(function, site, **{target: ()})  # type: ignore[arg-type]
+            return Call(function, signature, **{target: ()})  # type: ignore[arg-type]
         except ModelError:
             pass
-    return Call(function, site, **{target: (size,)})  # type: ignore[arg-type]
+    return Call(function, signature, **{target: (size,)})  # type: ignore[arg-type]

@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 
 from beliefkit.errors import ModelError
-from beliefkit.jit.runtime.callback import context, raise_pending
-from beliefkit.models.compiled.terms import Frame
+from beliefkit.jit.runtime.callback import caller, raise_pending
+from beliefkit.models.compiled.terms import StepContext
 from beliefkit.models.series import Series
 
 
-def sound_dt(frame: Frame) -> tuple[Any, Any]:
+def sound_dt(context: StepContext) -> tuple[Any, Any]:
     """In a kernel: whether the step's `dt` is valid, and whether the state moves."""
-    if "dt" not in frame.inputs:
+    if "dt" not in context.inputs:
         return True, True
-    (dt,) = frame.inputs["dt"]
+    (dt,) = context.inputs["dt"]
     return (dt >= 0.0) & (dt < math.inf), (dt > 0.0) & (dt < math.inf)
 
 
@@ -40,7 +40,7 @@ def explain(
 ) -> ModelError | None:
     """The error for a step that started from the state `x`, if Python meets one too."""
     check_step(series, track, step, moves)
-    context.objects, inputs = series.objects, series.row(track, step)
+    caller.objects, inputs = series.objects, series.row(track, step)
     sensor = sensors.get(series.which[track % series.which.shape[0], step % series.which.shape[1]])
     try:
         with np.errstate(all="ignore"):

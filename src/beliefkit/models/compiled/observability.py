@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from beliefkit.models.compiled.bound import Bound
-from beliefkit.models.compiled.terms import Frame, Table
+from beliefkit.models.compiled.terms import Constant, StepContext
 
 
-class Observability(Table):
+class Observability(Constant):
     """Structural observability (Lin, 1974), as far as a filter has met the model's parts.
 
     A sensor *reads* the components that its reading depends on. It *observes* those, and all that the motion feeds
@@ -46,7 +46,7 @@ class Observability(Table):
     def structure(self, looped: bool) -> Any:
         return self.shape
 
-    def get(self, frame: Frame) -> tuple[Any, Any]:
+    def get(self, context: StepContext) -> tuple[Any, Any]:
         """In a kernel: `reads` and `observes`."""
-        memory, unknown = frame.memory(self), np.full(self.reads.shape, np.nan)
-        return frame.ops.table(memory, unknown), frame.ops.table(memory.at(len(self.constants) // 2), unknown)
+        memory, unknown = context.memory(self), np.full(self.reads.shape, np.nan)
+        return context.ops.table(memory, unknown), context.ops.table(memory.at(len(self.constants) // 2), unknown)

@@ -1,6 +1,6 @@
 """Motion in continuous time, integrated by the adaptive method of Dormand and Prince (1980).
 
-The state, its slopes and the covariance of the noise so far are integrated together, under one error control.
+The state, its jacobian and the covariance of the noise so far are integrated together, under one error control.
 """
 
 import math
@@ -14,7 +14,7 @@ from beliefkit.jit.ir import ops as scalar
 from beliefkit.jit.ir.arrays import Arrays, padded
 from beliefkit.jit.ir.builder import LANES, Memory, Variable
 from beliefkit.models.compiled.bound import Additive, Local, Spread
-from beliefkit.models.compiled.terms import Frame, Site, Table
+from beliefkit.models.compiled.terms import Constant, Signature, StepContext
 from beliefkit.models.motion import Motion
 from beliefkit.numerics.factored import Factor, decompose
 
@@ -53,48 +53,52 @@ class _Numbers:
 class Flow(Additive):
     """The motion over `dt`. What `Additive` calls the value and the noise are here their rates."""
 
-    def __init__(self, motion: Motion, site: Site) -> None:
-        if "dt" not in site.forms:
+    def __init__(self, motion: Motion, signature: Signature) -> None:
+        if "dt" not in signature.forms:
             raise ModelError("dt: a motion in continuous time needs this input. Pass it by keyword")
-        super().__init__(motion, site)
+        super().__init__(motion, signature)
         self.noisy, self.definite, self.affine = motion.noise is not None, False, self.affine and not self.noise.varies
         if self.call is not None and not self.call.compiled:
             self.call.routine.callback.forgiving = True  # A trial step may be too long.
-        exact = all(
-            piece.compiled for piece in self.pieces
-        )  # Slopes by differences are too rough for a fine tolerance.
-        self.tolerances = Table(
+        exact = all(term.compiled for term in self.terms)  # Slopes by differences are too rough for a fine tolerance.
+        self.tolerances = Constant(
             np.array([motion.tolerance, max(motion.tolerance or 0, 0 if exact else 1e-7), motion.max_step])
         )
-        self.tableau = Table(np.vstack([np.zeros(_STAGES), _TABLEAU]))
-        self.times = Table(np.append(0, _TABLEAU[:-1].sum(axis=1)))
-        self.pieces += [self.tolerances, self.tableau, self.times]
+        self.tableau = Constant(np.vstack([np.zeros(_STAGES), _TABLEAU]))
+        self.times = Constant(np.append(0, _TABLEAU[:-1].sum(axis=1)))
+        self.terms += [self.tolerances, self.tableau, self.times]
 
     def _form(self) -> Any:
         return super()._form(), self.noisy
 
-    def _rates(self, frame: Frame, y: _Numbers, rates: _Numbers, spread: Any, slopes: bool, noise: bool) -> None:
-        """`y` holds the state, then the rows of the noise covariance, then the rows of the slopes."""
-        ops, n = frame.ops, self.size
+    def _rates(
+        self, context: StepContext, y: _Numbers, rates: _Numbers, spread: Any, jacobian: bool, noise: bool
+    ) -> None:
+        """`y` holds the state, then the rows of the noise covariance, then the rows of the jacobian."""
+        ops, n = context.ops, self.size
         x = ops.array([y[i] for i in range(n)])
-        value, jacobian = self.slopes(frame, x, lambda: spread) if slopes or noise else (self.value(frame, x), None)
+        value, jacobian = (
+            self.jacobian(context, x, lambda: spread) if jacobian or noise else (self.value(context, x), None)
+        )
         for i in range(n):
             rates[i] = value[i]
         if jacobian is None:
             return
-        for row in ops.builder.range(1, 1 + n * (slopes + noise)):
+        for row in ops.builder.range(1, 1 + n * (jacobian + noise)):
             source, target = y.at(row * n), rates.at(row * n)
             for i, rate in enumerate(ops.array([source[i] for i in range(n)]) @ jacobian):
                 target[i] = rate
         if noise:
-            density, cov = self.noise.matrix(frame, x), rates.at(n)
+            density, cov = self.noise.matrix(context, x), rates.at(n)
             for i, j in zip(*map(np.ndarray.tolist, np.triu_indices(n)), strict=True):
                 cov[i * n + j] = cov[j * n + i] = cov[i * n + j] + cov[j * n + i] + density[i, j]
 
-    def _error(self, frame: Frame, arrays: list[_Numbers], spread: Any, slopes: bool, noise: bool, early: Any) -> Any:
+    def _error(
+        self, context: StepContext, arrays: list[_Numbers], spread: Any, jacobian: bool, noise: bool, early: Any
+    ) -> Any:
         """The error as a share of what is allowed. The belief's spread sets the scale, so units do not matter."""
-        (old, new, error), ops, n = arrays, frame.ops, self.size
-        tolerances, worst = self.tolerances.get(frame), ops.variable(0.0)
+        (old, new, error), ops, n = arrays, context.ops, self.size
+        tolerances, worst = self.tolerances.get(context), ops.variable(0.0)
 
         def weigh(index: Any, floor: Any, unit: Any, tolerance: Any) -> None:
             before = floor + abs(old[index]) * unit
@@ -109,19 +113,23 @@ class Flow(Additive):
             weigh(i, spread[i], 1.0, tolerances[0])
             if noise:
                 weigh(n + i * n + i, spread[i] * spread[i], 1.0, tolerances[1])
-        for row in ops.builder.range(0, n) if slopes else ():
+        for row in ops.builder.range(0, n) if jacobian else ():
             for i in range(n):
                 weigh((1 + n * noise + row) * n + i, spread[i], scales[row], tolerances[1])
         return worst.value
 
-    def _integrate(self, outer: Frame, x: Any, spread: Spread, slopes: bool, noise: bool) -> _Numbers:
+    def _integrate(self, outer: StepContext, x: Any, spread: Spread, jacobian: bool, noise: bool) -> _Numbers:
         k, n, lanes = outer.ops.builder, self.size, outer.ops.lanes
-        frame = outer._replace(ops=Arrays(k, lanes))
-        ops, (dt,), scale = frame.ops, frame.inputs["dt"], frame.ops.array(outer.ops.entries(spread()))
-        count = n + n * n * (slopes + noise)
+        context = outer._replace(ops=Arrays(k, lanes))
+        ops, (dt,), scale = context.ops, context.inputs["dt"], context.ops.array(outer.ops.entries(spread()))
+        count = n + n * n * (jacobian + noise)
         size = padded(count * lanes)
         y, trial, error, stages = (_Numbers(k.scratch(size * copies), lanes) for copies in (1, 1, 1, _STAGES))
-        tableau, times, longest = frame.memory(self.tableau), frame.memory(self.times), frame.memory(self.tolerances)[2]
+        tableau, times, longest = (
+            context.memory(self.tableau),
+            context.memory(self.times),
+            context.memory(self.tolerances)[2],
+        )
 
         def over_all(target: _Numbers, combine: Callable[[Callable[[Memory], Any]], Any]) -> None:
             for place in k.range(0, size, LANES):
@@ -136,7 +144,7 @@ class Flow(Additive):
         over_all(y, lambda read: 0.0)
         for i in range(n):
             y[i] = x[i]
-            if slopes:
+            if jacobian:
                 y[(1 + n * noise + i) * n + i] = 1.0
         elapsed, step, tries, first = (
             ops.variable(0.0),
@@ -149,11 +157,11 @@ class Flow(Additive):
             h = scalar.where(last, dt - start, step.value)
             for stage in k.range(first.value, _STAGES):
                 over_all(trial, lambda read: read(y.memory) + h * weighted(stage, stage, read))  # noqa: B023
-                now = {"t": [frame.inputs["t"][0] - dt + start + times[stage] * h]} if "t" in frame.inputs else {}
+                now = {"t": [context.inputs["t"][0] - dt + start + times[stage] * h]} if "t" in context.inputs else {}
                 rates = _Numbers(stages.memory.at(stage * size), lanes)
-                self._rates(frame.given(**now), trial, rates, scale, slopes, noise)
+                self._rates(context.given(**now), trial, rates, scale, jacobian, noise)
             over_all(error, lambda read: h * weighted(_STAGES, _STAGES, read))
-            share = self._error(frame, [y, trial, error], scale, slopes, noise, h <= 1e-4 * dt)
+            share = self._error(context, [y, trial, error], scale, jacobian, noise, h <= 1e-4 * dt)
             tries.value, first.value = tries.value + 1, 1
             hopeless = (tries.value > MOST_STEPS) | (h < 1e-14 * dt) & (share > 1.0)
             accept = k.mask & (share <= 1.0)
@@ -166,38 +174,38 @@ class Flow(Additive):
             step.value = scalar.minimum(h * growth, longest)
         return y
 
-    def _matrix(self, frame: Frame, numbers: _Numbers) -> Any:
-        matrix, n = frame.ops.empty(self.size, self.size), self.size
-        for i in frame.ops.range(0, n):
-            for j in frame.ops.range(0, n):
+    def _matrix(self, context: StepContext, numbers: _Numbers) -> Any:
+        matrix, n = context.ops.empty(self.size, self.size), self.size
+        for i in context.ops.range(0, n):
+            for j in context.ops.range(0, n):
                 matrix[i, j] = numbers[i * n + j]
         return matrix
 
-    def _solve(self, frame: Frame, x: Any, spread: Spread, slopes: bool, noise: bool) -> Local:
-        ops, n = frame.ops, self.size
-        y = self._integrate(frame, x, spread, slopes, noise)
-        factor = decompose(ops, self._matrix(frame, y.at(n)), strict=False) if noise else self.noise.get(frame, x)
+    def _solve(self, context: StepContext, x: Any, spread: Spread, jacobian: bool, noise: bool) -> Local:
+        ops, n = context.ops, self.size
+        y = self._integrate(context, x, spread, jacobian, noise)
+        factor = decompose(ops, self._matrix(context, y.at(n)), strict=False) if noise else self.noise.get(context, x)
         if noise and self.noise.call is not None:  # A density that is no covariance fails the step.
-            total = sum(ops.entries(self.noise.get(frame, x).weights))
+            total = sum(ops.entries(self.noise.get(context, x).weights))
             y[0] += total - total
-        matrix = self._matrix(frame, y.at(n + n * n * noise)) if slopes else None
+        matrix = self._matrix(context, y.at(n + n * n * noise)) if jacobian else None
         return Local(ops.array([y[i] for i in range(n)]), matrix, factor)
 
-    def linearize(self, frame: Frame, x: Any, spread: Spread) -> Local:
-        return self._solve(frame, x, spread, True, self.noisy)
+    def linearize(self, context: StepContext, x: Any, spread: Spread) -> Local:
+        return self._solve(context, x, spread, True, self.noisy)
 
-    def expect(self, frame: Frame, x: Any, spread: Spread) -> tuple[Any, Factor]:
-        return self._solve(frame, x, spread, False, self.noisy)[::2]
+    def expect(self, context: StepContext, x: Any, spread: Spread) -> tuple[Any, Factor]:
+        return self._solve(context, x, spread, False, self.noisy)[::2]
 
-    def values(self, frame: Frame, points: Any, spread: Spread) -> Any:
+    def values(self, context: StepContext, points: Any, spread: Spread) -> Any:
         """One integrator in a loop at run time, so that the code does not grow with the number of points."""
-        ops, (count, n), scale = frame.ops, points.shape, spread()
+        ops, (count, n), scale = context.ops, points.shape, spread()
         buffer = _Numbers(ops.builder.scratch(count * n * ops.lanes), ops.lanes)
         for i in ops.range(0, count):
             for j in range(n):
                 buffer[i * n + j] = points[i, j]
         for i in ops.builder.range(0, count):
-            y = self._integrate(frame, [buffer[i * n + j] for j in range(n)], lambda: scale, False, False)
+            y = self._integrate(context, [buffer[i * n + j] for j in range(n)], lambda: scale, False, False)
             for j in range(n):
                 buffer[i * n + j] = y[j]
         results = ops.empty(count, n)
@@ -206,8 +214,10 @@ class Flow(Additive):
                 results[i, j] = buffer[i * n + j]
         return results
 
-    def _expectation(self, frame: Frame, prepare: Callable[[Factor], Any]) -> Callable[[Any, Spread], tuple[Any, Any]]:
-        return self._varying(frame, prepare)
+    def _expectation(
+        self, context: StepContext, prepare: Callable[[Factor], Any]
+    ) -> Callable[[Any, Spread], tuple[Any, Any]]:
+        return self._varying(context, prepare)
 
     def python(self, x: np.ndarray, inputs: Mapping[str, Any]) -> np.ndarray:
         super().python(x, inputs)

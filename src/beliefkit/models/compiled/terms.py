@@ -19,7 +19,7 @@ from beliefkit.models.part import Given
 from beliefkit.numerics.factored import Factor, compose, decompose
 
 
-class Frame(NamedTuple):
+class StepContext(NamedTuple):
     """Where a step's code is being written: its arrays, the model's constants, the inputs, and the state's angles."""
 
     ops: Arrays
@@ -28,14 +28,14 @@ class Frame(NamedTuple):
     inputs: Mapping[str, list[Any]]
     angles: tuple[int, ...]
 
-    def memory(self, piece: Any) -> Memory:
-        return self.constants.at(self.offsets[piece])
+    def memory(self, term: Any) -> Memory:
+        return self.constants.at(self.offsets[term])
 
-    def given(self, **inputs: list[Any]) -> "Frame":
+    def given(self, **inputs: list[Any]) -> "StepContext":
         return self._replace(inputs={**self.inputs, **inputs})
 
 
-class Table:
+class Constant:
     """A constant vector or matrix."""
 
     compiled, fresh = True, None
@@ -47,7 +47,7 @@ class Table:
         self.constants = rows.ravel()
 
     @property
-    def pieces(self) -> list["Table"]:
+    def terms(self) -> list["Constant"]:
         return [self]
 
     @cached_property
@@ -57,11 +57,11 @@ class Table:
     def structure(self, looped: bool) -> Any:
         return self.shape if looped else (self.shape, self._pattern.tobytes())
 
-    def get(self, frame: Frame) -> Any:
-        return frame.ops.table(frame.memory(self), self.array if frame.ops.looped else self._pattern)
+    def get(self, context: StepContext) -> Any:
+        return context.ops.table(context.memory(self), self.array if context.ops.looped else self._pattern)
 
 
-class Site:
+class Signature:
     """What a part is bound to: the state's size, the inputs' forms, and real values to check a trace on.
 
     `sample` gives some states and one step's inputs.
@@ -78,22 +78,24 @@ class Site:
 
 
 class Call:
-    """A user's function, with the inputs that it takes at this site."""
+    """A user's function, with the inputs that it takes at this signature."""
 
     def __init__(
-        self, function: UserFunction, site: Site, angles: Sequence[int] = (), **extra: tuple[int, ...]
+        self, function: UserFunction, signature: Signature, angles: Sequence[int] = (), **extra: tuple[int, ...]
     ) -> None:
-        self.function, self.takes_state = function, function.takes_state(site.forms)
-        known = {**site.forms, **{name: (shape, NUMBERS) for name, shape in extra.items()}}
-        self.sources = {name: source for name, source in function.parameters(site.forms).items() if source in known}
-        for name, source in function.parameters(site.forms).items():
+        self.function, self.takes_state = function, function.takes_state(signature.forms)
+        known = {**signature.forms, **{name: (shape, NUMBERS) for name, shape in extra.items()}}
+        self.sources = {
+            name: source for name, source in function.parameters(signature.forms).items() if source in known
+        }
+        for name, source in function.parameters(signature.forms).items():
             if name not in self.sources and function.required[name]:
                 raise ModelError(
                     f"{source}: the {function.role} function {function!r} needs this input. Pass it by keyword"
                 )
-        forms: dict[str, Any] = {STATE: ((site.size,), NUMBERS)} if self.takes_state else {}
+        forms: dict[str, Any] = {STATE: ((signature.size,), NUMBERS)} if self.takes_state else {}
         forms |= {name: known[source] for name, source in self.sources.items()}
-        states, inputs = site.sample
+        states, inputs = signature.sample
         samples = [self.arguments(x, {"next_state": x, **inputs}) for x in (states if self.takes_state else states[:1])]
         try:
             self.routine = Routine(function.function, forms, samples, "rng" in function.required, angles)
@@ -121,10 +123,10 @@ class Call:
     def structure(self, looped: bool) -> Any:
         return self.routine.structure, tuple(self.sources.items())
 
-    def use(self, method: str, frame: Frame, *args: Any, **options: Any) -> Any:
+    def use(self, method: str, context: StepContext, *args: Any, **options: Any) -> Any:
         """One of the routine's ways of being used in a kernel."""
-        inputs = self.arguments(None, frame.inputs)
-        return getattr(self.routine, method)(frame.ops, frame.memory(self), *args, inputs=inputs, **options)
+        inputs = self.arguments(None, context.inputs)
+        return getattr(self.routine, method)(context.ops, context.memory(self), *args, inputs=inputs, **options)
 
     def python(self, x: np.ndarray, inputs: Mapping[str, Any]) -> np.ndarray:
         """The result in plain Python, or the error that explains why a kernel got no usable one."""
@@ -150,57 +152,57 @@ class Matrix:
     """A matrix that is constant or a function of the inputs. `get` gives its transpose."""
 
     def __init__(self, given: np.ndarray | Call, columns: int) -> None:
-        self.piece = given if isinstance(given, Call) else Table(given.T)
+        self.term = given if isinstance(given, Call) else Constant(given.T)
         shape = given.shape
         self.shape = shape if len(shape) == 2 else (math.prod(shape), 1) if columns == 1 else (1, math.prod(shape))
 
-    def get(self, frame: Frame, x: Any = None) -> Any:
-        if isinstance(self.piece, Table):
-            return self.piece.get(frame)
-        return frame.ops.transpose(self.piece.use("value", frame, x, shape=self.shape))
+    def get(self, context: StepContext, x: Any = None) -> Any:
+        if isinstance(self.term, Constant):
+            return self.term.get(context)
+        return context.ops.transpose(self.term.use("value", context, x, shape=self.shape))
 
     def nonzero(self) -> np.ndarray:
-        if isinstance(self.piece, Table):
-            return self.piece.array.T != 0
-        return self.piece.routine.nonzero().reshape(self.shape)
+        if isinstance(self.term, Constant):
+            return self.term.array.T != 0
+        return self.term.routine.nonzero().reshape(self.shape)
 
     def python(self, x: np.ndarray, inputs: Mapping[str, Any]) -> np.ndarray:
-        return self.piece.array.T if isinstance(self.piece, Table) else self.piece.python(x, inputs).reshape(self.shape)
+        return self.term.array.T if isinstance(self.term, Constant) else self.term.python(x, inputs).reshape(self.shape)
 
 
 class Noise:
     """A covariance that is constant or a function. `definite` says that it is known not to be singular."""
 
-    def __init__(self, name: str, given: Given, site: Site, size: int) -> None:
+    def __init__(self, name: str, given: Given, signature: Signature, size: int) -> None:
         self.name, self.size, self.call = name, size, None
         if isinstance(given, UserFunction):
-            self.call = Call(given, site)
+            self.call = Call(given, signature)
             self.call.expect_shape((size, size), (size,), ())
-            self.pieces: list[Any] = [self.call]
+            self.terms: list[Any] = [self.call]
             self.definite, self.diagonal = given.definite, len(self.call.shape) < 2
         else:
             rows, weights, _ = checks.factorize(name, checks.covariance(name, given, size))
-            self.pieces, self.definite = [Table(rows), Table(weights)], bool(weights.all())
+            self.terms, self.definite = [Constant(rows), Constant(weights)], bool(weights.all())
             self.diagonal = np.count_nonzero(rows) == size
         self.varies = self.call is not None and self.call.takes_state
 
-    def get(self, frame: Frame, x: Any) -> Factor:
+    def get(self, context: StepContext, x: Any) -> Factor:
         """The triangular factor. Where the matrix is no covariance, a weight is NaN."""
-        ops = frame.ops
+        ops = context.ops
         if self.call is None:
-            return Factor(*(piece.get(frame) for piece in self.pieces))
-        value = partial(self.call.use, "value", frame, x)
+            return Factor(*(term.get(context) for term in self.terms))
+        value = partial(self.call.use, "value", context, x)
         if len(self.call.shape) == 2:
             return decompose(ops, value(shape=self.call.shape))
         given = ops.entries(value(shape=(math.prod(self.call.shape),)))
         weights = [ops.where(variance >= 0.0, variance, math.nan) for variance in given]
         return Factor(ops.array(np.eye(self.size)), ops.array(weights * (self.size // len(weights))))
 
-    def matrix(self, frame: Frame, x: Any) -> Any:
+    def matrix(self, context: StepContext, x: Any) -> Any:
         """The covariance itself, unchecked."""
         if self.call is not None and len(self.call.shape) == 2:
-            return self.call.use("value", frame, x, shape=self.call.shape)
-        return compose(frame.ops, self.get(frame, x))
+            return self.call.use("value", context, x, shape=self.call.shape)
+        return compose(context.ops, self.get(context, x))
 
     def check(self, x: np.ndarray, inputs: Mapping[str, Any]) -> None:
         if self.call is not None:
