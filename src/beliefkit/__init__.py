@@ -4,11 +4,17 @@ from importlib import import_module
 from typing import Any
 
 from beliefkit import forks  # noqa: F401  It must see every fork.
+from beliefkit.display import Displayed
 
 __version__ = "0.1.0"
 
 # Names load on first use, so that importing the package pays for no heavy library.
 _HOMES = {
+    "Belief": "beliefs.base",
+    "CompiledModel": "models.compiled.batches",
+    "Filter": "filters.base",
+    "Gate": "filters.gating",
+    "Space": "numerics.spaces",
     "Particles": "beliefs.particles",
     "ParticleFilter": "filters.particle.filter",
     "KLD": "filters.particle.resampling",
@@ -21,8 +27,8 @@ _HOMES = {
     "Model": "models.model",
     "Motion": "models.motion",
     "Sensor": "models.sensor",
-    "KalmanFilter": "filters.kalman",
-    "ExtendedKalmanFilter": "filters.kalman",
+    "KalmanFilter": "filters.extended",
+    "ExtendedKalmanFilter": "filters.extended",
     "UnscentedKalmanFilter": "filters.unscented",
     "InteractingFilter": "filters.imm",
     "CompileWarning": "errors",
@@ -72,9 +78,12 @@ _HOMES = {
     "plot_track": "viz.runs",
 }
 __all__ = list(_HOMES)
+Displayed.draw = lambda subject: import_module("beliefkit.viz.notebook").as_html(subject)
 
 
 def __getattr__(name: str) -> Any:
+    if name == "testing":
+        return import_module("beliefkit.testing")
     if name not in _HOMES:
         raise AttributeError(f"module 'beliefkit' has no attribute {name!r}")
     value = globals()[name] = getattr(import_module(f"beliefkit.{_HOMES[name]}"), name)
@@ -82,4 +91,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "__version__"]
+    return [*__all__, "testing", "__version__"]

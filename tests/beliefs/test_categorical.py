@@ -41,7 +41,7 @@ def test_log_probabilities_reach_past_the_smallest_float():
     belief = bk.Categorical.from_log_probs([0, -5000, -math.inf], states=[(0, 0), (0, 1), (1, 1)])
     assert belief.log_probs.tolist() == [0, -5000, -math.inf]
     assert belief.probs.tolist() == [1, 0, 0]
-    assert bk.Categorical._from_arrays(belief._to_arrays()) == belief
+    assert bk.Categorical.from_arrays(belief.to_arrays()) == belief
 
 
 def test_entropy_and_samples_follow_the_probabilities():

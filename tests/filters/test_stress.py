@@ -188,7 +188,7 @@ def test_two_processes_can_start_cold_at_once_with_or_without_a_folder_to_cache_
     package = shutil.copytree(
         Path(bk.__file__).parent, tmp_path / "beliefkit", ignore=shutil.ignore_patterns("__pycache__")
     )
-    for folder in [] if writable else [package, *filter(Path.is_dir, package.iterdir())]:
+    for folder in [] if writable else [package, *filter(Path.is_dir, package.rglob("*"))]:
         (folder / "__pycache__").touch()  # A file in its place stops even root.
     places = dict.fromkeys(["HOME", "XDG_CACHE_HOME"], os.devnull) | {
         "PYTHONPATH": str(tmp_path),

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from beliefkit.beliefs import checks, display
+from beliefkit.beliefs import checks
+from beliefkit.beliefs.base import Belief
 from beliefkit.beliefs.names import MISSING, Names
 from beliefkit.beliefs.step import Step
 from beliefkit.errors import ModelError
@@ -54,7 +55,7 @@ def _vector(name: str, values: Any, states: Any) -> tuple[np.ndarray, Names]:
     return vector, names
 
 
-class Categorical:
+class Categorical(Belief):
     """A probability for each state, given as a sequence or as a mapping from name to probability.
 
     `belief[state]` looks one up. `log_probs` stays exact where a probability is too small for a float.
@@ -64,7 +65,6 @@ class Categorical:
     __slots__ = ("_data", "_names")
     _data: bytes
     _names: Names
-    _repr_html_ = display.as_html
 
     def __init__(self, probs: Any, states: Iterable[Any] | None = None) -> None:
         vector, self._names = _vector("probs", probs, states)
@@ -194,7 +194,7 @@ class Categorical:
         rest = f", and {len(self) - len(shown)} more states" if len(shown) < len(self) else ""
         return f"Categorical({{{', '.join(f'{self.states[i]!r}: {probs[i]:.4g}' for i in shown)}{rest}}})"
 
-    def _to_arrays(self) -> dict[str, np.ndarray]:
+    def to_arrays(self) -> dict[str, np.ndarray]:
         try:
             states = json.dumps(self.states if self._names.named else None)
         except TypeError:
@@ -202,7 +202,7 @@ class Categorical:
         return {"packed": np.frombuffer(self._data), "states": np.array(states)}
 
     @classmethod
-    def _from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Categorical":
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Categorical":
         def frozen(value: Any) -> Any:
             return tuple(map(frozen, value)) if isinstance(value, list) else value
 

@@ -15,6 +15,18 @@ def is_masked_array(value: Any) -> bool:
     return isinstance(value, np.ndarray) and hasattr(value, "mask")
 
 
+def is_missing(value: Any) -> bool:
+    """Whether a single value is None, NaN, masked, or pandas' NA or NaT."""
+    if value is None or (is_masked_array(value) and value.mask.any()):
+        return True
+    try:
+        return bool(value != value)
+    except TypeError:  # Only pandas' NA has no truth value.
+        return True
+    except ValueError:
+        return False
+
+
 def floats(name: str, values: Any) -> np.ndarray:
     """A float64 copy of real numbers."""
     try:
@@ -72,22 +84,27 @@ def indices(name: str, values: Any, size: int | None = None) -> tuple[int, ...]:
     return tuple(sorted({index if size is None else index % size for index in found}))
 
 
-def covariance(name: str, array: np.ndarray, size: int) -> np.ndarray:
-    """The matrix that a scalar (that variance on every axis), a vector (the diagonal) or a matrix stands for."""
+def _check_shape(name: str, array: np.ndarray, size: int) -> None:
     if array.shape not in ((), (size,), (size, size)):
         raise ModelError(
             f"{name}: has shape {array.shape}; expected a scalar, {size} variances or a {size}×{size} matrix"
         )
+
+
+def covariance(name: str, array: np.ndarray, size: int) -> np.ndarray:
+    """The matrix that a scalar (that variance on every axis), a vector (the diagonal) or a matrix stands for."""
+    _check_shape(name, array, size)
     return array if array.ndim == 2 else frozen(np.eye(size) * array)
 
 
-def factorize(name: str, cov: np.ndarray) -> Factor:
-    """The triangular factor of a covariance, which may be singular."""
-    diagonal = cov.diagonal()
+def factorize(name: str, cov: np.ndarray, size: int) -> Factor:
+    """The triangular factor of a `covariance`, which may be singular. A diagonal one has None for its rows."""
+    _check_shape(name, cov, size)
+    diagonal = cov.diagonal() if cov.ndim == 2 else np.full(size, cov)
     if diagonal.min() < 0:
         raise ModelError(f"{name}: variance {diagonal.argmin()} is negative ({diagonal.min():g})")
-    if np.count_nonzero(cov) == np.count_nonzero(diagonal):
-        return Factor(np.eye(len(cov)), diagonal)
+    if cov.ndim < 2 or np.count_nonzero(cov) == np.count_nonzero(diagonal):
+        return Factor(None, diagonal)
     std = np.sqrt(diagonal)
     if (np.abs(cov - cov.T) > TOLERANCE * np.outer(std, std)).any():
         raise ModelError(f"{name}: is not symmetric")

@@ -5,16 +5,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from beliefkit.beliefs import checks, display
+from beliefkit.beliefs import checks
+from beliefkit.beliefs.base import Belief
+from beliefkit.errors import ModelError
+from beliefkit.numerics.spaces import Space
 
 if TYPE_CHECKING:
     from beliefkit.beliefs.gaussian import Gaussian
     from beliefkit.beliefs.particles import Particles
 
 
-class Continuous(ABC):
+class Continuous(Belief, ABC):
     __slots__ = ()
-    _repr_html_ = display.as_html
 
     @property
     @abstractmethod
@@ -34,6 +36,11 @@ class Continuous(ABC):
         """The standard deviation of each component."""
         return np.sqrt(self.cov.diagonal())
 
+    @property
+    def space(self) -> Space:
+        """The state's size, and its angles as far as this belief knows them."""
+        return Space(len(self.mean))
+
     def sample(self, count: int | None = None, rng: Any = None) -> np.ndarray:
         """One state, or `count` independent ones as rows."""
         states = self._draw(1 if count is None else checks.whole("count", count), checks.generator(rng))
@@ -49,41 +56,31 @@ class Continuous(ABC):
         """A cloud of `count` draws."""
         from beliefkit.beliefs.particles import Particles
 
-        return Particles(self.sample(checks.whole("count", count, 1), rng), angles=getattr(self, "angles", ()))
+        return Particles(self.sample(checks.whole("count", count, 1), rng), angles=self.space.angles)
+
+    def _typical_states(self) -> np.ndarray:
+        """Two different states as rows, on which to try a model's functions."""
+        std = self.std
+        return self.mean + np.outer([0, 0.5], np.where(std > 0, std, 1.0) * np.cos(1.0 + np.arange(len(std))))
+
+
+def continuous(name: str, belief: object) -> Continuous:
+    """The same belief, or an error that names the argument."""
+    if not isinstance(belief, Continuous):
+        raise ModelError(f"{name}: expected a Gaussian, Uniform, Mixture or Particles, not {type(belief).__name__}")
+    return belief
 
 
 def brief(array: np.ndarray) -> str:
     return np.array2string(array, separator=", ", threshold=12, formatter={"float": "{:.6g}".format})
 
 
-def wrap(angles: Any) -> Any:
-    """The same angles between -pi and pi."""
-    return angles - 2 * np.pi * np.rint(angles / (2 * np.pi))
-
-
-def moments(points: np.ndarray, weights: np.ndarray, angles: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
-    """The mean and covariance of weighted rows. Angles are unwrapped about their circular mean first."""
-    centre = points[weights.argmax()].copy()
-    for i in angles:
-        rough = wrap(points[:, i]).astype(np.float32)  # It only decides where to cut the circle.
-        centre[i] = np.arctan2(weights @ np.sin(rough), weights @ np.cos(rough))
-    offsets = points - centre
-    for i in angles:
-        offsets[:, i] = wrap(offsets[:, i])
-    shift = weights @ offsets
-    offsets -= shift
-    offsets *= np.sqrt(weights)[:, None]
-    mean = centre + shift
-    mean[list(angles)] = wrap(mean[list(angles)])
-    return checks.frozen(mean), checks.frozen(offsets.T @ offsets)
-
-
 def normalized(name: str, weights: Any, count: int) -> np.ndarray:
     """`count` weights that sum to 1."""
     array = checks.finite(name, weights)
     if array.shape != (count,):
-        raise checks.ModelError(f"{name}: has shape {array.shape}; expected {count} weights")
+        raise ModelError(f"{name}: has shape {array.shape}; expected {count} weights")
     if array.min() < 0 or array.max() == 0:
-        raise checks.ModelError(f"{name}: expected none negative and at least one positive")
+        raise ModelError(f"{name}: expected none negative and at least one positive")
     array = array / array.max()
     return checks.frozen(array / array.sum())

@@ -17,6 +17,8 @@ from beliefkit.jit.ir.random import normals
 from beliefkit.jit.runtime import entry, native
 from beliefkit.numerics.factored import Factor, compose
 
+_LARGEST_PACKED_AT_ONCE = 200  # A larger diagonal covariance stays a vector until a matrix is asked for.
+
 
 @lru_cache(maxsize=32)
 def _composer(n: int) -> Callable[[bytes], Any]:
@@ -31,21 +33,29 @@ def _composer(n: int) -> Callable[[bytes], Any]:
     return entry.bind(kernel.address, np.empty(0), 8 * packed.Layout(n).state, n * n, [], kernel)
 
 
+def _pack(mean: np.ndarray, factor: Factor) -> bytes:
+    rows = np.zeros((len(mean), len(mean))) if factor.rows is None else factor.rows
+    np.fill_diagonal(rows, factor.weights)
+    return np.concatenate([packed.Layout(len(mean)), mean, rows.ravel()]).tobytes()
+
+
 class Gaussian(Continuous):
     """A mean and a covariance, which may be singular. A scalar `cov` is that variance on every axis, and a vector
     is the diagonal."""
 
-    __slots__ = ("_packed", "_cov")
+    __slots__ = ("_packed", "_cov", "_diagonal")
     _packed: bytes
     _cov: np.ndarray
+    _diagonal: tuple[np.ndarray, np.ndarray]
 
     def __init__(self, mean: Any, cov: Any) -> None:
-        mean = checks.vector("mean", mean)
-        cov = checks.covariance("cov", checks.finite("cov", cov), len(mean))
-        rows, weights, _ = checks.factorize("cov", cov)
-        np.fill_diagonal(rows, weights)
-        self._packed = np.concatenate([packed.Layout(len(mean)), mean, rows.ravel()]).tobytes()
-        self._cov = checks.frozen(cov / 2 + cov.T / 2)
+        mean, cov = checks.vector("mean", mean), checks.finite("cov", cov)
+        factor = checks.factorize("cov", cov, len(mean))
+        if factor.rows is None and len(mean) > _LARGEST_PACKED_AT_ONCE and type(self) is Gaussian:
+            self.__class__, self._diagonal = _Diagonal, (mean, factor.weights)
+            return
+        cov = checks.covariance("cov", cov, len(mean))
+        self._packed, self._cov = _pack(mean, factor), checks.frozen(cov / 2 + cov.T / 2)
 
     @classmethod
     def _of(cls, data: bytes) -> "Gaussian":
@@ -107,16 +117,36 @@ class Gaussian(Continuous):
         return hash(tuple(self.mean.tolist()))
 
     def __reduce__(self) -> Any:
-        return self._from_arrays, (self._to_arrays(),)
+        return Gaussian.from_arrays, (self.to_arrays(),)
 
     def __repr__(self) -> str:
         return f"Gaussian(mean={brief(self.mean)}, std={brief(self.std)})"
 
-    def _to_arrays(self) -> dict[str, np.ndarray]:
+    def to_arrays(self) -> dict[str, np.ndarray]:
         return packed.to_arrays(self._packed) | {"cov": self.cov}
 
     @classmethod
-    def _from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Gaussian":
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Gaussian":
         belief = cls._of(packed.from_arrays(arrays, mixture=False))
         belief._cov = checks.covariance("cov", checks.finite("cov", arrays["cov"]), len(belief.mean))
         return belief
+
+
+class _Diagonal(Gaussian):
+    """A large Gaussian with independent components, held as its mean and its variances."""
+
+    __slots__ = ()
+    mean = property(lambda self: self._diagonal[0])
+    std = property(lambda self: np.sqrt(self._diagonal[1]))
+    cov = property(lambda self: checks.frozen(np.diag(self._diagonal[1])))
+    step = property(lambda self: None)
+
+    @property
+    def _packed(self) -> bytes:  # type: ignore[override]
+        return _pack(self.mean, Factor(None, self._diagonal[1]))
+
+    def _draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        return self.mean + self.std * normals(len(self.mean) * count, rng).reshape(-1, count).T
+
+    def __reduce__(self) -> Any:
+        return Gaussian, self._diagonal

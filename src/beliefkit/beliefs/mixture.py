@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from beliefkit.beliefs import checks, packed
-from beliefkit.beliefs.continuous import Continuous, brief, normalized, wrap
+from beliefkit.beliefs.continuous import Continuous, brief, normalized
 from beliefkit.beliefs.gaussian import Gaussian
 from beliefkit.beliefs.step import Step
 from beliefkit.errors import ModelError
+from beliefkit.numerics.spaces import Space
 
 
 class Mixture(Continuous):
@@ -57,26 +58,19 @@ class Mixture(Continuous):
 
     probs = weights
 
-    def _offsets(self) -> tuple[np.ndarray, np.ndarray]:
-        """The likeliest mode's mean, and each mode's offset from it."""
-        means = np.array([part.mean for part in self.components])
-        centre = means[self.weights.argmax()]
-        offsets = means - centre
-        offsets[:, self._angles] = wrap(offsets[:, self._angles])
-        return centre, offsets
+    @property
+    def space(self) -> Space:
+        return Space(packed.Layout.of(self._packed).size, self._angles)
 
     @property
     def mean(self) -> np.ndarray:
-        centre, offsets = self._offsets()
-        mean = centre + self.weights @ offsets
-        mean[list(self._angles)] = wrap(mean[list(self._angles)])
-        return mean
+        return self.space.mean(np.array([part.mean for part in self.components]), self.weights)
 
     @property
     def cov(self) -> np.ndarray:
-        weights, (_, offsets) = self.weights, self._offsets()
-        parts = zip(weights, self.components, offsets - weights @ offsets, strict=True)
-        return np.sum([weight * (part.cov + np.outer(offset, offset)) for weight, part, offset in parts], axis=0)
+        parts, weights = self.components, self.weights
+        _, between = self.space.moments(np.array([part.mean for part in parts]), weights)
+        return np.tensordot(weights, [part.cov for part in parts], 1) + between.T @ between
 
     @property
     def step(self) -> Step | None:
@@ -90,10 +84,10 @@ class Mixture(Continuous):
     def __repr__(self) -> str:
         return f"Mixture(weights={brief(self.weights)}, mean={brief(self.mean)}, std={brief(self.std)})"
 
-    def _to_arrays(self) -> dict[str, np.ndarray]:
+    def to_arrays(self) -> dict[str, np.ndarray]:
         return packed.to_arrays(self._packed) | {"angles": np.array(self._angles, np.int64)}
 
     @classmethod
-    def _from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Mixture":
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Mixture":
         data = packed.from_arrays(arrays, mixture=True)
         return cls._of(data, checks.indices("angles", arrays["angles"], packed.Layout.of(data).size))

@@ -10,21 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from beliefkit.beliefs.checks import is_missing
 from beliefkit.errors import ModelError
 
 MISSING = -1
-
-
-def is_missing(value: Any) -> bool:
-    """Whether a single value is None, NaN, masked or pandas' NA."""
-    if value is None or np.ma.is_masked(value):
-        return True
-    try:
-        return bool(value != value)
-    except TypeError:  # Only pandas' NA has no truth value.
-        return True
-    except ValueError:
-        return False
 
 
 def plain(value: Any) -> Any:

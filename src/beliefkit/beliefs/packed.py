@@ -18,6 +18,7 @@ from beliefkit.numerics.factored import Factor
 SIZE, MODES, SENSORS, HEADER = range(4)
 RECORD = 6  # The numbers that a gate remembers of each sensor. The first is its count of rejections.
 _STORED_HEADER = 4  # In a file: the size, the modes, a count of rejections, and the sensor that made them.
+REPORT = ("log_likelihood", "nis", "verdict", "innovation", "innovation_std", "gain")
 LARGEST_UNROLLED = 6
 # The verdict on a reading. Both of the last two mark the track as lost: behind a gate, and without one.
 ACCEPTED, REJECTED, LOCKED_OUT, INEXPLICABLE = 0.0, 1.0, 2.0, -2.0
@@ -49,8 +50,7 @@ class Layout(NamedTuple):
 
     def report(self, readings: int) -> dict[str, tuple[int, ...]]:
         """The diagnostics in order, with their shapes."""
-        vectors = {"innovation": (readings,), "innovation_std": (readings,), "gain": (readings, self.size)}
-        return {"log_likelihood": (), "nis": (), "verdict": (), **vectors}
+        return dict(zip(REPORT, [(), (), (), (readings,), (readings,), (readings, self.size)], strict=True))
 
 
 def load_factor(ops: Any, memory: Any, n: int) -> Factor:

@@ -7,11 +7,12 @@ import numpy as np
 
 from beliefkit.beliefs import checks
 from beliefkit.beliefs.categorical import Categorical
-from beliefkit.beliefs.continuous import Continuous, brief, moments, normalized, wrap
+from beliefkit.beliefs.continuous import Continuous, brief, normalized
 from beliefkit.beliefs.step import Step
 from beliefkit.beliefs.uniform import Uniform
 from beliefkit.errors import ModelError
 from beliefkit.jit.runtime.mapping import apply_to_rows
+from beliefkit.numerics.spaces import Space
 
 HISTORY_FIELDS = 10  # What a filter remembers of each sensor.
 
@@ -19,12 +20,15 @@ HISTORY_FIELDS = 10  # What a filter remembers of each sensor.
 class Particles(Continuous):
     """States as rows, with weights that need not sum to 1, or with `log_weights`; equal if neither is given.
 
-    `angles` are the components that are angles. For a discrete model a state is its index.
+    `angles` are the components that are angles. For a discrete model a state is its index. A filter of one's own
+    gives `step`.
     """
 
-    __slots__ = ("_states", "_log_weights", "_angles", "_moments", "_step", "_history", "_limits", "_names")
+    __slots__ = ("_states", "_log_weights", "_angles", "_mean", "_cov", "_step", "_history", "_limits", "_names")
 
-    def __init__(self, states: Any, weights: Any = None, angles: Any = (), log_weights: Any = None) -> None:
+    def __init__(
+        self, states: Any, weights: Any = None, angles: Any = (), log_weights: Any = None, step: Step | None = None
+    ) -> None:
         states = checks.finite("states", states)
         if states.ndim not in (1, 2) or not states.size:
             raise ModelError(f"states: expected shape (particles, dimensions), not {states.shape}")
@@ -41,21 +45,22 @@ class Particles(Continuous):
             logs -= logs.max()
             logs -= np.log(np.exp(logs).sum())
         states = states.reshape(count, -1)
-        self._fill(states, logs, checks.indices("angles", angles, states.shape[1]))
+        self._fill(states, logs, checks.indices("angles", angles, states.shape[1]), step=step)
 
     def _fill(
         self,
         states: np.ndarray,
         log_weights: np.ndarray,
         angles: tuple[int, ...],
-        moments: tuple[np.ndarray, np.ndarray] | None = None,
+        mean: np.ndarray | None = None,
+        cov: np.ndarray | None = None,
         step: Step | None = None,
         history: Any = (),
         limits: Any = None,
         names: Any = None,
     ) -> "Particles":
         self._states, self._log_weights, self._angles = checks.frozen(states), checks.frozen(log_weights), angles
-        self._moments = moments and (checks.frozen(moments[0]), checks.frozen(moments[1]))
+        self._mean, self._cov = (None if moment is None else checks.frozen(moment) for moment in (mean, cov))
         self._step, self._history, self._limits, self._names = step, history, limits, names
         return self
 
@@ -91,18 +96,34 @@ class Particles(Continuous):
         """The effective sample size, from 1 to the number of particles."""
         return float(1 / np.square(self.weights).sum())
 
-    def _mean_and_cov(self) -> tuple[np.ndarray, np.ndarray]:
-        if self._moments is None:
-            self._moments = moments(self._states, self.weights, self._angles)
-        return self._moments
+    @property
+    def space(self) -> Space:
+        return Space(self._states.shape[1], self._angles)
 
     @property
     def mean(self) -> np.ndarray:
-        return self._mean_and_cov()[0]
+        if self._mean is None:
+            self._mean = checks.frozen(self.space.mean(self._states, self.weights))
+        return self._mean
+
+    @property
+    def deviations(self) -> np.ndarray:
+        """Shape (particles, dimensions): a matrix D for which the covariance is D' D."""
+        return self.space.moments(self._states, self.weights)[1]
 
     @property
     def cov(self) -> np.ndarray:
-        return self._mean_and_cov()[1]
+        if self._cov is None:
+            deviations = self.deviations
+            self._cov = checks.frozen(deviations.T @ deviations)
+        return self._cov
+
+    @property
+    def std(self) -> np.ndarray:
+        return np.linalg.norm(self.deviations, axis=0) if self._cov is None else super().std
+
+    def _typical_states(self) -> np.ndarray:
+        return self._states[[0, -1]]
 
     def to_categorical(self) -> Categorical:
         """The probability of each state, for a cloud that a filter made from a discrete model."""
@@ -123,10 +144,9 @@ class Particles(Continuous):
         levels = checks.finite("q", q)
         if ((levels < 0) | (levels > 1)).any():
             raise ModelError(f"q: expected numbers from 0 to 1, not {q!r}")
-        states = self._states.copy()
-        for i in self._angles:
-            states[:, i] = self.mean[i] + wrap(states[:, i] - self.mean[i])
-        weights = self.weights
+        states, weights = self._states, self.weights
+        if self._angles:
+            states = self.mean + self.space.minus(states, self.mean)
         return np.quantile(states[weights > 0], levels, axis=0, weights=weights[weights > 0], method="inverted_cdf")
 
     def expectation(self, function: Callable[[np.ndarray], Any]) -> Any:
@@ -160,31 +180,34 @@ class Particles(Continuous):
         return len(self._states)
 
     def __reduce__(self) -> Any:
-        return self._of, tuple(getattr(self, name) for name in self.__slots__)
+        return self._of, tuple(getattr(self, name) for name in Particles.__slots__)
 
     def __repr__(self) -> str:
         summary = f"mean={brief(self.mean)}, std={brief(self.std)}" if self._names is None else self.to_categorical()
         return f"Particles({len(self)} particles, ess={self.ess:.4g}, {summary})"
 
-    def _to_arrays(self) -> dict[str, np.ndarray]:
+    def to_arrays(self) -> dict[str, np.ndarray]:
         arrays = {"states": self._states, "log_weights": self._log_weights, "angles": np.array(self._angles, np.int64)}
-        arrays |= {"mean": self.mean, "cov": self.cov, "history": np.reshape(self._history, (HISTORY_FIELDS, -1))}
+        arrays |= {"mean": self.mean, "history": np.reshape(self._history, (HISTORY_FIELDS, -1))}
+        if self._cov is not None:  # A filter's own sums, which may differ in the last digit from fresh ones.
+            arrays["cov"] = self._cov
         arrays |= {f"step_{name}": np.array(value) for name, value in (self._step or {}).items()}
         if self._limits is not None:
             arrays["limits"] = self._limits
         if self._names is not None:
-            arrays |= {f"names_{name}": array for name, array in self.to_categorical()._to_arrays().items()}
+            arrays |= {f"names_{name}": array for name, array in self.to_categorical().to_arrays().items()}
         return arrays
 
     @classmethod
-    def _from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Particles":
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Particles":
         def under(prefix: str) -> dict[str, np.ndarray]:
             return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
 
         belief = cls(arrays["states"], None, arrays["angles"], arrays["log_weights"])
         logs, size = checks.floats("log_weights", arrays["log_weights"]), belief.states.shape[1]
-        mean, cov, history = (checks.finite(name, arrays[name]) for name in ("mean", "cov", "history"))
-        if (mean.shape, cov.shape, history.ndim) != ((size,), (size, size), 2):
+        mean, history = (checks.finite(name, arrays[name]) for name in ("mean", "history"))
+        cov = checks.finite("cov", arrays["cov"]) if "cov" in arrays else None
+        if (mean.shape, history.ndim) != ((size,), 2) or (cov is not None and cov.shape != (size, size)):
             raise ModelError("mean: the moments or the history do not fit the states")
         if not np.allclose(logs, belief.log_weights, atol=1e-6):
             raise ModelError("log_weights: do not sum to 1")
@@ -192,6 +215,6 @@ class Particles(Continuous):
         limits = checks.floats("limits", arrays["limits"]) if "limits" in arrays else None
         if limits is not None and (limits.shape != (2, size) or np.isnan(limits).any()):
             raise ModelError("limits: expected a lower and an upper bound for each component")
-        step = Step(**{name: array.item() for name, array in under("step_").items()}) or None
-        names = Categorical._from_arrays(under("names_"))._names if under("names_") else None
-        return belief._fill(belief.states, logs, belief.angles, (mean, cov), step, history, limits, names)
+        step = Step(**{name: array if array.ndim else array.item() for name, array in under("step_").items()}) or None
+        names = Categorical.from_arrays(under("names_"))._names if under("names_") else None
+        return belief._fill(belief.states, logs, belief.angles, mean, cov, step, history, limits, names)

@@ -1,6 +1,7 @@
 """Beliefs about independent tracks that step together."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -15,33 +16,37 @@ class Stack(Sequence[Any]):
     `mean`, `cov`, `std`, `probs` and the fields of `step` have the tracks along their first axis.
     """
 
+    _make: Callable[[int], Any]
+    _arrays: Callable[[], Mapping[str, Any]]
+    _packed: Any
+
     def __init__(self, beliefs: Iterable[Any]) -> None:
-        self._beliefs: Sequence[Any] = tuple(beliefs)
-        self._arrays: Any = {}
+        given = tuple(beliefs)
+        self._count, self._make, self._arrays, self._packed = len(given), given.__getitem__, dict, None
 
     @classmethod
-    def _view(cls, beliefs: Sequence[Any], arrays: Mapping[str, Any] | Callable[[], Any]) -> "Stack":
-        """A stack over a sequence that makes its beliefs on demand, with stacked attributes or what makes them."""
+    def _lazy(cls, count: int, make: Callable[[int], Any], arrays: Callable[[], Any], packed: Any) -> "Stack":
+        """A stack that makes a belief, or the stacked attributes that are at hand, only when asked.
+
+        `packed` lets the filter that made it go on without making any.
+        """
         stack = cls(())
-        stack._beliefs, stack._arrays = beliefs, arrays
+        stack._count, stack._make, stack._arrays, stack._packed = count, make, cache(arrays), packed
         return stack
 
     def __len__(self) -> int:
-        return len(self._beliefs)
+        return self._count
 
     def __getitem__(self, index: Any) -> Any:
-        if isinstance(index, slice):
-            return Stack(self._beliefs[track] for track in range(len(self))[index])
-        return self._beliefs[index]
+        tracks = range(self._count)[index]
+        return Stack(map(self._make, tracks)) if isinstance(tracks, range) else self._make(tracks)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        if callable(self._arrays):
-            self._arrays = self._arrays()
-        if name in self._arrays:
-            return self._arrays[name]
-        values = [getattr(belief, name) for belief in self._beliefs]
+        if name in self._arrays():
+            return self._arrays()[name]
+        values = [getattr(belief, name) for belief in self]
         if name != "step":
             return np.array(values)
         if not values or any(step is None for step in values):

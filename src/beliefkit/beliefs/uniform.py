@@ -14,7 +14,6 @@ class Uniform(Continuous):
     """Each component lies anywhere from its `low` to its `high`."""
 
     __slots__ = ("_low", "_high")
-    step = None
 
     def __init__(self, low: Any, high: Any) -> None:
         self._low, self._high = checks.vector("low", low), checks.vector("high", high)
@@ -53,9 +52,9 @@ class Uniform(Continuous):
     def __repr__(self) -> str:
         return f"Uniform(low={brief(self._low)}, high={brief(self._high)})"
 
-    def _to_arrays(self) -> dict[str, np.ndarray]:
+    def to_arrays(self) -> dict[str, np.ndarray]:
         return {"low": self._low, "high": self._high}
 
     @classmethod
-    def _from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Uniform":
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Uniform":
         return cls(arrays["low"], arrays["high"])

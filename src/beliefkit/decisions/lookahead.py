@@ -1,6 +1,5 @@
 """One step ahead of a belief: what an action is expected to earn, to show and to teach."""
 
-import warnings
 from collections.abc import Iterable
 from typing import Any
 
@@ -8,12 +7,12 @@ import numpy as np
 
 from beliefkit.beliefs import checks
 from beliefkit.beliefs.categorical import Categorical
-from beliefkit.beliefs.continuous import Continuous, wrap
+from beliefkit.beliefs.continuous import Continuous
 from beliefkit.beliefs.mixture import Mixture
 from beliefkit.beliefs.particles import Particles
 from beliefkit.beliefs.stack import Stack
 from beliefkit.decisions.views import View, view
-from beliefkit.errors import ImpossibleObservation, LostTrackWarning, ModelError
+from beliefkit.errors import ImpossibleObservation, ModelError, expecting_lost_tracks
 from beliefkit.filters.base import Filter
 from beliefkit.filters.choose import choose_filter
 from beliefkit.filters.gaussian.driver import GaussianFilter
@@ -21,7 +20,6 @@ from beliefkit.filters.particle.filter import ParticleFilter
 from beliefkit.models.discrete.model import DiscreteModel
 from beliefkit.models.discrete.tables import Rows
 from beliefkit.models.model import Model
-from beliefkit.models.motion import Motion
 
 _REWARD_SAMPLES = 100_000
 
@@ -63,9 +61,12 @@ def observation_distribution(
     if (table := ahead.table()) is not None:
         return Categorical._of(ahead.belief.probs @ table, ahead.model.observation_names)
     if not (views := ahead.views()):
-        return Particles(ahead.readings(), angles=ahead.sensor().angles if isinstance(ahead.model, Model) else ())
+        return Particles(
+            ahead.readings(),
+            angles=ahead.model.sensor_named(inputs.get("sensor")).angles if isinstance(ahead.model, Model) else (),
+        )
     parts = [each.to_gaussian() for each in views]
-    return parts[0] if len(parts) == 1 else Mixture(parts, ahead.belief.weights, views[0].angles)
+    return parts[0] if len(parts) == 1 else Mixture(parts, ahead.belief.weights, views[0].space.angles)
 
 
 def information_gain(
@@ -90,16 +91,11 @@ def information_gain(
 
 def _pooled(views: list[View], weights: np.ndarray) -> View:
     """One view with the moments of a mixture. Which mode holds counts as part of the state."""
-    centre = views[weights.argmax()]
-    offsets = np.array([each.mean - centre.mean for each in views])
-    offsets[:, centre.angles] = wrap(offsets[:, centre.angles])
-    parts = zip(views, offsets - weights @ offsets, weights, strict=True)
-    signal = np.vstack([np.sqrt(weight) * np.vstack([each.signal, offset]) for each, offset, weight in parts])
-    return centre._replace(signal=signal, noise=np.tensordot(weights, [each.noise for each in views], 1))
-
-
-def _placed(x: np.ndarray, drawn_state: np.ndarray) -> np.ndarray:
-    return drawn_state
+    space, means = views[0].space, np.array([each.mean for each in views])
+    mean, between = space.moments(means, weights)
+    within = [np.sqrt(weight) * each.signal for each, weight in zip(views, weights, strict=True)]
+    signal = np.vstack([*within, between])
+    return View(mean, signal, np.tensordot(weights, [each.noise for each in views], 1), space)
 
 
 class _Ahead:
@@ -112,10 +108,9 @@ class _Ahead:
             raise ModelError(f"tracker: expected a filter or a model, not a {type(tracker).__name__}")
         if isinstance(belief, Stack):
             raise ModelError("belief: expected one belief. Loop over a Stack")
-        if isinstance(tracker, ParticleFilter) and isinstance(self.model, Model):  # Its own draws stay as they were.
-            tracker = ParticleFilter(self.model, tracker.particles, self.rng)
-        elif not isinstance(tracker, Filter) or isinstance(tracker, ParticleFilter):
+        if not isinstance(tracker, Filter) or (tracker.rng is not None and isinstance(self.model, DiscreteModel)):
             tracker = choose_filter(self.model, belief, self.rng)
+        tracker = tracker.with_rng(self.rng)  # Its own draws stay as they were.
         self.tracker, self.inputs = tracker, {"action": action, **inputs}
         self.belief = tracker.predict(belief, **self.inputs)
 
@@ -129,15 +124,9 @@ class _Ahead:
         """One for each mode of a Gaussian filter, and none for any other filter."""
         if not isinstance(self.tracker, GaussianFilter):
             return []
-        filters: Any = getattr(self.tracker, "filters", [self.tracker])
+        filters: Any = self.tracker._modes
         modes = zip(filters, getattr(self.belief, "components", [self.belief]), strict=True)
         return [view(tracker, belief, self.inputs) for tracker, belief in modes]
-
-    def sensor(self) -> Any:
-        name, sensors = self.inputs.get("sensor"), self.model.sensors
-        if name not in sensors and (name is not None or len(sensors) > 1):
-            raise ModelError(f"sensor: expected one of {list(sensors)}, not {name!r}")
-        return next(iter(sensors.values())) if name is None else sensors[name]
 
     def readings(self) -> np.ndarray:
         if isinstance(self.model, DiscreteModel):
@@ -149,22 +138,19 @@ class _Ahead:
             }
             actions = self.model.action_indices(each.pop("action"), self.samples, self.model.sensing_needs_action)
             return self.model.draw_readings(states, actions, self.rng, each)
-        # A model whose motion puts the state wherever it is told draws all the readings in one native call.
-        model = Model(Motion(_placed, noise_cov=0), self.sensor())
-        inputs = {name: value for name, value in self.inputs.items() if name in model._interface.accepted}
-        if inputs.get("dt") == 0:
-            inputs["dt"] = 5e-324
-        each = {name: [value] * self.samples for name, value in inputs.items() if value is not None}
-        states = self.belief.sample(self.samples, self.rng)
-        return model.simulate(self.belief, self.samples, rng=self.rng, drawn_state=states, **each).observations
+        return self.model.compile().draw_observation(
+            self.belief.sample(self.samples, self.rng), rng=self.rng, **self.inputs
+        )
 
     def mean_divergence(self) -> float:
         """The mean, over readings, of the Kullback-Leibler divergence from the belief to its correction."""
         tracker, name, divergences = self.tracker, "log_probs", []
         if isinstance(self.model, Model):
             tracker, name = ParticleFilter(self.model, rng=self.rng, resample_below=0, rescue=False), "log_weights"
+            if not isinstance(self.belief, Particles):
+                self.belief = self.belief.to_particles(self.samples, self.rng)
         before = getattr(self.belief, name)
-        with warnings.catch_warnings(action="ignore", category=LostTrackWarning):
+        with expecting_lost_tracks():
             for reading in self.readings():
                 try:
                     after = getattr(tracker.correct(self.belief, reading, **self.inputs), name)

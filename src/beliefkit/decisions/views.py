@@ -1,7 +1,7 @@
 """A Gaussian belief as a sensor sees it, through a filter's own linearisation or sigma points."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,15 +9,15 @@ import numpy as np
 from beliefkit.beliefs.gaussian import Gaussian
 from beliefkit.beliefs.packed import LARGEST_UNROLLED, Layout
 from beliefkit.errors import ModelError
+from beliefkit.filters.extended import ExtendedKalmanFilter
 from beliefkit.filters.gaussian.state import State
-from beliefkit.filters.kalman import ExtendedKalmanFilter
-from beliefkit.jit.ir.arrays import Arrays
-from beliefkit.jit.ir.builder import Builder
-from beliefkit.jit.ir.looped import LoopedArrays
+from beliefkit.jit.ir.builder import Array, Builder
 from beliefkit.jit.runtime.callback import raise_pending
-from beliefkit.models.compiled.binding import SIMULATING, Constants, Reader, bind, series_arrays
+from beliefkit.models.compiled.binding import SIMULATING
+from beliefkit.models.compiled.launcher import Launcher, Reader
 from beliefkit.models.series import one_track
 from beliefkit.numerics.factored import compose, triangularize
+from beliefkit.numerics.spaces import Space
 
 _ROUNDING = 1e-12
 
@@ -28,7 +28,7 @@ class View(NamedTuple):
     mean: np.ndarray
     signal: np.ndarray
     noise: np.ndarray
-    angles: tuple[int, ...]
+    space: Space
 
     def to_gaussian(self) -> Gaussian:
         return Gaussian(self.mean, self.signal.T @ self.signal + self.noise)
@@ -51,24 +51,24 @@ def view(tracker: ExtendedKalmanFilter, belief: Gaussian, inputs: Mapping[str, A
     inputs = {name: value for name, value in inputs.items() if name == "sensor" or name in model._interface.accepted}
     series = one_track(model._interface, 0.0, inputs, single=True)
     series.observations = np.empty((1, 1, 0))
-    (sensor,) = bind(model, belief, n, series, False, purpose=SIMULATING)[1].values()
-    looped, angles = max(n, sensor.size) > LARGEST_UNROLLED, tracker._angles(n)
-    constants = Constants.of(model, [sensor], looped)
+    launcher = Launcher([model], belief, series, False, purpose=SIMULATING, largest_unrolled=LARGEST_UNROLLED)
+    launcher.extras += tracker._tables
+    ((sensor,),) = launcher.sensors.values()
 
-    def write(k: Builder) -> None:
-        ops = LoopedArrays(k) if looped else Arrays(k)
-        context = constants.context(ops, k.array(0), Reader(k, 6, series.forms, 0).inputs(0), angles)
-        (estimate,) = State.load(ops, k.array(1), Layout(n)).modes
-        mean, image, noise = tracker._project(context, sensor, estimate, estimate)
-        noise_cov = compose(ops, triangularize(ops, noise))
-        for place, array in enumerate((mean, image.rows, image.weights, noise_cov), 2):
-            ops.save(array, k.array(place))
+    def write(k: Builder, arrays: dict[str, Array], read: Callable[..., Reader]) -> None:
+        ops = launcher.ops(k)
+        (estimate,) = State.load(ops, arrays["belief"], Layout(n)).modes
+        mean, image, noise = tracker._transform(read(ops).context(0), sensor, estimate, estimate)
+        ops.save(mean, arrays["mean"])
+        ops.save(image.rows, arrays["rows"])
+        ops.save(image.weights, arrays["weights"])
+        ops.save(compose(ops, triangularize(ops, noise)), arrays["noise"])
 
-    kernel = constants.kernel(("view", n, angles, tracker._structure(), series.forms), write)
-    mean, rows, weights, noise = results = [np.empty(s) for s in (sensor.size, (n, sensor.size), n, (sensor.size,) * 2)]
-    kernel((constants.values, np.frombuffer(belief._packed), *results, *series_arrays(series)))
+    m = sensor.size
+    results = {"mean": np.empty(m), "rows": np.empty((n, m)), "weights": np.empty(n), "noise": np.empty((m, m))}
+    launcher.launch(("view", tracker._structure()), write, belief=np.frombuffer(belief._packed), **results)()
     raise_pending()
-    if not all(np.isfinite(array).all() for array in results):
+    if not all(np.isfinite(array).all() for array in results.values()):
         sensor.python(belief.mean, series.row(0, 0))
         raise ModelError("sensor: gives NaN or infinity near the belief's mean")
-    return View(mean, np.sqrt(weights)[:, None] * rows, noise, sensor.angles)
+    return View(results["mean"], np.sqrt(results["weights"])[:, None] * results["rows"], results["noise"], sensor.space)

@@ -1,15 +1,25 @@
-"""The verbs that every filter shares."""
+"""The verbs that every filter shares, and the driver that gives them to any subclass."""
 
+import copy
+import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
-from typing import Any
+from dataclasses import replace
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from beliefkit.beliefs import checks
-from beliefkit.errors import LostTrackWarning, warn
+from beliefkit.beliefs.stack import Stack
+from beliefkit.errors import ImpossibleObservation, LostTrackWarning, ModelError, expecting_lost_tracks, warn
+from beliefkit.filters.recording import Recorder
 from beliefkit.filters.run import Run
 from beliefkit.filters.tracks import Tracks, join_runs, spread_over
+from beliefkit.models.compiled.binding import would_compile
+from beliefkit.models.model import Model
+from beliefkit.models.series import at_step, each_step, is_blank
+from beliefkit.progress import progress
 
 
 def warn_lost(lost: np.ndarray | None) -> None:
@@ -25,42 +35,103 @@ def warn_lost(lost: np.ndarray | None) -> None:
 
 
 class Filter(ABC):
-    """Moves a belief through actions and observations. Beliefs are values, so a filter holds none."""
+    """Moves a belief through actions and observations. Beliefs are values, so a filter holds none.
 
-    model: Any
+    A subclass gives `predict` and `correct`, and gets the other verbs. `class Mine(bk.Filter, kind="mine")` also lets
+    `--filter` name it.
+
+    Attributes:
+        model: The `Model` or `DiscreteModel`.
+        rng: The `numpy.random.Generator` behind all its draws, or None for a filter that makes none.
+    """
+
+    kinds: ClassVar[dict[str, type["Filter"]]] = {}
+    model: Any = None
+    rng: np.random.Generator | None = None
+
+    def __init_subclass__(cls, kind: str | None = None) -> None:
+        if kind is not None:
+            Filter.kinds[kind] = cls
+
+    def __init__(self, model: Any = None) -> None:
+        self.model = model
 
     @property
-    @abstractmethod
     def compiled(self) -> bool:
         """Whether the model runs natively, with no call back into Python."""
+        return would_compile(self.model) if isinstance(self.model, Model) else not callable(self.model.observation)
 
+    def with_rng(self, rng: np.random.Generator) -> Self:
+        """The same filter, drawing from another generator if it draws at all."""
+        if self.rng is None:
+            return self
+        twin = copy.copy(self)
+        twin.rng = rng
+        return twin
+
+    @abstractmethod
     def predict(self, belief: Any, action: Any = None, **inputs: Any) -> Any:
         """The belief after acting."""
-        return self._step("predict", belief, None, action, inputs)
 
+    @abstractmethod
     def correct(self, belief: Any, observation: Any, action: Any = None, **inputs: Any) -> Any:
         """The belief after seeing `observation`. None, NaN and masked components are missing."""
-        return self._step("correct", belief, observation, action, inputs)
 
     def update(self, belief: Any, observation: Any, action: Any = None, **inputs: Any) -> Any:
         """Predict, then correct."""
-        return self._step("update", belief, observation, action, inputs)
+        inputs = inputs if action is None else {"action": action, **inputs}
+        if isinstance(belief, Stack):
+            return self._run_tracks(self._seeded(Tracks.of_one_step(belief, observation, inputs, True))).final
+        with expecting_lost_tracks():
+            after = self._seen(self.predict(belief, **inputs), observation, inputs)
+        if (getattr(after, "step", None) or {}).get("lost"):
+            warn_lost(None)
+        return after
 
-    @abstractmethod
-    def _step(self, verb: str, belief: Any, observation: Any, action: Any, inputs: dict[str, Any]) -> Any: ...
+    def _overrides_update(self) -> bool:
+        return getattr(self.update, "__func__", None) is not Filter.update
 
-    @abstractmethod
+    def _seen(self, belief: Any, observation: Any, inputs: Mapping[str, Any]) -> Any:
+        return belief if is_blank(observation) else self.correct(belief, observation, **inputs)
+
     def run(self, belief: Any, observations: Any, action: Any = None, predict_first: bool = True, **inputs: Any) -> Run:
         """Update by each observation in turn. Each keyword has one entry per step, or is a scalar for all steps.
 
         `predict_first=False` says that the belief already holds at the first observation.
         """
+        from beliefkit.filters.choose import Scorer
 
-    @abstractmethod
+        steps = each_step(observations, inputs if action is None else {"action": action, **inputs})
+        recorder, score = Recorder(self.model), Scorer(self.model)
+        with expecting_lost_tracks(), progress("filtering", len(steps)) as report:
+            for step, (observation, given) in enumerate(steps):
+                report(step)
+                try:
+                    ahead, belief = self._advance(belief, observation, given, predict_first or step > 0)
+                    found = {} if belief is ahead else getattr(belief, "step", None) or {}
+                    if "log_likelihood" not in found and not is_blank(observation):
+                        found = {"log_likelihood": math.nan, **score(ahead, observation, given), **found}
+                except ModelError as error:
+                    raise at_step(step, str(error)) from error.__cause__
+                except ImpossibleObservation as error:
+                    raise ImpossibleObservation(error.observation, error.action, step, error.advice) from None
+                recorder.add(belief, found)
+        run = recorder.run(belief)
+        warn_lost(run.steps.get("lost", np.zeros(0, bool)))
+        return run
+
+    def _advance(self, belief: Any, observation: Any, inputs: dict[str, Any], moves: bool) -> tuple[Any, Any]:
+        """One step of a run: the prediction, unless an overridden `update` hides it, and the new belief."""
+        if moves and self._overrides_update():
+            return None, self.update(belief, observation, **inputs)
+        ahead = self.predict(belief, **inputs) if moves else belief
+        return ahead, self._seen(ahead, observation, inputs)
+
     def smooth(
         self, belief: Any, observations: Any, action: Any = None, predict_first: bool = True, **inputs: Any
     ) -> Run:
         """As `run`, but each step's belief has seen all the observations."""
+        raise ModelError(f"smooth: {type(self).__name__} has no smoother of its own, and none follows from its verbs")
 
     def forecast(self, belief: Any, steps: int, action: Any = None, **inputs: Any) -> Run:
         """The beliefs over the next `steps` steps, with nothing observed."""
@@ -81,19 +152,23 @@ class Filter(ABC):
         track's end its beliefs are NaN and its log-likelihood is 0. An `executor`, such as a Dask client's,
         shares out the tracks and gives the same result.
         """
-        tracks = self._tracks(belief, observations, action, predict_first, inputs)
+        tracks = self._seeded(Tracks.checked(belief, observations, {"action": action, **inputs}, predict_first))
         return self._run_tracks(tracks) if executor is None else spread_over(executor, self._run_tracks, tracks)
 
-    def _tracks(self, belief: Any, observations: Any, action: Any, predict_first: bool, inputs: Any) -> Tracks:
-        return Tracks.checked(belief, observations, {"action": action, **inputs}, predict_first)
+    def _seeded(self, tracks: Tracks) -> Tracks:
+        return tracks if self.rng is None else replace(tracks, seed=int(self.rng.integers(2**63)))
 
     def _run_tracks(self, tracks: Tracks) -> Run:
-        return join_runs(tracks.each(lambda _, *series, **keywords: self.run(*series, **keywords)))
+        return self._each_track(tracks, type(self).run)
 
-    def _step_stack(self, verb: str, stack: Any, observations: Any, action: Any, inputs: dict[str, Any]) -> Any:
-        """`predict`, `correct` or `update` for a `Stack`: a run of one step on every track."""
-        tracks = Tracks.of_one_step(stack, observations, {"action": action, **inputs}, verb != "correct")
-        return self.run_many(stack, tracks.observations, predict_first=tracks.predict_first, **tracks.inputs).final
+    def _each_track(self, tracks: Tracks, run: Callable[..., Run]) -> Run:
+        """Each track draws from a stream of its own, so that it does not matter who runs it."""
+
+        def one(number: int, *series: Any, **keywords: Any) -> Run:
+            own = self if self.rng is None else self.with_rng(np.random.default_rng([tracks.seed, number]))
+            return run(own, *series, **keywords)
+
+        return join_runs(tracks.each(one))
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.model!r})"

@@ -1,11 +1,14 @@
 """Picking a filter that suits a model."""
 
+from collections.abc import Mapping
 from typing import Any
 
+from beliefkit.beliefs.categorical import Categorical
+from beliefkit.beliefs.continuous import Continuous
 from beliefkit.beliefs.gaussian import Gaussian
 from beliefkit.errors import ModelError
 from beliefkit.filters.base import Filter
-from beliefkit.filters.kalman import KalmanFilter
+from beliefkit.filters.extended import KalmanFilter
 from beliefkit.filters.unscented import UnscentedKalmanFilter
 from beliefkit.models.model import Model
 
@@ -24,3 +27,25 @@ def choose_filter(model: Any, belief: Any = None, rng: Any = 0) -> Filter:
         return KalmanFilter(model)
     except ModelError:
         return UnscentedKalmanFilter(model)
+
+
+class Scorer:
+    """Scores readings against a model, for a filter that does not say how likely they were."""
+
+    def __init__(self, model: Any) -> None:
+        self.model, self._judges = model, dict[type, Filter]()
+
+    def __call__(self, prediction: Any, observation: Any, inputs: Mapping[str, Any]) -> Mapping[str, Any]:
+        """What the filter that suits the prediction finds. Empty where the model or the belief is of another kind."""
+        if prediction is None or self.model is None:
+            return {}
+        try:
+            if not isinstance(prediction, Continuous | Categorical):
+                prediction = (
+                    Gaussian(prediction.mean, prediction.cov) if hasattr(prediction, "cov") else prediction.probs
+                )
+            if type(prediction) not in self._judges:
+                self._judges[type(prediction)] = choose_filter(self.model, prediction)
+            return self._judges[type(prediction)].correct(prediction, observation, **inputs).step
+        except (ModelError, AttributeError):
+            return {}

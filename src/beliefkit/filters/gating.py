@@ -10,16 +10,22 @@ The functions take plain numbers and a kernel's symbolic values alike.
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import reduce
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from beliefkit.jit.ir.arrays import Arrays
 from beliefkit.jit.ir.elementary import call
-from beliefkit.jit.ir.ops import apply, equal, is_finite, maximum, minimum, negate, where
+from beliefkit.jit.ir.ops import apply, is_finite, maximum, minimum, where
+from beliefkit.models.compiled.batches import CompiledModel
+from beliefkit.models.compiled.bound import gate_limit
+from beliefkit.models.compiled.observability import Observability
 
 PATIENCE = 8.0  # Rejections that make a lock-out. A sound sensor behind a 95% gate gives them once in 1e10 readings.
 WIDENING = 4.0  # Each rejection from then on multiplies the variance that the sensor observes by this,
-MOST_WIDENINGS = 40.0  # up to 1e12 standard deviations in all, which keeps the covariance finite.
+_MOST_WIDENINGS = 40.0  # up to 1e12 standard deviations in all, which keeps the covariance finite.
 _FIRST_INTERVAL = 100.0  # The readings assumed to lie between two of a sensor's own, until that has been measured.
 _FITTING = 4.0  # The running mean of a sound sensor's NIS, which is 1 ± 0.5, stays below this.
 _NOTICEABLE = 0.25  # An offset of half a standard deviation in each reading is a 4-sigma result after 64 readings.
@@ -95,14 +101,11 @@ def _contradicts(witness: Record, accused: Record, reading: Reading) -> Any:
     return reporting & (expected > _NOTICEABLE) & fits
 
 
-def giving_way(
+def lock_out(
     ops: Arrays, records: Sequence[Record], sensor: int, reading: Reading, reads: Any, observes: Any
-) -> tuple[Any, Any]:
-    """For a sensor that is locked out: whether the belief is to blame, and 1 for each component that must give way.
-
-    `reads` and `observes` have a row for each sensor: 1 for each component that its reading depends on at once, and
-    through the motion.
-    """
+) -> tuple[Any, Any, Any]:
+    """For a sensor that is locked out: whether the belief is to blame, whether it is to be widened, and 1 for each
+    component that gives way. `reads` and `observes` are those of an `Observability`."""
     size = reads.shape[1]
     free = ops.vector(observes[sensor], size)
     for other, witness in enumerate(records):
@@ -112,4 +115,47 @@ def giving_way(
     overlap = ops.cell(0.0)
     for i in ops.range(0, size):
         overlap.value += free[i] * reads[sensor, i]
-    return negate(equal(overlap.value, 0.0)), free
+    lost = overlap.value > 0.0
+    return lost, lost & (records[sensor].rejections < PATIENCE + _MOST_WIDENINGS), free
+
+
+@dataclass(frozen=True)
+class Gate:
+    """The rule for outliers and lost tracks, for a filter of one's own. Keep it with the belief.
+
+    `records` has a row for each sensor, and is all that must be saved.
+    """
+
+    records: Sequence[Sequence[float]] = ()
+
+    def after(
+        self, sensor: int, rejected: bool, reading: Reading, observability: Observability
+    ) -> tuple["Gate", bool, np.ndarray]:
+        """One reading on: the gate, whether it has locked out the truth, and the components to widen."""
+        blank, count = [0.0] * len(Record._fields), len(observability.reads)
+        records = [Record(*record) for record in [*self.records, *[blank] * count][:count]]
+        records[sensor] = own = recorded(records, sensor, rejected, reading)
+        if not rejected or own.rejections < PATIENCE:
+            return Gate(records), False, np.empty(0, int)
+        lost, widens, free = lock_out(Arrays(), records, sensor, reading, observability.reads, observability.observes)
+        records[sensor] = own if lost else own._replace(rejections=PATIENCE)
+        return Gate(records), bool(lost), np.flatnonzero(free * widens)
+
+    def judge(
+        self, model: CompiledModel, size: int, sensor: Any, nis: float, count: int, gain: float, log_likelihood: float
+    ) -> tuple["Gate", dict[str, Any], np.ndarray]:
+        """Judge a reading of `count` components from the sensor of this name, for a state of `size` components.
+
+        `gain` is the share H P H' / S of the innovation's variance that is the belief's. Gives the next gate; the
+        step's `log_likelihood`, `nis`, `rejected` and `lost`; and what to multiply each component's deviations by.
+        """
+        part, scale = model.model.sensor_named(sensor), np.ones(size)
+        limit = math.inf if part.gate is None else float(gate_limit(part.gate, count))
+        gate, rejected, lost = self, nis > limit, limit >= nis > far(count)
+        if model.model.is_gated:
+            index = 0 if sensor is None else list(model.model.sensors).index(sensor)
+            gate, locked, free = self.after(index, rejected, Reading(nis, count, gain), model._observability[size])
+            lost, scale[free] = lost or locked, math.sqrt(WIDENING)
+        if rejected:
+            log_likelihood = rejected_log_likelihood(log_likelihood, nis, limit, count)
+        return gate, {"log_likelihood": log_likelihood, "nis": nis, "rejected": rejected, "lost": lost}, scale

@@ -1,6 +1,6 @@
 """Mode switching: the interacting multiple model filter (Blom and Bar-Shalom, 1988)."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from functools import reduce
 from typing import Any
 
@@ -10,9 +10,10 @@ from beliefkit.beliefs import checks
 from beliefkit.beliefs.mixture import Mixture
 from beliefkit.beliefs.packed import Layout
 from beliefkit.errors import ModelError
+from beliefkit.filters.extended import ExtendedKalmanFilter
 from beliefkit.filters.gaussian.driver import GaussianFilter
-from beliefkit.filters.gaussian.state import Estimate, Projection, Report, State
-from beliefkit.filters.kalman import ExtendedKalmanFilter, predict, rts_step
+from beliefkit.filters.gaussian.state import Estimate, Report, State, Transformed
+from beliefkit.filters.kalman import predict, rts_step
 from beliefkit.jit.ir.ops import maximum, minimum
 from beliefkit.models.compiled.bound import Additive
 from beliefkit.models.compiled.terms import Constant, StepContext
@@ -29,11 +30,11 @@ def _centre(context: StepContext, means: Sequence[Any], shares: Sequence[Any], a
     ops, n = context.ops, len(anchor)
     offsets = ops.empty(len(means), n)
     for i, mean in enumerate(means):
-        offsets[i] = ops.wrapped(mean[:] - anchor[:], n, context.angles)[:]
+        offsets[i] = context.space.minus(mean, anchor, ops)[:]
     shift = sum(share * offsets[i] for i, share in enumerate(shares))
     for i in range(len(means)):
         offsets[i] -= shift
-    return ops.wrapped(anchor[:] + shift, n, context.angles), Factor(offsets, ops.array(shares), len(shares))
+    return context.space.plus(anchor, shift, ops), Factor(offsets, ops.array(shares), len(shares))
 
 
 def merge(context: StepContext, estimates: Sequence[Estimate], shares: Sequence[Any], anchor: Any) -> Estimate:
@@ -43,8 +44,8 @@ def merge(context: StepContext, estimates: Sequence[Estimate], shares: Sequence[
     return Estimate(mean, triangularize(context.ops, between, *within))
 
 
-def blend(context: StepContext, views: Sequence[Projection], shares: Sequence[Any]) -> Projection:
-    """The projection with the moments of a mixture of projections of one estimate."""
+def blend(context: StepContext, views: Sequence[Transformed], shares: Sequence[Any]) -> Transformed:
+    """The moments of a mixture of transforms of one estimate."""
     ops, n, weights = context.ops, len(views[0].mean), views[0].image.weights
     mean, between = _centre(context, [view.mean for view in views], shares, views[0].mean)
     image, departures = ops.empty(n, n), [ops.empty(n, n) for _ in views]
@@ -54,7 +55,7 @@ def blend(context: StepContext, views: Sequence[Projection], shares: Sequence[An
             departure[j] = view.image.rows[j] - image[j]
     rest = [join(ops, Factor(rows, weights, n), view.noise) for rows, view in zip(departures, views, strict=True)]
     noise = triangularize(ops, between, *(_scaled(ops, *pair) for pair in zip(rest, shares, strict=True)))
-    return Projection(mean, Factor(image, weights, n), noise)
+    return Transformed(mean, Factor(image, weights, n), noise)
 
 
 def _shares(context: StepContext, logs: Sequence[Any], fallback: int) -> tuple[list[Any], Any]:
@@ -77,6 +78,8 @@ class InteractingFilter(GaussianFilter):
         self.filters = tuple(filters)
         if len(self.filters) < 2 or not all(isinstance(each, ExtendedKalmanFilter) for each in self.filters):
             raise ModelError("filters: expected two or more Kalman, extended or unscented filters")
+        if not all(each._fused for each in self.filters):
+            raise ModelError("filters: the modes run inside one kernel, which would not call the verbs you override")
         self.transition = checks.frozen(np.array(dense(checked_table("transition", transition))))
         if self.transition.shape != (len(self.filters),) * 2:
             raise ModelError(f"transition: has shape {self.transition.shape} for {len(self.filters)} filters")
@@ -89,10 +92,14 @@ class InteractingFilter(GaussianFilter):
             self._log_transition = Constant(np.log(self.transition))
         super().__init__(models, [self._log_transition, *(table for each in self.filters for table in each._tables)])
 
-    def _structure(self) -> Any:
-        return tuple(each._structure() for each in self.filters)
+    @property
+    def _modes(self) -> Sequence[GaussianFilter]:
+        return self.filters
 
-    def _admit(self, parts: list[Any]) -> None:
+    def _structure(self) -> Hashable:
+        return type(self), tuple(each._structure() for each in self.filters)
+
+    def _admit(self, parts: list[Additive]) -> None:
         for each, part in zip(self.filters, parts, strict=True):
             each._admit([part])
 
@@ -110,7 +117,7 @@ class InteractingFilter(GaussianFilter):
         for j, (each, motion) in enumerate(zip(self.filters, motions, strict=True)):
             shares, total = _shares(context, [log + table[i, j] for i, log in enumerate(state.log_weights)], j)
             mixed = merge(context, state.modes, shares, state.modes[j].mean)
-            predicted.modes.append(predict(context, motion, mixed, each._project))
+            predicted.modes.append(predict(context, motion, mixed, each._transform))
             predicted.log_weights.append(total)
         return predicted
 
@@ -119,9 +126,8 @@ class InteractingFilter(GaussianFilter):
     ) -> tuple[State, Report]:
         ops, m, n = context.ops, len(reading), len(state.modes[0].mean)
         parts = zip(self.filters, sensors, state.modes, strict=True)
-        states, reports = zip(
-            *(f._correct(context, [s], State([e], []), reading, seen) for f, s, e in parts), strict=True
-        )
+        results = [each._correct(context, [sensor], State([mode], []), reading, seen) for each, sensor, mode in parts]
+        states, reports = zip(*results, strict=True)
         logs = [log + report.log_likelihood for log, report in zip(state.log_weights, reports, strict=True)]
         after, log_likelihood = _shares(context, logs, 0)
         before = list(zip((ops.call("exp", log) for log in state.log_weights), reports, strict=True))
@@ -146,13 +152,6 @@ class InteractingFilter(GaussianFilter):
         )
         return State([each.modes[0] for each in states], [log - log_likelihood for log in logs]), report
 
-    def _widen(
-        self, context: StepContext, sensors: list[Additive], state: State, seen: Any, reads: Any, free: Any
-    ) -> State:
-        parts = zip(self.filters, sensors, state.modes, strict=True)
-        widened = (each._widen(context, [sensor], State([mode], []), seen, reads, free) for each, sensor, mode in parts)
-        return State([each.modes[0] for each in widened], state.log_weights)
-
     def _rts_step(self, context: StepContext, motions: list[Additive], state: State, later: State) -> State:
         """One smoothing step on the mixture's moments, through the motions blended by their smoothed probabilities.
 
@@ -162,7 +161,7 @@ class InteractingFilter(GaussianFilter):
         ops, table, modes = context.ops, self._log_transition.get(context), range(len(motions))
         belief, shares = self._summary(context, state), [ops.call("exp", log) for log in later.log_weights]
         views = [
-            each._project(context, motion, belief, belief) for each, motion in zip(self.filters, motions, strict=True)
+            each._transform(context, motion, belief, belief) for each, motion in zip(self.filters, motions, strict=True)
         ]
         definite = all(motion.definite for motion in motions)
         smoothed = rts_step(context, belief, blend(context, views, shares), self._summary(context, later), definite)

@@ -1,18 +1,32 @@
 """The result of filtering or smoothing a series."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from beliefkit.beliefs import display
 from beliefkit.beliefs.step import Step
+from beliefkit.display import Displayed
+
+_BELIEF_ARRAYS = ("mean", "cov", "probs", "deviations")
+
+
+class _Covariances:
+    """`Run.cov`, which is formed from the run's `deviations` when it is first asked for."""
+
+    def __get__(self, run: "Run | None", owner: type) -> Any:
+        if run is not None and vars(run)["cov"] is None and run.deviations is not None:
+            vars(run)["cov"] = run.deviations.swapaxes(-1, -2) @ run.deviations
+        return None if run is None else vars(run)["cov"]
+
+    def __set__(self, run: "Run", cov: Any) -> None:
+        vars(run)["cov"] = cov
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Run:
+class Run(Displayed):
     """The belief after each step of a series. From `run_many`, every array has the tracks along a leading axis.
 
     Attributes:
@@ -24,21 +38,24 @@ class Run:
         names: The names of the state's components, or of the discrete states, if the model has them.
         angles: The indices of the state's components that are angles.
         clouds: Each step's `Particles`, if they were asked for.
+        deviations: Each step's `Particles.deviations`, where these take less room than `cov`.
     """
 
     steps: Step
     final: Any
     mean: Any = None
-    cov: Any = None
+    cov: Any = _Covariances()
     probs: Any = None
     names: Sequence[Any] | None = None
     angles: Sequence[int] = ()
     clouds: Sequence[Any] | None = None
-    _repr_html_ = display.as_html
+    deviations: Any = None
 
     @cached_property
     def std(self) -> Any:
         """Standard deviations, shaped like `mean`."""
+        if self.deviations is not None:
+            return np.linalg.norm(self.deviations, axis=-2)
         return None if self.cov is None else np.sqrt(np.diagonal(self.cov, axis1=-2, axis2=-1))
 
     @cached_property
@@ -46,6 +63,30 @@ class Run:
         """The log-likelihood of all the observations; for many tracks, an array with one for each."""
         total = self.steps.log_likelihood.sum(axis=-1)
         return total if total.ndim else float(total)
+
+    def _fields(self) -> dict[str, Any]:
+        """What makes this run again, without forming a covariance."""
+        given = {field.name: vars(self)[field.name] for field in fields(self)}
+        return given if self.deviations is None else given | {"cov": None}
+
+    @classmethod
+    def _combined(cls, runs: Sequence["Run"], combine: Callable[[str, list[Any]], Any], **changes: Any) -> "Run":
+        """The last run, with each of its arrays replaced by `combine(name, that array of each run)`."""
+        given = [run._fields() for run in runs]
+        if len({run.deviations is None for run in runs}) > 1:
+            given = [each | {"cov": run.cov, "deviations": None} for each, run in zip(given, runs, strict=True)]
+        arrays = {name: [each[name] for each in given] for name in _BELIEF_ARRAYS if given[0][name] is not None}
+        names = dict.fromkeys(name for run in runs for name in run.steps)
+        steps = Step(**{name: combine(name, [run._field(name, runs) for run in runs]) for name in names})
+        changes |= {name: combine(name, each) for name, each in arrays.items()} | {"steps": steps}
+        return cls(**given[-1] | changes)
+
+    def _field(self, name: str, others: Sequence["Run"]) -> np.ndarray:
+        """A field of `steps`, blank if only some of the other runs have it."""
+        if name in self.steps:
+            return self.steps[name]
+        like, shape = next(run.steps[name] for run in others if name in run.steps), self.steps.log_likelihood.shape
+        return np.full(shape + like.shape[len(shape) :], filler(name, like.dtype), like.dtype)
 
     def __len__(self) -> int:
         return len(self.steps.log_likelihood)
@@ -80,3 +121,18 @@ class Run:
         shape = self.steps.log_likelihood.shape
         size = f"{shape[0]} steps" if len(shape) == 1 else f"{shape[0]} tracks of {shape[1]} steps"
         return f"Run({size}, log_likelihood={np.sum(self.log_likelihood):.6g})"
+
+
+def filler(field: str, dtype: np.dtype[Any]) -> float:
+    """What a run holds where a step has nothing to say: past the end of a track, or with no reading."""
+    return np.nan if dtype.kind == "f" and field != "log_likelihood" else 0
+
+
+def stacked(field: str, arrays: Sequence[np.ndarray]) -> np.ndarray:
+    """Arrays one after another along their first axis, padded on the other axes to the largest."""
+    shape, dtype = np.max([array.shape for array in arrays], axis=0)[1:], np.result_type(*{a.dtype for a in arrays})
+    joined, start = np.full((sum(map(len, arrays)), *shape), filler(field, dtype), dtype), 0
+    for array in arrays:
+        joined[start : start + len(array)][tuple(map(slice, array.shape))] = array
+        start += len(array)
+    return joined

@@ -40,7 +40,7 @@ class Timeline:
 
     @property
     def _generator(self) -> Any:
-        return getattr(getattr(self.tracker, "rng", None), "bit_generator", None)
+        return self.tracker.rng and self.tracker.rng.bit_generator
 
     @property
     def _random_state(self) -> Any:

@@ -2,15 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from beliefkit.beliefs.stack import Stack
-from beliefkit.beliefs.step import Step
 from beliefkit.errors import ImpossibleObservation, ModelError
-from beliefkit.filters.run import Run
+from beliefkit.filters.run import Run, stacked
 from beliefkit.models.series import is_scalar
 
 _MOST_JOBS = 32
@@ -61,7 +60,7 @@ class Tracks:
                 raise ModelError(f"observation: expected one for each of the {len(stack)} tracks")
             observations = [None] * len(stack)
         inputs = {name: series(name, value) for name, value in inputs.items()}
-        return cls(stack, series("observation", observations), inputs, predict_first, range(len(stack)))
+        return cls.checked(stack, series("observation", observations), inputs, predict_first)
 
     def _pick(self, index: int | slice) -> tuple[Any, Any, dict[str, Any]]:
         belief = self.belief[index] if isinstance(self.belief, list | tuple | Stack) else self.belief
@@ -90,36 +89,18 @@ def on_track(error: ModelError | ImpossibleObservation, number: int) -> ValueErr
     return ImpossibleObservation(error.observation, error.action, error.step, f"(Track {number}.) {error.advice}")
 
 
-def filler(field: str, dtype: np.dtype[Any]) -> float:
-    """What a run holds past the end of a track."""
-    return np.nan if dtype.kind == "f" and field != "log_likelihood" else 0
-
-
 def join_runs(runs: Sequence[Run]) -> Run:
     """One run from the runs of single tracks, or of groups of tracks, padded to the longest."""
     grouped = isinstance(runs[0].final, Stack)
 
-    def join(field: str, arrays: list[Any]) -> Any:
-        if arrays[0] is None:
-            return None
-        arrays = arrays if grouped else [array[None] for array in arrays]
-        shape = np.max([array.shape for array in arrays], axis=0)[1:]
-        joined = np.full((sum(map(len, arrays)), *shape), filler(field, arrays[0].dtype), arrays[0].dtype)
-        start = 0
-        for array in arrays:
-            joined[start : start + len(array)][tuple(map(slice, array.shape))] = array
-            start += len(array)
-        return joined
-
     def gather(values: list[Any]) -> list[Any]:
         return [value for group in values for value in group] if grouped else values
 
-    return replace(
-        runs[0],
-        steps=Step(**{field: join(field, [run.steps[field] for run in runs]) for field in runs[0].steps}),
+    return Run._combined(
+        runs,
+        lambda name, arrays: stacked(name, arrays if grouped else [array[None] for array in arrays]),
         final=Stack(gather([run.final for run in runs])),
         clouds=None if runs[0].clouds is None else gather([run.clouds for run in runs]),
-        **{field: join(field, [getattr(run, field) for run in runs]) for field in ("mean", "cov", "probs")},
     )
 
 

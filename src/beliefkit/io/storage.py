@@ -4,22 +4,21 @@ import json
 import os
 import zipfile
 from collections.abc import Mapping
-from dataclasses import fields
-from importlib import import_module
 from typing import Any
 
 import numpy as np
 
+import beliefkit
+from beliefkit.beliefs.base import Belief
 from beliefkit.beliefs.stack import Stack
 from beliefkit.beliefs.step import Step
 from beliefkit.errors import FormatError, ModelError
 from beliefkit.files import replacing
+from beliefkit.filters.base import Filter
 from beliefkit.filters.run import Run
 
 FORMAT = 1
 
-# Only these are ever built from a file. Each belief is in the module of its own name.
-_BELIEFS = ("Categorical", "Gaussian", "Mixture", "Particles", "Uniform")
 _BIT_GENERATORS = ("PCG64", "PCG64DXSM", "Philox", "SFC64", "MT19937")
 
 
@@ -74,10 +73,10 @@ def _encode(value: Any, arrays: dict[str, Any]) -> Any:
     if type(value) is np.ndarray and not value.dtype.hasobject:
         arrays[name := str(len(arrays))] = value
         return {"array": name}
-    if kind in _BELIEFS and hasattr(value, "_to_arrays"):
-        return {kind: each(value._to_arrays())}
+    if isinstance(value, Belief) and value.kind is not None:
+        return {value.kind: each(value.to_arrays())}
     if isinstance(value, Run):
-        return {"Run": each({field.name: getattr(value, field.name) for field in fields(value)})}
+        return {"Run": each(value._fields())}
     if isinstance(value, np.random.Generator) and type(value.bit_generator).__name__ in _BIT_GENERATORS:
         return {"Generator": each(value.bit_generator.state)}
     if isinstance(value, Mapping):
@@ -85,7 +84,9 @@ def _encode(value: Any, arrays: dict[str, Any]) -> Any:
     if isinstance(value, Stack | list | tuple | range):
         kind = "Stack" if isinstance(value, Stack) else "list" if isinstance(value, list) else "tuple"
         return {kind: [_encode(entry, arrays) for entry in value]}
-    hint = ". A filter holds no belief: save the belief, and a particle filter's rng" if hasattr(value, "run") else ""
+    hint = (
+        ". A filter holds no belief: save the belief, and a particle filter's rng" if isinstance(value, Filter) else ""
+    )
     raise ModelError(f"value: a {kind} cannot be saved{hint}")
 
 
@@ -98,8 +99,10 @@ def _decode(node: Any, unread: dict[str, Any]) -> Any:
     if sequence := {"list": list, "tuple": tuple, "Stack": Stack}.get(kind):
         return sequence(_decode(entry, unread) for entry in content)
     entries = {_decode(key, unread): _decode(entry, unread) for key, entry in content}
-    if kind in _BELIEFS:
-        return getattr(import_module(f"beliefkit.beliefs.{kind.lower()}"), kind)._from_arrays(entries)
+    if kind in beliefkit.__all__:
+        getattr(beliefkit, kind)  # Importing a belief registers it.
+    if kind in Belief.kinds:
+        return Belief.kinds[kind].from_arrays(entries)
     if kind == "Generator" and entries["bit_generator"] in _BIT_GENERATORS:
         return _generator(entries)
     if mapping := {"Run": Run, "Step": Step}.get(kind):

@@ -3,7 +3,8 @@
 import copy
 import inspect
 import pickle
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
+from functools import cached_property
 from typing import Any
 
 from beliefkit.errors import ModelError
@@ -17,10 +18,17 @@ class UserFunction:
 
     Its first parameter is the state, unless that has an input's name. Where the state is `optional`, as for a noise
     covariance, the first parameter is the state only if it is called `x` or `state`. A function that reads nothing
-    from outside that can change may be marked `constant`.
+    from outside that can change may be marked `constant`. A `positional` one gets its first argument whatever its name.
     """
 
-    def __init__(self, role: str, function: Callable[..., Any], optional: bool = False, constant: bool = False) -> None:
+    def __init__(
+        self,
+        role: str,
+        function: Callable[..., Any],
+        optional: bool = False,
+        constant: bool = False,
+        positional: bool = False,
+    ) -> None:
         if not callable(function):
             raise ModelError(f"{role}: expected a function, not {function!r}")
         try:
@@ -32,12 +40,14 @@ class UserFunction:
             p.name: p.default is p.empty for p in signature if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
         }
         self.first = next(iter(self.required), "")
-        self.warned = False
+        self.positional, self.warned = positional, False
         self.definite = False  # For a noise covariance: known never to be singular.
 
     def takes_state(self, given: Collection[str] = ()) -> bool:
-        if self.optional or self.first in STATE_NAMES:
-            return self.first in STATE_NAMES
+        if self.positional or self.first in STATE_NAMES:
+            return True
+        if self.optional:
+            return False
         return bool(self.first) and self.first not in _RESERVED and self.first not in given
 
     def parameters(self, given: Collection[str] = ()) -> dict[str, str]:
@@ -52,7 +62,16 @@ class UserFunction:
 
     @property
     def accepts(self) -> set[str]:
-        return {*self.parameters().values(), *([] if self.first in STATE_NAMES else [self.first])} - {"rng", "u"}
+        maybe_input = [] if self.positional or self.first in STATE_NAMES else [self.first]
+        return {*self.parameters().values(), *maybe_input} - {"rng", "u"}
+
+    @cached_property
+    def _sources(self) -> dict[str, str]:
+        return self.parameters() | ({"rng": "rng"} if "rng" in self.required else {})
+
+    def __call__(self, first: Any, known: Mapping[str, Any]) -> Any:
+        """Call in plain Python, with whichever of the known inputs it takes."""
+        return self.function(first, **{name: known[key] for name, key in self._sources.items() if key in known})
 
     def __getstate__(self) -> dict[str, Any]:
         import cloudpickle  # Plain pickle cannot take a lambda.
@@ -63,7 +82,7 @@ class UserFunction:
         vars(self).update(state, function=pickle.loads(state["function"]))
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "UserFunction":
-        twin = object.__new__(UserFunction)
+        twin = object.__new__(type(self))
         vars(twin).update(vars(self), function=copy.deepcopy(self.function, memo))
         return twin
 

@@ -36,7 +36,7 @@ def noise(order: int, dimensions: int, density: Given) -> UserFunction:
     if isinstance(density, np.ndarray):
         block = checks.covariance("noise_density", density, dimensions)
         fixed = UserFunction("noise_density", lambda dt: _blocks(_integrated(order, dt), block), True, constant=True)
-        fixed.definite = bool(checks.factorize("noise_density", block).weights.all())
+        fixed.definite = bool(checks.factorize("noise_density", block, dimensions).weights.all())
         return fixed
     function, takes_dt = density.function, "dt" in density.required
 

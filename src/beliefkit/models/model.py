@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from beliefkit.errors import ModelError
-from beliefkit.models.compiled.binding import Constants
+from beliefkit.models.compiled.batches import CompiledModel
+from beliefkit.models.compiled.launcher import Constants
 from beliefkit.models.motion import Motion
 from beliefkit.models.part import Part
 from beliefkit.models.sensor import Sensor
@@ -79,6 +80,18 @@ class Model:
     def is_gated(self) -> bool:
         """Whether some sensor has a gate."""
         return any(sensor.gate for sensor in self.sensors.values())
+
+    def sensor_named(self, name: Any) -> Sensor:
+        """The sensor that `sensor=name` picks. None serves for the only one."""
+        if name is None and len(self.sensors) == 1:
+            return next(iter(self.sensors.values()))
+        if name not in self.sensors:
+            raise ModelError(f"sensor: expected one of {list(self.sensors)}, not {name!r}")
+        return self.sensors[name]
+
+    def compile(self) -> CompiledModel:
+        """The model as native functions on arrays of states. Each is compiled when it is first called."""
+        return CompiledModel(self)
 
     def simulate(self, belief: Any, steps: int, action: Any = None, rng: Any = None, **inputs: Any) -> Simulation:
         """Draw a state from `belief`, then move and observe `steps` times. Keywords are as for a filter's `run`."""

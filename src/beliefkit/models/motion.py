@@ -24,7 +24,6 @@ class Motion(Part):
     """
 
     role = "motion"
-    tolerance: float | None = None  # Set for a differential equation.
     max_step = math.inf
     names: tuple[str, ...] | None = None
 

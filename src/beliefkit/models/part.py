@@ -1,5 +1,6 @@
 """What a motion and a sensor have in common."""
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from beliefkit.beliefs import checks
 from beliefkit.errors import ModelError
 from beliefkit.models.functions import UserFunction
+from beliefkit.numerics.spaces import Space
 
 Given = np.ndarray | UserFunction
 
@@ -22,7 +24,7 @@ def noise_of(name: str, value: Any) -> Given:
         raise ModelError(
             f"{name}: has shape {array.shape}; expected a scalar, a vector of variances or a square matrix"
         )
-    checks.factorize(name, checks.covariance(name, array, len(array) if array.ndim else 1))
+    checks.factorize(name, array, len(array) if array.ndim else 1)
     return array
 
 
@@ -38,6 +40,11 @@ def matrix_of(name: str, value: Any, optional: bool = False) -> Given:
     return array
 
 
+@lru_cache(maxsize=256)
+def _space(size: int, angles: tuple[int, ...]) -> Space:
+    return Space(size, checks.indices("angles", angles, size))
+
+
 class Part:
     """A function of the state plus Gaussian noise, or a function that draws or scores by itself."""
 
@@ -48,6 +55,9 @@ class Part:
     sampler: UserFunction | None = None
     scorer: UserFunction | None = None
     angles: tuple[int, ...] = ()
+    tolerance: float | None = None  # Set for a differential equation.
+    gate: float | None = None
+    degrees_of_freedom: float | None = None
 
     @property
     def functions(self) -> list[UserFunction]:
@@ -65,11 +75,15 @@ class Part:
         """Whether it was given as a matrix, or as a function that makes one."""
         return self.mean is not None and not (isinstance(self.mean, UserFunction) and self.mean.takes_state())
 
+    def space(self, size: int) -> Space:
+        """Where a result of this length lives."""
+        return _space(size, self.angles)
+
     def _check(self) -> None:
         if self.size is not None:
             self.angles = checks.indices("angles", self.angles, self.size)
             if isinstance(self.noise, np.ndarray):
-                checks.covariance("noise_cov", self.noise, self.size)
+                checks.factorize("noise_cov", self.noise, self.size)
         for function in (self.mean, self.noise, self.control):
             if isinstance(function, UserFunction) and "rng" in function.required:
                 kind = type(self).__name__

@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from beliefkit.beliefs import checks
 from beliefkit.errors import ModelError
 from beliefkit.models.functions import UserFunction
@@ -22,8 +24,6 @@ class Sensor(Part):
     """
 
     role = "sensor"
-    gate: float | None = None
-    degrees_of_freedom: float | None = None
 
     def __init__(
         self,
@@ -61,3 +61,8 @@ class Sensor(Part):
     def from_sampler(cls, function: Callable[..., Any]) -> "Sensor":
         """`function(x, rng, ...)` draws a reading. Filtering is by rejection, so readings must be discrete."""
         return cls._bare((), sampler=UserFunction("sensor", function))
+
+    def scales(self, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
+        """Random factors that turn normal noise into this sensor's: Student's t is a normal with a random scale."""
+        freedom = self.degrees_of_freedom
+        return np.ones(shape) if freedom is None else np.sqrt(freedom / rng.chisquare(freedom, shape))

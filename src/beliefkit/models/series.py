@@ -2,14 +2,14 @@
 
 import math
 import numbers
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from beliefkit.beliefs.checks import is_masked_array
-from beliefkit.errors import ModelError
+from beliefkit.beliefs.checks import floats, is_masked_array, is_missing
+from beliefkit.errors import ImpossibleObservation, ModelError
 from beliefkit.jit.runtime.callback import NUMBERS, OBJECTS, TRUTHS, WHOLE
 
 _KINDS = {"f": NUMBERS, "b": TRUTHS}
@@ -20,12 +20,57 @@ def is_scalar(value: Any) -> bool:
     return isinstance(value, str | Mapping) or not hasattr(value, "__len__") or getattr(value, "ndim", 1) == 0
 
 
+def is_blank(observation: Any) -> bool:
+    """Whether nothing at all was observed."""
+    if is_scalar(observation):
+        return is_missing(observation)
+    return all(map(is_blank, observation))
+
+
 def at_step(step: int | None, message: str) -> ModelError:
     return ModelError(message if step is None else f"step {step}: {message}", step)
 
 
-def _is_absent(entry: Any) -> bool:
-    return entry is None or type(entry).__name__ in ("MaskedConstant", "NAType", "NaTType")
+def per_step(name: str, value: Any, steps: int) -> Any:
+    """A keyword of a series as something with an entry for each step."""
+    if is_scalar(value):
+        return np.broadcast_to(np.asarray(value, None if isinstance(value, int | float) else object), steps)
+    if len(value) != steps:
+        raise ModelError(f"{name}: has {len(value)} entries for {steps} steps. Give one per step, or a scalar")
+    return value.to_numpy() if hasattr(value, "to_numpy") else value
+
+
+def series_of(observations: Any) -> Any:
+    """The observations of a run, as a list or an array."""
+    if is_scalar(observations) or isinstance(observations, set):
+        raise ModelError("observations: expected a series, with an entry for each step. For one step use update")
+    observations = per_step("observations", observations, len(observations))
+    return observations if isinstance(observations, np.ndarray | list) else list(observations)
+
+
+def each_step(observations: Any, inputs: Mapping[str, Any]) -> list[tuple[Any, dict[str, Any]]]:
+    """The arguments of `run` as those of `update`: each step's observation and keywords."""
+    observations = series_of(observations)
+    same = {name: value for name, value in inputs.items() if is_scalar(value)}
+    varying = {name: per_step(name, value, len(observations)) for name, value in inputs.items() if name not in same}
+    return [
+        (observation, same | {name: values[step] for name, values in varying.items()})
+        for step, observation in enumerate(observations)
+    ]
+
+
+def elapses(dt: Any, predict_first: bool = True, step: int | None = None) -> np.ndarray:
+    """Whether the state moves in each gap of a series, or in the one gap of `step`. It does in any time above 0."""
+    gaps = floats("dt", dt)
+    if gaps.ndim > 1:
+        raise ModelError("dt: expected one number for each step")
+    if not predict_first:
+        gaps[:1] = 0
+    if not (valid := (gaps >= 0) & (gaps < np.inf)).all():
+        gap = gaps.flat[valid.argmin()]
+        advice = ". Time cannot go back: put the steps in order" if gap < 0 else ""
+        raise at_step(int(valid.argmin()) if gaps.ndim else step, f"dt: is {gap:g}; expected 0 or more{advice}")
+    return gaps > 0
 
 
 def _is_real(entry: Any) -> bool:
@@ -45,7 +90,7 @@ def _numeric(value: Any) -> np.ndarray | None:
     if array.dtype.kind == "m":
         return array / np.timedelta64(1, "s")
     if array.dtype == object:
-        entries: list[Any] = [math.nan if _is_absent(entry) else entry for entry in array.flat]
+        entries: list[Any] = [math.nan if is_missing(entry) else entry for entry in array.flat]
         entries = [entry.total_seconds() if hasattr(entry, "total_seconds") else entry for entry in entries]
         if all(map(_is_real, entries)):
             return np.array(entries, float).reshape(array.shape)
@@ -102,7 +147,7 @@ class Series:
         arrays = {name: column.values for name, column in self.columns.items()} | {"observation": self.observations}
         return {name: a[track % a.shape[0], step % a.shape[1]] for name, a in arrays.items() if a.shape[1]}
 
-    def given(self, name: str, track: int, step: int) -> Any:
+    def _given(self, name: str, track: int, step: int) -> Any:
         """An input or the observation as a plain value, for a message."""
         if name != "observation" and name not in self.columns:
             return None
@@ -118,6 +163,14 @@ class Series:
             seen |= ~np.isnan(self.observations[..., component])
         return seen & (self.which == sensor)
 
+    def moves(self, predict_first: bool) -> bool:
+        """Whether some step predicts."""
+        return bool(self.observations.shape[1] > (0 if predict_first else 1))
+
+    def impossible(self, track: int, step: int, advice: str) -> ImpossibleObservation:
+        observation, action = (self._given(name, track, step) for name in ("observation", "action"))
+        return ImpossibleObservation(observation, action, None if self.single else step, advice)
+
     def error(self, step: int, message: str) -> ModelError:
         return at_step(None if self.single else step, message)
 
@@ -131,7 +184,7 @@ class Series:
             wrong, lengths = self.readings(sensor), np.full(self.observations.shape[:2], width)
             if self.widths is not None:
                 lengths = self.widths
-            elif several and width > size and not self.single:  # Padded on the right.
+            elif several and width > size:  # Padded on the right.
                 lengths[np.isnan(self.observations[..., size:]).all(axis=2)] = size
             wrong &= lengths != size
             if wrong.any():
@@ -145,8 +198,8 @@ class Series:
 
     def _add(self, name: str, value: Any, steps: int) -> None:
         scalar = is_scalar(value)
-        if not scalar and len(value) != steps:
-            raise ModelError(f"{name}: has {len(value)} entries for {steps} steps. Give one per step, or a scalar")
+        if not scalar:
+            value = per_step(name, value, steps)
         array = _numeric(value)
         if array is None and not scalar and (rows := _rows(value)) is not None:
             present = [row for row in rows if row is not None]
@@ -170,7 +223,7 @@ class Series:
         return self
 
 
-def _check_names(inputs: Mapping[str, Any], accepted: Collection[str]) -> None:
+def check_names(inputs: Iterable[str], accepted: Collection[str]) -> None:
     for name in inputs:
         if name not in accepted:
             if name == "action":
@@ -203,8 +256,7 @@ def _which(sensors: Sequence[Any], chosen: Any, observations: np.ndarray, single
 
 
 def _readings(observations: Any, name: str) -> tuple[np.ndarray, np.ndarray | None]:
-    if is_scalar(observations):
-        raise ModelError(f"{name}: expected a series, with an entry for each step. For one step use update")
+    observations = series_of(observations)
     array, widths = _numeric(observations), None
     if array is None:
         rows = _rows(observations)
@@ -237,7 +289,7 @@ def one_track(interface: Interface, observations: Any, inputs: Mapping[str, Any]
     series = Series(array, which, np.array([array.shape[1]]), widths=widths, single=single)
     for name, value in inputs.items():
         series._add(name, value, array.shape[1])
-    _check_names(series.columns, accepted)
+    check_names(series.columns, accepted)
     if controlled and "action" in series.columns and isinstance(inputs["action"], list | tuple):
         series.columns["action"].values[0, [entry is None for entry in inputs["action"]]] = 0.0
     return series._check_dt()
@@ -257,7 +309,7 @@ def many_tracks(interface: Interface, observations: Any, inputs: Mapping[str, An
         if values is None or values.shape[1:2] not in ((), (steps,)) or np.asarray(value).dtype == object:
             return None
         series.columns[name] = Column.of(values.reshape(-1, 1) if values.ndim < 2 else values, 2)
-    _check_names(series.columns, interface.accepted)
+    check_names(series.columns, interface.accepted)
     return series._check_dt()
 
 

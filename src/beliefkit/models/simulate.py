@@ -1,33 +1,24 @@
 """Drawing true states and their observations from a model."""
 
-import math
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from beliefkit.beliefs import checks
-from beliefkit.beliefs.continuous import Continuous
-from beliefkit.errors import ModelError
-from beliefkit.jit.ir import ops
-from beliefkit.jit.ir.arrays import Arrays
-from beliefkit.jit.ir.builder import Builder
-from beliefkit.jit.ir.graph import INT
-from beliefkit.jit.ir.looped import LoopedArrays
+from beliefkit.beliefs.continuous import continuous
+from beliefkit.jit.ir.builder import Array, Builder, Memory
+from beliefkit.jit.ir.ops import equal, is_finite, negate
 from beliefkit.jit.ir.random import Draws
 from beliefkit.jit.runtime.callback import caller
-from beliefkit.models.compiled.binding import (
-    SIMULATING,
-    Constants,
-    Reader,
-    bind,
-    by_step,
-    series_arrays,
-    too_large_to_unroll,
-)
-from beliefkit.models.compiled.diagnosis import explain, not_finite, sound_dt
+from beliefkit.models.compiled.binding import SIMULATING
+from beliefkit.models.compiled.diagnosis import not_finite, sound_dt
+from beliefkit.models.compiled.launcher import Launcher, Reader, by_step
 from beliefkit.models.series import one_track
 from beliefkit.threads import paced
+
+if TYPE_CHECKING:
+    from beliefkit.models.model import Model
 
 
 class Simulation(NamedTuple):
@@ -37,54 +28,44 @@ class Simulation(NamedTuple):
     observations: Any
 
 
-def simulate(model: Any, belief: Any, steps: int, action: Any, rng: Any, inputs: Mapping[str, Any]) -> Simulation:
-    if not isinstance(belief, Continuous):
-        raise ModelError(f"belief: expected a Gaussian, Uniform, Mixture or Particles, not {type(belief).__name__}")
-    steps, rng, n = checks.whole("steps", steps), checks.generator(rng), len(belief.mean)
+def simulate(model: "Model", belief: Any, steps: int, action: Any, rng: Any, inputs: Mapping[str, Any]) -> Simulation:
+    belief, steps, rng = continuous("belief", belief), checks.whole("steps", steps), checks.generator(rng)
     series = one_track(model._interface, np.zeros((steps, 1)), {"action": action, **inputs})
     series.observations = np.empty((1, steps, 0))
-    motion, sensors = bind(model, belief, n, series, True, purpose=SIMULATING)
-    looped = too_large_to_unroll([motion, *sensors.values()])
-    constants = Constants.of(model, [motion, *sensors.values()], looped)
+    launcher = Launcher([model], belief, series, True, purpose=SIMULATING)
+    n, launcher.spread[:], caller.rng = launcher.space.size, belief.std, rng
 
-    def write(k: Builder) -> None:
-        arrays = LoopedArrays(k) if looped else Arrays(k)
-        reader, seed, scales, spread = Reader(k, 5, series.forms, 0), k.array(1, INT)[0], k.array(2), k.array(3)
-        states = by_step(k, 4, 0)
+    def write(k: Builder, arrays: dict[str, Array], read: Callable[..., Reader]) -> None:
+        ops, states, seed = launcher.ops(k), by_step(arrays["states"], 0), arrays["seed"][0]
+        reader, finite = read(ops), ops.variable(True)
+
+        def keep(vector: Any, memory: Memory) -> None:
+            ops.save(vector, memory)
+            for i in ops.range(0, len(vector)):
+                finite.value = finite.value & is_finite(vector[i])
+
         for t in k.range(k.arguments[1], k.arguments[2]):
-            context, draws = constants.context(arrays, k.array(0), reader.inputs(t), motion.angles), Draws(seed, t)
-            state, scale = arrays.slot(arrays.load(states(t), (n,))), arrays.load(spread, (n,))
+            context, state = reader.context(t), ops.slot(ops.load(states(t), (n,)))
             valid, moves = sound_dt(context)
             with k.when(moves):
-                state.set(motion.sampler(context)(state.get(), lambda: scale, draws))  # noqa: B023
-            arrays.save(state.get(), states(t + 1))
-            total = arrays.variable(sum(arrays.entries(state.get()), ops.where(valid, 0.0, math.nan)))
-            for index, sensor in sensors.items():
-                with k.when(ops.equal(reader.which(t), index)):
-                    sampler = (
-                        sensor.sampler(context, scales[t])
-                        if getattr(sensor, "freedom", None)
-                        else sensor.sampler(context)
-                    )
-                    reading = sampler(state.get(), lambda: scale, Draws(seed + index + 1, t))  # noqa: B023
-                    arrays.save(reading, reader.observation(t))
-                    total.value = sum(arrays.entries(reading), total.value)
-            with k.when(ops.negate(ops.is_finite(total.value))):
+                state.set(launcher.motions[0].sampler(context)(state.get(), Draws(seed, t)))
+            keep(state.get(), states(t + 1))
+            for index, (sensor,) in launcher.sensors.items():
+                with k.when(equal(reader.which(t), index)):
+                    scale = [arrays["scales"][t]] if sensor.freedom else []
+                    sample = sensor.sampler(context, *scale)
+                    keep(sample(state.get(), Draws(seed + index + 1, t)), reader.observation(t))
+            with k.when(negate(valid & finite.value)):
                 k.result.value = t + 1
             k.stop_if(k.result.value > 0)
 
-    kernel = constants.kernel(("simulate", n, series.forms, tuple(sensors)), write)
     states, scales = np.empty((1, steps + 1, n)), np.ones(steps)
     states[0, 0] = belief.sample(rng=rng)
     for index, sensor in enumerate(model.sensors.values()):
-        if sensor.degrees_of_freedom:  # Student's t is a normal with a random scale.
-            drawn = np.sqrt(sensor.degrees_of_freedom / rng.chisquare(sensor.degrees_of_freedom, steps))
-            scales = np.where(series.which[0] == index, drawn, scales)
-    caller.rng = rng
-    arrays = constants.values, rng.integers(2**63, size=1), scales, belief.std, states, *series_arrays(series)
+        scales = np.where(series.which[0] == index, sensor.scales((steps,), rng), scales)
+    launch = launcher.launch("simulate", write, states=states, scales=scales, seed=rng.integers(2**63, size=1))
     for start, stop in paced(steps):
-        if failed := kernel(arrays, start, stop):
+        if failed := launch(start, stop):
             series.observations[:] = 0.0
-            step = failed - 1
-            raise explain(motion, sensors, states[0, step], series, 0, step, True) or not_finite(series, step)
+            raise launcher.explain(states[0, failed - 1], failed - 1, True) or not_finite(series, failed - 1)
     return Simulation(states[0, 1:], series.observations[0])

@@ -42,7 +42,7 @@ class BeliefObservation(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructor
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(seed=seed, options=options)
-        if seed is not None and hasattr(self.tracker, "rng"):
+        if seed is not None and self.tracker.rng is not None:
             self.tracker.rng = np.random.default_rng([seed, 1])
         self.belief = self.start
         if not isinstance(self.env.unwrapped, ModelEnv):

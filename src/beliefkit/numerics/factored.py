@@ -18,7 +18,10 @@ TOLERANCE = 1e-6  # How far from symmetric and semidefinite a covariance may be,
 
 
 class Factor(NamedTuple):
-    """The first `dense` rows are arbitrary. Any after them are triangular."""
+    """The first `dense` rows are arbitrary. Any after them are triangular.
+
+    `normalizer` and `distance` also take a diagonal covariance, as its variances with None for the rows.
+    """
 
     rows: Any
     weights: Any
@@ -106,19 +109,19 @@ def difference(ops: Any, a: Any, b: Any, clean: bool) -> Any:
     return ops.each(lambda a, b: ops.where(abs(a - b) <= _ROUNDING * abs(b), 0.0, a - b), a, b)
 
 
-def transform(ops: Any, factor: Factor, slopes: Any, clean: bool = False) -> Factor:
-    """The covariance of `x @ slopes`, row for row with the triangular factor of x."""
-    n, m = slopes.shape
+def mapped(ops: Any, factor: Factor, matrix: Any, clean: bool = False) -> Factor:
+    """The covariance of `x @ matrix`, row for row with the triangular factor of x."""
+    n, m = matrix.shape
     if not clean:
         return Factor(
-            ops.product(lambda j, i: factor.rows[j, i], n, slopes, lambda first, _: (first, n)), factor.weights, n
+            ops.product(lambda j, i: factor.rows[j, i], n, matrix, lambda first, _: (first, n)), factor.weights, n
         )
     rows = ops.empty(n, m)
     for j in ops.range(0, n):
         total = ops.accumulator(m)
-        total[:] = slopes[j]
+        total[:] = matrix[j]
         for i in ops.range(j + 1, n):
-            total[:] = difference(ops, total[:], -factor.rows[j, i] * slopes[i], True)
+            total[:] = difference(ops, total[:], -factor.rows[j, i] * matrix[i], True)
         rows[j] = total[:]
     return Factor(rows, factor.weights, n)
 
@@ -193,7 +196,7 @@ def masked(ops: Any, factor: Factor, seen: Any) -> Factor:
 def normalizer(ops: Any, factor: Factor) -> tuple[Any, Any]:
     """The logarithm of the product of a triangular factor's positive weights, and how many there are."""
     log_det, rank = ops.cell(0.0), ops.cell(0.0)
-    for j in ops.range(0, len(factor.rows)):
+    for j in ops.range(0, len(factor.weights)):
         weight = factor.weights[j]
         positive = weight > _TINY
         log_det.value += ops.where(positive, ops.log(weight), 0.0) + (weight - weight)  # NaN stays NaN.
@@ -207,7 +210,7 @@ def distance(ops: Any, factor: Factor, offset: Any, scale: Any = None) -> Any:
     For a factor that may be singular, give `scale`, the size of the numbers that were subtracted to make `offset`:
     the length is infinite if more than their rounding error lies in a direction with no variance.
     """
-    parts, total = solve(ops, factor, offset), ops.cell(0.0)
+    parts, total = offset if factor.rows is None else solve(ops, factor, offset), ops.cell(0.0)
     for j in ops.range(0, len(offset)):
         total.value += parts[j] * parts[j] * ops.reciprocal(factor.weights[j])
         if scale is not None:

@@ -14,8 +14,8 @@ from beliefkit.beliefs.gaussian import Gaussian
 from beliefkit.beliefs.mixture import Mixture
 from beliefkit.beliefs.stack import Stack
 from beliefkit.errors import ModelError, expecting_lost_tracks
+from beliefkit.filters.extended import KalmanFilter
 from beliefkit.filters.imm import InteractingFilter
-from beliefkit.filters.kalman import KalmanFilter
 from beliefkit.models.model import Model
 from beliefkit.models.motion import Motion
 from beliefkit.models.sensor import Sensor

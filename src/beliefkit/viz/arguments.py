@@ -1,14 +1,12 @@
 """Checking what a plot is given."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from beliefkit.beliefs import checks
 from beliefkit.beliefs.names import MISSING, Names
-from beliefkit.beliefs.step import Step
 from beliefkit.errors import ModelError
 from beliefkit.filters.run import Run
 
@@ -23,8 +21,7 @@ def checked_run(run: Any) -> Run:
 
 def part_of(run: Run, index: Any) -> Run:
     """The run with `index` applied to each of its arrays."""
-    arrays = {name: values[index] for name in ("mean", "cov", "probs") if (values := getattr(run, name)) is not None}
-    return replace(run, steps=Step(**{name: values[index] for name, values in run.steps.items()}), **arrays)
+    return Run._combined([run], lambda _, arrays: arrays[0][index])
 
 
 def one_track(run: Any, track: int | None) -> Run:

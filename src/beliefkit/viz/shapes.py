@@ -6,11 +6,11 @@ import numpy as np
 from scipy.special import ndtri
 
 from beliefkit.beliefs import checks
-from beliefkit.beliefs.continuous import wrap
 from beliefkit.beliefs.mixture import Mixture
 from beliefkit.beliefs.particles import Particles
 from beliefkit.beliefs.uniform import Uniform
 from beliefkit.filters.particle.resampling import at_points
+from beliefkit.numerics.spaces import wrap
 
 # Okabe and Ito's colours, which stay apart under each kind of colour blindness.
 BLUE, ORANGE, GREEN, RED, PURPLE, SKY = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9"

@@ -14,14 +14,14 @@ from beliefkit.beliefs.names import checked_indices, plain
 from beliefkit.beliefs.stack import Stack
 from beliefkit.beliefs.step import Step
 from beliefkit.errors import ImpossibleObservation, ModelError
-from beliefkit.filters.base import Filter
 from beliefkit.filters.discrete import kernels
-from beliefkit.filters.discrete.series import NO_MOVE, Series, packed_table, table_rows, whole_table
+from beliefkit.filters.discrete.series import NO_MOVE, IndexedSeries, packed_table, table_rows, whole_table
 from beliefkit.filters.discrete.tracks import end_to_end, packed_starts, stack_of
+from beliefkit.filters.fused import FusedFilter
 from beliefkit.filters.run import Run
 from beliefkit.filters.tracks import Tracks, on_track
 from beliefkit.models.discrete.model import DiscreteModel, check_tables
-from beliefkit.models.discrete.sensor import elapses
+from beliefkit.models.series import elapses
 from beliefkit.progress import progress
 
 _WORK_PER_CALL = 10_000_000  # Table entries. At worst each costs an exponential, so Ctrl-C waits about 0.2 s.
@@ -33,7 +33,7 @@ def _lasting(value: Any) -> bool:
     return value is None or (isinstance(value, str | int | float | tuple | np.generic) and value == value)
 
 
-class DiscreteFilter(Filter):
+class DiscreteFilter(FusedFilter, kind="discrete"):
     """Filters, smooths and decodes a `DiscreteModel`, exactly: no state is lost to underflow."""
 
     model: DiscreteModel
@@ -52,12 +52,11 @@ class DiscreteFilter(Filter):
         self._quick = self._table is not None and self._steps_per_call > 1  # The quick path is one call.
         self._checked: dict[Any, tuple[float, float, float]] = {}
 
-    def __reduce__(self) -> Any:
-        return type(self), (self.model,)
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in ("_native", "_moves", "_back")}
 
-    @property
-    def compiled(self) -> bool:
-        return self.model._function is None
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _moves=kernels.Moves.of(state["model"].transitions))
 
     def _step(self, verb: str, belief: Any, observation: Any, action: Any, inputs: dict[str, Any]) -> Any:
         try:  # A call that was checked once before goes straight to native code.
@@ -70,7 +69,7 @@ class DiscreteFilter(Filter):
             after._data, after._names = data, names
             return after
         if isinstance(belief, Stack):
-            return self._step_stack(verb, belief, observation, action, inputs)
+            return self._step_stack(verb, belief, observation, {"action": action, **inputs})
         if isinstance(observation, float) and math.isnan(observation):
             return self._step(verb, belief, None, action, inputs)
         if self._quick and len(inputs) == 1 and isinstance(dt := inputs.get("dt"), int | float) and 0 < dt < math.inf:
@@ -129,21 +128,16 @@ class DiscreteFilter(Filter):
             raise ModelError("probs: expected a row over the states for each of the actions and observations")
         if not 0 <= np.min(probs, initial=0) <= np.max(probs, initial=0) <= 1 + 1e-9:
             raise ModelError("probs: expected probabilities")
-        series = Series(
+        series = IndexedSeries(
             model, observations, actions, actions.copy(), *table_rows(model, self._table, actions, observations)
         )
         return unpack(self._forward_many(probs, series, range(len(actions)))[0][:, 1])
 
-    def run(self, belief: Any, observations: Any, action: Any = None, predict_first: bool = True, **inputs: Any) -> Run:
-        series = self._series(observations, action, predict_first, inputs)
-        return self._as_run(*self._forward(belief, series))
-
-    def smooth(
-        self, belief: Any, observations: Any, action: Any = None, predict_first: bool = True, **inputs: Any
-    ) -> Run:
-        series = self._series(observations, action, predict_first, inputs)
+    def _run(self, belief: Any, observations: Any, predict_first: bool, smooth: bool, inputs: dict[str, Any]) -> Run:
+        series = self._series(observations, inputs.pop("action"), predict_first, inputs)
         beliefs, scores, final = self._forward(belief, series)
-        self._backward(series, beliefs, np.empty(0))
+        if smooth:
+            self._backward(series, beliefs, np.empty(0))
         return self._as_run(beliefs, scores, final)
 
     def most_likely_path(
@@ -152,9 +146,9 @@ class DiscreteFilter(Filter):
         """The most probable sequence of states, one for each observation (Viterbi); names if the model has them."""
         series = self._series(observations, action, predict_first, inputs)
         steps, moves = len(series.rows), series.moves.copy()
-        if (
-            steps and moves[0] != NO_MOVE
-        ):  # The state before the first step is no part of the path, so it is summed out.
+        if not self._fused:
+            raise ModelError(f"most_likely_path: would not follow the verbs that {type(self).__name__} overrides")
+        if steps and moves[0] != NO_MOVE:  # The state before the first step is no part of the path: sum it out.
             belief = self.predict(belief, self.model.actions[moves[0]] if self.model.actions else None)
             moves[0] = NO_MOVE
         best = self.model.belief(belief).log_probs
@@ -170,8 +164,8 @@ class DiscreteFilter(Filter):
         kernels.trace_back(origins, int(best.argmax()), path)
         return self.model.state_names.take(path)
 
-    def _series(self, observations: Any, action: Any, predict_first: bool, inputs: dict[str, Any]) -> Series:
-        return Series.checked(self.model, self._table, observations, action, predict_first, inputs)
+    def _series(self, observations: Any, action: Any, predict_first: bool, inputs: dict[str, Any]) -> IndexedSeries:
+        return IndexedSeries.checked(self.model, self._table, observations, action, predict_first, inputs)
 
     def _parts(self, label: str, steps: int, backwards: bool = False) -> Iterator[slice]:
         size = self._steps_per_call
@@ -183,7 +177,7 @@ class DiscreteFilter(Filter):
                 report(count * size)
                 yield slice(start, min(start + size, steps))
 
-    def _forward(self, belief: Any, series: Series) -> tuple[np.ndarray, np.ndarray, Categorical]:
+    def _forward(self, belief: Any, series: IndexedSeries) -> tuple[np.ndarray, np.ndarray, Categorical]:
         """The packed beliefs, the start's first; each step's log-likelihood; and the last belief."""
         belief, steps = self.model.belief(belief), len(series.rows)
         beliefs, scores = (array[0] for array in self._results(belief._packed, 1, steps))
@@ -195,22 +189,22 @@ class DiscreteFilter(Filter):
             scores += series.shifts
         return beliefs, scores, Categorical._of(beliefs[-1], belief._names, scores[-1]) if steps else belief
 
-    def _run_tracks(self, tracks: Tracks) -> Run:
+    def _run_together(self, tracks: Tracks) -> Run | None:
         steps = len(tracks.observations[0])
         if not 0 < steps <= self._steps_per_call:
-            return super()._run_tracks(tracks)
+            return None
         try:
             inputs = {name: end_to_end(value, steps) for name, value in tracks.inputs.items()}
             series = self._series(end_to_end(tracks.observations, steps), inputs.pop("action", None), True, inputs)
             starts = packed_starts(self.model, tracks.belief)
         except ModelError:  # Track by track, each either works or is named in the error.
-            return super()._run_tracks(tracks)
+            return None
         if not tracks.predict_first:
             series = replace(series, moves=np.where(np.arange(len(series.moves)) % steps, series.moves, NO_MOVE))
         beliefs, scores = self._forward_many(starts, series, tracks.numbers)
         return self._as_run(beliefs, scores, stack_of(beliefs[:, -1], self._names, scores[:, -1]))
 
-    def _forward_many(self, starts: Any, series: Series, numbers: range) -> tuple[np.ndarray, np.ndarray]:
+    def _forward_many(self, starts: Any, series: IndexedSeries, numbers: range) -> tuple[np.ndarray, np.ndarray]:
         """As `_forward`, for short tracks of equal length that lie end to end in `series`."""
         count, steps = len(numbers), len(series.rows) // max(1, len(numbers))
         moves, rows = series.moves.reshape(count, steps), series.rows.reshape(count, steps)
@@ -230,7 +224,7 @@ class DiscreteFilter(Filter):
     def _back(self) -> kernels.Moves:
         return kernels.Moves.of([matrix.T for matrix in self.model.transitions])
 
-    def _backward(self, series: Series, beliefs: np.ndarray, counts: np.ndarray) -> None:
+    def _backward(self, series: IndexedSeries, beliefs: np.ndarray, counts: np.ndarray) -> None:
         scratch = np.ones((3, self._room))
         for part in self._parts("Smoothing", len(series.rows), backwards=True):
             arguments = series.moves[part], series.table, series.rows[part], beliefs[part]

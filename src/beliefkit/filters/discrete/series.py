@@ -6,14 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from beliefkit.beliefs import checks
 from beliefkit.beliefs.categorical import pack
 from beliefkit.beliefs.names import MISSING, plain
-from beliefkit.errors import ImpossibleObservation, ModelError
+from beliefkit.errors import ImpossibleObservation
 from beliefkit.models.discrete.model import DiscreteModel
-from beliefkit.models.discrete.sensor import elapses, per_step
 from beliefkit.models.discrete.tables import is_sparse
-from beliefkit.models.series import is_scalar
+from beliefkit.models.series import elapses, per_step, series_of
 
 NO_MOVE = -1
 _MOST_TABLE_ENTRIES = 1 << 22
@@ -59,7 +57,7 @@ def packed_table(logs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 @dataclass(frozen=True)
-class Series:
+class IndexedSeries:
     """Step t moves by `moves[t]` and has the likelihoods `table[rows[t]] * exp(shifts[t])`. Row 0 is no observation."""
 
     model: DiscreteModel
@@ -79,12 +77,9 @@ class Series:
         action: Any,
         predict_first: bool,
         inputs: Mapping[str, Any],
-    ) -> "Series":
+    ) -> "IndexedSeries":
         """`table` is the model's `whole_table`."""
-        if is_scalar(observations) or isinstance(observations, set):
-            raise ModelError("observations: expected a series, with an entry for each step. For one step use update")
-        readings = observations.to_numpy() if hasattr(observations, "to_numpy") else observations
-        readings = readings if isinstance(readings, np.ndarray | list) else list(readings)
+        readings = series_of(observations)
         steps = len(readings)
         model.check_inputs(inputs, False)
         first_needed = predict_first or (model.sensing_needs_action and steps > 0 and readings[0] is not None)
@@ -92,9 +87,7 @@ class Series:
         moves = np.array(actions)
         moves[: int(not predict_first)] = NO_MOVE
         if "dt" in inputs:
-            gaps = checks.floats("dt", per_step("dt", inputs["dt"], steps))
-            gaps[: int(not predict_first)] = 0
-            moves[~elapses(gaps)] = NO_MOVE
+            moves[~elapses(per_step("dt", inputs["dt"], steps), predict_first)] = NO_MOVE
         if model._function:
             anything = any(reading is not None for reading in readings)
             known = model.series_inputs(actions, inputs, model._function) if anything else {}

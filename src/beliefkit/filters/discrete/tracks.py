@@ -1,6 +1,5 @@
 """Discrete tracks of equal length, laid end to end so that one native call filters many."""
 
-from collections.abc import Sequence
 from itertools import chain
 from typing import Any
 
@@ -27,29 +26,20 @@ def end_to_end(value: Any, steps: int) -> Any:
     return list(chain.from_iterable(tracks))
 
 
-class _Beliefs(Sequence[Categorical]):
-    def __init__(self, packed: np.ndarray, names: Names, scores: np.ndarray) -> None:
-        self.packed, self.names, self._scores = packed, names, scores
-
-    def __len__(self) -> int:
-        return len(self.packed)
-
-    def __getitem__(self, track: Any) -> Any:
-        return Categorical._of(self.packed[track], self.names, self._scores[track])
-
-
 def stack_of(packed: np.ndarray, names: Names, scores: np.ndarray) -> Stack:
     """A stack that makes each `Categorical` only when it is asked for."""
     packed, probs, scores = packed.copy(), unpack(packed.copy()), scores.copy()
     probs.flags.writeable = scores.flags.writeable = False
-    return Stack._view(_Beliefs(packed, names, scores), {"probs": probs, "step": Step(log_likelihood=scores)})
+    arrays = {"probs": probs, "step": Step(log_likelihood=scores)}
+    return Stack._lazy(
+        len(packed), lambda i: Categorical._of(packed[i], names, scores[i]), arrays.copy, (names, packed)
+    )
 
 
 def packed_starts(model: DiscreteModel, belief: Any) -> np.ndarray:
     """One start, or a row for each track."""
     if not isinstance(belief, list | tuple | Stack):
         return model.belief(belief)._packed
-    held = getattr(belief, "_beliefs", None)
-    if isinstance(held, _Beliefs) and held.names is model.state_names:
-        return held.packed
+    if isinstance(belief, Stack) and belief._packed and belief._packed[0] is model.state_names:
+        return belief._packed[1]
     return np.array([model.belief(one)._packed for one in belief])

@@ -18,7 +18,7 @@ class Estimate(NamedTuple):
         return ops.vector(ops.each(ops.sqrt, variances(ops, self.factor)[:]), len(self.mean))
 
 
-class Projection(NamedTuple):
+class Transformed(NamedTuple):
     """An estimate carried through a motion or a sensor.
 
     Row j of `image` is what row j of the estimate's factor becomes. `noise` is all that no row explains.

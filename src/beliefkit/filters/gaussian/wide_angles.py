@@ -7,20 +7,21 @@ are all positive, so the mean is one that the function can reach, however many a
 
 import math
 from collections.abc import Callable
-from functools import cache
+from functools import cache, reduce
 from statistics import NormalDist
 from typing import Any
 
 import numpy as np
 
-from beliefkit.filters.gaussian.state import Estimate, Projection
+from beliefkit.filters.gaussian.state import Estimate, Transformed
 from beliefkit.jit.ir.arrays import padded
-from beliefkit.jit.ir.ops import apply, minimum, wrap
+from beliefkit.jit.ir.ops import apply, maximum, minimum
 from beliefkit.models.compiled.bound import Additive
 from beliefkit.models.compiled.terms import Constant, StepContext
-from beliefkit.numerics.factored import Factor, decompose, solve, triangularize
+from beliefkit.numerics.factored import Factor, decompose, solve, triangularize, variances
+from beliefkit.numerics.spaces import wrap
 
-WIDE = 0.64  # The variance, in radians squared, at which sigma points can miss the mean of a cosine by 0.03.
+_WIDE = 0.64  # The variance, in radians squared, at which sigma points can miss the mean of a cosine by 0.03.
 _UNIFORM = 36.0  # A wrapped normal with this variance is uniform to 1e-7, and more would only need more nodes.
 
 
@@ -34,13 +35,45 @@ def nodes(angles: int) -> Constant:
     return Constant(np.vstack([points, -points]) / np.sqrt(np.mean(points**2, axis=0)))
 
 
-def through_angles(context: StepContext, part: Additive, about: Estimate, centre: Any, table: Constant) -> Projection:
+def with_wide_angles(
+    context: StepContext,
+    part: Additive,
+    belief: Estimate,
+    centre: Any,
+    noise: Factor,
+    table: Constant,
+    sigma_points: Callable[[StepContext, Additive, Estimate, Any, Factor], Transformed],
+) -> Transformed:
+    """By sigma points, which leave the angles to this rule if one is wide. `centre` is the result at the mean."""
+    ops, n, m, angles = context.ops, len(belief.mean), part.size, context.space.angles
+    variance, rows = variances(ops, belief.factor), ops.stack(belief.factor.rows)
+    wide = reduce(maximum, (variance[i] for i in angles)) > _WIDE
+    for j in ops.range(0, n):
+        for i in angles:
+            rows[j, i] = ops.where(wide, 0.0, rows[j, i])
+    shift, image = ops.slot(ops.empty(m)), ops.slot(ops.empty(n, m))
+    noise_rows, noise_weights = ops.slot(noise.rows, triangular=True), ops.slot(noise.weights)
+    with ops.builder.when(wide):
+        turned = _through_angles(context, part, belief, centre, table)
+        total = triangularize(ops, turned.noise, noise)
+        shift.set(turned.mean)
+        image.set(turned.image.rows)
+        noise_rows.set(total.rows)
+        noise_weights.set(total.weights)
+    narrow = Estimate(belief.mean, Factor(rows, belief.factor.weights))
+    result = sigma_points(context, part, narrow, centre, Factor(noise_rows.get(), noise_weights.get()))
+    for j in ops.range(0, n):
+        result.image.rows[j] += image.get()[j]
+    return result._replace(mean=ops.vector(result.mean[:] + shift.get()[:], m))
+
+
+def _through_angles(context: StepContext, part: Additive, about: Estimate, centre: Any, table: Constant) -> Transformed:
     """What the angles alone add to `centre`, the result at the mean, with the other components held at theirs.
 
     The regression is on the wrapped angles. On unwrapped ones it would vanish as they grow vague, and no reading could
     ever find a heading again.
     """
-    ops, k, angles = context.ops, context.ops.builder, context.angles
+    ops, k, angles = context.ops, context.ops.builder, context.space.angles
     n, m, a, count = len(about.mean), part.size, len(angles), len(table.array)
     columns = ops.empty(n, a)
     for j in ops.range(0, n):
@@ -56,13 +89,13 @@ def through_angles(context: StepContext, part: Additive, about: Estimate, centre
             points[row] = about.mean[:]
             for angle, amount in zip(angles, turn, strict=True):
                 points[row, angle] += amount
-        values = part.values(context, points, lambda: about.std(ops))
+        values = part.values(context, points)
         return [values[row] - centre[:] for row in range(len(turns))]
 
     # An angle of the result may go round with an angle of the state. That part is linear, and is kept exactly.
     winding = ops.empty(a, m)
-    for i, row in enumerate(change(np.eye(a).tolist()) if part.angles else ()):
-        for output in part.angles:
+    for i, row in enumerate(change(np.eye(a).tolist()) if part.space.angles else ()):
+        for output in part.space.angles:
             winding[i, output] = apply("rint", wrap(ops.vector(row, m)[output]))
 
     first, second, cross = (ops.slot(ops.empty(*shape)) for shape in ((m,), (m, m), (a, m)))
@@ -70,7 +103,7 @@ def through_angles(context: StepContext, part: Additive, about: Estimate, centre
     for node in k.range(0, count):
         free = [std * context.memory(table)[node * padded(table.shape[1]) + i] for i, std in enumerate(stds)]
         turn = [sum(free[h] * spread.rows[h, i] for h in range(i + 1)) for i in range(a)]
-        y = ops.wrapped(change([turn])[0] - sum(turn[i] * winding[i] for i in range(a)), m, part.angles)
+        y = part.space.minus(change([turn])[0], sum(turn[i] * winding[i] for i in range(a)), ops)
         first.set(ops.vector(first.get()[:] + y[:], m))
         _add_outer(second, y.__getitem__, ops.range(0, m), y)
         _add_outer(cross, lambda i: wrap(free[i]), range(a), y)  # noqa: B023
@@ -90,7 +123,7 @@ def through_angles(context: StepContext, part: Additive, about: Estimate, centre
             parts[i] * ops.reciprocal(ops.sqrt(spread.weights[i])) * explained[i] + columns[j, i] * winding[i]
             for i in range(a)
         )
-    return Projection(mean, Factor(image, about.factor.weights, n), decompose(ops, rest, strict=False))
+    return Transformed(mean, Factor(image, about.factor.weights, n), decompose(ops, rest, strict=False))
 
 
 def _add_outer(total: Any, left: Callable[[Any], Any], rows: Any, right: Any) -> None:

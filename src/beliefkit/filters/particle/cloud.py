@@ -2,38 +2,48 @@
 
 import math
 import sys
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from beliefkit import memory, threads
-from beliefkit.beliefs.continuous import moments
 from beliefkit.filters.particle import cloud_kernels as kernels
 from beliefkit.filters.particle.cloud_kernels import BLOCK, FLAGS, MERGE, SUMMARIZE
 from beliefkit.jit.ir.arrays import padded
 from beliefkit.jit.runtime import parallel
 from beliefkit.jit.runtime.native import Kernel
+from beliefkit.numerics.spaces import Space
 
 BLOCKS_FOR_A_THREAD = 12
 ALONE = sys.maxsize
 
 
+class Totals(NamedTuple):
+    """What a pass found: the log of the sum of the new weights, their effective sample size, the least squared
+    distance of a particle from the reading, and a number that is finite only if the moments are."""
+
+    log_total: float
+    ess: float
+    nearest: float
+    check: float
+
+
 class Cloud:
     """`states` has a row for each component. `logs` less `totals[SHIFT]` are the normalized log weights.
 
-    A pass writes `new_logs`, which `accept` makes current. `lineage`, if kept, is each particle's ancestor among
-    those at the start of the step.
+    A pass writes `new_logs`, which `accept` makes current. Each array in `payload` has an entry for each particle,
+    which follows it through resampling.
     """
 
-    def __init__(self, size: int, count: int, angles: tuple[int, ...] = (), room: int = 0) -> None:
-        self.size, self.angles = size, angles
+    def __init__(self, space: Space, count: int, room: int = 0) -> None:
+        self.space, self.size = space, (size := space.size)
         room = padded(max(count, room)) | 8  # An odd number of cache lines keeps the rows out of each other's way.
         self.states, self.spare = (memory.empty(size * room).reshape(size, room) for _ in range(2))
         self.logs, self.new_logs, self.weights = memory.empty(3 * room).reshape(3, room)
         self.control, self.totals = np.zeros(3, np.uint64), np.zeros(7)
         self.sums = np.zeros((-(-room // BLOCK) + 1, kernels.sums_width(size)))
         self.moments = np.zeros(size * (size + 1))
-        self.lineage: np.ndarray | None = None
+        self.payload: dict[str, np.ndarray] = {}
         self.resize(count)
 
     def resize(self, count: int) -> None:
@@ -69,7 +79,7 @@ class Cloud:
 
     def sweep(
         self, kernel: Kernel, flags: int, step: int = 0, model: tuple[Any, ...] = (), grain: int = BLOCKS_FOR_A_THREAD
-    ) -> list[float]:
+    ) -> Totals:
         """One pass over the cloud, which gives the totals. A proposal writes to `spare`; all else works in place.
 
         `grain` is the fewest blocks that are worth a thread: 1 for a slow kernel, and `ALONE` for one with callbacks.
@@ -80,24 +90,27 @@ class Cloud:
         else:
             self._over_blocks(kernel, arrays, step * FLAGS + (flags & ~MERGE), grain)
             kernel(arrays, 0, 0, flags & MERGE)
-        return self.totals.tolist()
+        return self._totals()
+
+    def _totals(self) -> Totals:
+        return Totals._make(self.totals[: kernels.CHECK + 1].tolist())
 
     def accept(self, log_total: float) -> None:
         self.logs, self.new_logs, self.totals[kernels.SHIFT] = self.new_logs, self.logs, log_total
 
-    def summarize(self, change: Any = None) -> list[float]:
+    def summarize(self, change: Any = None) -> Totals:
         """The totals and moments of the cloud as it is, or with `change` added to its log weights."""
         end = padded(self.count)
         np.subtract(self.logs[:end], self.totals[kernels.SHIFT], out=self.new_logs[:end])
         if change is not None:
             self.new_logs[: self.count] += change
-        return self.sweep(kernels.summary_kernel(self.size, self.angles), SUMMARIZE | MERGE)
+        return self.sweep(kernels.summary_kernel(self.space), SUMMARIZE | MERGE)
 
-    def mean_and_cov(self) -> np.ndarray:
-        """After a summary of the current weights: the mean, then the covariance, flat."""
-        if self.size > kernels.MOST_MOMENTS or (self.angles and self.totals[kernels.ASTRAY] > kernels.NEGLIGIBLE):
-            self.moments[:] = np.append(*moments(self.points, np.exp(self.log_weights), self.angles))
-        return self.moments
+    def finish_moments(self) -> None:
+        """After a summary of the current weights, leave the mean and then the covariance in `moments`."""
+        if self.size > kernels.MOST_MOMENTS or (self.space.angles and self.totals[kernels.ASTRAY] > kernels.NEGLIGIBLE):
+            mean, deviations = self.space.moments(self.points, np.exp(self.log_weights))
+            self.moments[:] = np.append(mean, deviations.T @ deviations)
 
     def take(self, ancestors: np.ndarray) -> None:
         """Replace the cloud by these of its particles, equally weighted."""
@@ -125,8 +138,7 @@ class Cloud:
 
     def _reborn(self, ancestors: np.ndarray) -> None:
         self.states, self.spare = self.spare, self.states
-        if self.lineage is not None:
-            self.lineage = self.lineage[ancestors]
+        self.payload = {name: values[ancestors] for name, values in self.payload.items()}
         self.resize(len(ancestors))
         self.settle()
 

@@ -9,10 +9,12 @@ from functools import lru_cache, reduce
 from typing import Any
 
 from beliefkit.jit.ir import elementary
+from beliefkit.jit.ir.arrays import Arrays
 from beliefkit.jit.ir.builder import LANES, Builder, Memory, Variable
 from beliefkit.jit.ir.graph import INT
-from beliefkit.jit.ir.ops import apply, equal, maximum, minimum, where, wrap
+from beliefkit.jit.ir.ops import apply, equal, maximum, minimum, where
 from beliefkit.jit.runtime import native
+from beliefkit.numerics.spaces import Space
 
 BLOCK = 512
 MOST_MOMENTS = 12  # For larger states BLAS is faster.
@@ -66,11 +68,21 @@ def across(k: Builder, value: Any, combine: Any = lambda a, b: a + b) -> Any:
     return parts[0]
 
 
-def add_moments(totals: list[Variable], weight: Any, x: list[Any], centre: list[Any], angles: tuple[int, ...]) -> None:
+def _minus(k: Builder, space: Space, x: list[Any], origin: list[Any]) -> list[Any]:
+    ops = Arrays(k)
+    return list(space.minus(ops.array(x), ops.array(origin), ops))
+
+
+def _summed(space: Space) -> Space:
+    """The part of the state whose moments the kernels sum: all of it, or none."""
+    return space if space.size <= MOST_MOMENTS else Space(0)
+
+
+def add_moments(k: Builder, totals: list[Variable], weight: Any, x: list[Any], centre: list[Any], space: Space) -> None:
     """Add a particle to the sums of the weights, their squares, the stray weights, and the moments about `centre`."""
-    offsets = [wrap(x[j] - middle) if j in angles else x[j] - middle for j, middle in enumerate(centre)]
+    offsets = _minus(k, space, x, centre)
     weighted = [weight * offset for offset in offsets]
-    strays = sum((where(abs(offsets[j]) > STRAY_PARTICLE, weight, 0.0) for j in angles if j < len(x)), 0.0)
+    strays = sum((where(abs(offsets[j]) > STRAY_PARTICLE, weight, 0.0) for j in space.angles), 0.0)
     terms = [weight, weight * weight, strays, *weighted, *(weighted[a] * offsets[b] for a, b in pairs(len(x)))]
     for total, term in zip(totals, terms, strict=True):
         total.value += term
@@ -82,9 +94,10 @@ def save_sums(sums: Memory, top: Any, centre: list[Any], totals: list[Any]) -> N
         sums[place] = value
 
 
-def summarize(k: Builder, start: Any, end: Any, sums: Memory, size: int, angles: tuple[int, ...]) -> None:
+def summarize(k: Builder, start: Any, end: Any, sums: Memory, space: Space) -> None:
     """A block's weights, relative to its heaviest, and its sums. Log weights past the last particle are -inf."""
-    size = size if size <= MOST_MOMENTS else 0
+    space = _summed(space)
+    size = space.size
     logs, weights, rows = k.array(NEW_LOGS), k.array(WEIGHTS), rows_of(k, TARGET, size)
     tops, places = Variable(k, -math.inf, LANES), Variable(k, start, LANES)
     for i in k.range(start, end, LANES):
@@ -97,13 +110,14 @@ def summarize(k: Builder, start: Any, end: Any, sums: Memory, size: int, angles:
     for i in k.range(start, end, LANES):
         weights.store(i, elementary.exp_of_negative(logs.load(i, LANES) - top), LANES)
     for i in k.range(start, end, LANES):
-        add_moments(totals, weights.load(i, LANES), [row.load(i, LANES) for row in rows], centre, angles)
+        add_moments(k, totals, weights.load(i, LANES), [row.load(i, LANES) for row in rows], centre, space)
     save_sums(sums, top, centre, [across(k, total.value) for total in totals])
 
 
-def merge(k: Builder, size: int, angles: tuple[int, ...]) -> None:
+def merge(k: Builder, space: Space) -> None:
     """The whole cloud's totals, mean and covariance, and each block's place along the cumulative weight."""
-    width, size = sums_width(size), size if size <= MOST_MOMENTS else 0
+    width, space, ops = sums_width(space.size), _summed(space), Arrays(k)
+    size = space.size
     sums, totals, moments = k.array(SUMS), k.array(TOTALS), k.array(MOMENTS)
     count = (k.array(CONTROL, INT)[COUNT] + (BLOCK - 1)) >> (BLOCK.bit_length() - 1)
     top, best, nearest = Variable(k, -math.inf), Variable(k, 0), Variable(k, math.inf)
@@ -118,8 +132,7 @@ def merge(k: Builder, size: int, angles: tuple[int, ...]) -> None:
         scale = elementary.exp_of_negative(own[TOP] - top.value)
         own[SCALE], own[BEFORE] = scale, total.value
         total.value, squares.value = total.value + scale * own[TOTAL], squares.value + scale * scale * own[SQUARES]
-        gaps = [own[CENTRE + j] - centre[j] for j in range(size)]
-        gaps = [wrap(gap) if j in angles else gap for j, gap in enumerate(gaps)]
+        gaps = _minus(k, space, [own[CENTRE + j] for j in range(size)], centre)
         firsts = [own[CENTRE + size + j] for j in range(size)]
         shifted = [first + own[TOTAL] * gap for first, gap in zip(firsts, gaps, strict=True)]
         seconds = [
@@ -130,34 +143,36 @@ def merge(k: Builder, size: int, angles: tuple[int, ...]) -> None:
             part.value += scale * term
     sums[count * width + BEFORE] = total.value
     means = [part.value * (1.0 / total.value) for part in parts]
-    for j in range(size):
-        moments[j] = wrap(centre[j] + means[j]) if j in angles else centre[j] + means[j]
+    mean = list(space.plus(ops.array(centre), ops.array(means[:size]), ops))
+    moments.write(mean)
     for (a, b), second in zip(pairs(size), means[size:], strict=True):
         entry = second - means[a] * means[b]
         moments[size + a * size + b] = moments[size + b * size + a] = maximum(0.0, entry) if a == b else entry
     strays = Variable(k, 0.0)
-    for block in k.range(0, count) if angles and size else ():
-        own = sums.at(block * width)
-        gap = reduce(maximum, (abs(wrap(own[CENTRE + j] - moments[j])) for j in angles))
-        strays.value += own[SCALE] * where(gap > STRAY_CENTRE, own[TOTAL], own[STRAYS])
+    if space.angles:
+        for block in k.range(0, count):
+            own = sums.at(block * width)
+            gaps = _minus(k, space, [own[CENTRE + j] for j in range(size)], mean)
+            gap = reduce(maximum, (abs(gaps[j]) for j in space.angles))
+            strays.value += own[SCALE] * where(gap > STRAY_CENTRE, own[TOTAL], own[STRAYS])
     totals[ASTRAY] = strays.value / total.value
     totals[LOG_TOTAL], totals[CLOSEST] = top.value + apply("log", total.value), nearest.value
     totals[ESS], totals[CHECK] = total.value * total.value / squares.value, reduce(lambda a, b: a + b, means, 0.0)
 
 
-def finish(k: Builder, size: int, angles: tuple[int, ...], each_block: Any = lambda *_: None) -> None:
+def finish(k: Builder, space: Space, each_block: Any = lambda *_: None) -> None:
     """A kernel that does `each_block`, and then the summary and the merge as its flags say."""
-    for start, end, sums in blocks(k, size):
+    for start, end, sums in blocks(k, space.size):
         each_block(start, end, sums)
         with k.when(flag(k, SUMMARIZE)):
-            summarize(k, start, end, sums, size, angles)
+            summarize(k, start, end, sums, space)
     with k.when(flag(k, MERGE)):
-        merge(k, size, angles)
+        merge(k, space)
 
 
 @lru_cache(maxsize=32)
-def summary_kernel(size: int, angles: tuple[int, ...]) -> native.Kernel:
-    return native.kernel(("summary", size, angles), lambda k: finish(k, size, angles))
+def summary_kernel(space: Space) -> native.Kernel:
+    return native.kernel(("summary", space), lambda k: finish(k, space))
 
 
 @lru_cache(maxsize=32)

@@ -7,6 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from beliefkit.beliefs.particles import Particles
+from beliefkit.beliefs.uniform import Uniform
+
 _DEEPEST = 6
 _NEIGHBOURS = 5
 _MOST_LEVELS = 64
@@ -194,3 +197,17 @@ def clusters(points: np.ndarray, weights: np.ndarray, angles: tuple[int, ...], l
         bounds = bounds_of(points[members], limits)
         bounds[:, angles] = _OPEN
         yield from grow(members, bounds, 0)
+
+
+def limits_of(belief: Any, points: np.ndarray) -> np.ndarray:
+    """The lower and upper bounds that the very first belief had: its box or its crowded edges, or else 0 and 1."""
+    if isinstance(belief, Uniform):
+        return np.array([belief.low, belief.high])
+    if isinstance(belief, Particles) and belief._limits is not None:
+        return np.array(belief._limits)
+    low, high = points.min(axis=0), points.max(axis=0)
+    signs = np.array(
+        [np.where(low >= 0, 0, -np.inf), np.where(high <= 0, 0, np.where((low >= 0) & (high <= 1), 1, np.inf))]
+    )
+    edges = bounds_of(points) if isinstance(belief, Particles) else signs
+    return np.where(np.isfinite(edges), edges, signs)

@@ -12,15 +12,15 @@ import numpy as np
 
 from beliefkit.errors import ModelError
 from beliefkit.filters.particle import cloud_kernels as layout
-from beliefkit.filters.particle.cloud import BLOCKS_FOR_A_THREAD, Cloud
-from beliefkit.filters.particle.kernels import Writer
+from beliefkit.filters.particle.cloud import BLOCKS_FOR_A_THREAD, Cloud, Totals
+from beliefkit.filters.particle.kernels import ParticleKernels
 from beliefkit.jit.backends.cuda import GROUP, OPTIONS, emit_cuda
 from beliefkit.jit.ir import ops
 from beliefkit.jit.ir.arrays import Arrays
 from beliefkit.jit.ir.builder import Array, Builder, Variable
 from beliefkit.jit.ir.graph import FLOAT, INT
 from beliefkit.jit.ir.random import Draws
-from beliefkit.models.compiled.binding import Reader
+from beliefkit.models.compiled.launcher import Reader
 
 _HOST_ARRAYS = ("states", "spare", "logs", "new_logs", "weights")
 _MOST_GROUPS = 512  # Of threads, each of which takes every so-manyth particle.
@@ -54,21 +54,18 @@ def _compiled(source: str) -> Any:
     return cupy().RawKernel(source, "kernel", OPTIONS)
 
 
-def _write_pass(writer: Writer) -> Builder:
+def _write_pass(kernels: ParticleKernels) -> Builder:
     """Move and weigh as the flags say. Each group of threads then writes the sums of a block, for the host to merge."""
-    k, size = _Builder(10), writer.size
+    k, space = _Builder(10), kernels.launcher.space
     _, count, step, flags, seed, shift, *addresses = k.arguments
     states, logs, new_logs, sums = map(k.memory, addresses)
-    reader, arrays = Reader(k, 2, writer.forms, 0), Arrays(k)
-    context, which = (
-        writer.constants.context(arrays, k.array(0), reader.inputs(step), writer.angles),
-        reader.which(step),
-    )
-    sample, scorers = writer.motion and writer.motion.sampler(context), {}
-    for index, sensor in writer.sensors.items():
-        scorers[index] = writer.scorer(
-            context, sensor, *writer.reading(context, reader.observation(step), sensor.size), None
-        )
+    arrays, size = Arrays(k), space.size
+    reader = Reader(kernels.launcher, 0, arrays)
+    context, which = reader.context(step), reader.which(step)
+    sample = kernels.motion and kernels.motion.sampler(context)
+    weighers = {
+        index: kernels.weigher(context, sensor, reader.observation(step)) for index, sensor in kernels.sensors.items()
+    }
 
     def state(i: Any) -> list[Any]:
         return [states[j * count + i] for j in range(size)]
@@ -81,12 +78,12 @@ def _write_pass(writer: Writer) -> Builder:
         x, log = arrays.slot(arrays.array(state(i))), Variable(k, logs[i] - ops.apply("from_bits", shift))
         if sample:
             with k.when((flags & layout.MOVE) > 0):
-                x.set(sample(x.get(), None, Draws(seed, i)))
+                x.set(sample(x.get(), Draws(seed, i)))
                 for j, entry in enumerate(x.get()):
                     states[j * count + i] = entry
-        for index, score in scorers.items():
+        for index, weigh in weighers.items():
             with k.when(((flags & layout.WEIGH) > 0) & ops.equal(which, index) & (log.value > -math.inf)):
-                change, distance = score(x.get(), Draws(seed, i))
+                _, change, distance = weigh(x.get(), Draws(seed, i))
                 log.value, nearest.value = log.value + change, ops.minimum(distance, nearest.value)
         new_logs[i] = log.value
         place.value, top.value = ops.where(log.value > top.value, i, place.value), ops.maximum(log.value, top.value)
@@ -98,7 +95,7 @@ def _write_pass(writer: Writer) -> Builder:
         [Variable(k, 0.0) for _ in range(3 + size + len(layout.pairs(size)))],
     )
     for i in k.items(count):
-        layout.add_moments(totals, ops.apply("exp", new_logs[i] - best), state(i), centre, writer.angles)
+        layout.add_moments(k, totals, ops.apply("exp", new_logs[i] - best), state(i), centre, space)
     own = sums.at(k.statement("group", kind=INT) * layout.sums_width(size))
     own[layout.NEAREST] = -over_group("max", -nearest.value)
     layout.save_sums(own, best, centre, [over_group("sum", total.value) for total in totals])
@@ -108,14 +105,17 @@ def _write_pass(writer: Writer) -> Builder:
 class DeviceCloud(Cloud):
     """While the cloud is on the card, the host's arrays are put away, and asking for one brings it back."""
 
-    def attach(self, applied: Any) -> "DeviceCloud":
-        writer, cp = applied.writer, cupy()
-        if applied.grain != BLOCKS_FOR_A_THREAD or self.size > layout.MOST_MOMENTS:
+    def attach(self, model: Any) -> "DeviceCloud":
+        cp = cupy()
+        if model.grain != BLOCKS_FOR_A_THREAD or self.size > layout.MOST_MOMENTS:
             limit = f"at most {layout.MOST_MOMENTS} components, functions that compile and no differential equation"
             raise ModelError(f'device: "cuda" needs a model with {limit}')
-        self._kernel, self._held = _compiled(emit_cuda(_write_pass(writer))), [cp.asarray(a) for a in applied.arrays]
+        self._kernel, self._held = (
+            _compiled(emit_cuda(_write_pass(model.kernels))),
+            [cp.asarray(a) for a in model.arrays],
+        )
         rows = [(held.data.ptr, *(*held.shape, 0)[:2], *(*held.strides, 0)[:2]) for held in self._held]
-        self._table, self._merge = cp.asarray(rows, np.int64), layout.summary_kernel(self.size, self.angles)
+        self._table, self._merge = cp.asarray(rows, np.int64), layout.summary_kernel(self.space)
         groups = min(_MOST_GROUPS, -(-self.count // GROUP))
         self._sums = cp.zeros((groups + 1, layout.sums_width(self.size)))
         self._blocks = np.array([groups * layout.BLOCK])
@@ -142,17 +142,17 @@ class DeviceCloud(Cloud):
 
     def sweep(
         self, kernel: Any, flags: int, step: int = 0, model: tuple[Any, ...] = (), grain: int = BLOCKS_FOR_A_THREAD
-    ) -> list[float]:
+    ) -> Totals:
         if flags & layout.PROPOSE or not flags & layout.MERGE or not model:
             return super().sweep(kernel, flags, step, model, grain)
         return self._pass(flags, step)
 
-    def _pass(self, flags: int, step: int) -> list[float]:
+    def _pass(self, flags: int, step: int) -> Totals:
         numbers = self.count, step, flags, self.control[layout.SEED], self.totals.view(np.uint64)[layout.SHIFT]
         arguments = self._table, *map(np.uint64, numbers), *self._on_card(), self._sums
         self._kernel((len(self._sums) - 1,), (GROUP,), arguments)
         self._merge((self._blocks, self.totals, *[self.totals] * 5, self._sums.get(), self.moments), 0, 0, layout.MERGE)
-        return self.totals.tolist()
+        return self._totals()
 
     def accept(self, log_total: float) -> None:
         if "_host" not in vars(self):
@@ -160,7 +160,7 @@ class DeviceCloud(Cloud):
         self._card[1], self._card[2], self.totals[layout.SHIFT] = self._card[2], self._card[1], log_total
         return None
 
-    def summarize(self, change: Any = None) -> list[float]:
+    def summarize(self, change: Any = None) -> Totals:
         return self._pass(0, 0) if change is None and "_host" in vars(self) else super().summarize(change)
 
     def sample_of_states(self) -> tuple[np.ndarray, int]:
@@ -176,6 +176,5 @@ class DeviceCloud(Cloud):
         self._card = [cp.take(states, ancestors, axis=1), cp.full(count, -math.log(count)), cp.empty(count)]
         self.totals[layout.SHIFT] = 0.0
         self.resize(count)
-        if self.lineage is not None:
-            self.lineage = self.lineage[ancestors.get()]
+        self.payload = {name: values[ancestors.get()] for name, values in self.payload.items()}
         return ancestors

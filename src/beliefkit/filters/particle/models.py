@@ -1,242 +1,261 @@
 """A model and a series, applied to clouds: natively for a `Model`, and by table for a `DiscreteModel`."""
 
 import math
-from collections.abc import Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
 
-from beliefkit.beliefs import checks
-from beliefkit.errors import ModelError
-from beliefkit.filters.particle import cloud_kernels as kernels
-from beliefkit.filters.particle.cloud import ALONE, BLOCKS_FOR_A_THREAD, Cloud
+from beliefkit.beliefs.continuous import Continuous
+from beliefkit.beliefs.names import Names
+from beliefkit.errors import ImpossibleObservation, ModelError
+from beliefkit.filters.particle import cloud_kernels as layout
+from beliefkit.filters.particle.cloud import ALONE, BLOCKS_FOR_A_THREAD, Cloud, Totals
 from beliefkit.filters.particle.cloud_kernels import MERGE, MOVE, PROPOSE, SUMMARIZE, WEIGH
-from beliefkit.filters.particle.kernels import Writer
-from beliefkit.jit.runtime import native
+from beliefkit.filters.particle.kernels import ParticleKernels
 from beliefkit.jit.runtime.callback import NUMBERS, caller
-from beliefkit.models.compiled.binding import (
-    FILTERING,
-    SMOOTHING,
-    Constants,
-    bind,
-    series_arrays,
-    signature_of,
-    too_large_to_unroll,
-)
-from beliefkit.models.compiled.bound import Additive
+from beliefkit.models.compiled.binding import FILTERING, SMOOTHING, check_dense, signature_of
+from beliefkit.models.compiled.bound import Additive, Bound
 from beliefkit.models.compiled.custom import Custom
 from beliefkit.models.compiled.diagnosis import check_step, explain, not_finite
+from beliefkit.models.compiled.launcher import Launcher
 from beliefkit.models.compiled.observability import Observability
-from beliefkit.models.discrete.sensor import per_step
+from beliefkit.models.discrete.model import DiscreteModel
 from beliefkit.models.model import Model
-from beliefkit.models.series import at_step, is_scalar, one_track
+from beliefkit.models.motion import Motion
+from beliefkit.models.series import at_step, each_step, elapses, one_track
+from beliefkit.numerics.spaces import Space
 
-_NEEDS_DENSITY = "needs the density of a move. Give Motion.from_sampler a log_density"
+ONE_STEP = ("predict", "correct", "update")
+_LARGEST_UNROLLED_PROPOSAL = 24
 
 
-class Compiled:
-    """Attributes, by step: `moves`; `sensors`, each one's place, or -1 with no reading; `proposes`."""
+class CloudModel(ABC):
+    """What the stages ask of a model and a series.
 
-    names = None
+    Attributes:
+        moves, proposes: For each step, whether the state moves, and whether by the proposal.
+        sensors: For each step, its sensor's place in the model, or -1 with no reading.
+        unscaled: The sensors that give a likelihood but no distance; `only_draws`, those that give neither.
+        plain: Whether the native loop can do its uneventful steps.
+    """
 
+    space: Space
+    steps: int
+    moves: list[bool]
+    proposes: list[bool]
+    sensors: list[int]
+    unscaled: Collection[int]
+    only_draws: Collection[int] = ()
+    width = sensor_count = 1
+    names: Names | None = None
+    observability: Observability | None = None
+    plain, tightest_gate = False, math.inf
+
+    @abstractmethod
+    def advance(self, cloud: Cloud, step: int, flags: int, seed: int) -> Totals:
+        """Move, weigh or propose as the flags say, and summarize."""
+
+    @abstractmethod
+    def log_transitions(self, step: int, sources: np.ndarray, targets: np.ndarray) -> np.ndarray | None:
+        """The log density of each move, or None if the motion has none."""
+
+    @abstractmethod
+    def impossible(self, step: int, advice: str) -> ImpossibleObservation: ...
+
+    def log_likelihoods(self, cloud: Cloud, step: int, seed: int = 0) -> tuple[np.ndarray, float]:
+        """Each particle's log-likelihood, and the least squared distance, if the sensor has one."""
+        raise NotImplementedError
+
+    def failure(self, cloud: Cloud, step: int) -> ValueError:
+        """The error for a pass that gave NaN."""
+        raise NotImplementedError
+
+    def gate(self, step: int) -> float:
+        """The squared distance past which this step's reading is rejected."""
+        return math.inf
+
+    def count(self, step: int) -> int:
+        """How many components of this step's reading were seen."""
+        return 1
+
+
+class NativeModel(CloudModel):
     def __init__(
-        self, model: Model, belief: Any, observations: Any, inputs: Mapping[str, Any], verb: str, proposal: Any
+        self,
+        model: Model,
+        belief: Continuous,
+        observations: Any,
+        inputs: Mapping[str, Any],
+        verb: str,
+        predict_first: bool,
+        proposal: Motion | str | None,
+        known: dict[int, Observability],
     ) -> None:
-        interface = model._interface
-        if proposal not in (None, "optimal"):
+        interface, guided = model._interface, isinstance(proposal, Motion)
+        if isinstance(proposal, Motion):
             extra = frozenset().union(*(function.accepts for function in proposal.functions)) - {"observation"}
             interface = interface._replace(accepted=interface.accepted | extra)
-        self.series = series = one_track(
-            interface, observations, inputs, single=verb in ("predict", "correct", "update")
+        self.series = series = one_track(interface, observations, inputs, single=verb in ONE_STEP)
+        check_dense(belief.space.size)
+        purpose = SMOOTHING if verb == "smooth" or guided else FILTERING
+        largest = _LARGEST_UNROLLED_PROPOSAL if proposal == "optimal" else None
+        launcher = Launcher(
+            [model], belief, series, series.moves(predict_first), verb != "predict", purpose, largest, known
         )
-        self.steps, self.size = (
+        self.launcher, self.belief, self.space, self.observability = (
+            launcher,
+            belief,
+            launcher.space,
+            launcher.observability,
+        )
+        self.steps, self.width, self.sensor_count = (
             int(series.lengths[0]),
-            belief.states.shape[1] if hasattr(belief, "states") else len(belief.mean),
+            series.observations.shape[2],
+            len(model.sensors),
         )
-        self.model, self.belief, self.verb, self.proposal = model, belief, verb, proposal
+        self.motion: Bound | None = launcher.motions[0] if launcher.motions else None
+        self.parts: dict[int, Bound] = {index: part for index, (part,) in launcher.sensors.items()}
+        guide = self._guide(proposal) if proposal is not None and self.motion and self.parts else None
+        self.kernels = ParticleKernels(launcher, self.motion, self.parts, guide)
+        self.kernel = launcher.kernel(("advance", guide == "optimal"), self.kernels.advance)
+        self.arrays = launcher.arrays
 
-    def prepare(self, predict_first: bool) -> None:
-        model, series, size = self.model, self.series, self.size
-        purpose = SMOOTHING if self.verb == "smooth" or self.proposal not in (None, "optimal") else FILTERING
-        self.motion, self.parts = bind(
-            model, self.belief, size, series, self.steps > (not predict_first), self.verb != "predict", purpose
-        )
-        self.angles = checks.indices("angles", model.motion.angles, size)
-        guide = self._guide() if self.proposal is not None and self.motion is not None and self.parts else None
-        looped = too_large_to_unroll([self.motion, *self.parts.values()], thorough=guide == "optimal")
-        self.constants = Constants.of(
-            model, [self.motion, *self.parts.values(), None if guide == "optimal" else guide], looped
-        )
-        self.writer = Writer(size, self.angles, self.motion, self.parts, guide, self.constants, series.forms, looped)
-        self.kernel = self._kernel("advance")
-        self.spread, self.width = np.zeros(size), series.observations.shape[2]
-        self.gated = model.is_gated
-        self.unscaled = {index for index, part in self.parts.items() if isinstance(part, Custom)}
-        self.rejects = any(map(self.only_draws, self.parts))
-        self.grain = (
-            ALONE if not self.constants.compiled else 1 if looped or model.motion.tolerance else BLOCKS_FOR_A_THREAD
-        )
-        self.plain = self.grain == BLOCKS_FOR_A_THREAD and not self.rejects
-        gates = [part.gate.array[1] for part in self.parts.values() if getattr(part, "gate", None)]
-        self.tightest_gate = min(gates, default=math.inf)
-        self.arrays = (self.constants.values, self.spread, *series_arrays(series))
+        custom = {index: part for index, part in self.parts.items() if isinstance(part, Custom)}
+        self.unscaled, self.only_draws = custom, [index for index, part in custom.items() if part.scoring is None]
+        slow = launcher.looped or model.motion.tolerance
+        self.grain = ALONE if not launcher.constants.compiled else 1 if slow else BLOCKS_FOR_A_THREAD
+        self.plain = self.grain == BLOCKS_FOR_A_THREAD and not self.only_draws
+        self.tightest_gate = min((part.gate.array[1] for part in self.parts.values() if part.gate), default=math.inf)
+        self._plan(predict_first, guide)
 
-        readings, moves = series.observations[0], np.ones(self.steps, bool)
-        bad, seen = np.isinf(readings).sum(axis=1) if np.isinf(readings).any() else False, readings == readings
-        moves[: not predict_first] = False
+    def _plan(self, predict_first: bool, guide: Bound | str | None) -> None:
+        series, readings, moves = self.series, self.series.observations[0], np.ones(self.steps, bool)
+        if np.isinf(readings).any():
+            check_step(series, 0, int(np.isinf(readings).any(axis=1).argmax()), False)
         if "dt" in series.columns:
-            dt = series.columns["dt"].values[0, :, 0]
-            bad, moves = bad | (moves & ~((dt >= 0) & (dt < math.inf))), moves & (dt != 0)
-        for step in np.flatnonzero(bad)[:1].tolist() if bad is not False else ():
-            check_step(series, 0, step, moves[step])
+            dt = np.broadcast_to(series.columns["dt"].values[0, :, 0], self.steps)
+            moves[:] = elapses(dt[0]) if series.single and predict_first else elapses(dt, predict_first)
+        if not predict_first:
+            moves[:1] = False
+        seen = readings == readings
         some = seen.any(axis=1)
         self.moves, self.sensors = moves.tolist(), np.where(some, series.which[0], -1).tolist()
         self.proposes = [False] * self.steps
         if guide is not None:
             self.proposes = (moves & (some if guide == "optimal" else seen.all(axis=1))).tolist()
 
-    def _guide(self) -> Any:
-        if self.proposal == "optimal":
-            parts = self.parts.values()
-            if not isinstance(self.motion, Additive) or not all(
-                part.affine and not part.freedom and not part.noise.varies for part in parts
-            ):
+    def _guide(self, proposal: Motion | str) -> Bound | str:
+        if isinstance(proposal, str):
+            linear = (
+                isinstance(part, Additive) and part.affine and not part.freedom and not part.noise.varies
+                for part in self.parts.values()
+            )
+            if not isinstance(self.motion, Additive) or not all(linear):
                 raise ModelError('proposal: "optimal" needs a motion with Gaussian noise, and linear Gaussian sensors')
-            return "optimal"
-        signature = signature_of(self.size, self.belief, self.series, 0)
+            return proposal
+        signature = signature_of(self.belief, self.space.size, self.series, 0)
         signature.forms = {**signature.forms, "observation": ((self.parts[0].size,), NUMBERS)}
-        guide = (
-            Additive(self.proposal, signature)
-            if self.proposal.mean is not None
-            else Custom(self.proposal, signature, True, True, 0)
-        )
-        if not (guide.has_density and self.motion.has_density):
-            raise ModelError(f"proposal: {_NEEDS_DENSITY}")
+        guide = Custom(proposal, signature, True, True, 0) if proposal.mean is None else Additive(proposal, signature)
+        if not (guide.has_density and self.motion and self.motion.has_density):
+            raise ModelError("proposal: needs the density of a move. Give Motion.from_sampler a log_density")
+        self.launcher.extras.append(guide)
         return guide
 
-    def _kernel(self, method: str) -> native.Kernel:
-        writer = self.writer
-        key = method, self.size, self.angles, tuple(self.parts), writer.forms, writer.guide == "optimal", writer.looped
-        return self.constants.kernel(key, getattr(writer, method))
-
     def gate(self, step: int) -> float:
-        """The squared distance past which this step's reading is rejected."""
-        table = getattr(self.parts[self.sensors[step]], "gate", None)
-        return math.inf if table is None else float(table.array[self.count(step)])
+        limits = self.parts[self.sensors[step]].gate
+        return math.inf if limits is None else float(limits.array[self.count(step)])
 
     def count(self, step: int) -> int:
-        """How many components of this step's reading were seen."""
         return int(np.count_nonzero(~np.isnan(self.series.observations[0, step])))
 
-    def observability(self, known: dict[int, Observability]) -> Observability:
-        parts = {key: [part] for key, part in [*self.parts.items(), (None, self.motion)] if part is not None}
-        return Observability.updated(known, self.size, len(self.model.sensors), parts)
+    def advance(self, cloud: Cloud, step: int, flags: int, seed: int) -> Totals:
+        return self._sweep(cloud, step, flags | SUMMARIZE | MERGE, seed)
 
-    def only_draws(self, sensor: int) -> bool:
-        return isinstance(self.parts[sensor], Custom) and self.parts[sensor].scoring is None
-
-    def advance(self, cloud: Cloud, step: int, flags: int, seed: int) -> list[float]:
-        """Move and weigh as the flags say, and give the totals."""
-        cloud.control[kernels.SEED] = seed
+    def _sweep(self, cloud: Cloud, step: int, flags: int, seed: int) -> Totals:
+        cloud.control[layout.SEED] = seed
         if self.grain == BLOCKS_FOR_A_THREAD:
             return cloud.sweep(self.kernel, flags, step, self.arrays)
-        caller.rng, self.spread[:] = np.random.default_rng(seed), cloud.points[:: 1 + cloud.count // 256].std(axis=0)
+        caller.rng = np.random.default_rng(seed)
+        self.launcher.spread[:] = cloud.points[:: 1 + cloud.count // 256].std(axis=0)
         totals = cloud.sweep(self.kernel, flags, step, self.arrays, self.grain)
         check_step(self.series, 0, step, False)
         return totals
 
     def log_likelihoods(self, cloud: Cloud, step: int, seed: int = 0) -> tuple[np.ndarray, float]:
-        """Each particle's log-likelihood, and the least squared distance, if the sensor has one."""
-        kept, shift = cloud.logs, cloud.totals[kernels.SHIFT]
-        cloud.logs, cloud.totals[kernels.SHIFT] = cloud.weights, 0.0
+        kept, shift = cloud.logs, cloud.totals[layout.SHIFT]
+        cloud.logs, cloud.totals[layout.SHIFT] = cloud.weights, 0.0
         cloud.logs[:] = 0.0
-        self.advance(cloud, step, WEIGH, seed)
-        cloud.logs, cloud.totals[kernels.SHIFT] = kept, shift
-        return cloud.new_logs[: cloud.count].copy(), cloud.sums[: cloud.blocks, kernels.NEAREST].min()
+        self._sweep(cloud, step, WEIGH, seed)
+        cloud.logs, cloud.totals[layout.SHIFT] = kept, shift
+        return cloud.new_logs[: cloud.count].copy(), cloud.sums[: cloud.blocks, layout.NEAREST].min()
 
     def log_transitions(self, step: int, sources: np.ndarray, targets: np.ndarray) -> np.ndarray | None:
-        """The log density of each move, or None if the motion has none."""
-        if not self.motion.has_density:
+        if self.motion is None or not self.motion.has_density:
             return None
-        cloud = Cloud(self.size, len(sources))
-        cloud.points[:], cloud.spare[:, : cloud.count], self.spread[:] = sources, targets.T, sources.std(axis=0)
+        cloud, self.launcher.spread[:] = Cloud(self.space, len(sources)), sources.std(axis=0)
+        cloud.points[:], cloud.spare[:, : cloud.count] = sources, targets.T
         cloud.settle()
         cloud.spare[:, cloud.count :] = cloud.spare[:, :1]
-        cloud.sweep(self._kernel("transitions"), PROPOSE, step, self.arrays, self.grain)
+        kernel = self.launcher.kernel("transitions", self.kernels.transitions)
+        cloud.sweep(kernel, PROPOSE, step, self.arrays, self.grain)
         check_step(self.series, 0, step, False)
         return cloud.new_logs[: cloud.count]
 
-    def given(self, step: int) -> tuple[Any, Any, int | None]:
-        series = self.series
-        return series.given("observation", 0, step), series.given("action", 0, step), None if series.single else step
+    def impossible(self, step: int, advice: str) -> ImpossibleObservation:
+        return self.series.impossible(0, step, advice)
 
     def failure(self, cloud: Cloud, step: int) -> ValueError:
-        """The error for a pass that gave NaN."""
-        points, arguments = cloud.points, (self.series, 0, step)
+        points, place = cloud.points, (self.series, 0, step)
         if not np.isfinite(points).all():
-            x = self.belief.states[0] if hasattr(self.belief, "states") else self.belief.mean
-            return explain(self.motion, {}, x, *arguments, True) or not_finite(self.series, step)
-        worst = points[(~(cloud.new_logs[: cloud.count] < math.inf)).argmax()]
-        return explain(None, self.parts, worst.copy(), *arguments, False) or not_finite(self.series, step)
+            error = explain(self.motion, {}, self.belief._typical_states()[0], *place, True)
+        else:
+            worst = points[(~(cloud.new_logs[: cloud.count] < math.inf)).argmax()]
+            error = explain(None, self.parts, worst.copy(), *place, False)
+        return error or not_finite(self.series, step)
 
 
-class Tabled:
-    """The same for a discrete model, whose particles are the indices of states."""
+class TableModel(CloudModel):
+    """For a discrete model, whose particles are the indices of states."""
 
-    size, width, angles, gated, rejects, plain, unscaled = 1, 1, (), False, False, False, {0}
+    space, unscaled = Space(1), (0,)
 
-    def __init__(self, model: Any, observations: Any, inputs: Mapping[str, Any], verb: str) -> None:
-        self.model, self.names, self.single = model, model.state_names, verb in ("predict", "correct", "update")
-        if not self.single and is_scalar(observations):
-            raise ModelError("observations: expected a series, with an entry for each step. For one step use update")
-        self.observations = (
-            [observations]
-            if self.single
-            else list(np.asarray(observations) if hasattr(observations, "iloc") else observations)
-        )
-        self.steps, self.inputs = len(self.observations), {}
-        for name, value in inputs.items():
-            same = self.single or is_scalar(value)
-            self.inputs[name] = [value] * self.steps if same else per_step(name, list(value), self.steps)
-        self._scores: tuple[int, Any] = (-1, None)
+    def __init__(
+        self, model: DiscreteModel, observations: Any, inputs: Mapping[str, Any], verb: str, predict_first: bool
+    ) -> None:
+        self.model, self.names, self.single = model, model.state_names, verb in ONE_STEP
+        self.given = [(observations, dict(inputs))] if self.single else each_step(observations, inputs)
+        self.steps, self._scores = len(self.given), (-1, np.empty(0))
+        gaps = [inputs.get("dt", 1.0) for _, inputs in self.given]
+        moves = elapses(gaps[0])[None] if self.single and predict_first else elapses(gaps, predict_first)
+        self.moves, self.proposes = moves.tolist(), [False] * self.steps
+        self.sensors = [-1 if self._log_likelihoods(step) is None else 0 for step in range(self.steps)]
 
-    def prepare(self, predict_first: bool) -> None:
-        dt = checks.floats("dt", self.inputs.get("dt", np.ones(self.steps)))
-        dt[: not predict_first] = 0
-        for step in np.flatnonzero(~((dt >= 0) & (dt < math.inf)))[:1].tolist():
-            raise at_step(None if self.single else step, f"dt: is {dt[step]:g}; expected 0 or more")
-        self.moves, self.proposes = (dt > 0).tolist(), [False] * self.steps
-        self.sensors = [-1 if self._table(step) is None else 0 for step in range(self.steps)]
-
-    def _table(self, step: int) -> Any:
+    def _log_likelihoods(self, step: int) -> Any:
+        """Of each state, or None with no reading."""
         if self._scores[0] != step:
-            inputs = {
-                name: values[step] for name, values in self.inputs.items() if name != "dt" or name in self.model.inputs
-            }
+            observation, inputs = self.given[step]
+            inputs = {name: value for name, value in inputs.items() if name != "dt" or name in self.model.inputs}
             try:
-                self._scores = step, self.model.log_likelihoods(self.observations[step], **inputs)
+                self._scores = step, self.model.log_likelihoods(observation, **inputs)  # type: ignore[assignment]
             except ModelError as error:
                 raise at_step(None if self.single else step, str(error)) from error.__cause__
         return self._scores[1]
 
-    def gate(self, step: int) -> float:
-        return math.inf
+    def _action(self, step: int) -> Any:
+        return self.given[step][1]["action"]
 
-    def only_draws(self, sensor: int) -> bool:
-        return False
-
-    def advance(self, cloud: Cloud, step: int, flags: int, seed: int) -> list[float]:
+    def advance(self, cloud: Cloud, step: int, flags: int, seed: int) -> Totals:
         states = cloud.points[:, 0].astype(np.int64)
         if flags & MOVE:
-            cloud.points[:, 0] = states = self.model.draw_next(states, self.inputs["action"][step], seed)
-        return (
-            cloud.summarize(self._table(step)[states] if flags & WEIGH else None) if flags & (SUMMARIZE | MERGE) else []
-        )
+            cloud.points[:, 0] = states = self.model.draw_next(states, self._action(step), seed)
+        return cloud.summarize(self._log_likelihoods(step)[states] if flags & WEIGH else None)
 
     def log_transitions(self, step: int, sources: np.ndarray, targets: np.ndarray) -> np.ndarray:
-        matrix = self.model.transitions[self.model.action_index(self.inputs["action"][step])]
+        matrix = self.model.transitions[self.model.action_index(self._action(step))]
         with np.errstate(divide="ignore"):
             return np.log(np.ravel(matrix[sources[:, 0].astype(np.int64), targets[:, 0].astype(np.int64)]))
 
-    def given(self, step: int) -> tuple[Any, Any, int | None]:
-        return self.observations[step], self.inputs["action"][step], None if self.single else step
+    def impossible(self, step: int, advice: str) -> ImpossibleObservation:
+        return ImpossibleObservation(self.given[step][0], self._action(step), None if self.single else step, advice)

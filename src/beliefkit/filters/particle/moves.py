@@ -1,7 +1,8 @@
 """Spreading out a cloud that repeated resampling has worn down to a few families.
 
-That happens when the motion's noise is too small to move the copies of a particle apart. Resampling keeps relatives
-next to each other, so the sign is that neighbours differ far less, in some direction, than strangers do.
+That happens when the motion's noise is too small to move the copies of a particle apart. Resampling leaves copies
+side by side, so the test compares the covariance of differences between adjacent particles with that between distant
+ones. In a sound cloud the two are equal.
 """
 
 import math
@@ -10,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from beliefkit.beliefs.continuous import wrap
 from beliefkit.filters.particle.clusters import Cluster, clusters, unwrapped
 from beliefkit.jit.ir.arrays import Arrays
 from beliefkit.jit.ir.builder import Builder
@@ -18,19 +18,22 @@ from beliefkit.jit.ir.looped import LoopedArrays
 from beliefkit.jit.ir.ops import apply, is_nan, where
 from beliefkit.jit.runtime import native
 from beliefkit.numerics.factored import decompose
+from beliefkit.numerics.spaces import Space
 
 _PAIRS = 256
 _AT_ONCE = 50_000
 
 
 def _least_share(count: int) -> float:
-    """The share of the strangers' variance below which neighbours are too alike. A large cloud can afford more."""
+    """The ratio of adjacent to distant variance below which a cloud is depleted. A large cloud can afford less."""
     return min(0.35, 11 / math.sqrt(count))
 
 
 @lru_cache(maxsize=32)
-def _depletion_kernel(size: int, angles: tuple[int, ...]) -> native.Kernel:
-    """Whether the neighbours' covariance, less a share of the strangers', fails to be semidefinite."""
+def _depletion_kernel(space: Space) -> native.Kernel:
+    """Whether the adjacent covariance, less a share of the distant one, fails to be semidefinite."""
+
+    size = space.size
 
     def write(k: Builder) -> None:
         ops, states = Arrays(k) if size <= 6 else LoopedArrays(k), k.array(0)
@@ -38,9 +41,8 @@ def _depletion_kernel(size: int, angles: tuple[int, ...]) -> native.Kernel:
         along, total = states.stride(0), ops.slot(ops.empty(size, size))
 
         def gap(a: Any, b: Any) -> Any:
-            return ops.wrapped(
-                ops.array([states[j * along + a] - states[j * along + b] for j in range(size)])[:], size, angles
-            )
+            first, second = (ops.array([states[j * along + i] for j in range(size)]) for i in (a, b))
+            return space.minus(first, second, ops)
 
         for pair in k.range(0, pairs):
             first = pair * stride
@@ -51,13 +53,13 @@ def _depletion_kernel(size: int, angles: tuple[int, ...]) -> native.Kernel:
         weights = ops.entries(decompose(ops, total.get()).weights)
         k.result.value = where(is_nan(sum(weights)), 1, 0)
 
-    return native.kernel(("depletion", size, angles), write)
+    return native.kernel(("depletion", space), write)
 
 
-def is_depleted(states: np.ndarray, held: int, count: int, angles: tuple[int, ...]) -> bool:
+def is_depleted(states: np.ndarray, held: int, count: int, space: Space) -> bool:
     """`states` has a row for each component of `held` of the `count` particles, with relatives side by side."""
     pairs, share = min(held // 2, max(_PAIRS, 16 * len(states))), np.float64(_least_share(count)).view(np.int64).item()
-    return count >= 20 and bool(_depletion_kernel(len(states), angles)((states,), pairs, held // 2 // pairs, share))
+    return count >= 20 and bool(_depletion_kernel(space)((states,), pairs, held // 2 // pairs, share))
 
 
 def _move(points: np.ndarray, part: Cluster, rng: Any) -> np.ndarray:
@@ -81,13 +83,12 @@ def _move(points: np.ndarray, part: Cluster, rng: Any) -> np.ndarray:
     return moved
 
 
-def refresh(points: np.ndarray, angles: tuple[int, ...], limits: np.ndarray, rng: Any) -> None:
+def refresh(points: np.ndarray, space: Space, limits: np.ndarray, rng: Any) -> None:
     """Move equally weighted points apart, in place, each within its cluster."""
     shares = -(-len(points) // _AT_ONCE)
     for share in range(shares):
-        own = unwrapped(points[share::shares], angles)
-        for part in clusters(own, np.ones(len(own)), angles, limits):
+        own = unwrapped(points[share::shares], space.angles)
+        for part in clusters(own, np.ones(len(own)), space.angles, limits):
             if len(part.root):
                 own[part.members] = _move(own[part.members], part, rng)
-        own[:, angles] = wrap(own[:, angles])
-        points[share::shares] = own
+        points[share::shares] = space.normalize(own)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from beliefkit.filters.particle import cloud_kernels as layout
-from beliefkit.filters.particle.cloud import Cloud
+from beliefkit.filters.particle.cloud import Cloud, Totals
 from beliefkit.jit.ir.builder import LANES, Builder, Variable
 from beliefkit.jit.ir.graph import INT
 from beliefkit.jit.ir.ops import is_finite, negate, where
@@ -57,24 +57,24 @@ class NativeLoop:
     `scores` gets such a step's log-likelihood and ESS, and `table` its moments.
     """
 
-    def __init__(self, cloud: Cloud, applied: Any, rng: Any, bounds: Any, lasts: np.ndarray, table: np.ndarray) -> None:
-        self.cloud, self.applied, self.lock = cloud, applied, rng.bit_generator.lock
+    def __init__(self, cloud: Cloud, model: Any, rng: Any, bounds: Any, lasts: np.ndarray, table: np.ndarray) -> None:
+        self.cloud, self.model, self.lock = cloud, model, rng.bit_generator.lock
         self.pace = Pace(1 + 200 // cloud.blocks)
         source = rng.bit_generator.ctypes
         draw = ctypes.cast(source.next_uint64, ctypes.c_void_p).value
-        setup = np.array([applied.kernel.address, draw, source.state_address, cloud.blocks])
+        setup = np.array([model.kernel.address, draw, source.state_address, cloud.blocks])
         self.scores, steps = (
-            np.empty((applied.steps, 2)),
-            (np.array(each, np.int64) for each in (applied.sensors, applied.moves)),
+            np.empty((model.steps, 2)),
+            (np.array(each, np.int64) for each in (model.sensors, model.moves)),
         )
         self._arrays = setup, np.array(bounds, float), *steps, lasts, self.scores, table
 
-    def __call__(self, step: int) -> tuple[int, list[float] | None]:
+    def __call__(self, step: int) -> tuple[int, Totals | None]:
         """The first step from `step` on that is not done, and the totals of its pass if that has been made."""
-        cloud, end = self.cloud, min(self.applied.steps, step + self.pace.amount)
-        inner = cloud.arrays(cloud.states, self.applied.arrays)
+        cloud, end = self.cloud, min(self.model.steps, step + self.pace.amount)
+        inner = cloud.arrays(cloud.states, self.model.arrays)
         with self.lock:
             outer = cloud.control, cloud.totals, cloud.logs, cloud.new_logs, cloud.moments, *self._arrays
             first, step = step, _kernel()(outer, step, end, id(inner))
         self.pace.did(step - first)
-        return step, cloud.totals.tolist() if step < end else None
+        return step, cloud._totals() if step < end else None

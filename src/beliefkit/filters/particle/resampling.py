@@ -11,6 +11,7 @@ from beliefkit.beliefs import checks
 from beliefkit.beliefs.continuous import normalized
 from beliefkit.errors import ModelError
 from beliefkit.filters.particle.cloud import Cloud
+from beliefkit.numerics.spaces import Space
 
 SCHEMES = ("systematic", "stratified", "multinomial", "residual")
 
@@ -30,7 +31,7 @@ def at_points(weights: np.ndarray, points: np.ndarray) -> np.ndarray:
 def ancestors_of(weights: np.ndarray, count: int, scheme: str, rng: Any) -> np.ndarray:
     """Indices in ascending order, for weights that sum to 1."""
     if scheme == "systematic":
-        cloud = Cloud(0, len(weights), room=count)
+        cloud = Cloud(Space(0), len(weights), count)
         with np.errstate(divide="ignore"):
             cloud.settle(np.log(weights))
         cloud.summarize()

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from beliefkit.beliefs.continuous import wrap
 from beliefkit.filters.particle.clusters import Cluster, clusters, unwrapped
-from beliefkit.filters.particle.resampling import at_points
+from beliefkit.filters.particle.resampling import ancestors_of
+from beliefkit.numerics.spaces import Space
 
 MOST_PARTICLES = 20_000  # A larger cloud is rescued through this many, which bounds the time and memory.
 _MOST_STAGES = 60
@@ -55,10 +55,6 @@ def _power(logs: np.ndarray, scores: np.ndarray, most: float, enough: float) -> 
         middle = math.sqrt(low) * math.sqrt(high)
         low, high = (middle, high) if _weigh(logs + middle * scores)[2] >= wanted else (low, middle)
     return low
-
-
-def _draw(weights: np.ndarray, count: int, rng: Any) -> np.ndarray:
-    return at_points(weights, (np.arange(count) + rng.random()) / count)
 
 
 class _Walkers:
@@ -119,7 +115,7 @@ def temper(
     logs: np.ndarray,
     scores: np.ndarray,
     score: Callable[[np.ndarray], tuple[np.ndarray, float]],
-    angles: tuple[int, ...],
+    space: Space,
     limits: np.ndarray,
     reach: float,
     scaled: bool,
@@ -133,33 +129,27 @@ def temper(
     count = min(len(points), MOST_PARTICLES)
     power = _power(logs, scores, 1.0, count / 2)
     weights, log_likelihood, _ = _weigh(logs + power * scores)
-    ancestors = _draw(weights, count, rng)
+    ancestors = ancestors_of(weights, count, "systematic", rng)
 
     # The clusters are fitted to the prior, and must hold every survivor.
     stride = 1 + len(points) // (2 * MOST_PARTICLES)
     sample = np.union1d(np.arange(0, len(points), stride), ancestors)
     sample = sample[logs[sample] > -math.inf]
     prior = np.exp(np.maximum(logs[sample] - logs.max(), -100)) * np.where(sample % stride, 1e-9, 1.0)
-    flat = unwrapped(points[sample], angles)
-    parts, labels = list(clusters(flat, prior, angles, limits)), np.empty(len(sample), int)
+    flat = unwrapped(points[sample], space.angles)
+    parts, labels = list(clusters(flat, prior, space.angles, limits)), np.empty(len(sample), int)
     for label, part in enumerate(parts):
         labels[part.members] = label
     ancestors = ancestors[labels[sample.searchsorted(ancestors)].argsort(kind="stable")]
     places = sample.searchsorted(ancestors)
     walkers, scores = _Walkers(parts, labels[places], flat[places], rng), scores[ancestors]
 
-    def wrapped(points: np.ndarray) -> np.ndarray:
-        if angles:
-            points = points.copy()
-            points[:, angles] = wrap(points[:, angles])
-        return points
-
     stages, excess, peak = 1, 0.0, -math.inf
     while True:
         strain = np.einsum("ij,ij->i", walkers.ties, walkers.ties)
         for _ in range(_SWEEPS):
             proposed, ties = walkers.propose()
-            (new_scores, closest), new_strain = score(wrapped(proposed)), np.einsum("ij,ij->i", ties, ties)
+            (new_scores, closest), new_strain = score(space.normalize(proposed)), np.einsum("ij,ij->i", ties, ties)
             taken = power * (new_scores - scores) - (new_strain - strain) / 2 > -rng.standard_exponential(count)
             news = proposed, ties, new_scores, new_strain
             for kept, new in zip((walkers.points, walkers.ties, scores, strain), news, strict=True):
@@ -173,9 +163,11 @@ def temper(
             # For a linear Gaussian model this sum's mean over the posterior is exactly the innovation's.
             misfit = math.inf if stranded else scaled * (2 * (peak - scores.mean()) + walkers.remoteness())
             moved = any(len(part.root) for part, _, _ in walkers.spans())
-            return Tempered(wrapped(walkers.points), ancestors, float(log_likelihood), stages, float(misfit), moved)
+            return Tempered(
+                space.normalize(walkers.points), ancestors, float(log_likelihood), stages, float(misfit), moved
+            )
         power, stages = 1.0 if more == 1 - power else power + more, stages + 1
-        chosen = _draw(weights, count, rng)
+        chosen = ancestors_of(weights, count, "systematic", rng)
         walkers.keep(chosen)
         excess = walkers.tie()
         ancestors, scores = ancestors[chosen], scores[chosen]

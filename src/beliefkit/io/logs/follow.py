@@ -2,15 +2,13 @@
 
 import copy
 import re
-import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from beliefkit.beliefs.step import Step
-from beliefkit.errors import ImpossibleObservation, LostTrackWarning, ModelError
+from beliefkit.errors import ImpossibleObservation, ModelError, expecting_lost_tracks
 from beliefkit.filters.run import Run
 from beliefkit.io.logs.log import Log, Steps
 from beliefkit.io.logs.rows import Rows, starts_of
@@ -35,14 +33,7 @@ def end_to_end(runs: Sequence[Run], order: np.ndarray | slice = slice(None)) -> 
     """One run with the steps of several, one after another, and then taken in `order`."""
     if len(runs) == 1 and isinstance(order, slice):
         return runs[0]
-    return _mapped(runs, lambda arrays: np.concatenate(arrays)[order])
-
-
-def _mapped(runs: Sequence[Run], join: Callable[[list[Any]], Any]) -> Run:
-    """A run in which each array is `join` of that array of each run."""
-    steps = Step(**{field: join([run.steps[field] for run in runs]) for field in runs[0].steps})
-    held = [field for field in ("mean", "cov", "probs") if getattr(runs[0], field) is not None]
-    return replace(runs[-1], steps=steps, **{field: join([getattr(run, field) for run in runs]) for field in held})
+    return Run._combined(runs, lambda _, arrays: np.concatenate(arrays)[order])
 
 
 def _last_of_each(rows: Rows) -> Rows:
@@ -58,7 +49,7 @@ class Follower:
         self.beliefs: dict[int, Any] = {}
         self.generators: dict[int, np.random.Generator] = {}
         self._last_rows: list[Rows] = []
-        self._rng = getattr(tracker, "rng", None)
+        self._rng = tracker.rng
         size = len(start.probs) if log.reader.discrete else len(start.mean) ** 2
         self._most_rows = min(_MOST_ROWS, max(1, _MOST_ENTRIES // size))
 
@@ -104,8 +95,7 @@ class Follower:
         self._keep_last(steps.rows)
         starts = [self.beliefs.get(track, self.start) for track in steps.tracks.tolist()]
         runs, places = [], []
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", LostTrackWarning)  # The summary says it once, by line and not by step.
+        with expecting_lost_tracks():  # The summary says it once, by line and not by step.
             for group in self._groups(steps, together=verb == "run" and self._rng is None):
                 runs += self._together(steps, group, starts) or [self._alone(steps, i, starts[i], verb) for i in group]
                 places.append(group)
@@ -140,14 +130,17 @@ class Follower:
         except (ModelError, ImpossibleObservation):
             return []  # Taken alone, the track at fault names its line.
         self.beliefs.update(zip(steps.tracks[group].tolist(), run.final, strict=True))
-        return [_mapped([run], lambda arrays: arrays[0].reshape(run.steps.log_likelihood.size, *arrays[0].shape[2:]))]
+        return [
+            Run._combined(
+                [run], lambda _, arrays: arrays[0].reshape(run.steps.log_likelihood.size, *arrays[0].shape[2:])
+            )
+        ]
 
     def _alone(self, steps: Steps, place: int, belief: Any, verb: str) -> Run:
         track = int(steps.rows["track"][steps.row[steps.edges[place]]])
-        if self._rng is not None:
-            self.tracker.rng = self._generator(track, self._rng)
+        tracker = self.tracker if self._rng is None else self.tracker.with_rng(self._generator(track, self._rng))
         try:
-            run = getattr(self.tracker, verb)(belief, **steps.of_one(place))
+            run = getattr(tracker, verb)(belief, **steps.of_one(place))
         except (ModelError, ImpossibleObservation) as error:
             if error.step is None:
                 raise

@@ -90,8 +90,8 @@ class Results:
 
         firsts = starts_of(answer.steps.row)
         lasts = slice(None) if len(run) == rows.size else np.append(firsts[1:], len(run)) - 1
-        mean, cov, probs = (None if values is None else values[lasts] for values in (run.mean, run.cov, run.probs))
-        by_row = Run(run.steps, run.final, mean, cov, probs, run.names)
+        by_row = Run._combined([run], lambda _, arrays: arrays[0][lasts])
+        mean, probs = by_row.mean, by_row.probs
         yield from self._describe(by_row, rows)
         if answer.path is not None:
             self._has_path = True

@@ -1,11 +1,13 @@
 """What a model file gives: a model, its start belief, its log's columns and a choice of filter."""
 
+import inspect
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from importlib import import_module
 from typing import Any
 
+import beliefkit
 from beliefkit.errors import ModelError
+from beliefkit.filters.base import Filter
 from beliefkit.filters.choose import choose_filter
 from beliefkit.io.logs.columns import Columns
 from beliefkit.io.tables.table import listing
@@ -19,14 +21,6 @@ PARTICLE_SETTINGS = {
     "roughening": float,
     "proposal": str,
 }
-# Each kind of filter: its module, its class and its settings.
-FILTERS = {
-    "discrete": ("discrete.filter", "DiscreteFilter", ()),
-    "kalman": ("kalman", "KalmanFilter", ()),
-    "extended": ("kalman", "ExtendedKalmanFilter", ("iterations",)),
-    "unscented": ("unscented", "UnscentedKalmanFilter", ("iterations",)),
-    "particle": ("particle.filter", "ParticleFilter", tuple(PARTICLE_SETTINGS)),
-}
 
 
 @dataclass(frozen=True)
@@ -36,7 +30,7 @@ class Setup:
     Attributes:
         models: The model, or one for each mode.
         modes: The modes' names, and `switching` the matrix of probabilities of going from one to another.
-        settings: The filter's "kind", a key of `FILTERS`, and its settings.
+        settings: The filter's "kind", a key of `Filter.kinds`, and its settings.
         tracker: A filter that a Python file built itself.
         predict_first, start_time: As for `Log`.
     """
@@ -71,24 +65,30 @@ class Setup:
             return _filter(self.model, self.belief, settings | changes)
         from beliefkit.filters.imm import InteractingFilter
 
-        return InteractingFilter([_filter(model, None, settings | changes) for model in self.models], self.switching)
+        filters: list[Any] = [_filter(model, None, settings | changes) for model in self.models]
+        return InteractingFilter(filters, self.switching)
 
 
-def _filter(model: Any, belief: Any, settings: dict[str, Any]) -> Any:
-    kind = settings.pop("kind", None)
-    if kind is None and not settings.keys() - {"seed"}:
-        tracker = choose_filter(model, belief)
-        if not hasattr(tracker, "rng"):
-            return tracker
-    kind = kind or ("extended" if "iterations" in settings else "particle")
-    if kind not in FILTERS:
-        raise ModelError(f"filter: {kind!r} is none of {listing(list(FILTERS))}")
-    module, name, known = FILTERS[kind]
-    if unknown := settings.keys() - {*known, "seed"}:
-        raise ModelError(f"{min(unknown)}: is not a setting of the {kind} filter")
+def _filter(model: Any, belief: Any, settings: dict[str, Any]) -> Filter:
     seed = settings.pop("seed", 0)  # The same command gives the same output.
-    if kind == "particle":
-        if not isinstance(seed, int) or seed < 0:
-            raise ModelError(f"seed: expected a whole number, 0 or more, not {seed!r}")
-        settings["rng"] = seed
-    return getattr(import_module(f"beliefkit.filters.{module}"), name)(model, **settings)
+    if not isinstance(seed, int) or seed < 0:
+        raise ModelError(f"seed: expected a whole number, 0 or more, not {seed!r}")
+    if not settings:
+        return choose_filter(model, belief, seed)
+    kind = settings.pop("kind", "extended" if "iterations" in settings else "particle")
+    make = _filter_class(kind)
+    known = inspect.signature(make).parameters
+    if unknown := settings.keys() - known.keys():
+        raise ModelError(f"{min(unknown)}: is not a setting of the {kind} filter")
+    return make(model, **settings, **({"rng": seed} if "rng" in known else {}))
+
+
+def _filter_class(kind: str) -> type[Filter]:
+    """A filter registers itself when it is imported. The package's own are tried in turn, the likeliest first."""
+    names = [name for name in beliefkit.__all__ if name.endswith("Filter")]
+    for name in sorted(names, key=lambda name: not name.lower().startswith(kind)):
+        if kind not in Filter.kinds:
+            getattr(beliefkit, name)
+    if kind not in Filter.kinds:
+        raise ModelError(f"filter: {kind!r} is none of {listing(sorted(Filter.kinds))}")
+    return Filter.kinds[kind]

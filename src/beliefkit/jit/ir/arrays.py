@@ -66,12 +66,11 @@ class Arrays:
         vector[:] = row
         return vector
 
-    def wrapped(self, row: Any, size: int, angles: Iterable[int]) -> Any:
-        """A row as a vector, with the entries that are angles brought between -pi and pi."""
-        vector = self.vector(row, size)
-        for i in angles:
-            vector[i] = ops.wrap(vector[i])
-        return vector
+    def identity(self, size: int) -> Any:
+        matrix = self.empty(size, size)
+        for i in self.range(0, size):
+            matrix[i, i] = 1.0
+        return matrix
 
     def entries(self, vector: Any) -> list[Any]:
         return [vector[i] for i in range(len(vector))]

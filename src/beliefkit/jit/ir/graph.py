@@ -41,6 +41,10 @@ class Value:
     def __abs__(self) -> Any:
         return self.graph.make("abs", self)
 
+    def rint(self) -> Any:
+        """What `np.rint` calls."""
+        return self.graph.make("rint", self)
+
     def __invert__(self) -> Any:
         return self.graph.make("xor", self, True)
 

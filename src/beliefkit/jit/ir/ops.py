@@ -91,8 +91,3 @@ def sqrt(x: Any) -> Any:
 def reciprocal(x: Any) -> Any:
     """1/x for a positive x, and 0 where that is out of range: the pseudo-inverse of a variance."""
     return where(x > TINY, apply("div", 1.0, x), 0.0)
-
-
-def wrap(angle: Any) -> Any:
-    """The same angle between -pi and pi."""
-    return angle - math.tau * apply("rint", angle * (1 / math.tau))

@@ -190,8 +190,8 @@ class Program:
                 degrees.append(2 * any(of))
         return all(degrees[output] < 2 for output in self.outputs)
 
-    def dependence(self, count: int) -> np.ndarray:
-        """Whether each output varies with each of the first `count` inputs. A branch's condition does not count."""
+    def dependence(self, count: int) -> tuple[int, ...]:
+        """For each output, a bit for each of the first `count` inputs that it varies with. Conditions do not count."""
         masks: list[int] = []
         for op, *args in self.instructions:
             if op in ("input", "literal", "data", "normal", "uniform"):
@@ -199,7 +199,7 @@ class Program:
             else:
                 operands = args[2:] if op == "lookup" else args[1:] if op == "select" else args
                 masks.append(reduce(operator.or_, (masks[arg] for arg in operands)))
-        return np.array([[masks[output] >> i & 1 for i in range(count)] for output in self.outputs], bool)
+        return tuple(masks[output] for output in self.outputs)
 
     def zeros(self) -> np.ndarray:
         """Whether each output is 0 whatever the inputs."""

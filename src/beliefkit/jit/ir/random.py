@@ -5,6 +5,8 @@ position alone, so neither threads nor lanes can change it.
 """
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -32,6 +34,10 @@ class Draws:
         z = (z ^ (z >> 30)) * 0xBF58476D1CE4E5B9
         z = (z ^ (z >> 27)) * 0x94D049BB133111EB
         return z ^ (z >> 31)
+
+    def family(self) -> Callable[[Any], "Draws"]:
+        """What gives independent draws for each turn of a loop at run time, by its index."""
+        return partial(Draws, self._bits())
 
     @staticmethod
     def _between_one_and_two(bits: Any) -> Any:

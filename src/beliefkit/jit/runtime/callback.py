@@ -60,7 +60,6 @@ class Callback:
         forms: Mapping[str, tuple[tuple[int, ...], str]],
         size: int,
         random: bool,
-        angles: Sequence[int],
     ) -> None:
         states = math.prod(forms[STATE][0]) if STATE in forms else 0
         places, inputs = [], 0
@@ -86,9 +85,7 @@ class Callback:
                 step[step == 0] = 1e-8
                 points = x + signs * step
                 widths, values = (points[1 : states + 1] - points[states + 1 :]).diagonal(), evaluate(points, given)
-                change = values[1 : states + 1] - values[states + 1 :]
-                for i in angles:
-                    change[:, i] -= math.tau * np.rint(change[:, i] / math.tau)
+                change = self.minus(values[1 : states + 1], values[states + 1 :])
                 single = values.tobytes() == values.astype(np.float32).astype(float).tobytes()
                 sizes = zip(map(max, np.abs(change.T).tolist()), values[0].tolist(), strict=True)
                 if share > 0.01 or all(most >= (0.6 if single else 1e-9) * abs(value) for most, value in sizes):
@@ -120,6 +117,7 @@ class Callback:
             return 1
 
         signs = np.vstack([np.zeros(states), np.eye(states), -np.eye(states)])
+        self.minus: Callable[[np.ndarray, np.ndarray], np.ndarray] = np.subtract  # How two results differ.
         self.forgiving = False  # Whether leaving the domain only gives NaN, for a caller that then tries elsewhere.
         self._function = _SIGNATURE(call)
         self.address = ctypes.cast(self._function, ctypes.c_void_p).value

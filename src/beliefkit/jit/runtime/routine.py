@@ -19,7 +19,7 @@ from beliefkit.jit.trace.symbols import Untraceable
 from beliefkit.jit.trace.tracer import STATE, Trace, invoke, trace
 
 Forms = Mapping[str, tuple[tuple[int, ...], str]]  # Each argument's shape, and the kind of thing it holds.
-_LIBRARIES = (os.path.dirname(__file__), os.path.dirname(np.__file__))
+_LIBRARIES = (os.path.dirname(os.path.dirname(__file__)), os.path.dirname(np.__file__))
 
 
 def _fixed_draw(kind: str, index: int) -> float:
@@ -54,7 +54,6 @@ class Routine:
         forms: Forms,
         samples: Sequence[Mapping[str, np.ndarray]],
         random: bool = False,
-        angles: Sequence[int] = (),
     ) -> None:
         self.function, self.forms, self.random, self.obstacle = function, forms, random, ""
         self.samples = samples
@@ -67,7 +66,7 @@ class Routine:
             self.shape, self.constants = self.trace.shape, self.trace.constants
         else:
             self.shape = self._first_result(samples).shape
-            self.callback = Callback(function, forms, math.prod(self.shape), random, angles)
+            self.callback = Callback(function, forms, math.prod(self.shape), random)
             self.constants = np.array([self.callback.address], np.int64).view(float)
         self.size = math.prod(self.shape)
         self.structure = (self.trace and self.trace.program, self.shape, tuple(forms.items()))
@@ -110,18 +109,22 @@ class Routine:
             raise Untraceable("it changes something outside itself")
         return traced
 
-    def dependence(self) -> np.ndarray:
-        """Whether each entry of the result varies with each component of the state."""
+    def dependence(self) -> tuple[int, ...]:
+        """For each entry of the result, a bit for each component of the state that it varies with."""
         (n,) = self.forms[STATE][0]
         if self.trace is not None:
             return self.trace.program.dependence(n)
-        sample = self.samples[-1]
-        x = sample[STATE]
+        sample, masks = self.samples[-1], [0] * self.size
         try:
-            moved = [self.python({**sample, STATE: x + step}) for step in np.diag(0.01 * np.abs(x) + 0.01)]
-            return (np.array(moved) != self.python(sample)).reshape(n, self.size).T
+            before = self.python(sample)
+            for i, component in enumerate(sample[STATE]):
+                moved = sample[STATE].copy()
+                moved[i] += 0.01 * abs(component) + 0.01
+                for entry in np.flatnonzero(self.python({**sample, STATE: moved}) != before):
+                    masks[entry] |= 1 << i
         except Exception:  # It is undefined near the sample, so nothing can be ruled out.
-            return np.ones((self.size, n), bool)
+            return ((1 << n) - 1,) * self.size
+        return tuple(masks)
 
     def nonzero(self) -> np.ndarray:
         """Whether each entry of the result can be other than 0."""

@@ -1,83 +1,109 @@
 """A motion or sensor bound to a state's size and to its inputs: everything that a filter's kernel asks of it."""
 
 import math
-from collections.abc import Callable, Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from beliefkit.beliefs import checks
 from beliefkit.errors import ModelError
+from beliefkit.jit.ir.arrays import Arrays
 from beliefkit.jit.ir.random import Draws
 from beliefkit.jit.runtime.callback import OBJECTS
-from beliefkit.models.compiled.terms import Call, Constant, Matrix, Noise, Signature, StepContext
+from beliefkit.models.compiled.terms import Call, Constant, Matrix, Noise, Signature, StepContext, Term
 from beliefkit.models.functions import UserFunction
 from beliefkit.models.part import Part
 from beliefkit.numerics.factored import Factor, combine, distance, masked, normalizer, triangularize
+from beliefkit.numerics.spaces import Space
 
 LOG_TAU = math.log(math.tau)
-Spread = Callable[[], Any]  # Gives the belief's standard deviations, the natural scale of each component.
+Sampler = Callable[[Any, Draws], Any]  # From a state, a result.
+Scorer = Callable[[Any, Any], tuple[Any, Any]]  # From a state and a result, its log density and squared distance.
 
 
-class Local(NamedTuple):
-    """A part near one state: its value, its jacobian with a row for each component of the state, and its noise."""
+class Linearized(NamedTuple):
+    """A part near one state: its value, its Jacobian with a row for each component of the state, and its noise."""
 
     value: Any
     jacobian: Any
     noise: Factor
 
 
-class Bound:
-    """`size` is the length of the result, and `terms` hold the constants."""
+class Bound(ABC):
+    """What a kernel can ask of any motion or sensor.
 
-    size: int
-    angles: tuple[int, ...] = ()
-    terms: list[Any]
+    Attributes:
+        space: Where the result lives.
+        terms: The matrices and functions whose numbers the kernel reads.
+        definite: Whether the noise is known not to be singular.
+        affine: Whether the result is a constant plus a matrix times the state.
+        gate: For each number of seen components, the NIS past which a reading is rejected.
+        freedom: The degrees of freedom of Student's t noise.
+    """
+
+    space: Space
+    terms: list[Term]
     definite = affine = False
     has_density = True
+    gate: Constant | None = None
+    freedom: Constant | None = None
 
-    def structure(self, looped: bool) -> Any:
+    @property
+    def size(self) -> int:
+        return self.space.size
+
+    def structure(self, looped: bool) -> Hashable:
         """Equal for parts that can share a kernel."""
         terms = tuple(term.structure(looped) for term in self.terms)
-        return type(self).__name__, self.size, self.angles, self.definite, self._form(), terms
-
-    def _form(self) -> Any:
-        return None
-
-    def sampler(self, context: StepContext) -> Callable[[Any, Spread, Draws], Any]:
-        """What draws a result for a state. Work that no state affects is done here, once."""
-        raise NotImplementedError
-
-    def scorer(self, context: StepContext, seen: Any) -> Callable[[Any, Spread, Any], tuple[Any, Any]]:
-        """What gives, for a state and a result, the log density and the squared distance, if there is such a thing."""
-        raise NotImplementedError
+        return type(self).__name__, self.space, self.definite, self._form(), terms
 
     @cached_property
-    def dependence(self) -> np.ndarray:
-        """Whether each entry of the result varies with each component of the state."""
-        raise NotImplementedError
+    def too_large_to_unroll(self) -> bool:
+        """Whether drawing and scoring entry by entry would take too long to compile. Zeros cost nothing."""
+        entries = sum(np.count_nonzero(term.constants) for term in self.terms if isinstance(term, Constant))
+        return int(entries) > 3000 or self.size > (
+            24 if isinstance(self, Additive) and not self.noise.diagonal else 400
+        )
 
+    @abstractmethod
+    def _form(self) -> Hashable:
+        """Which of the optional terms it has."""
+
+    @abstractmethod
+    def sampler(self, context: StepContext) -> Sampler:
+        """Work that no state affects is done here, once."""
+
+    @abstractmethod
+    def scorer(self, context: StepContext, seen: Any) -> Scorer:
+        """`seen` holds 1 or 0 for each component of the result, or is None for all."""
+
+    @property
+    @abstractmethod
+    def dependence(self) -> tuple[int, ...]:
+        """For each entry of the result, a bit for each component of the state that it varies with."""
+
+    @abstractmethod
     def python(self, x: np.ndarray, inputs: Mapping[str, Any]) -> np.ndarray:
         """The result in plain Python, or the error that explains why a kernel got no usable one."""
-        raise NotImplementedError
 
 
-def add_noise(ops: Any, value: Any, noise: Factor, draws: Draws, scale: Any = 1.0) -> Any:
-    count = len(noise.weights)
-    kicks = ops.empty(count)
-    for k in range(count):
-        kicks[k] = scale * ops.sqrt(noise.weights[k]) * draws.normal()
-    return combine(ops, value[:], kicks, noise.rows)
+def draw_noise(ops: Arrays, noise: Factor, draws: Draws, scale: Any = 1.0) -> Any:
+    """A normal vector with this covariance, times `scale`."""
+    kicks, draws_at = ops.empty(len(noise.weights)), draws.family() if ops.looped else lambda _: draws
+    for k in ops.range(0, len(kicks)):
+        kicks[k] = scale * ops.sqrt(noise.weights[k]) * draws_at(k).normal()
+    return kicks if noise.rows is None else combine(ops, 0.0, kicks, noise.rows)
 
 
 class Density:
     """The normal density, or Student's t, of the seen components of a vector with this covariance."""
 
-    def __init__(self, ops: Any, noise: Factor, seen: Any, part: Bound, freedom: Any = None) -> None:
+    def __init__(self, ops: Arrays, noise: Factor, seen: Any, part: Bound, freedom: Any = None) -> None:
         self.ops, self.seen, self.part, self.freedom = ops, seen, part, freedom
-        if seen is not None and isinstance(part, Additive) and part.noise.diagonal:
-            noise = noise._replace(weights=ops.vector(noise.weights[:] * seen[:], part.size))
+        if seen is not None and noise.rows is None:
+            noise = Factor(None, ops.vector(noise.weights[:] * seen[:], part.size))
         elif seen is not None or noise.dense:
             noise = triangularize(ops, noise if seen is None else masked(ops, noise, seen))
         self.factor = noise
@@ -89,16 +115,15 @@ class Density:
 
     def __call__(self, value: Any, expected: Any) -> tuple[Any, Any]:
         ops = self.ops
-        offset, scale = residual(ops, value, expected, self.seen, self.part)
-        length = distance(ops, self.factor, offset, scale)
+        length = distance(ops, self.factor, *residual(ops, value, expected, self.seen, self.part))
         if self.freedom is not None:
             length = (self.freedom + self.rank) * ops.call("log1p", length * (1.0 / self.freedom))
         return self.peak - 0.5 * length, length
 
 
-def residual(ops: Any, value: Any, expected: Any, seen: Any, part: Bound) -> tuple[Any, Any]:
-    """`value - expected`, wrapped, and zero where unseen; and, for singular noise, the scale of its rounding."""
-    offset = ops.wrapped(value[:] - expected[:], part.size, part.angles)
+def residual(ops: Arrays, value: Any, expected: Any, seen: Any, part: Bound) -> tuple[Any, Any]:
+    """`value` minus `expected`, and zero where unseen; and, for singular noise, the scale of its rounding."""
+    offset = part.space.minus(value, expected, ops)
     if seen is not None:
         offset[:] = ops.each(lambda entry, flag: ops.where(flag > 0.0, entry, 0.0), offset[:], seen[:])
     return offset, None if part.definite else ops.vector(abs(value[:]) + abs(expected[:]), part.size)
@@ -110,29 +135,31 @@ class Additive(Bound):
     def __init__(self, part: Part, signature: Signature) -> None:
         assert part.mean is not None
         n, self.role = signature.size, part.role
-        mean = Call(part.mean, signature, part.angles) if isinstance(part.mean, UserFunction) else part.mean
-        self.call = mean if isinstance(mean, Call) and mean.takes_state else None
-        self.matrix = None if self.call else Matrix(mean, n)
-        if self.call is not None:
-            self.size = n if part.role == "motion" else part.size or max(1, math.prod(self.call.shape[:1]))
-            self.call.expect_shape((self.size,), (self.size, 1), *[()] * (self.size == 1))
-            self.affine = self.call.routine.trace is not None and self.call.routine.trace.is_affine
-            self.terms = [self.call]
-        elif self.matrix is not None:
-            self.size, self.affine = n if part.role == "motion" else self.matrix.shape[0], True
-            if self.matrix.shape != (self.size, n) or not self.size:
+        mean = Call(part.mean, signature) if isinstance(part.mean, UserFunction) else part.mean
+        self.map: Call | Matrix
+        if isinstance(mean, Call) and mean.takes_state:
+            size = n if part.role == "motion" else part.size or max(1, math.prod(mean.shape[:1]))
+            mean.expect_vector(size)
+            self.map, self.terms, self.space = mean, [mean], part.space(size)
+            if mean.routine.trace is None:
+                mean.routine.callback.minus = self.space.minus
+            self.affine = mean.routine.trace is not None and mean.routine.trace.is_affine
+        else:
+            self.map, self.affine = Matrix(mean, n), True
+            size = n if part.role == "motion" else self.map.shape[0]
+            if self.map.shape != (size, n) or not size:
                 raise ModelError(f"{part.role}: the matrix has shape {mean.shape}, but the state has {n} components")
-            self.terms = [self.matrix.term]
-        self.angles = checks.indices("angles", part.angles, self.size)
+            self.terms, self.space = [self.map.term], part.space(size)
         self.control = self._control(part, signature)
-        name = "noise_density" if getattr(part, "tolerance", None) else "noise_cov"
-        self.noise = Noise(name, np.zeros(()) if part.noise is None else part.noise, signature, self.size)
+        name = "noise_density" if part.tolerance else "noise_cov"
+        self.noise = Noise(name, np.zeros(()) if part.noise is None else part.noise, signature, size)
         self.definite = self.noise.definite
-        freedom, gate = getattr(part, "degrees_of_freedom", None), getattr(part, "gate", None)
-        self.freedom = None if freedom is None else Constant(np.array([freedom]))
-        self.gate = None if gate is None else Constant(_gate_limits(gate, self.size))
-        optional = self.control and self.control.term, self.freedom, self.gate
-        self.terms += [*self.noise.terms, *(term for term in optional if term)]
+        if part.degrees_of_freedom is not None:
+            self.freedom = Constant(np.array([part.degrees_of_freedom]))
+        if part.gate is not None:
+            self.gate = Constant(np.append(math.inf, gate_limit(part.gate, np.arange(1, size + 1))))
+        optional: list[Term | None] = [self.control.term if self.control else None, self.freedom, self.gate]
+        self.terms += [*self.noise.terms, *(term for term in optional if term is not None)]
 
     def _control(self, part: Part, signature: Signature) -> Matrix | None:
         if part.control is None or "action" not in signature.forms:
@@ -148,84 +175,88 @@ class Additive(Bound):
             raise ModelError(f"action: expected {control.shape[1]} numbers a step, one for each column of control")
         return control
 
-    def _form(self) -> Any:
-        return tuple(term is None for term in (self.call, self.control, self.freedom, self.gate))
+    def _form(self) -> Hashable:
+        optional = self.control, self.freedom, self.gate
+        return isinstance(self.map, Matrix), self.noise.diagonal, tuple(term is None for term in optional)
 
     def _controlled(self, context: StepContext, value: Any) -> Any:
         if self.control is None:
             return value
-        return combine(
-            context.ops, value[:], context.ops.array(context.inputs["action"]), self.control.get(context, value)
-        )
+        action = context.ops.array(context.inputs["action"])
+        return combine(context.ops, value[:], action, self.control.get(context, value))
 
     def value(self, context: StepContext, x: Any) -> Any:
-        if self.matrix is not None:
-            return self._controlled(context, combine(context.ops, 0.0, x, self.matrix.get(context)))
-        assert self.call is not None
-        return self._controlled(context, self.call.use("value", context, x, shape=(self.size,)))
+        if isinstance(self.map, Matrix):
+            return self._controlled(context, combine(context.ops, 0.0, x, self.map.get(context)))
+        return self._controlled(context, self.map.use("value", context, x, shape=(self.size,)))
 
-    def jacobian(self, context: StepContext, x: Any, spread: Spread) -> tuple[Any, Any]:
-        """The value and its jacobian."""
-        if self.matrix is not None:
-            jacobian = self.matrix.get(context)
+    def value_and_jacobian(self, context: StepContext, x: Any) -> tuple[Any, Any]:
+        if isinstance(self.map, Matrix):
+            jacobian = self.map.get(context)
             return self._controlled(context, combine(context.ops, 0.0, x, jacobian)), jacobian
-        assert self.call is not None
-        value, jacobian = self.call.use("linearize", context, x, spread)
+        value, jacobian = self.map.use("linearize", context, x, context.spread)
         return self._controlled(context, value), jacobian
 
-    def linearize(self, context: StepContext, x: Any, spread: Spread) -> Local:
-        return Local(*self.jacobian(context, x, spread), self.noise.get(context, x))
+    def linearize(self, context: StepContext, x: Any) -> Linearized:
+        return Linearized(*self.value_and_jacobian(context, x), self.noise.get(context, x))
 
-    def expect(self, context: StepContext, x: Any, spread: Spread) -> tuple[Any, Factor]:
-        """The value and the noise."""
-        return self.value(context, x), self.noise.get(context, x)
+    def expect(self, context: StepContext, x: Any, compact: bool = False) -> tuple[Any, Factor]:
+        """The value and the noise, which may be `Noise.compact`."""
+        return self.value(context, x), self.noise.compact(context, x) if compact else self.noise.get(context, x)
 
-    def values(self, context: StepContext, points: Any, spread: Spread) -> Any:
+    def values(self, context: StepContext, points: Any) -> Any:
         """A row of values for each row of states."""
-        if self.call is None or self.call.compiled or self.control is not None:
+        if isinstance(self.map, Matrix) or self.map.compiled or self.control is not None:
             return context.ops.map_rows(lambda x: self.value(context, x), points, self.size)
-        return self.call.use("values", context, points)
+        return self.map.use("values", context, points)
 
-    def _expectation(
-        self, context: StepContext, prepare: Callable[[Factor], Any]
-    ) -> Callable[[Any, Spread], tuple[Any, Any]]:
+    @property
+    def noise_varies(self) -> bool:
+        return self.noise.varies
+
+    @property
+    def compact_noise(self) -> bool:
+        """Whether the noise of a whole step is diagonal."""
+        return self.noise.diagonal
+
+    def _expectation(self, context: StepContext, prepare: Callable[[Factor], Any]) -> Callable[[Any], tuple[Any, Any]]:
         """What gives the value at a state, and `prepare` of the noise there."""
-        if not self.noise.varies:
-            prepared = prepare(self.noise.get(context, None))
-            return lambda x, spread: (self.value(context, x), prepared)
-        return self._varying(context, prepare)
+        if not self.noise_varies:
+            prepared = prepare(self.noise.compact(context, None))
+            return lambda x: (self.value(context, x), prepared)
 
-    def _varying(
-        self, context: StepContext, prepare: Callable[[Factor], Any]
-    ) -> Callable[[Any, Spread], tuple[Any, Any]]:
-        def expect(x: Any, spread: Spread) -> tuple[Any, Any]:
-            value, noise = self.expect(context, x, spread)
+        def expect(x: Any) -> tuple[Any, Any]:
+            value, noise = self.expect(context, x, compact=True)
             return value, prepare(noise)
 
         return expect
 
-    def sampler(self, context: StepContext, scale: Any = 1.0) -> Callable[[Any, Spread, Draws], Any]:
+    def sampler(self, context: StepContext, scale: Any = 1.0) -> Sampler:
         ops, expect = context.ops, self._expectation(context, lambda noise: noise)
-        return lambda x, spread, draws: ops.wrapped(
-            add_noise(ops, *expect(x, spread), draws, scale)[:], self.size, self.angles
-        )
 
-    def scorer(self, context: StepContext, seen: Any) -> Callable[[Any, Spread, Any], tuple[Any, Any]]:
+        def sample(x: Any, draws: Draws) -> Any:
+            value, noise = expect(x)
+            return self.space.plus(value, draw_noise(ops, noise, draws, scale), ops)
+
+        return sample
+
+    def scorer(self, context: StepContext, seen: Any) -> Scorer:
         freedom = None if self.freedom is None else self.freedom.get(context)[0]
         expect = self._expectation(context, lambda noise: Density(context.ops, noise, seen, self, freedom))
 
-        def score(x: Any, spread: Spread, result: Any) -> tuple[Any, Any]:
-            expected, density = expect(x, spread)
+        def score(x: Any, result: Any) -> tuple[Any, Any]:
+            expected, density = expect(x)
             return density(result, expected)
 
         return score
 
     @cached_property
-    def dependence(self) -> np.ndarray:
-        return self.call.routine.dependence() if self.call else self.matrix.nonzero()  # type: ignore[union-attr]
+    def dependence(self) -> tuple[int, ...]:
+        return self.map.dependence() if isinstance(self.map, Matrix) else self.map.routine.dependence()
 
     def python(self, x: np.ndarray, inputs: Mapping[str, Any]) -> np.ndarray:
-        value = self.call.python(x, inputs).ravel() if self.call else self.matrix.python(x, inputs) @ x  # type: ignore[union-attr]
+        result = self.map.python(x, inputs)
+        value = result @ x if isinstance(self.map, Matrix) else result.ravel()
         if self.control is not None:
             if not np.isfinite(inputs["action"]).all():
                 raise ModelError("action: is missing or not finite. Give 0 for no action")
@@ -234,8 +265,8 @@ class Additive(Bound):
         return value
 
 
-def _gate_limits(probability: float, size: int) -> np.ndarray:
-    """The chi-squared quantile for each number of seen components, from none."""
+def gate_limit(probability: float, components: Any) -> Any:
+    """The chi-squared quantile."""
     from scipy.special import chdtri
 
-    return np.append(math.inf, chdtri(np.arange(1, size + 1), 1 - probability))
+    return chdtri(components, 1 - probability)

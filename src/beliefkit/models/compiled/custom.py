@@ -1,16 +1,14 @@
 """A motion or sensor given as functions that draw or score, bound for use in a kernel."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Hashable, Mapping
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from beliefkit.beliefs import checks
 from beliefkit.errors import ModelError
-from beliefkit.jit.ir.random import Draws
-from beliefkit.models.compiled.bound import Bound, Density, Spread
+from beliefkit.models.compiled.bound import Bound, Density, Sampler, Scorer
 from beliefkit.models.compiled.terms import Call, Signature, StepContext
 from beliefkit.models.functions import UserFunction
 from beliefkit.models.part import Part
@@ -22,18 +20,15 @@ class Custom(Bound):
 
     def __init__(self, part: Part, signature: Signature, draws: bool, scores: bool, width: int) -> None:
         self.drawing = Call(part.sampler, signature) if draws and part.sampler else None
-        self.target, self.size = ("next_state", signature.size) if part.role == "motion" else ("observation", width)
+        self.target, size = ("next_state", signature.size) if part.role == "motion" else ("observation", width)
         if self.drawing is not None:
-            self.size = self.size if part.role == "motion" else max(1, math.prod(self.drawing.shape[:1]))
-            self.drawing.expect_shape((self.size,), (self.size, 1), *[()] * (self.size == 1))
-        self.scoring = None
-        if scores and part.scorer:
-            self.scoring = score_call(part.scorer, signature, self.target, self.size)
-        self.angles = checks.indices("angles", part.angles, self.size)
-        self.terms = [call for call in (self.drawing, self.scoring) if call]
+            size = size if part.role == "motion" else max(1, math.prod(self.drawing.shape[:1]))
+            self.drawing.expect_vector(size)
+        self.scoring = score_call(part.scorer, signature, self.target, size) if scores and part.scorer else None
+        self.space, self.terms = part.space(size), [call for call in (self.drawing, self.scoring) if call]
         self.has_density = self._has_density()
 
-    def _form(self) -> Any:
+    def _form(self) -> Hashable:
         return self.drawing is None, self.scoring is None
 
     def _has_density(self) -> bool:
@@ -43,28 +38,28 @@ class Custom(Bound):
             return self.scoring is not None
         return not trace.program.draws("uniform") and trace.program.is_affine(trace.program.draws("normal"), "normal")
 
-    def sampler(self, context: StepContext) -> Callable[[Any, Spread, Draws], Any]:
+    def sampler(self, context: StepContext) -> Sampler:
         call, shape = self.drawing, (self.size,)
         assert call is not None
-        return lambda x, spread, draws: context.ops.wrapped(
-            call.use("value", context, x, shape=shape, draws=draws)[:], *shape, self.angles
+        return lambda x, draws: self.space.normalize(
+            call.use("value", context, x, shape=shape, draws=draws), context.ops
         )
 
-    def scorer(self, context: StepContext, seen: Any) -> Callable[[Any, Spread, Any], tuple[Any, Any]]:
+    def scorer(self, context: StepContext, seen: Any) -> Scorer:
         ops, call = context.ops, self.scoring
 
-        def by_normal_draws(x: Any, spread: Spread, result: Any) -> tuple[Any, Any]:
-            value, rows = self.drawing.use("normal_parts", context, x)  # type: ignore[union-attr]
+        def by_normal_draws(x: Any, result: Any) -> tuple[Any, Any]:
+            assert self.drawing is not None
+            value, rows = self.drawing.use("normal_parts", context, x)
             return Density(ops, Factor(rows, ops.array([1.0] * len(rows)), len(rows)), seen, self)(result, value)
 
         if call is None:
             return by_normal_draws
         count = math.prod(call.shape)
 
-        def score(x: Any, spread: Spread, result: Any) -> tuple[Any, Any]:
-            logs = ops.entries(
-                call.use("value", context.given(**{self.target: ops.entries(result)}), x, shape=(count,))
-            )
+        def score(x: Any, result: Any) -> tuple[Any, Any]:
+            informed = context.given(**{self.target: ops.entries(result)})
+            logs = ops.entries(call.use("value", informed, x, shape=(count,)))
             if seen is not None and count == self.size > 1:
                 logs = [ops.where((seen[i] > 0.0) | ops.equal(log, log), log, 0.0) for i, log in enumerate(logs)]
             return sum(logs, 0.0), 0.0
@@ -72,8 +67,10 @@ class Custom(Bound):
         return score
 
     @cached_property
-    def dependence(self) -> np.ndarray:
-        return self.terms[0].routine.dependence()
+    def dependence(self) -> tuple[int, ...]:
+        call = self.drawing or self.scoring
+        assert call is not None
+        return call.routine.dependence()
 
     def python(self, x: np.ndarray, inputs: Mapping[str, Any]) -> np.ndarray:
         if self.target == "observation" and self.scoring is not None:

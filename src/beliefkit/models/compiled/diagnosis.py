@@ -9,7 +9,7 @@ import numpy as np
 from beliefkit.errors import ModelError
 from beliefkit.jit.runtime.callback import caller, raise_pending
 from beliefkit.models.compiled.terms import StepContext
-from beliefkit.models.series import Series
+from beliefkit.models.series import Series, elapses
 
 
 def sound_dt(context: StepContext) -> tuple[Any, Any]:
@@ -27,9 +27,8 @@ def check_step(series: Series, track: int, step: int, moves: bool) -> None:
     except Exception as error:
         raise series.error(step, f"a model function raised {type(error).__name__}: {error}") from error
     inputs = series.row(track, step)
-    if moves and "dt" in inputs and not 0 <= inputs["dt"][0] < math.inf:
-        advice = ". Time cannot go back: put the steps in order" if inputs["dt"][0] < 0 else ""
-        raise series.error(step, f"dt: is {inputs['dt'][0]:g}; expected 0 or more{advice}")
+    if moves and "dt" in inputs:
+        elapses(inputs["dt"][0], step=None if series.single else step)
     if np.isinf(inputs["observation"]).any():
         name = "observation" if series.single else "observations"
         raise series.error(step, f"{name}: holds infinity. Use NaN or None for a missing reading")

@@ -1,12 +1,26 @@
 """Which components of the state each sensor can observe, from what the model's matrices and functions depend on."""
 
-from collections.abc import Mapping, Sequence
+import operator
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from beliefkit.models.compiled.bound import Bound
 from beliefkit.models.compiled.terms import Constant, StepContext
+
+Patterns = Mapping[int | None, tuple[int, ...]]  # `Bound.dependence` of each sensor, and of the motion as None.
+
+
+def bits(mask: int, size: int) -> np.ndarray:
+    """Whether each of the lowest bits is set."""
+    octets = np.frombuffer(mask.to_bytes(-(-size // 8), "little"), np.uint8)
+    return np.unpackbits(octets, count=size, bitorder="little").view(bool)
+
+
+def _union(masks: Iterable[int]) -> int:
+    return reduce(operator.or_, masks, 0)
 
 
 class Observability(Constant):
@@ -16,34 +30,35 @@ class Observability(Constant):
     into them. `reads` and `observes` hold 1 or 0, with a row for each sensor. One not yet met reads everything.
     """
 
-    def __init__(self, size: int, sensors: int, patterns: Mapping[int | None, np.ndarray], known: Any) -> None:
-        self.patterns, self._known = patterns, known
-        reads = np.array([patterns[i].any(axis=0) if i in patterns else np.ones(size, bool) for i in range(sensors)])
-        motion, observes = patterns.get(None, np.zeros((size, size), bool)), reads.copy()
-        for row in observes:
-            new = row.copy()
-            while new.any():
-                new = motion[new].any(axis=0) & ~row
-                row |= new
-        super().__init__(np.vstack([reads, observes]).astype(float))
+    def __init__(self, size: int, sensors: int, patterns: Patterns, known: Mapping[int, "Observability"]) -> None:
+        self.patterns, self._known, motion = patterns, known, patterns.get(None, (0,) * size)
+        reads, observes = [_union(patterns.get(i, [(1 << size) - 1])) for i in range(sensors)], []
+        for observed in reads:
+            new = observed
+            while new:
+                new = _union(motion[i] for i in np.flatnonzero(bits(new, size))) & ~observed
+                observed |= new
+            observes.append(observed)
+        super().__init__(np.array([bits(mask, size) for mask in reads + observes], float))
         self.reads, self.observes = np.split(self.array, 2)
 
     @classmethod
     def updated(
         cls, known: dict[int, "Observability"], size: int, sensors: int, parts: Mapping[int | None, Sequence[Bound]]
     ) -> "Observability":
-        """The entry of `known` for this size, once it covers these parts: each mode's motion, as None, and sensors."""
-        patterns = {key: np.any([part.dependence for part in modes], axis=0) for key, modes in parts.items()}
+        """The entry of `known` for this size, once it covers these parts, which are given for each mode."""
         table = known.get(size)
-        old = {} if table is None else table.patterns
-        if table is None or not all(np.array_equal(old.get(key, ()), pattern) for key, pattern in patterns.items()):
-            table = known[size] = cls(size, sensors, {**old, **patterns}, known)
+        patterns = dict(table.patterns) if table else {}
+        for key, modes in parts.items():
+            patterns[key] = tuple(map(_union, zip(*(part.dependence for part in modes), strict=True)))
+        if table is None or patterns != table.patterns:
+            table = known[size] = cls(size, sensors, patterns, known)
         return table
 
     def fresh(self) -> bool:  # type: ignore[override]
         return self._known[self.shape[1]] is self
 
-    def structure(self, looped: bool) -> Any:
+    def structure(self, looped: bool) -> Hashable:
         return self.shape
 
     def get(self, context: StepContext) -> tuple[Any, Any]:

@@ -1,10 +1,10 @@
 """Motion in continuous time, integrated by the adaptive method of Dormand and Prince (1980).
 
-The state, its jacobian and the covariance of the noise so far are integrated together, under one error control.
+The state, its Jacobian and the covariance of the noise so far are integrated together, under one error control.
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,8 +13,8 @@ from beliefkit.errors import ModelError
 from beliefkit.jit.ir import ops as scalar
 from beliefkit.jit.ir.arrays import Arrays, padded
 from beliefkit.jit.ir.builder import LANES, Memory, Variable
-from beliefkit.models.compiled.bound import Additive, Local, Spread
-from beliefkit.models.compiled.terms import Constant, Signature, StepContext
+from beliefkit.models.compiled.bound import Additive, Linearized
+from beliefkit.models.compiled.terms import Call, Constant, Signature, StepContext
 from beliefkit.models.motion import Motion
 from beliefkit.numerics.factored import Factor, decompose
 
@@ -53,38 +53,41 @@ class _Numbers:
 class Flow(Additive):
     """The motion over `dt`. What `Additive` calls the value and the noise are here their rates."""
 
+    noise_varies, compact_noise = True, False
+
     def __init__(self, motion: Motion, signature: Signature) -> None:
         if "dt" not in signature.forms:
             raise ModelError("dt: a motion in continuous time needs this input. Pass it by keyword")
         super().__init__(motion, signature)
         self.noisy, self.definite, self.affine = motion.noise is not None, False, self.affine and not self.noise.varies
-        if self.call is not None and not self.call.compiled:
-            self.call.routine.callback.forgiving = True  # A trial step may be too long.
-        exact = all(term.compiled for term in self.terms)  # Slopes by differences are too rough for a fine tolerance.
-        self.tolerances = Constant(
-            np.array([motion.tolerance, max(motion.tolerance or 0, 0 if exact else 1e-7), motion.max_step])
-        )
+        if isinstance(self.map, Call) and not self.map.compiled:
+            self.map.routine.callback.forgiving = True  # A trial step may be too long.
+        # A Jacobian by finite differences is too rough for a fine tolerance.
+        finest = 0 if all(term.compiled for term in self.terms) else 1e-7
+        self.tolerances = Constant(np.array([motion.tolerance, max(motion.tolerance or 0, finest), motion.max_step]))
         self.tableau = Constant(np.vstack([np.zeros(_STAGES), _TABLEAU]))
         self.times = Constant(np.append(0, _TABLEAU[:-1].sum(axis=1)))
         self.terms += [self.tolerances, self.tableau, self.times]
 
-    def _form(self) -> Any:
+    def structure(self, looped: bool) -> Hashable:
+        return super().structure(False)  # The rates are always unrolled, so their zeros and ones are in the code.
+
+    def _form(self) -> Hashable:
         return super()._form(), self.noisy
 
     def _rates(
-        self, context: StepContext, y: _Numbers, rates: _Numbers, spread: Any, jacobian: bool, noise: bool
+        self, context: StepContext, y: _Numbers, rates: _Numbers, spread: Any, with_jacobian: bool, noise: bool
     ) -> None:
-        """`y` holds the state, then the rows of the noise covariance, then the rows of the jacobian."""
+        """`y` holds the state, then the rows of the noise covariance, then the rows of the Jacobian."""
         ops, n = context.ops, self.size
         x = ops.array([y[i] for i in range(n)])
-        value, jacobian = (
-            self.jacobian(context, x, lambda: spread) if jacobian or noise else (self.value(context, x), None)
-        )
+        linear, context = with_jacobian or noise, context.scaled_by(lambda: spread)
+        value, jacobian = self.value_and_jacobian(context, x) if linear else (self.value(context, x), None)
         for i in range(n):
             rates[i] = value[i]
-        if jacobian is None:
+        if not linear:
             return
-        for row in ops.builder.range(1, 1 + n * (jacobian + noise)):
+        for row in ops.builder.range(1, 1 + n * (with_jacobian + noise)):
             source, target = y.at(row * n), rates.at(row * n)
             for i, rate in enumerate(ops.array([source[i] for i in range(n)]) @ jacobian):
                 target[i] = rate
@@ -94,7 +97,7 @@ class Flow(Additive):
                 cov[i * n + j] = cov[j * n + i] = cov[i * n + j] + cov[j * n + i] + density[i, j]
 
     def _error(
-        self, context: StepContext, arrays: list[_Numbers], spread: Any, jacobian: bool, noise: bool, early: Any
+        self, context: StepContext, arrays: list[_Numbers], spread: Any, with_jacobian: bool, noise: bool, early: Any
     ) -> Any:
         """The error as a share of what is allowed. The belief's spread sets the scale, so units do not matter."""
         (old, new, error), ops, n = arrays, context.ops, self.size
@@ -113,16 +116,17 @@ class Flow(Additive):
             weigh(i, spread[i], 1.0, tolerances[0])
             if noise:
                 weigh(n + i * n + i, spread[i] * spread[i], 1.0, tolerances[1])
-        for row in ops.builder.range(0, n) if jacobian else ():
-            for i in range(n):
-                weigh((1 + n * noise + row) * n + i, spread[i], scales[row], tolerances[1])
+        if with_jacobian:
+            for row in ops.builder.range(0, n):
+                for i in range(n):
+                    weigh((1 + n * noise + row) * n + i, spread[i], scales[row], tolerances[1])
         return worst.value
 
-    def _integrate(self, outer: StepContext, x: Any, spread: Spread, jacobian: bool, noise: bool) -> _Numbers:
+    def _integrate(self, outer: StepContext, x: Any, with_jacobian: bool, noise: bool) -> _Numbers:
         k, n, lanes = outer.ops.builder, self.size, outer.ops.lanes
         context = outer._replace(ops=Arrays(k, lanes))
-        ops, (dt,), scale = context.ops, context.inputs["dt"], context.ops.array(outer.ops.entries(spread()))
-        count = n + n * n * (jacobian + noise)
+        ops, (dt,), scale = context.ops, context.inputs["dt"], context.ops.array(outer.ops.entries(outer.spread()))
+        count = n + n * n * (with_jacobian + noise)
         size = padded(count * lanes)
         y, trial, error, stages = (_Numbers(k.scratch(size * copies), lanes) for copies in (1, 1, 1, _STAGES))
         tableau, times, longest = (
@@ -144,7 +148,7 @@ class Flow(Additive):
         over_all(y, lambda read: 0.0)
         for i in range(n):
             y[i] = x[i]
-            if jacobian:
+            if with_jacobian:
                 y[(1 + n * noise + i) * n + i] = 1.0
         elapsed, step, tries, first = (
             ops.variable(0.0),
@@ -159,9 +163,9 @@ class Flow(Additive):
                 over_all(trial, lambda read: read(y.memory) + h * weighted(stage, stage, read))  # noqa: B023
                 now = {"t": [context.inputs["t"][0] - dt + start + times[stage] * h]} if "t" in context.inputs else {}
                 rates = _Numbers(stages.memory.at(stage * size), lanes)
-                self._rates(context.given(**now), trial, rates, scale, jacobian, noise)
+                self._rates(context.given(**now), trial, rates, scale, with_jacobian, noise)
             over_all(error, lambda read: h * weighted(_STAGES, _STAGES, read))
-            share = self._error(context, [y, trial, error], scale, jacobian, noise, h <= 1e-4 * dt)
+            share = self._error(context, [y, trial, error], scale, with_jacobian, noise, h <= 1e-4 * dt)
             tries.value, first.value = tries.value + 1, 1
             hopeless = (tries.value > MOST_STEPS) | (h < 1e-14 * dt) & (share > 1.0)
             accept = k.mask & (share <= 1.0)
@@ -181,31 +185,31 @@ class Flow(Additive):
                 matrix[i, j] = numbers[i * n + j]
         return matrix
 
-    def _solve(self, context: StepContext, x: Any, spread: Spread, jacobian: bool, noise: bool) -> Local:
+    def _solve(self, context: StepContext, x: Any, with_jacobian: bool, noise: bool) -> Linearized:
         ops, n = context.ops, self.size
-        y = self._integrate(context, x, spread, jacobian, noise)
+        y = self._integrate(context, x, with_jacobian, noise)
         factor = decompose(ops, self._matrix(context, y.at(n)), strict=False) if noise else self.noise.get(context, x)
         if noise and self.noise.call is not None:  # A density that is no covariance fails the step.
             total = sum(ops.entries(self.noise.get(context, x).weights))
             y[0] += total - total
-        matrix = self._matrix(context, y.at(n + n * n * noise)) if jacobian else None
-        return Local(ops.array([y[i] for i in range(n)]), matrix, factor)
+        matrix = self._matrix(context, y.at(n + n * n * noise)) if with_jacobian else None
+        return Linearized(ops.array([y[i] for i in range(n)]), matrix, factor)
 
-    def linearize(self, context: StepContext, x: Any, spread: Spread) -> Local:
-        return self._solve(context, x, spread, True, self.noisy)
+    def linearize(self, context: StepContext, x: Any) -> Linearized:
+        return self._solve(context, x, True, self.noisy)
 
-    def expect(self, context: StepContext, x: Any, spread: Spread) -> tuple[Any, Factor]:
-        return self._solve(context, x, spread, False, self.noisy)[::2]
+    def expect(self, context: StepContext, x: Any, compact: bool = False) -> tuple[Any, Factor]:
+        return self._solve(context, x, False, self.noisy)[::2]
 
-    def values(self, context: StepContext, points: Any, spread: Spread) -> Any:
+    def values(self, context: StepContext, points: Any) -> Any:
         """One integrator in a loop at run time, so that the code does not grow with the number of points."""
-        ops, (count, n), scale = context.ops, points.shape, spread()
+        ops, (count, n), scale = context.ops, points.shape, context.spread()
         buffer = _Numbers(ops.builder.scratch(count * n * ops.lanes), ops.lanes)
         for i in ops.range(0, count):
             for j in range(n):
                 buffer[i * n + j] = points[i, j]
         for i in ops.builder.range(0, count):
-            y = self._integrate(context, [buffer[i * n + j] for j in range(n)], lambda: scale, False, False)
+            y = self._integrate(context.scaled_by(lambda: scale), [buffer[i * n + j] for j in range(n)], False, False)
             for j in range(n):
                 buffer[i * n + j] = y[j]
         results = ops.empty(count, n)
@@ -213,11 +217,6 @@ class Flow(Additive):
             for j in range(n):
                 results[i, j] = buffer[i * n + j]
         return results
-
-    def _expectation(
-        self, context: StepContext, prepare: Callable[[Factor], Any]
-    ) -> Callable[[Any, Spread], tuple[Any, Any]]:
-        return self._varying(context, prepare)
 
     def python(self, x: np.ndarray, inputs: Mapping[str, Any]) -> np.ndarray:
         super().python(x, inputs)

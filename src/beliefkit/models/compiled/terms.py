@@ -1,8 +1,9 @@
 """The matrices and functions of a model, as a kernel uses them."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property, partial
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Mapping
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,28 +18,51 @@ from beliefkit.jit.trace.tracer import STATE
 from beliefkit.models.functions import UserFunction
 from beliefkit.models.part import Given
 from beliefkit.numerics.factored import Factor, compose, decompose
+from beliefkit.numerics.spaces import Space
 
 
 class StepContext(NamedTuple):
-    """Where a step's code is being written: its arrays, the model's constants, the inputs, and the state's angles."""
+    """Where a step's code is being written.
+
+    Attributes:
+        ops: The kernel's arrays and loops.
+        constants, offsets: The model's numbers, and where each term's start.
+        inputs: The step's inputs by name, each as a list of numbers.
+        space: Where the state lives.
+        spread: Gives the belief's standard deviations, which scale finite differences and an integrator's error.
+    """
 
     ops: Arrays
     constants: Memory
-    offsets: Mapping[Any, int]
+    offsets: Mapping["Term", int]
     inputs: Mapping[str, list[Any]]
-    angles: tuple[int, ...]
+    space: Space
+    spread: Callable[[], Any] = lambda: None
 
-    def memory(self, term: Any) -> Memory:
+    def memory(self, term: "Term") -> Memory:
         return self.constants.at(self.offsets[term])
 
     def given(self, **inputs: list[Any]) -> "StepContext":
         return self._replace(inputs={**self.inputs, **inputs})
 
+    def scaled_by(self, spread: Callable[[], Any]) -> "StepContext":
+        return self._replace(spread=spread)
 
-class Constant:
+
+class Term(ABC):
+    """A matrix or function whose numbers a kernel reads as `constants`. `fresh` tells whether they still hold."""
+
+    constants: np.ndarray
+    compiled = True
+    fresh: Callable[[], bool] | None = None
+
+    @abstractmethod
+    def structure(self, looped: bool) -> Hashable:
+        """Equal for terms that can share a kernel."""
+
+
+class Constant(Term):
     """A constant vector or matrix."""
-
-    compiled, fresh = True, None
 
     def __init__(self, array: np.ndarray) -> None:
         self.array, self.shape = array, array.shape
@@ -46,15 +70,11 @@ class Constant:
         rows[..., : array.shape[-1]] = array
         self.constants = rows.ravel()
 
-    @property
-    def terms(self) -> list["Constant"]:
-        return [self]
-
     @cached_property
     def _pattern(self) -> np.ndarray:
         return np.where((self.array == 0) | (np.abs(self.array) == 1), self.array + 0.0, np.nan)
 
-    def structure(self, looped: bool) -> Any:
+    def structure(self, looped: bool) -> Hashable:
         return self.shape if looped else (self.shape, self._pattern.tobytes())
 
     def get(self, context: StepContext) -> Any:
@@ -67,22 +87,18 @@ class Signature:
     `sample` gives some states and one step's inputs.
     """
 
-    def __init__(
-        self, size: int, forms: Forms, sample: Callable[[], tuple[Sequence[np.ndarray], Mapping[str, Any]]]
-    ) -> None:
+    def __init__(self, size: int, forms: Forms, sample: Callable[[], tuple[np.ndarray, Mapping[str, Any]]]) -> None:
         self.size, self.forms, self._sample = size, forms, sample
 
     @cached_property
-    def sample(self) -> tuple[Sequence[np.ndarray], Mapping[str, Any]]:
+    def sample(self) -> tuple[np.ndarray, Mapping[str, Any]]:
         return self._sample()
 
 
-class Call:
+class Call(Term):
     """A user's function, with the inputs that it takes at this signature."""
 
-    def __init__(
-        self, function: UserFunction, signature: Signature, angles: Sequence[int] = (), **extra: tuple[int, ...]
-    ) -> None:
+    def __init__(self, function: UserFunction, signature: Signature, **extra: tuple[int, ...]) -> None:
         self.function, self.takes_state = function, function.takes_state(signature.forms)
         known = {**signature.forms, **{name: (shape, NUMBERS) for name, shape in extra.items()}}
         self.sources = {
@@ -98,7 +114,7 @@ class Call:
         states, inputs = signature.sample
         samples = [self.arguments(x, {"next_state": x, **inputs}) for x in (states if self.takes_state else states[:1])]
         try:
-            self.routine = Routine(function.function, forms, samples, "rng" in function.required, angles)
+            self.routine = Routine(function.function, forms, samples, "rng" in function.required)
         except Exception as error:
             given = ", ".join(
                 f"{name or 'a state from the belief'} of shape {shape}" for name, (shape, _) in forms.items()
@@ -120,7 +136,7 @@ class Call:
     def arguments(self, x: Any, inputs: Mapping[str, Any]) -> dict[str, Any]:
         return {STATE: x} | {name: inputs[source] for name, source in self.sources.items()}
 
-    def structure(self, looped: bool) -> Any:
+    def structure(self, looped: bool) -> Hashable:
         return self.routine.structure, tuple(self.sources.items())
 
     def use(self, method: str, context: StepContext, *args: Any, **options: Any) -> Any:
@@ -143,6 +159,10 @@ class Call:
             raise ModelError(f"{role}: {self.function!r} {problem}" + f" at the state {x.tolist()}" * self.takes_state)
         return result
 
+    def expect_vector(self, size: int) -> None:
+        if self.shape or size != 1:
+            self.expect_shape((size,), (size, 1))
+
     def expect_shape(self, *shapes: tuple[int, ...]) -> None:
         if self.shape not in shapes:
             raise ModelError(f"{self.function.role}: {self.function!r} gives shape {self.shape}; expected {shapes[0]}")
@@ -161,10 +181,11 @@ class Matrix:
             return self.term.get(context)
         return context.ops.transpose(self.term.use("value", context, x, shape=self.shape))
 
-    def nonzero(self) -> np.ndarray:
-        if isinstance(self.term, Constant):
-            return self.term.array.T != 0
-        return self.term.routine.nonzero().reshape(self.shape)
+    def dependence(self) -> tuple[int, ...]:
+        """For each row, a bit for each entry that can be other than 0."""
+        nonzero = self.term.array.T != 0 if isinstance(self.term, Constant) else self.term.routine.nonzero()
+        rows = np.packbits(nonzero.reshape(self.shape), axis=1, bitorder="little")
+        return tuple(int.from_bytes(row.tobytes(), "little") for row in rows)
 
     def python(self, x: np.ndarray, inputs: Mapping[str, Any]) -> np.ndarray:
         return self.term.array.T if isinstance(self.term, Constant) else self.term.python(x, inputs).reshape(self.shape)
@@ -181,29 +202,36 @@ class Noise:
             self.terms: list[Any] = [self.call]
             self.definite, self.diagonal = given.definite, len(self.call.shape) < 2
         else:
-            rows, weights, _ = checks.factorize(name, checks.covariance(name, given, size))
-            self.terms, self.definite = [Constant(rows), Constant(weights)], bool(weights.all())
-            self.diagonal = np.count_nonzero(rows) == size
+            rows, weights, _ = checks.factorize(name, given, size)
+            self.definite, self.diagonal = bool(weights.all()), rows is None
+            self.terms = [Constant(weights)] if rows is None else [Constant(weights), Constant(rows)]
         self.varies = self.call is not None and self.call.takes_state
 
-    def get(self, context: StepContext, x: Any) -> Factor:
-        """The triangular factor. Where the matrix is no covariance, a weight is NaN."""
+    def compact(self, context: StepContext, x: Any) -> Factor:
+        """The triangular factor, with None for the rows of a diagonal one. If it is no covariance, a weight is NaN."""
         ops = context.ops
         if self.call is None:
-            return Factor(*(term.get(context) for term in self.terms))
-        value = partial(self.call.use, "value", context, x)
-        if len(self.call.shape) == 2:
-            return decompose(ops, value(shape=self.call.shape))
-        given = ops.entries(value(shape=(math.prod(self.call.shape),)))
-        weights = [ops.where(variance >= 0.0, variance, math.nan) for variance in given]
-        return Factor(ops.array(np.eye(self.size)), ops.array(weights * (self.size // len(weights))))
+            return Factor(None if self.diagonal else self.terms[1].get(context), self.terms[0].get(context))
+        if not self.diagonal:
+            return decompose(ops, self.call.use("value", context, x, shape=self.call.shape))
+        count = math.prod(self.call.shape)
+        given, weights = self.call.use("value", context, x, shape=(count,)), ops.empty(self.size)
+        for i in ops.range(0, self.size):
+            variance = given[i if count > 1 else 0]
+            weights[i] = ops.where(variance >= 0.0, variance, math.nan)
+        return Factor(None, weights)
+
+    def get(self, context: StepContext, x: Any) -> Factor:
+        """The triangular factor."""
+        factor = self.compact(context, x)
+        return factor._replace(rows=context.ops.identity(self.size)) if self.diagonal else factor
 
     def matrix(self, context: StepContext, x: Any) -> Any:
         """The covariance itself, unchecked."""
-        if self.call is not None and len(self.call.shape) == 2:
+        if self.call is not None and not self.diagonal:
             return self.call.use("value", context, x, shape=self.call.shape)
         return compose(context.ops, self.get(context, x))
 
     def check(self, x: np.ndarray, inputs: Mapping[str, Any]) -> None:
         if self.call is not None:
-            checks.factorize(self.name, checks.covariance(self.name, self.call.python(x, inputs), self.size))
+            checks.factorize(self.name, self.call.python(x, inputs), self.size)

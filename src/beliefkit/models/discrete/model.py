@@ -11,9 +11,10 @@ from beliefkit.beliefs import checks
 from beliefkit.beliefs.categorical import Categorical
 from beliefkit.beliefs.names import MISSING, Names, checked_indices
 from beliefkit.errors import ModelError
-from beliefkit.models.discrete.sensor import BoundFunction, LogLikelihood, elapses, per_step
+from beliefkit.models.discrete.sensor import LogLikelihood
 from beliefkit.models.discrete.tables import Sampler, checked_table, dense, is_sparse
-from beliefkit.models.series import at_step
+from beliefkit.models.functions import UserFunction
+from beliefkit.models.series import at_step, check_names, elapses, per_step
 from beliefkit.models.simulate import Simulation
 
 
@@ -67,10 +68,10 @@ class DiscreteModel:
         if (observations if self._function else sampler) is not None:
             raise ModelError("observations= goes only with an observation table, and sampler= only with a function")
         self.observation_names = _names("observation", observations, kinds)
-        self._sampler = None if sampler is None else BoundFunction("sampler", sampler, 1)
-        if self._function and "action" in self._function.needed and not self.actions:
+        self._sampler = None if sampler is None else UserFunction("sampler", sampler, positional=True)
+        if self._function and "action" in self._function.needs and not self.actions:
             raise ModelError("actions: the observation function takes an action, so the model needs their names")
-        needed = self._function.needed - {"observation"} if self._function else frozenset()
+        needed = frozenset(self._function.needs if self._function else ())
         self.inputs = needed | ({"action"} if len(self.actions) > 1 else set())
 
         self.rewards = None if reward is None else self._expected_rewards(reward)
@@ -200,15 +201,17 @@ class DiscreteModel:
     def sensing_needs_action(self) -> bool:
         """Whether the likelihood of an observation depends on the action before it."""
         if self._function:
-            return "action" in self._function.accepted
+            return "action" in self._function.accepts
         first = self.observation_tables[0]
         return any(table is not first and abs(table - first).max() > 0 for table in self.observation_tables)
 
+    @cached_property
+    def _accepted(self) -> set[str]:
+        return {"dt", *(self._function.accepts if self._function else ())}
+
     def check_inputs(self, inputs: Iterable[str], needed: bool = True) -> None:
         """Refuse keywords that the model does not take and, if they are `needed`, the lack of any that it does."""
-        accepted = self._function.accepted if self._function else frozenset()
-        if unknown := set(inputs) - accepted - {"dt"}:
-            raise ModelError(f"{min(unknown)}: the model has no input of this name")
+        check_names(inputs, self._accepted)
         if needed and (lacking := self.inputs - {"action"} - set(inputs)):
             raise ModelError(f"{min(lacking)}: the observation function needs this input. Pass it by keyword")
 
@@ -275,18 +278,18 @@ class DiscreteModel:
         """A reading from `sampler` for each of the indices `states` and `actions`. Keywords are as for a series."""
         if not self._sampler:
             raise ModelError("sampler: a log-likelihood cannot draw readings. Give the model sampler=f(state, rng)")
-        self.check_inputs(inputs.keys() - self._sampler.accepted, False)
+        self.check_inputs(inputs.keys() - self._sampler.accepts, False)
         known = self.series_inputs(actions, {**inputs, "rng": rng}, self._sampler)
         steps = enumerate(states.tolist())
-        return np.array([self._sampler(state, known={k: v[t] for k, v in known.items()}) for t, state in steps])
+        return np.array([self._sampler(state, {k: v[t] for k, v in known.items()}) for t, state in steps])
 
-    def series_inputs(self, actions: np.ndarray, inputs: Mapping[str, Any], function: BoundFunction) -> dict[str, Any]:
+    def series_inputs(self, actions: np.ndarray, inputs: Mapping[str, Any], function: UserFunction) -> dict[str, Any]:
         """What `function` takes besides the state and the reading, with an entry for each step."""
         known = {name: per_step(name, value, len(actions)) for name, value in inputs.items()}
-        if self.actions and "action" in function.accepted:
+        if self.actions and "action" in function.accepts:
             known["action"] = self.action_names.take(actions)
-        if lacking := function.needed - {"observation"} - known.keys():
-            raise ModelError(f"{min(lacking)}: the {function.name} function needs this input. Pass it by keyword")
+        if lacking := function.needs - known.keys():
+            raise ModelError(f"{min(lacking)}: the {function.role} function needs this input. Pass it by keyword")
         return known
 
     def __repr__(self) -> str:

@@ -1,96 +1,43 @@
 """A discrete model's sensor given as a function, for continuous readings."""
 
-import copy
-import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from beliefkit.beliefs import checks
-from beliefkit.beliefs.names import is_missing
+from beliefkit.beliefs.checks import is_missing
 from beliefkit.errors import ModelError
 from beliefkit.models.functions import UserFunction
-from beliefkit.models.series import at_step, is_scalar
+from beliefkit.models.series import at_step, is_blank
 
 _FEWEST_TO_BATCH = 16
 _BATCH_ENTRIES = 1 << 20
 
 
-def per_step(name: str, value: Any, steps: int) -> Any:
-    """A keyword of a series as something with an entry for each step."""
-    if is_scalar(value):
-        return np.broadcast_to(np.asarray(value, None if isinstance(value, int | float) else object), steps)
-    if len(value) != steps:
-        raise ModelError(f"{name}: has {len(value)} entries for {steps} steps. Give one per step, or a scalar")
-    return value.to_numpy() if hasattr(value, "to_numpy") else value
-
-
-def elapses(dt: Any) -> np.ndarray:
-    """Whether the state moves: a discrete model takes one step in any time above zero."""
-    gaps = checks.floats("dt", dt)
-    if gaps.ndim > 1:
-        raise ModelError("dt: expected one number for each step")
-    if not (valid := (gaps >= 0) & (gaps < np.inf)).all():
-        step = int(valid.argmin()) if gaps.ndim else None
-        raise at_step(step, f"dt: expected a time of 0 or more, not {gaps.flat[valid.argmin()]}")
-    return gaps > 0
-
-
 def _numbers(reading: Any) -> Any:
     """A reading with NaN for its missing components, or None if nothing was seen."""
     if isinstance(reading, list | tuple | np.ndarray) and getattr(reading, "ndim", 1) > 0:
-        if all(map(is_missing, reading)):
+        if is_blank(reading):
             return None
         return checks.floats("observation", [np.nan if np.ndim(x) == 0 and is_missing(x) else x for x in reading])
     return None if is_missing(reading) else reading
 
 
-class BoundFunction:
-    """A function whose first `leading` parameters are filled by position and whose others are filled by name."""
-
-    def __init__(self, name: str, function: Callable[..., Any], leading: int) -> None:
-        self.name, self.function = name, function
-        named = _parameters(name, function)[leading:]
-        self._sources = {p.name: "action" if p.name == "u" else p.name for p in named}
-        self.accepted = frozenset(self._sources.values())
-        self.needed = frozenset(self._sources[p.name] for p in named if p.default is p.empty)
-
-    __getstate__: Any = UserFunction.__getstate__  # These carry a lambda through pickle.
-    __setstate__: Any = UserFunction.__setstate__
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> "BoundFunction":
-        twin = object.__new__(type(self))
-        vars(twin).update(copy.deepcopy(vars(self), memo))
-        return twin
-
-    def __call__(self, *leading: Any, known: Mapping[str, Any]) -> Any:
-        return self.function(*leading, **{name: known[key] for name, key in self._sources.items() if key in known})
-
-
-def _parameters(name: str, function: Callable[..., Any]) -> list[inspect.Parameter]:
-    try:
-        parameters = inspect.signature(function).parameters.values()
-    except (TypeError, ValueError):
-        raise ModelError(f"{name}: cannot read this function's parameters. Wrap it in a def or a lambda") from None
-    return [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
-
-
-class LogLikelihood(BoundFunction):
+class LogLikelihood(UserFunction):
     """`f(observation, ...)`, which scores every state, or `f(state, observation, ...)`, which scores one index."""
 
     def __init__(self, function: Callable[..., Any], states: int) -> None:
-        names = [parameter.name for parameter in _parameters("observation", function)]
-        super().__init__("observation", function, 1)
-        self._states, self._by_state = states, "observation" in names[1:]
-        if not names or (not self._by_state and names[0] in ("state", "s") and len(names) > 1):
+        super().__init__("observation", function, positional=True)
+        self._states, self._by_state = states, "observation" in self.parameters()
+        if not self.first or (not self._by_state and self.first in ("state", "s") and self.parameters()):
             raise ModelError("observation: the function needs a parameter named observation")
 
     def _score(self, reading: Any, known: Mapping[str, Any]) -> Any:
         if not self._by_state:
-            return self(reading, known=known)
+            return self(reading, known)
         known = {**known, "observation": reading}
-        return [self(state, known=known) for state in range(self._states)]
+        return [self(state, known) for state in range(self._states)]
 
     def one(self, reading: Any, known: Mapping[str, Any], step: int | None = None) -> np.ndarray | None:
         """The log-likelihood of each state, or None for a missing reading."""

@@ -10,7 +10,7 @@ from scipy.special import chdtri
 
 from beliefkit.beliefs.gaussian import Gaussian
 from beliefkit.errors import ModelError, expecting_lost_tracks
-from beliefkit.filters.kalman import KalmanFilter
+from beliefkit.filters.extended import KalmanFilter
 from beliefkit.filters.run import Run
 from beliefkit.models.model import Model
 from beliefkit.models.motion import Motion

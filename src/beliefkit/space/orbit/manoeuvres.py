@@ -13,7 +13,7 @@ import numpy as np
 
 from beliefkit.beliefs.gaussian import Gaussian
 from beliefkit.errors import ModelError, expecting_lost_tracks
-from beliefkit.filters.kalman import KalmanFilter
+from beliefkit.filters.extended import KalmanFilter
 from beliefkit.models.model import Model
 from beliefkit.models.motion import Motion
 from beliefkit.models.sensor import Sensor

@@ -12,7 +12,7 @@ from scipy.linalg import block_diag
 from beliefkit.beliefs.gaussian import Gaussian
 from beliefkit.beliefs.stack import Stack
 from beliefkit.errors import ModelError
-from beliefkit.filters.kalman import ExtendedKalmanFilter
+from beliefkit.filters.extended import ExtendedKalmanFilter
 from beliefkit.filters.run import Run
 from beliefkit.models.model import Model
 from beliefkit.space.earth.frames import EarthOrientation

@@ -7,7 +7,7 @@ import numpy as np
 from beliefkit.beliefs.gaussian import Gaussian
 from beliefkit.beliefs.uniform import Uniform
 from beliefkit.filters.discrete.filter import DiscreteFilter
-from beliefkit.filters.kalman import KalmanFilter
+from beliefkit.filters.extended import KalmanFilter
 from beliefkit.filters.particle.filter import ParticleFilter
 from beliefkit.models.discrete.model import DiscreteModel
 from beliefkit.models.model import Model

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from beliefkit.beliefs.continuous import wrap
 from beliefkit.errors import LostTrackWarning
-from beliefkit.filters.kalman import ExtendedKalmanFilter
+from beliefkit.filters.extended import ExtendedKalmanFilter
 from beliefkit.filters.particle.filter import ParticleFilter
 from beliefkit.filters.particle.resampling import resample
+from beliefkit.numerics.spaces import wrap
 from beliefkit.viz import shapes, style
 from beliefkit.viz.beliefs import plot_belief
 from beliefkit.viz.demos import Demo, examples

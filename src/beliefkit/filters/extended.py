@@ -1,0 +1,108 @@
+"""The Kalman filter and the extended Kalman filter, which run the equations in `kalman.py`."""
+
+from collections.abc import Hashable
+from typing import Any
+
+from beliefkit.beliefs import checks
+from beliefkit.beliefs.continuous import Continuous
+from beliefkit.errors import ModelError
+from beliefkit.filters import kalman
+from beliefkit.filters.gaussian.driver import GaussianFilter
+from beliefkit.filters.gaussian.state import Estimate, LoopCarry, Report, ReportCarry, State, Transformed, blank_report
+from beliefkit.jit.ir.ops import maximum
+from beliefkit.models.compiled.binding import probe
+from beliefkit.models.compiled.bound import Additive
+from beliefkit.models.compiled.terms import StepContext
+from beliefkit.models.functions import STATE_NAMES, UserFunction
+from beliefkit.models.model import Model
+
+_SETTLED = 1e-4  # Iteration stops once the mean moves by less than this many standard deviations.
+
+
+class ExtendedKalmanFilter(GaussianFilter, kind="extended"):
+    """For any model with Gaussian noise, linearized at the mean. Derivatives are automatic.
+
+    With `iterations` above 1, a correction is repeated about its own result until it settles, at most that often.
+    """
+
+    def __init__(self, model: Model, iterations: int = 1) -> None:
+        name = type(self).__name__
+        if not isinstance(model, Model):
+            advice = ". Use DiscreteFilter or ParticleFilter" if type(model).__name__ == "DiscreteModel" else ""
+            raise ModelError(f"model: {name} needs a Model, not {type(model).__name__}{advice}")
+        if not model.is_gaussian:
+            raise ModelError(f"model: {name} needs Gaussian noise, given as noise_cov. Use ParticleFilter")
+        self.iterations = checks.whole("iterations", iterations, 1)
+        super().__init__([model])
+
+    def _structure(self) -> Hashable:
+        return type(self), self.iterations
+
+    def _start(self, belief: Any) -> bytes:
+        if not isinstance(belief, Continuous):
+            raise ModelError(f"belief: expected a Gaussian, not {type(belief).__name__}")
+        return belief.to_gaussian()._packed
+
+    def _transform(self, context: StepContext, part: Additive, belief: Estimate, about: Estimate) -> Transformed:
+        return kalman.linearize(context, part, belief, about)
+
+    def _predict(self, context: StepContext, motions: list[Additive], state: State) -> State:
+        return State([kalman.predict(context, motions[0], state.modes[0], self._transform)], [])
+
+    def _correct(
+        self, context: StepContext, sensors: list[Additive], state: State, z: Any, seen: Any
+    ) -> tuple[State, Report]:
+        ops, (sensor,), (belief,) = context.ops, sensors, state.modes
+
+        def correct(about: Estimate) -> tuple[Estimate, Report]:
+            return kalman.correct(context, sensor, belief, z, seen, self._transform(context, sensor, belief, about))
+
+        if self.iterations == 1 or sensor.affine:
+            new, report = correct(belief)
+            return State([new], []), report
+        # Correct the same belief again and again, each time linearizing about the last result.
+        result, kept = LoopCarry(ops, state), ReportCarry(ops, blank_report(ops, len(belief.mean), sensor.size))
+        left = ops.variable(self.iterations)
+        with ops.builder.repeat_while(lambda: left.value > 0):
+            (about,), _ = result.get()
+            new, report = correct(about)
+            change, std, excess = context.space.minus(new.mean, about.mean, ops), new.std(ops), ops.cell(0.0)
+            for i in ops.range(0, len(change)):
+                excess.value = maximum(abs(change[i]) - _SETTLED * std[i], excess.value)
+            left.value = ops.where(excess.value > 0.0, left.value - 1, 0)
+            result.set(State([new], []))
+            kept.set(report)
+        return result.get(), kept.get()
+
+    def _rts_step(self, context: StepContext, motions: list[Additive], state: State, later: State) -> State:
+        (motion,), (belief,) = motions, state.modes
+        moved = self._transform(context, motion, belief, belief)
+        return State([kalman.rts_step(context, belief, moved, later.modes[0], motion.definite)], [])
+
+
+class KalmanFilter(ExtendedKalmanFilter, kind="kalman"):
+    """The exact filter for a linear model: matrices, or functions that prove linear in the state."""
+
+    def __init__(self, model: Model) -> None:
+        super().__init__(model)
+        for function in (part.mean for part in model.parts):
+            if isinstance(function, UserFunction) and function.takes_state() and _is_curved(function, model.size):
+                raise _not_linear(function.role)
+
+    def _admit(self, parts: list[Additive]) -> None:
+        for part in parts:
+            if not part.affine:
+                raise _not_linear(part.role)
+
+
+def _is_curved(function: UserFunction, size: int | None) -> bool:
+    """Whether it is already clear, before any input is known, that the function is not linear."""
+    trace = probe(function, size)
+    if trace is None:  # With a first parameter of another name, only the inputs will tell if it makes a matrix.
+        return function.first in STATE_NAMES
+    return len(trace.shape) < 2 and not trace.is_affine
+
+
+def _not_linear(role: str) -> ModelError:
+    others = "Use ExtendedKalmanFilter, UnscentedKalmanFilter or ParticleFilter"
+    return ModelError(f"model: KalmanFilter needs a linear {role}, and this function is not seen to be one. {others}")

@@ -1,0 +1,207 @@
+"""The one way from a model to a kernel: binding, the choice to unroll, cache keys, and the kernel's arguments."""
+
+import itertools
+import math
+from collections.abc import Callable, Hashable, Sequence
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from beliefkit import memory
+from beliefkit.beliefs.continuous import Continuous
+from beliefkit.errors import ModelError
+from beliefkit.jit.ir.arrays import Arrays, padded
+from beliefkit.jit.ir.builder import LANES, Array, Builder, Memory
+from beliefkit.jit.ir.graph import FLOAT, INT
+from beliefkit.jit.ir.looped import LoopedArrays
+from beliefkit.jit.ir.ops import equal, is_nan, where
+from beliefkit.jit.runtime import native
+from beliefkit.models.compiled.binding import FILTERING, bind
+from beliefkit.models.compiled.bound import Bound
+from beliefkit.models.compiled.diagnosis import explain
+from beliefkit.models.compiled.observability import Observability
+from beliefkit.models.compiled.terms import StepContext, Term
+from beliefkit.models.series import Series
+
+if TYPE_CHECKING:
+    from beliefkit.models.model import Model
+
+_CONSTANTS_KEPT = 8
+
+
+class Constants:
+    """The numbers of some bound parts and other terms, end to end, and the kernels that have read them."""
+
+    def __init__(self, members: list[Bound | Term], looped: bool) -> None:
+        self.members, self.looped = members, looped
+        self.kernels: dict[Hashable, native.Kernel] = {}
+        terms = [term for member in members for term in (member.terms if isinstance(member, Bound) else [member])]
+        starts = list(itertools.accumulate((padded(len(term.constants)) for term in terms), initial=0))
+        self.offsets, self.values = dict(zip(terms, starts, strict=False)), memory.aligned(starts[-1])
+        for term, start in self.offsets.items():
+            self.values[start : start + len(term.constants)] = term.constants
+        self.structure = tuple(member.structure(looped) for member in members), tuple(map(self.offsets.get, terms))
+        self.compiled = all(term.compiled for term in terms)
+        self.guards = [term.fresh for term in self.offsets if term.fresh is not None]
+
+
+class Launch(NamedTuple):
+    """A kernel with its arrays. Call it with up to three integers."""
+
+    kernel: native.Kernel
+    arrays: tuple[np.ndarray, ...]
+
+    def __call__(self, *integers: int) -> int:
+        return self.kernel(self.arrays, *integers)
+
+
+class Launcher:
+    """A model, or one for each mode, bound to a belief's size and to the series of one call.
+
+    Args:
+        moves, senses: Whether the motion is needed, and whether the sensors that the series uses are.
+        largest_unrolled: For kernels that do algebra on covariances, the largest size to write entry by entry.
+        known: Where a filter keeps the `observability` of a gated model.
+
+    Attributes:
+        motions: The motion of each mode, or an empty list.
+        sensors: By each sensor's place in the model, that sensor in each mode.
+        extras: What else the kernel reads. Add to it before the first kernel.
+    """
+
+    def __init__(
+        self,
+        models: Sequence["Model"],
+        belief: Continuous,
+        series: Series,
+        moves: bool,
+        senses: bool = True,
+        purpose: str = FILTERING,
+        largest_unrolled: int | None = None,
+        known: dict[int, Observability] | None = None,
+    ) -> None:
+        self.model, self.series, size = models[0], series, belief.space.size
+        modes = [bind(model, belief, size, series, moves, senses, purpose) for model in models]
+        self.space, self.spread = self.model.motion.space(size), np.zeros(size)
+        self.motions: list[Any] = [motion for motion, _ in modes if motion is not None]
+        used = [index for index in modes[0][1] if all(index in sensors for _, sensors in modes)]
+        self.sensors: dict[int, list[Any]] = {index: [sensors[index] for _, sensors in modes] for index in used}
+        self.parts: list[Bound] = [*self.motions, *itertools.chain(*self.sensors.values())]
+        if largest_unrolled is None:
+            self.looped = any(part.too_large_to_unroll for part in self.parts)
+        else:
+            self.looped = max(size, series.observations.shape[2]) > largest_unrolled
+        self.extras: list[Bound | Term] = []
+        self.observability: Observability | None = None
+        if known is not None and self.model.is_gated:
+            met = {key: parts for key, parts in [(None, self.motions), *self.sensors.items()] if parts}
+            self.observability = Observability.updated(known, size, len(self.model.sensors), met)
+
+    @cached_property
+    def constants(self) -> Constants:
+        """One of the model's last few, if it is for these very parts."""
+        members = [*self.parts, *self.extras]
+        for constants in self.model._constants:
+            if constants.members == members and constants.looped == self.looped:
+                return constants
+        constants = Constants(members, self.looped)
+        self.model._constants = [constants, *self.model._constants][:_CONSTANTS_KEPT]
+        return constants
+
+    def lanes(self) -> int:
+        """How many states a kernel can work on at once."""
+        return LANES if self.constants.compiled and not self.looped else 1
+
+    def ops(self, k: Builder, lanes: int = 1) -> Arrays:
+        return LoopedArrays(k) if self.looped else Arrays(k, lanes)
+
+    def kernel(self, key: Hashable, write: Callable[[Builder], None]) -> native.Kernel:
+        """The kernel that `write` describes. `key` holds all that decides its code besides the model and the series."""
+        constants, series = self.constants, self.series
+        parts = len(self.motions), tuple(self.sensors), len(self.model.sensors) > 1
+        key = key, self.space, parts, series.forms, series.observations.shape[2]
+        if (found := constants.kernels.get(key)) is None:
+            found = constants.kernels[key] = native.kernel((key, self.looped, constants.structure), write)
+        return found
+
+    @property
+    def arrays(self) -> tuple[np.ndarray, ...]:
+        """What a `Reader` reads. They come after a kernel's own arrays."""
+        series, inputs = self.series, (column.values for column in self.series.columns.values())
+        return self.constants.values, self.spread, series.lengths, series.which, series.observations, *inputs
+
+    def launch(self, key: Hashable, write: "Write", **arrays: np.ndarray) -> Launch:
+        """A kernel on named arrays. `write(k, arrays, reader)` gets them by name, and what makes a `Reader`."""
+
+        def with_names(k: Builder) -> None:
+            kinds = {name: FLOAT if array.dtype.kind == "f" else INT for name, array in arrays.items()}
+            named = {name: k.array(place, kind) for place, (name, kind) in enumerate(kinds.items())}
+            write(k, named, partial(Reader, self, len(arrays)))
+
+        return Launch(self.kernel((key, tuple(arrays)), with_names), (*arrays.values(), *self.arrays))
+
+    def flat_inputs(self) -> np.ndarray:
+        """The first step's reading and then its inputs, as `flat_context` reads them."""
+        series = self.series
+        return np.concatenate([series.observations[0, 0], *(column.values[0, 0] for column in series.columns.values())])
+
+    def flat_context(self, ops: Arrays, constants: Memory, values: Memory) -> StepContext:
+        inputs, place = {}, self.series.observations.shape[2]
+        for name, (shape, _) in self.series.forms:
+            inputs[name] = [values[place + i] for i in range(math.prod(shape))]
+            place += math.prod(shape)
+        return StepContext(ops, constants, self.constants.offsets, inputs, self.space)
+
+    def explain(self, x: np.ndarray, step: int, moves: bool, track: int = 0) -> ModelError | None:
+        """The error that plain Python meets in a step that starts from the state `x`, if it meets one."""
+        for mode in range(max(map(len, [self.motions, *self.sensors.values()]))):
+            motion = self.motions[mode] if self.motions else None
+            sensors = {index: parts[mode] for index, parts in self.sensors.items()}
+            if error := explain(motion, sensors, x, self.series, track, step, moves):
+                return error
+        return None
+
+
+class Reader:
+    """One track of a launcher's series inside a kernel, whose own arrays number `position`."""
+
+    def __init__(self, launcher: Launcher, position: int, ops: Arrays, track: Any = 0) -> None:
+        k, self.launcher, self.ops = ops.builder, launcher, ops
+        self._constants, self._spread = k.array(position), k.array(position + 1)
+        self.length = k.array(position + 2, INT)[track]
+        self._which = by_step(k.array(position + 3, INT), track)
+        self.observation = by_step(k.array(position + 4), track)
+        self._columns = {
+            name: (by_step(k.array(place), track), math.prod(shape))
+            for place, (name, (shape, _)) in enumerate(launcher.series.forms, position + 5)
+        }
+
+    def which(self, step: Any) -> Any:
+        """The place of the step's sensor."""
+        return self._which(step)[0] if len(self.launcher.model.sensors) > 1 else 0
+
+    def context(self, step: Any) -> StepContext:
+        launcher, ops = self.launcher, self.ops
+        inputs = {name: [row(step)[i] for i in range(size)] for name, (row, size) in self._columns.items()}
+        spread = partial(ops.load, self._spread, (launcher.space.size,))
+        return StepContext(ops, self._constants, launcher.constants.offsets, inputs, launcher.space, spread)
+
+
+Write = Callable[[Builder, dict[str, Array], Callable[..., Reader]], None]
+
+
+def by_step(array: Array, track: Any) -> Callable[[Any], Memory]:
+    """What gives a step's row of an array of (tracks, steps, ...), where an axis of length 1 serves for all."""
+    across, along = (where(equal(array.shape[axis], 1), 0, array.stride(axis)) for axis in (0, 1))
+    start = array.at(track * across)
+    return lambda step: start.at(step * along)
+
+
+def reading(ops: Arrays, values: Memory, size: int) -> tuple[Any, Any, Any]:
+    """In a kernel: a reading, 1 or 0 for whether each component was seen, and how many were."""
+    entries, seen, count = ops.load(values, (size,)), ops.empty(size), ops.cell(0.0)
+    for i in ops.range(0, size):
+        seen[i] = flag = where(is_nan(entries[i]), 0.0, 1.0)
+        count.value += flag
+    return entries, seen, count.value
