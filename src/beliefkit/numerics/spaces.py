@@ -1,6 +1,8 @@
 """Where states and readings live: how to step from one, how far apart two are, and the mean of many."""
 
 import math
+import operator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,19 +32,25 @@ class Space:
 
     def normalize(self, x: Any, ops: Any = None) -> Any:
         """The same point in its standard form, with angles between -pi and pi."""
-        point = np.array(x, float) if ops is None else ops.vector(x[:], self.size)
+        return self._point(lambda same: same, ops, x)
+
+    def plus(self, x: Any, step: Any, ops: Any = None) -> Any:
+        """The point that `step` leads to from `x`."""
+        return self._point(operator.add, ops, x, step)
+
+    def minus(self, x: Any, origin: Any, ops: Any = None) -> Any:
+        """The shortest step from `origin` to `x`."""
+        return self._point(operator.sub, ops, x, origin)
+
+    def _point(self, function: Callable[..., Any], ops: Any, first: Any, *others: Any) -> Any:
+        if ops is None:
+            point = function(np.asarray(first, float), *others) if others else np.array(first, float)
+        else:
+            point = ops.entrywise(function, self.size, first, *others)
         components = point.T if ops is None else point
         for i in self.angles:
             components[i] = wrap(components[i])
         return point
-
-    def plus(self, x: Any, step: Any, ops: Any = None) -> Any:
-        """The point that `step` leads to from `x`."""
-        return self.normalize(np.add(x, step) if ops is None else x[:] + step[:], ops)
-
-    def minus(self, x: Any, origin: Any, ops: Any = None) -> Any:
-        """The shortest step from `origin` to `x`."""
-        return self.normalize(np.subtract(x, origin) if ops is None else x[:] - origin[:], ops)
 
     def mean(self, points: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
         """The mean of rows, with weights that sum to 1."""

@@ -66,6 +66,10 @@ class Arrays:
         vector[:] = row
         return vector
 
+    def entrywise(self, function: Callable[..., Any], size: int, *vectors: Any) -> Any:
+        """A new vector: a function of the entries of vectors or rows."""
+        return self.vector(function(*(vector[:] for vector in vectors)), size)
+
     def identity(self, size: int) -> Any:
         matrix = self.empty(size, size)
         for i in self.range(0, size):

@@ -16,6 +16,7 @@ from beliefkit.jit.runtime import native
 
 _MOST_STAGES = 4
 _TILE_ROWS = 4
+_LONGEST_WRITTEN_OUT = 256  # A longer vector is worked on in a loop, so that compiling does not grow with it.
 
 
 class _Slot:
@@ -103,6 +104,14 @@ class LoopedArrays(Arrays):
 
     def accumulator(self, size: int) -> Any:
         return _Registers(self.builder, size)
+
+    def entrywise(self, function: Callable[..., Any], size: int, *vectors: Any) -> Any:
+        if size <= _LONGEST_WRITTEN_OUT or not all(isinstance(vector, _Rows) for vector in vectors):
+            return super().entrywise(function, size, *vectors)
+        result = self.empty(size)
+        for i in self.builder.range(0, size, LANES):
+            result.memory.store(i, function(*(vector.memory.load(i, LANES) for vector in vectors)), LANES)
+        return result
 
     def from_entry(self, row: Any, start: Any) -> Any:
         """A slice from `start`, with zeros in the entries that come before it."""

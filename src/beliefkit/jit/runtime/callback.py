@@ -83,7 +83,7 @@ class Callback:
             while True:
                 step = np.maximum(share * spread, 1e-8 * np.abs(x))
                 step[step == 0] = 1e-8
-                points = x + signs * step
+                points = np.vstack([x, x + np.diag(step), x - np.diag(step)])
                 widths, values = (points[1 : states + 1] - points[states + 1 :]).diagonal(), evaluate(points, given)
                 change = self.minus(values[1 : states + 1], values[states + 1 :])
                 single = values.tobytes() == values.astype(np.float32).astype(float).tobytes()
@@ -116,7 +116,6 @@ class Callback:
             buffer[middle:] = np.nan
             return 1
 
-        signs = np.vstack([np.zeros(states), np.eye(states), -np.eye(states)])
         self.minus: Callable[[np.ndarray, np.ndarray], np.ndarray] = np.subtract  # How two results differ.
         self.forgiving = False  # Whether leaving the domain only gives NaN, for a caller that then tries elsewhere.
         self._function = _SIGNATURE(call)

@@ -17,6 +17,7 @@ from beliefkit.jit.trace.symbols import Symbol, Untraceable, lift, objects, unwr
 MOST_PATHS = 256
 MOST_DECISIONS = 40
 MOST_OPERATIONS = 20_000
+MOST_COMPONENTS = 2000  # LLVM takes time in the square of the loads and stores that stand in a row.
 STATE = ""  # The name of the argument that is passed by position.
 
 
@@ -73,6 +74,9 @@ def trace(
 
     Arguments named in `truths` are passed as real booleans, with a path for each choice.
     """
+    states = math.prod(shapes.get(STATE, (0,)))
+    if states > MOST_COMPONENTS:
+        raise Untraceable(f"its state has more than {MOST_COMPONENTS:,} components")
     tracer, sandbox = _Tracer(), Sandbox()
     copy = sandbox.swap(function)
     arguments, count, paths = {}, 0, 0
@@ -101,7 +105,6 @@ def trace(
             result = np.asarray(where(decisions[depth][0], result, other), object)
         return result
 
-    states = math.prod(shapes.get(STATE, (0,)))
     with np.errstate(all="ignore"):
         result = explore([])
     return Trace(*Program.extract(tracer, list(result.flat)), result.shape, sandbox.guard(), states)

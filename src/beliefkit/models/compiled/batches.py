@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -27,6 +28,7 @@ from beliefkit.threads import paced
 if TYPE_CHECKING:
     from beliefkit.models.model import Model
 
+_LARGEST_IN_LANES = 16  # A larger state gains little from them, and takes several times as long to compile.
 _COUNT, _FIRST, _SEED, _INPUTS = range(4)
 _MOTION = {"move": "value", "motion_jacobian": "jacobian", "motion_noise": "noise", "draw_next": "draw"}
 _SENSOR = {"observe": "value", "sensor_jacobian": "jacobian", "sensor_noise": "noise", "draw_observation": "draw"}
@@ -117,10 +119,13 @@ class CompiledModel:
         return np.empty(0) if part is None or np.isnan(values).all() else values[: part.size]
 
     def sensor_dependence(self, states: Any, action: Any = None, **inputs: Any) -> list[np.ndarray]:
-        """For each component of a reading, the indices of the state's components that it depends on."""
+        """For each component of a reading, the indices of the state's components that it depends on.
+
+        The same list comes back for as long as the sensor's function is unchanged.
+        """
         launcher, part = self._launcher("observe", _cloud(states), {"action": action, **inputs})
         assert part is not None
-        return [np.flatnonzero(bits(mask, launcher.space.size)) for mask in part.dependence]
+        return _indices(part.dependence, launcher.space.size)
 
     def pointer(self, method: str, states: Any, observation: Any = None, action: Any = None, **inputs: Any) -> Pointer:
         """The method of this name for native code to call, on states and inputs shaped like these."""
@@ -154,7 +159,8 @@ class CompiledModel:
             return np.zeros(len(rows))[each]
         if method in _MOTION and not elapses(series.row(0, 0).get("dt", 1.0)).all():
             return _unmoved(kind, rows)[each]
-        _, constants, values, shape, kernel = _pointer(launcher, kind, part, cloud, launcher.lanes())
+        lanes = launcher.lanes() if launcher.space.size <= _LARGEST_IN_LANES else 1
+        _, constants, values, shape, kernel = _pointer(launcher, kind, part, cloud, lanes)
         results, caller.rng = np.empty((len(rows), *shape)), rng
         values[_SEED] = 0 if rng is None else rng.integers(2**53)
         for first, end in paced(len(rows)):
@@ -168,6 +174,11 @@ class CompiledModel:
             error = launcher.explain(x.copy(), 0, method in _MOTION)
             raise error or ModelError(f"states: {method} is not finite at {x.tolist()}")
         return results[each]
+
+
+@lru_cache(maxsize=8)
+def _indices(masks: tuple[int, ...], size: int) -> list[np.ndarray]:
+    return [checks.frozen(np.flatnonzero(bits(mask, size))) for mask in masks]
 
 
 def _cloud(states: Any) -> Particles:
