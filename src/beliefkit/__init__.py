@@ -15,6 +15,8 @@ _HOMES = {
     "Filter": "filters.base",
     "Gate": "filters.gating",
     "Space": "numerics.spaces",
+    "Ensemble": "filters.ensemble",
+    "EnsembleKalmanFilter": "filters.ensemble",
     "Particles": "beliefs.particles",
     "ParticleFilter": "filters.particle.filter",
     "KLD": "filters.particle.resampling",

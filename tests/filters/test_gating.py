@@ -11,7 +11,9 @@ FILTERS = {
     "unscented": bk.UnscentedKalmanFilter,
     "switching": lambda model: bk.InteractingFilter([bk.KalmanFilter(model)] * 2, [[0.9, 0.1], [0.1, 0.9]]),
     "particles": lambda model: bk.ParticleFilter(model, 3000, rng=0),
+    "ensemble": lambda model: bk.EnsembleKalmanFilter(model, 500, rng=0),
 }
+RANDOM = FILTERS["particles"], FILTERS["ensemble"]
 
 
 @pytest.fixture(params=FILTERS)
@@ -41,7 +43,7 @@ def test_a_stuck_sensor_does_no_more_harm_than_a_missing_one(make, between, stuc
     run, gappy = (make(model).run(start, np.where(faulty, value, z), **inputs) for value in (stuck, np.nan))
     assert run.steps.rejected[faulty[:, 0]].all() and not run.steps.lost.any()
     assert abs(run.mean - truth).max() < 1.5 * abs(gappy.mean - truth).max()
-    assert make is FILTERS["particles"] or (run.mean == gappy.mean).all()
+    assert make in RANDOM or (run.mean == gappy.mean).all()
 
 
 def test_two_stuck_sensors_do_not_outvote_a_sound_one_through_an_outage(make):
@@ -96,7 +98,7 @@ def test_a_lock_out_leaves_alone_what_the_sensor_cannot_observe(make):
     model = bk.Model(bk.Motion(np.eye(2), [0.01, 0]), bk.Sensor([1, 0], 1, gate=0.999))
     end = make(model).run(bk.Gaussian([0, 5], [1, 1e-4]), np.repeat([0, -9999, 0], 60)).final
     assert end.mean == pytest.approx([0, 5], abs=0.2) and abs(end.mean[1] - 5) < 0.005
-    assert end.std[1] == pytest.approx(0.01, rel=0.3 if make is FILTERS["particles"] else 1e-9)
+    assert end.std[1] == pytest.approx(0.01, rel=0.3 if make in RANDOM else 1e-9)
 
 
 def test_a_lock_out_leaves_alone_a_combination_that_the_sensor_cannot_observe():
@@ -127,7 +129,7 @@ def test_a_lock_out_goes_the_same_way_step_by_step_saved_or_among_many_tracks(ma
             bk.save(tmp_path / "belief", belief)
             belief = bk.load(tmp_path / "belief")
     assert run.steps.lost.any() and belief.mean == pytest.approx(run.final.mean, rel=1e-9)
-    if make is not FILTERS["particles"]:
+    if make not in RANDOM:
         many = tracker.run_many(start, [z[::-1], z], sensor=[inputs["sensor"][::-1], inputs["sensor"]], dt=inputs["dt"])
         np.testing.assert_allclose(many.mean[1], run.mean, rtol=1e-7)
 
@@ -152,4 +154,4 @@ def test_a_rejected_reading_scores_alike_in_every_filter(make):
     expected = stats.norm(0, variance**0.5).logpdf((limit * variance) ** 0.5) - np.log(50**2 / variance / limit)
     tracker = make(bk.Model(bk.Motion(1), bk.Sensor(1, 1, gate=0.999)))
     score = tracker.correct(bk.Gaussian(0, 0.001), 50).step.log_likelihood
-    assert score == pytest.approx(expected, abs=0.01 if make is FILTERS["particles"] else 1e-9)
+    assert score == pytest.approx(expected, abs=0.01 if make in RANDOM else 1e-9)

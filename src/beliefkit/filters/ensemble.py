@@ -1,0 +1,249 @@
+"""The square-root ensemble Kalman filter. It uses only public names, as a filter of your own would.
+
+The correction is the ensemble transform of Bishop, Etherton and Majumdar (2001). With localization each component has
+a transform of its own (Hunt, Kostelich and Szunyogh, 2007).
+"""
+
+import math
+import numbers
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from beliefkit import CompiledModel, Filter, Gate, Model, ModelError, Particles, Step
+
+_DEFAULT_MEMBERS = 100
+_HALF_WIDTH = math.sqrt(10 / 3)  # Of Gaspari and Cohn's taper, in standard deviations of the Gaussian that it follows.
+_LEAST_NOISE = 1e-12  # An exact reading is given this share of its spread as noise, so that it can be whitened.
+_ENTRIES_AT_ONCE = 1 << 21
+
+
+class Ensemble(Particles):
+    """Equally weighted states as rows, with what their sensors' `gate` remembers."""
+
+    __slots__ = ("gate",)
+
+    def __init__(self, states: Any, angles: Any = (), step: Step | None = None, gate: Gate | None = None) -> None:
+        super().__init__(states, angles=angles, step=step)
+        self.gate = gate or Gate()
+
+    def __reduce__(self) -> Any:
+        return Ensemble, (self.states, self.angles, self.step, self.gate)
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        return super().to_arrays() | {"gate": np.array(self.gate.records, float)}
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Ensemble":
+        cloud = Particles.from_arrays(arrays)
+        return cls(cloud.states, cloud.angles, cloud.step, Gate(arrays["gate"].tolist()))
+
+
+class _Analysis(NamedTuple):
+    """The new members' steps from the old mean, y' S⁻¹ y, and log det S less log det R."""
+
+    steps: np.ndarray
+    nis: float
+    log_det: float
+
+
+class EnsembleKalmanFilter(Filter, kind="ensemble"):  # type: ignore[call-arg]  # The package's names load lazily.
+    """For large states with Gaussian sensors. It keeps a few `members` in place of a covariance.
+
+    Args:
+        members: How many. By default equally weighted `Particles` keep their number, and any other belief gets 100.
+        inflation: Multiplies the members' deviations from their mean at each prediction.
+        localization: How much each component of a reading may correct each component of the state. A number is a
+            radius along a ring of the state's components: the weight is about exp(-d² / 2 radius²) at a distance d
+            from those that the reading depends on, and 0 from 3.65 radii on. Otherwise give the weights, as a dense
+            or sparse matrix of shape (state, reading), or as a mapping from each sensor's name to one.
+        rng: A seed or a `numpy.random.Generator`.
+    """
+
+    rng: np.random.Generator
+
+    def __init__(
+        self,
+        model: Model,
+        members: int | None = None,
+        inflation: float = 1.0,
+        localization: Any = None,
+        rng: Any = None,
+    ) -> None:
+        if not isinstance(model, Model):
+            raise ModelError(f"model: EnsembleKalmanFilter needs a Model, not {type(model).__name__}")
+        if any(sensor.mean is None or sensor.degrees_of_freedom for sensor in model.sensors.values()):
+            raise ModelError("model: EnsembleKalmanFilter needs sensors with Gaussian noise. Use ParticleFilter")
+        if members is not None and not (isinstance(members, numbers.Integral) and members >= 2):
+            raise ModelError(f"members: expected a whole number, 2 or more, not {members!r}")
+        if not (isinstance(inflation, numbers.Real) and 0 < inflation < math.inf):
+            raise ModelError(f"inflation: expected a positive number, such as 1.02, not {inflation!r}")
+        if isinstance(localization, numbers.Real) and not 0 < localization < math.inf:
+            raise ModelError(f"localization: expected a positive radius, not {localization!r}")
+        try:
+            self.rng = np.random.default_rng(rng)
+        except (TypeError, ValueError):
+            raise ModelError(f"rng: expected a seed or a numpy.random.Generator, not {rng!r}") from None
+        super().__init__(model)
+        self.members: int | None = members
+        self.inflation: float = float(inflation)
+        self.localization: Any = localization
+        self._compiled: CompiledModel = model.compile()
+        self._tapers: dict[Any, tuple[Any, sparse.csr_array]] = {}
+
+    def predict(self, belief: Any, action: Any = None, **inputs: Any) -> Ensemble:
+        ensemble = self._ensemble(belief)
+        states = self._compiled.draw_next(ensemble.states, action, self.rng, **inputs)
+        if self.inflation != 1 and np.any(inputs.get("dt", 1) != 0):
+            mean, deviations = ensemble.space.centred(states)
+            states = ensemble.space.plus(mean, self.inflation * deviations)
+        return Ensemble(states, ensemble.angles, gate=ensemble.gate)
+
+    def correct(self, belief: Any, observation: Any, action: Any = None, **inputs: Any) -> Ensemble:
+        ensemble, model, name = self._ensemble(belief), self._compiled, inputs.get("sensor")
+        space, (x, X) = ensemble.space, ensemble.space.centred(ensemble.states)
+        z = model.reading(x, observation, action, **inputs)
+        if not len(z):
+            return Ensemble(ensemble.states, ensemble.angles, Step(log_likelihood=0.0), ensemble.gate)
+        readings, seen = self.model.sensor_named(name).space(len(z)), ~np.isnan(z)
+        expected, HX = readings.centred(model.observe(ensemble.states, action, **inputs))
+        R, spread = model.sensor_noise(x, action, **inputs), np.mean(HX**2, axis=0)
+        # y = z − mean of h(x)
+        y = readings.minus(z, expected)
+        # With Y = R^(−½) H X / √N, S is R^½ (I + Y' Y) R^½.
+        white, log_det_R = _whitened(np.vstack([y, HX / math.sqrt(len(X))]), R, spread, seen)
+        if self.localization is None:
+            analysis = _transform(X, white[1:], white[0])
+        else:
+            analysis = _local_transforms(X, white[1:], white[0], self._taper(x, len(z), action, inputs), seen)
+
+        count, variances = int(seen.sum()), spread + (R if R.ndim == 1 else R.diagonal())
+        log_likelihood = -0.5 * (analysis.nis + analysis.log_det + log_det_R + count * math.log(math.tau))
+        gain = spread[seen].sum() / max(variances[seen].sum(), np.finfo(float).tiny)
+        gate, found, scale = ensemble.gate.judge(model, len(x), name, analysis.nis, count, gain, log_likelihood)
+        steps = scale * X if found["rejected"] else self._rotated(analysis.steps)
+        step = Step(**found, innovation=y, innovation_std=np.sqrt(variances))
+        return Ensemble(space.plus(x, steps), ensemble.angles, step, gate)
+
+    def _ensemble(self, belief: Any) -> Ensemble:
+        """The members of any belief. Drawn ones have its exact mean, and its covariance too if they are enough."""
+        if not hasattr(belief, "to_particles"):
+            raise ModelError(f"belief: expected a Gaussian, Uniform, Mixture or Particles, not {type(belief).__name__}")
+        space = self._compiled.space(belief.space.size)
+        if isinstance(belief, Particles) and self.members in (None, len(belief)) and not np.ptp(belief.log_weights):
+            if len(belief) < 2:
+                raise ModelError("belief: an ensemble needs 2 members or more")
+            kept = isinstance(belief, Ensemble) and belief.space == space
+            return belief if kept else Ensemble(belief.states, space.angles)
+        count = self.members or _DEFAULT_MEMBERS
+        deviations = belief.space.centred(belief.sample(count, self.rng))[1]
+        if count > space.size:
+            scale = np.where(belief.std > 0, belief.std, 1)
+            variances, axes = np.linalg.eigh(belief.cov / scale / scale[:, None])
+            deviations = self._orthogonal(count, space.size) @ (np.sqrt(count * variances.clip(0)) * axes).T * scale
+        return Ensemble(space.plus(belief.mean, deviations), space.angles)
+
+    def _orthogonal(self, count: int, columns: int) -> np.ndarray:
+        """Random orthonormal columns that each sum to 0."""
+        draws = self.rng.standard_normal((count, columns))
+        basis, triangle = np.linalg.qr(draws - draws.mean(axis=0))
+        return basis * np.sign(triangle.diagonal())
+
+    def _rotated(self, steps: np.ndarray) -> np.ndarray:
+        """Members with the same mean and covariance, mixed at random (Sakov and Oke, 2008).
+
+        Without this, a square-root filter tends to leave all but one member in a clump.
+        """
+        count, mean = len(steps), steps.mean(axis=0)
+        deviations = steps - mean
+        independent = deviations[1:] - deviations[0] / (1 + math.sqrt(count))  # One row fewer, with the same X' X.
+        if count - 1 > len(mean):
+            independent = np.linalg.qr(independent, mode="r")
+        return mean + self._orthogonal(count, len(independent)) @ independent
+
+    def _taper(self, x: np.ndarray, size: int, action: Any, inputs: Mapping[str, Any]) -> sparse.csr_array:
+        """The weights of the localization, of shape (state, reading)."""
+        name, given = inputs.get("sensor"), self.localization
+        key = name, len(x)
+        if isinstance(given, numbers.Real):
+            reads = self._compiled.sensor_dependence(x, action, **inputs)
+            if key not in self._tapers or self._tapers[key][0] is not reads:
+                self._tapers[key] = reads, _ring_taper(len(x), reads, float(given))
+        elif key not in self._tapers:
+            try:
+                weights = sparse.csr_array(given[name] if isinstance(given, Mapping) else given, dtype=float)
+            except (KeyError, TypeError, ValueError):
+                raise ModelError("localization: expected a radius, or a matrix of weights for each sensor") from None
+            if weights.shape != (len(x), size) or not ((weights.data >= 0) & (weights.data <= 1)).all():
+                raise ModelError(f"localization: expected weights from 0 to 1, of shape {(len(x), size)}")
+            self._tapers[key] = None, weights
+        return self._tapers[key][1]
+
+
+def _whitened(rows: np.ndarray, R: np.ndarray, spread: np.ndarray, seen: np.ndarray) -> tuple[np.ndarray, float]:
+    """Rows times R^(−½), with 0 in the components that were not seen, and log det R of those that were."""
+    white, variances = np.zeros(rows.shape), R if R.ndim == 1 else R.diagonal()
+    variances = np.maximum(variances, np.maximum(_LEAST_NOISE * spread, np.finfo(float).tiny))[seen]
+    white[:, seen], log_det = rows[:, seen] / np.sqrt(variances), np.log(variances).sum()
+    if R.ndim == 2:  # The symmetric root of the correlations keeps each component nearest its own place.
+        correlations = R[seen][:, seen] / np.sqrt(variances) / np.sqrt(variances)[:, None]
+        np.fill_diagonal(correlations, 1)
+        values, vectors = np.linalg.eigh(correlations)
+        values = values.clip(_LEAST_NOISE)
+        white[:, seen] = white[:, seen] @ vectors / np.sqrt(values) @ vectors.T
+        log_det += np.log(values).sum()
+    return white, float(log_det)
+
+
+def _transform(X: np.ndarray, Y: np.ndarray, y: np.ndarray) -> _Analysis:
+    """X has the deviations, a row for each member; Y and y are whitened."""
+    U, s, Vt = np.linalg.svd(Y, full_matrices=False)
+    along, UX = Vt @ y, U.T @ X
+    # K y = X' (I + Y Y')⁻¹ Y y / √N
+    shift = (s * along / (1 + s**2)) @ UX / math.sqrt(len(X))
+    # X = (I + Y Y')^(−½) X
+    deviations = X + U * (1 / np.sqrt(1 + s**2) - 1) @ UX
+    nis = np.sum((y - along @ Vt) ** 2) + np.sum(along**2 / (1 + s**2))
+    return _Analysis(shift + deviations, float(nis), float(np.log1p(s**2).sum()))
+
+
+def _local_transforms(
+    X: np.ndarray, Y: np.ndarray, y: np.ndarray, taper: sparse.csr_array, seen: np.ndarray
+) -> _Analysis:
+    """The same for each component, with the precision of each reading multiplied by its weight in `taper`.
+
+    The NIS and the determinant are those of the local problems, averaged so that each reading counts once.
+    """
+    count, size = X.shape
+    steps, nis, log_det, at_once = np.empty((size, count)), 0.0, 0.0, max(1, _ENTRIES_AT_ONCE // count**2)
+    for start in range(0, size, at_once):
+        weights, own = taper[start : start + at_once], X.T[start : start + at_once]
+        near = np.unique(weights.indices) if size > at_once else slice(None)
+        weights, Yt = weights[:, near], Y.T[near]
+        YY = weights @ (Yt[:, :, None] * Yt[:, None, :]).reshape(len(Yt), -1)
+        squares, U = np.linalg.eigh(YY.reshape(-1, count, count))
+        along, UX = (np.einsum("ijk,ij->ik", U, rows) for rows in (weights @ (Yt * y[near, None]), own))
+        precision = 1 + squares.clip(0)
+        shift = np.sum(along / precision * UX, axis=1, keepdims=True) / math.sqrt(count)
+        steps[start : start + at_once] = shift + np.einsum("ijk,ik->ij", U, UX / np.sqrt(precision))
+        nis += np.sum(weights @ y[near] ** 2) - np.sum(along**2 / precision)
+        log_det += np.log(precision).sum()
+    share = seen.sum() / max((taper @ seen.astype(float)).sum(), np.finfo(float).tiny)
+    return _Analysis(steps.T, max(0.0, share * nis), share * log_det)
+
+
+def _ring_taper(size: int, reads: list[np.ndarray], radius: float) -> sparse.csr_array:
+    """Gaspari and Cohn's (1999) fifth-order taper, about the components that each reading depends on."""
+    reach = math.ceil(2 * _HALF_WIDTH * radius) - 1
+    offsets = np.arange(-min(reach, (size - 1) // 2), min(reach, size // 2) + 1)
+    r = np.abs(offsets) / (_HALF_WIDTH * radius)
+    inner = 1 - 5 / 3 * r**2 + 5 / 8 * r**3 + r**4 / 2 - r**5 / 4
+    outer = 4 - 5 * r + 5 / 3 * r**2 + 5 / 8 * r**3 - r**4 / 2 + r**5 / 12 - 2 / (3 * np.maximum(r, 1))
+    places = np.concatenate(reads)
+    rows, columns = (places[:, None] + offsets) % size, np.repeat(np.arange(len(reads)), list(map(len, reads)))
+    weights = np.tile(np.where(r <= 1, inner, outer), len(places))
+    taper = sparse.csr_array((weights, (rows.ravel(), np.repeat(columns, len(offsets)))), (size, len(reads)))
+    taper.data = taper.data.clip(0, 1)
+    return taper
