@@ -281,7 +281,6 @@ def test_an_idle_input_that_does_not_block_has_not_ended(start):
         "track m.toml log.csv --save old >> old",
         "track m.toml log.csv --save /dev/stdout",
         "track m.toml log.csv -o new --save dangling",
-        "fit m.toml log.csv -o m.toml",
         "fit m.toml < log.csv >> log.csv",
         "explore m.toml log.csv --no-browser >> log.csv",
         "solve old -o new.alpha >> old",

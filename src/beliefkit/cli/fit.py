@@ -40,7 +40,7 @@ def fit(
 ) -> None:
     """Fit a model's numbers to a log by maximum likelihood, and write a model file that `track` reads."""
     output = options.output_file(output)
-    options.check_outputs([model, log], output)
+    options.check_outputs([log], output)  # A model file may be fitted in place: only its numbers change.
     if output and (output.suffix.lower() == ".py") != (python := model.lower().endswith(".py")):
         raise ModelError(f"{output}: the fitted model is {'Python' if python else 'TOML'}, so name it that way")
     if output and output.suffix.lower() in (".pomdp", ".csv", ".tsv", ".gpx"):

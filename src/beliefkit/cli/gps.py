@@ -14,7 +14,7 @@ import numpy as np
 from beliefkit.beliefs.gaussian import Gaussian
 from beliefkit.beliefs.mixture import Mixture
 from beliefkit.cli.job import Job
-from beliefkit.errors import FormatError, LostTrackWarning, ModelError
+from beliefkit.errors import FormatError, ModelError, expecting_lost_tracks
 from beliefkit.filters.run import Run
 from beliefkit.io.logs.columns import RowReader
 from beliefkit.io.logs.fixes import COLUMNS, Fixes, has_fix, on_earth
@@ -145,7 +145,7 @@ class GpsJob(Job):
 
     def _first_guess(self, tracks: TracksByLength) -> dict[str, float]:
         """From far too little noise every fix is an outlier, and the likelihood has no slope to follow."""
-        with warnings.catch_warnings(action="ignore", category=LostTrackWarning):
+        with expecting_lost_tracks():
             best = max(5 * 3.0 ** np.arange(6), key=lambda std: tracks.terms(*self.build(position_std=std)).sum())
         return _DEFAULTS | {"position_std": float(best)}
 
@@ -230,7 +230,7 @@ class GpsJob(Job):
             return {}, 0.0
         tracks = TracksByLength(predict_first=False, **series)
         least = {name: _LEAST[name] if value >= _LEAST[name] else 0.0 for name, value in self.noise.items()}
-        with warnings.catch_warnings(action="ignore", category=LostTrackWarning):
+        with expecting_lost_tracks():
             present = tracks.terms(*self.build()).sum()
         start = {name: Parameter(value, low=least[name]) for name, value in self._first_guess(tracks).items()}
         best = fit_many(self.build, start, predict_first=False, **series)

@@ -11,7 +11,7 @@ import numpy as np
 
 from beliefkit.cli.gps import GpsJob
 from beliefkit.cli.job import Job
-from beliefkit.errors import ImpossibleObservation, LostTrackWarning, ModelError
+from beliefkit.errors import ImpossibleObservation, ModelError, expecting_lost_tracks
 from beliefkit.io.logs.results import Opening
 from beliefkit.viz.experiment import Experiment
 from beliefkit.viz.report import track_report
@@ -55,7 +55,7 @@ def job_scenario(job: Job) -> Scenario:
         _title(job), job.follower.tracker, job.setup.belief, keywords, predict_first, None, times, names
     )
     try:
-        with warnings.catch_warnings(action="ignore", category=LostTrackWarning):
+        with expecting_lost_tracks():
             Experiment(scenario)
     except (ModelError, ImpossibleObservation):
         job.follower.find_fault(steps)

@@ -13,7 +13,7 @@ from beliefkit.beliefs.categorical import unpack
 from beliefkit.beliefs.names import MISSING
 from beliefkit.errors import ImpossibleObservation, ModelError
 from beliefkit.filters.discrete.filter import DiscreteFilter
-from beliefkit.filters.discrete.series import Series, table_rows
+from beliefkit.filters.discrete.series import IndexedSeries, table_rows
 from beliefkit.filters.tracks import Tracks, on_track
 from beliefkit.models.discrete.model import DiscreteModel
 from beliefkit.models.discrete.tables import is_sparse
@@ -80,7 +80,7 @@ def fit_tables_many(
     """As `fit_tables`, for independent series that all begin at `model.start`, given as to `run_many`."""
     tracker = DiscreteFilter(model)
 
-    def checked(_: int, start: object, readings: Any, action: Any, predict_first: bool, **inputs: Any) -> Series:
+    def checked(_: int, start: object, readings: Any, action: Any, predict_first: bool, **inputs: Any) -> IndexedSeries:
         return tracker._series(readings, action, predict_first, inputs)
 
     tracks = Tracks.checked(model.start, observations, {"action": action, **inputs}, predict_first)
@@ -88,7 +88,7 @@ def fit_tables_many(
 
 
 class _Learner:
-    def __init__(self, tracker: DiscreteFilter, series: Sequence[Series], learn: Collection[str] | None) -> None:
+    def __init__(self, tracker: DiscreteFilter, series: Sequence[IndexedSeries], learn: Collection[str] | None) -> None:
         self.tracker, self.series, model = tracker, series, tracker.model
         possible = set(PARTS) if model.observation_tables else {"transition", "start"}
         named = [learn] if isinstance(learn, str) else learn

@@ -1,7 +1,6 @@
 """Maximum likelihood over the parameters of any model."""
 
 import copy
-import warnings
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
@@ -12,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from beliefkit.beliefs.stack import Stack
-from beliefkit.errors import ImpossibleObservation, LostTrackWarning, ModelError
+from beliefkit.errors import ImpossibleObservation, ModelError, expecting_lost_tracks
 from beliefkit.filters.base import Filter
 from beliefkit.filters.choose import choose_filter
 from beliefkit.filters.tracks import Tracks
@@ -195,9 +194,9 @@ class _Problem:
         tracker, belief = built
         if not isinstance(tracker, Filter):
             tracker = choose_filter(tracker, belief[0] if isinstance(belief, list | tuple) else belief)
-        if hasattr(tracker, "rng"):
+        if tracker.rng is not None:
             self.rng = self.rng or copy.deepcopy(tracker.rng)
-            tracker.rng = copy.deepcopy(self.rng) if seed is None else np.random.default_rng(seed)
+            tracker = tracker.with_rng(copy.deepcopy(self.rng) if seed is None else np.random.default_rng(seed))
         return tracker, belief
 
     def _terms(self, z: np.ndarray, seed: int | None = None) -> np.ndarray:
@@ -222,8 +221,8 @@ class _Problem:
 
     def fit(self) -> Fit:
         objective = Objective(self._terms_if_valid, self._joined(lambda free: free.bounded))
-        with progress("Fitting") as self.report, np.errstate(all="ignore"), warnings.catch_warnings():
-            warnings.simplefilter("ignore", LostTrackWarning)  # Poor trial values are bound to lose the track.
+        # Poor trial values are bound to overflow, and to lose the track.
+        with progress("Fitting") as self.report, np.errstate(all="ignore"), expecting_lost_tracks():
             z = self._joined(lambda free: free.start)
             terms = self._terms(z)  # A fault at the start is the caller's to see.
             here = Point(z, terms, float(terms.sum()))

@@ -1,11 +1,10 @@
 """Demos of the particle filter."""
 
-import warnings
 from dataclasses import replace
 
 import numpy as np
 
-from beliefkit.errors import LostTrackWarning
+from beliefkit.errors import expecting_lost_tracks
 from beliefkit.filters.extended import ExtendedKalmanFilter
 from beliefkit.filters.particle.filter import ParticleFilter
 from beliefkit.filters.particle.resampling import resample
@@ -62,8 +61,7 @@ def satellite(seed: int) -> Demo:
     page = style.figure(11, 4)
     left, right = page.subplots(1, 2)
     for name, (tracker, colour, dashes) in trackers.items():
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", LostTrackWarning)  # The plain filter is here to show that loss.
+        with expecting_lost_tracks():  # The plain filter is here to show that loss.
             run = replace(scene, tracker=tracker).run()
         spread, error = np.degrees([run.std[:, 0], np.abs(wrap(run.mean[:, 0] - scene.truth[:, 0]))])
         lines.append(
