@@ -19,8 +19,8 @@ from beliefkit.filters.run import Run
 from beliefkit.io.logs.columns import RowReader
 from beliefkit.io.logs.fixes import COLUMNS, Fixes, has_fix, on_earth
 from beliefkit.io.logs.log import Log
-from beliefkit.io.logs.results import Column, Opening
-from beliefkit.io.logs.rows import Rows, starts_of
+from beliefkit.io.logs.results import Column, FirstSteps
+from beliefkit.io.logs.rows import LogRows, starts_of
 from beliefkit.io.models.sections import Section
 from beliefkit.io.models.setup import Setup
 from beliefkit.learning.checking import Verdict, check
@@ -66,7 +66,7 @@ class GpsJob(Job):
         try:
             with Section(file.document) as top, top.section("gps") as section:
                 values = {name: section.get(name, float, None) for name in _DEFAULTS}
-                with (names := top.section("columns", {})).blamed():
+                with (names := top.section("columns", {})).naming_errors():
                     self._columns = COLUMNS.changed(names.entries)
             self._given = {name: value for name, value in values.items() if value is not None}
             if not all(0 < value < 1e100 for value in self._given.values()):
@@ -75,7 +75,7 @@ class GpsJob(Job):
             raise FormatError(f"{file.source}: {error}") from None
         self.noise, self._learned = _DEFAULTS | self._given, False
         self._learning, self._live = len(self._given) < len(_DEFAULTS), log == "-" or not os.path.isfile(log)
-        self._sample: list[Rows] = []
+        self._sample: list[LogRows] = []
         self._sampled = self._outliers = 0
         super().__init__(file, log, columns, settings)
         self._fixes = Fixes(self.log)
@@ -94,9 +94,9 @@ class GpsJob(Job):
         start = Mixture([Gaussian(np.zeros(4), [1e8, 1e8, 1e4, 1e4])] * 3, [0.8, 0.2, 1e-5])
         return Setup(models, start, self._columns, _MODES, _SWITCHING)
 
-    def blocks(self) -> Iterator[Rows]:
+    def blocks(self) -> Iterator[LogRows]:
         """A file's noise is learned before its first row is answered, and a pipe's again whenever its fixes double."""
-        blocks: Iterator[Rows] = map(self._fixes.on_plane, self.log.blocks())
+        blocks: Iterator[LogRows] = map(self._fixes.on_plane, self.log.blocks())
         if self._learning and not self._live:
             ahead = self._look_ahead(blocks)
             self._learn()
@@ -115,7 +115,7 @@ class GpsJob(Job):
                 yield rows
         self._fixes.finish()
 
-    def _look_ahead(self, blocks: Iterator[Rows]) -> list[Rows]:
+    def _look_ahead(self, blocks: Iterator[LogRows]) -> list[LogRows]:
         ahead, count = [], 0
         for rows in blocks:
             ahead.append(rows)
@@ -124,7 +124,7 @@ class GpsJob(Job):
                 break
         return ahead
 
-    def _gather(self, rows: Rows) -> None:
+    def _gather(self, rows: LogRows) -> None:
         """Add to the fixes to learn from, a track at a time, since a fix says nothing without its neighbours."""
         rows = rows.take(rows.by_track())
         self._sample.append(rows.take(np.flatnonzero(has_fix(rows))[: _MOST_FIXES - self._sampled]))
@@ -132,7 +132,7 @@ class GpsJob(Job):
 
     def _learn(self) -> Fit | None:
         """Fit the noise that the model file leaves open, if there are fixes enough."""
-        rows = Rows.join(self._sample)
+        rows = LogRows.join(self._sample)
         self._fixes.check_clock(rows)
         if rows.size < _FEWEST_FIXES + 2 * (len(np.unique(rows["track"])) - 1):
             return None
@@ -167,7 +167,7 @@ class GpsJob(Job):
         document["gps"].update(self.noise)
         return tomlkit.dumps(document), best
 
-    def describe(self, run: Run, rows: Rows, covariance: bool = False) -> Iterator[Column]:
+    def describe(self, run: Run, rows: LogRows, covariance: bool = False) -> Iterator[Column]:
         if covariance:
             raise ModelError("covariance: the gps preset writes only position_std and speed_std")
         wild = np.where(has_fix(rows), np.maximum(run.probs[:, 2], run.steps.rejected), np.nan)
@@ -183,18 +183,18 @@ class GpsJob(Job):
         numbers = ", ".join(f"{name} {value:.3g}" for name, value in self.noise.items())
         return [f"noise {'learned' if self._learned else 'assumed'}: {numbers}; outliers: {self._outliers:,}"]
 
-    def check(self, opening: Opening) -> Verdict:
+    def check(self, first_steps: FirstSteps) -> Verdict:
         """A likelihood-ratio test of the noise, so that any advice is known to make the fit better.
 
         The general rules do not serve: they take the filter for one Gaussian, and know nothing of the least noise.
         """
-        verdict = check(opening.run)
+        verdict = check(first_steps.run)
         if verdict.nis is None or verdict.nis_bounds is None:
             return verdict
         findings, notes = [], []
-        fixes = np.count_nonzero(~np.isnan(opening.keywords["observations"][:, 0]))
+        fixes = np.count_nonzero(~np.isnan(first_steps.keywords["observations"][:, 0]))
         just_fitted = self._learned and not (self._given or self._live) and fixes == self._sampled
-        better, gain = ({}, 0.0) if just_fitted else self._better_noise(opening.keywords)
+        better, gain = ({}, 0.0) if just_fitted else self._better_noise(first_steps.keywords)
         if better:
             findings.append(_advice(self.noise, better, gain))
         elif verdict.nis > verdict.nis_bounds[1] and not self._live:  # A pipe's first rows had other noise.
@@ -205,7 +205,7 @@ class GpsJob(Job):
                 "course is held exactly, but no noise that the preset learns fits clearly better."
             )
         if verdict.lost:
-            findings.append(f"The track was lost at {verdict.lost} of {len(opening.run)} steps.")
+            findings.append(f"The track was lost at {verdict.lost} of {len(first_steps.run)} steps.")
         return replace(
             verdict,
             ok=not findings,
@@ -253,7 +253,7 @@ class GpsJob(Job):
             self._adopt(state["noise"] or _DEFAULTS)
             self._learning, self._learned = False, bool(state["noise"])
         if state.get("sample") is not None and len(self._given) < len(_DEFAULTS):  # A pipe ended while learning.
-            self._sample = list(map(Rows, state["sample"]))
+            self._sample = list(map(LogRows, state["sample"]))
             self._sampled, self._learning, self._live = sum(rows.size for rows in self._sample), True, True
 
 

@@ -10,8 +10,8 @@ from beliefkit.filters.run import Run
 from beliefkit.io.logs.columns import RowReader
 from beliefkit.io.logs.follow import Answer, Follower
 from beliefkit.io.logs.log import Log, Steps
-from beliefkit.io.logs.results import Column, Opening, Results, state_columns
-from beliefkit.io.logs.rows import ANSWERED, Rows
+from beliefkit.io.logs.results import Column, FirstSteps, Results, state_columns
+from beliefkit.io.logs.rows import ANSWERED, LogRows
 from beliefkit.io.models.setup import Setup
 from beliefkit.io.storage import load
 
@@ -42,9 +42,9 @@ class Job:
         setup = self.make_setup(**values)
         return setup.filter(**self.settings), setup.belief
 
-    def blocks(self) -> Iterator[Rows]:
+    def blocks(self) -> Iterator[LogRows]:
         yield from self.log.blocks()
-        self.log.doubts.warn()
+        self.log.warnings.warn()
 
     def all_steps(self) -> Steps:
         """The whole log, for `run` through `of_one` or for `run_many` through `of_many`."""
@@ -58,7 +58,7 @@ class Job:
         for rows in self.blocks():
             yield from self.follower.follow(rows)
 
-    def describe(self, run: Run, rows: Rows, covariance: bool = False) -> Iterator[Column]:
+    def describe(self, run: Run, rows: LogRows, covariance: bool = False) -> Iterator[Column]:
         return state_columns(run, covariance)
 
     def results(self, covariance: bool = False, forecasts: bool = False) -> Results:
@@ -69,11 +69,11 @@ class Job:
         """Lines for the summary."""
         return []
 
-    def check(self, opening: Opening) -> "Verdict":
+    def check(self, first_steps: FirstSteps) -> "Verdict":
         """Whether the filter looks tuned on the log's first steps."""
         from beliefkit.learning.checking import check
 
-        return check(opening.run, sensor=opening.keywords.get("sensor"))
+        return check(first_steps.run, sensor=first_steps.keywords.get("sensor"))
 
     def state(self) -> dict[str, Any]:
         """What `resume` reads back, once it is saved. Later rows do not change it."""

@@ -8,12 +8,12 @@ import polars as pl
 from beliefkit.cli.job import Job
 from beliefkit.cli.signals import signals
 from beliefkit.io.tables.output import CsvWriter
-from beliefkit.io.tables.table import Table
+from beliefkit.io.tables.table import TextTable
 
 
-def until_signal(tables: Iterator[Table]) -> Iterator[Table]:
+def until_signal(tables: Iterator[TextTable]) -> Iterator[TextTable]:
     """The tables, which a signal ends once there has been one. It is held while a table is being answered."""
-    table: Table | None = next(tables)
+    table: TextTable | None = next(tables)
     signals.hold()
     while table is not None:
         yield table
@@ -35,12 +35,12 @@ class Pipe:
         fault: What cut the log short, if anything did.
     """
 
-    def __init__(self, job: Job, tables: Iterator[Table], writer: CsvWriter) -> None:
+    def __init__(self, job: Job, tables: Iterator[TextTable], writer: CsvWriter) -> None:
         self._job, self._writer, self._source = job, writer, tables
         self.fault: BaseException | None = None
         self._kept, self._kept_rows = job.state(), 0
         self._at_end: dict[str, Any] | None = None  # The state before the rows still in the window were answered.
-        self._table: Table | None = None
+        self._table: TextTable | None = None
         self._frames: list[pl.DataFrame] = []
 
     def follow(self, frames: Callable[[], Iterator[pl.DataFrame]]) -> dict[str, Any]:
@@ -64,7 +64,7 @@ class Pipe:
             return self._at_end if self._writer.failed else self._kept | {"unflushed": self._at_end}
         return self._kept
 
-    def _tables(self) -> Iterator[Table]:
+    def _tables(self) -> Iterator[TextTable]:
         for table in self._source:
             self._table = table
             yield table

@@ -12,7 +12,7 @@ import numpy as np
 from beliefkit.cli.gps import GpsJob
 from beliefkit.cli.job import Job
 from beliefkit.errors import ImpossibleObservation, ModelError, expecting_lost_tracks
-from beliefkit.io.logs.results import Opening
+from beliefkit.io.logs.results import FirstSteps
 from beliefkit.viz.experiment import Experiment
 from beliefkit.viz.report import track_report
 from beliefkit.viz.scenario import Scenario
@@ -28,14 +28,14 @@ def _times(job: Job, ticks: np.ndarray) -> np.ndarray:
     return ticks if job.log.reader.clock.kind in (None, "number") else ticks.astype("datetime64[us]")
 
 
-def write_report(path: Path, job: Job, opening: Opening, summary: Sequence[str]) -> None:
-    run, keywords = opening.run, opening.keywords
+def write_report(path: Path, job: Job, first_steps: FirstSteps, summary: Sequence[str]) -> None:
+    run, keywords = first_steps.run, first_steps.keywords
     if "time" in keywords:
         keywords["time"] = _times(job, keywords["time"])
-    if opening.is_cut:
+    if first_steps.is_cut:
         summary = [*summary, f"The verdict and the pictures are of the first {len(run):,} steps."]
     run = replace(run, names=_GPS_NAMES) if isinstance(job, GpsJob) else run
-    tracks, verdict = list(job.log.reader.tracks), job.check(opening)
+    tracks, verdict = list(job.log.reader.tracks), job.check(first_steps)
     track_report(path, _title(job), summary, run, job.setup.model, keywords, tracks, job.setup.modes, verdict)
 
 

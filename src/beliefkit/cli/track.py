@@ -54,14 +54,14 @@ def track(
 
     from beliefkit.cli.pipe import Pipe, until_signal
     from beliefkit.io import storage
-    from beliefkit.io.logs.results import Opening
+    from beliefkit.io.logs.results import FirstSteps
     from beliefkit.io.tables.output import csv_writer
 
     job = options.open_job(context.params)
     if resume:
         job.resume(resume)
     results = job.results(covariance, forecast > 0)
-    opening = Opening()
+    first_steps = FirstSteps()
     # What a pipe gave cannot be read again, so whatever ends it, the outputs take what there is.
     keeps = job.log.is_live and bool(output or save or report or check)
     if keeps:
@@ -70,7 +70,7 @@ def track(
     def frames() -> Iterator[Any]:
         for answer in job.answers(smooth):
             if check or report:
-                opening.add(answer)
+                first_steps.add(answer)
             yield results.table(answer)
 
     fault: BaseException | None = None
@@ -91,7 +91,7 @@ def track(
             if report:
                 from beliefkit.cli.showing import write_report
 
-                write_report(report, job, opening, lines)
+                write_report(report, job, first_steps, lines)
         except (Exception, KeyboardInterrupt) as error:
             if not keeps or not writer.rows:
                 raise
@@ -107,4 +107,4 @@ def track(
     if not quiet:
         print(*lines, sep="\n", file=sys.stderr)
     if check:
-        print(job.check(opening), file=sys.stderr)
+        print(job.check(first_steps), file=sys.stderr)

@@ -9,9 +9,9 @@ import numpy as np
 import polars as pl
 
 from beliefkit.errors import FormatError, ModelError
-from beliefkit.io.logs.rows import Rows
+from beliefkit.io.logs.rows import LogRows
 from beliefkit.io.tables.delimited import Wanted
-from beliefkit.io.tables.table import Table, listing
+from beliefkit.io.tables.table import TextTable, listing
 from beliefkit.io.tables.times import Clock
 from beliefkit.models.discrete.model import DiscreteModel
 
@@ -79,7 +79,7 @@ class Columns:
 
 
 class RowReader:
-    """Reads the tables of one log into `Rows` for one model. `derived` inputs come from no column.
+    """Reads the tables of one log into `LogRows` for one model. `derived` inputs come from no column.
 
     Attributes:
         sensors: The sensors' names; empty for a model with one unnamed sensor.
@@ -150,9 +150,9 @@ class RowReader:
         spellings = map(self._spellings, [*self._used(), *self.time_columns])
         return [names if len(names) > 1 else names[0] for names in spellings]
 
-    def read(self, table: Table) -> Rows:
+    def read(self, table: TextTable) -> LogRows:
         table.marks.update(self.columns.decimal or ())
-        rows = Rows(line=table.lines, track=self._track_numbers(table))
+        rows = LogRows(line=table.lines, track=self._track_numbers(table))
         if not self._started:
             self._find_others(table)
             self._started = True
@@ -179,7 +179,7 @@ class RowReader:
         rows.update({f"input {name}": self._numbers(table, names) for name, names in self._inputs.items()})
         return rows
 
-    def _find_others(self, table: Table) -> None:
+    def _find_others(self, table: TextTable) -> None:
         """Take up the columns that need not be there: the time, and inputs for which the model has a default."""
         taken = {self._column(table, name) for name in (*self._used(), *self.time_columns)}
         free = [name for name in table.columns if name not in taken and table.columns.count(name) == 1]
@@ -196,7 +196,7 @@ class RowReader:
             if 1 < cells.n_unique() <= len(cells) / 4 and not cells.str.contains(r"^\d*[.,]\d+$").any():
                 self.likely_track = name
 
-    def _find_time(self, table: Table, taken: set[str]) -> None:
+    def _find_time(self, table: TextTable, taken: set[str]) -> None:
         needed = {"dt", "t"} & set(self.model.inputs) - set(self._inputs)
         self.time_columns = self.clock.find(table, taken, bool(needed))
         if self.time_columns:
@@ -209,13 +209,13 @@ class RowReader:
                 "is called 'time'. Name its column (--time, time=), or give the time between rows (--dt, dt=)"
             )
 
-    def _column(self, table: Table, name: str) -> str:
+    def _column(self, table: TextTable, name: str) -> str:
         return table.find(*self._spellings(name)) or name
 
-    def _numbers(self, table: Table, names: Sequence[str]) -> np.ndarray:
+    def _numbers(self, table: TextTable, names: Sequence[str]) -> np.ndarray:
         return np.column_stack([table.numbers(self._column(table, name)) for name in names])
 
-    def _labels(self, table: Table, names: Sequence[str], known: Sequence[Any]) -> np.ndarray:
+    def _labels(self, table: TextTable, names: Sequence[str], known: Sequence[Any]) -> np.ndarray:
         if len(names) > 1:
             raise ModelError(f"columns: a discrete observation or action is one column, not {names}")
         indices = table.labels(self._column(table, names[0]), known)
@@ -225,7 +225,7 @@ class RowReader:
         """Take tracks from this column, unless one was named."""
         self._track, self.tracked = self._track or column, True
 
-    def _track_numbers(self, table: Table) -> np.ndarray:
+    def _track_numbers(self, table: TextTable) -> np.ndarray:
         if self.tracks and ("" in self.tracks) != (self._track is None):
             raise ModelError("track: a log must have tracks if, and only if, the one that it resumes had them")
         if self._track is None:

@@ -11,7 +11,7 @@ from beliefkit.io.logs.columns import Columns
 from beliefkit.io.logs.geodesy import roll_back, unroll
 from beliefkit.io.logs.log import Log
 from beliefkit.io.logs.results import Column
-from beliefkit.io.logs.rows import Rows
+from beliefkit.io.logs.rows import LogRows
 from beliefkit.io.tables.times import unit_in
 
 
@@ -30,7 +30,7 @@ _YEAR_1990 = 6.3e8  # Later than this, a number is Unix time.
 _FIXED_STEP = "If the fixes are evenly spaced, give the seconds between them with --dt"
 
 
-def has_fix(rows: Rows) -> np.ndarray:
+def has_fix(rows: LogRows) -> np.ndarray:
     return ~np.isnan(rows["reading"][:, 0, 0])
 
 
@@ -45,7 +45,7 @@ class Fixes:
         self.count = self._untimed = self._zeros = self._halves = 0
         self._long_gap = 0.0
 
-    def on_plane(self, rows: Rows) -> Rows:
+    def on_plane(self, rows: LogRows) -> LogRows:
         """The rows with their fixes as readings on the plane, and with the input `pace`, a recent speed."""
         fixes = rows["reading"][:, 0]
         latitude, longitude = fixes.T
@@ -65,12 +65,12 @@ class Fixes:
         self._untimed += untimed.sum()
         order, anchors, pace = rows.by_track(), np.empty((rows.size, 5)), np.empty((rows.size, 1))
         anchors[order] = unroll(self._log.memory, rows["track"][order], np.where(usable, fixes, np.nan)[order])
-        rows = Rows(rows, reading=np.where(usable, anchors[:, 2:4], np.nan)[:, None], anchor=anchors, fix=fixes)
+        rows = LogRows(rows, reading=np.where(usable, anchors[:, 2:4], np.nan)[:, None], anchor=anchors, fix=fixes)
         pace[order, 0] = self._pace(rows.take(order))
         rows["input pace"] = pace
         return rows
 
-    def _pace(self, rows: Rows) -> np.ndarray:
+    def _pace(self, rows: LogRows) -> np.ndarray:
         """The least speed over the three legs before each row, which one wild fix cannot raise."""
         carry, tracks, reader = self._log.memory.carry, rows["track"], self._log.reader
         places = rows["reading"][:, 0]
@@ -85,7 +85,7 @@ class Fixes:
             speeds = np.where(np.isnan(speeds), np.nan, legs[-1])
         return np.nan_to_num(np.min(legs, axis=0))
 
-    def check_clock(self, rows: Rows) -> None:
+    def check_clock(self, rows: LogRows) -> None:
         """Refuse a clock that mostly fails to advance between these fixes."""
         if "time" not in rows or rows.size < 5:
             return
@@ -103,7 +103,7 @@ class Fixes:
             cause += "; if the times are not seconds, give --time-unit"
         self._log.fail(rows["line"][1:][within][stuck.argmax()], cause)
 
-    def _check_seconds(self, rows: Rows, gap: float) -> None:
+    def _check_seconds(self, rows: LogRows, gap: float) -> None:
         """Numbers with no unit are taken for seconds, though receivers also count milliseconds or write 143005."""
         times, reader = rows["time"], self._log.reader
         if reader.clock.unit != "s" or unit_in(reader.time_columns[0]) or times.max() > _YEAR_1990:
@@ -121,7 +121,7 @@ class Fixes:
             raise FormatError(f"{self._log.name}: no fix has a time, so there is no speed to find. {_FIXED_STEP}")
         if self._halves and not self.count:
             raise FormatError(f"{self._log.name}: no row has both a latitude and a longitude")
-        self._log.doubts.warn()
+        self._log.warnings.warn()
         if self._halves:
             warnings.warn(f"{self._halves:,} fixes lack a latitude or a longitude, so they are not used", stacklevel=1)
         if self._untimed:
@@ -133,7 +133,7 @@ class Fixes:
             warnings.warn(f"{self._zeros:,} fixes are exactly 0, 0, which is taken as no fix", stacklevel=1)
 
 
-def on_earth(run: Run, rows: Rows, **others: np.ndarray) -> Iterator[Column]:
+def on_earth(run: Run, rows: LogRows, **others: np.ndarray) -> Iterator[Column]:
     """Columns for the beliefs, and `others`. A row with no time or no fix so far keeps its own fix and no more."""
     latitude, longitude, bearing = roll_back(rows["anchor"], run.mean[:, :2])
     known = ~np.isnan(latitude + rows.get("time", 0.0))

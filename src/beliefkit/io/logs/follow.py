@@ -11,7 +11,7 @@ import numpy as np
 from beliefkit.errors import ImpossibleObservation, ModelError, expecting_lost_tracks
 from beliefkit.filters.run import Run
 from beliefkit.io.logs.log import Log, Steps
-from beliefkit.io.logs.rows import Rows, starts_of
+from beliefkit.io.logs.rows import LogRows, starts_of
 
 _FEWEST_TOGETHER = 4
 _MOST_ENTRIES = 1 << 21  # Of the beliefs in one block, which is what bounds the memory for a large state.
@@ -36,7 +36,7 @@ def end_to_end(runs: Sequence[Run], order: np.ndarray | slice = slice(None)) -> 
     return Run._combined(runs, lambda _, arrays: np.concatenate(arrays)[order])
 
 
-def _last_of_each(rows: Rows) -> Rows:
+def _last_of_each(rows: LogRows) -> LogRows:
     rows = rows.take(rows.by_track())
     return rows.take(np.append(starts_of(rows["track"])[1:], rows.size) - 1)
 
@@ -48,17 +48,17 @@ class Follower:
         self.tracker, self.start, self.log = tracker, start, log
         self.beliefs: dict[int, Any] = {}
         self.generators: dict[int, np.random.Generator] = {}
-        self._last_rows: list[Rows] = []
+        self._last_rows: list[LogRows] = []
         self._rng = tracker.rng
         size = len(start.probs) if log.reader.discrete else len(start.mean) ** 2
         self._most_rows = min(_MOST_ROWS, max(1, _MOST_ENTRIES // size))
 
-    def follow(self, rows: Rows) -> Iterator[Answer]:
+    def follow(self, rows: LogRows) -> Iterator[Answer]:
         """Filter the next rows."""
         for start in range(0, rows.size, self._most_rows):
             yield self._answer(rows.take(slice(start, start + self._most_rows)), "run")
 
-    def smooth(self, rows: Rows) -> Answer:
+    def smooth(self, rows: LogRows) -> Answer:
         """Smooth a whole log."""
         return self._answer(rows, "smooth")
 
@@ -89,7 +89,7 @@ class Follower:
         for place in range(len(steps.predicts)):
             self._alone(steps, place, self.start, "run")
 
-    def _answer(self, rows: Rows, verb: str) -> Answer:
+    def _answer(self, rows: LogRows, verb: str) -> Answer:
         order = rows.by_track()
         steps = self.log.steps(rows.take(order))
         self._keep_last(steps.rows)
@@ -160,9 +160,9 @@ class Follower:
         self.generators[track] = copy.deepcopy(self.generators[track])  # An earlier `state` holds the original.
         return self.generators[track]
 
-    def _keep_last(self, rows: Rows) -> None:
+    def _keep_last(self, rows: LogRows) -> None:
         """Keep each track's last row, which a forecast repeats."""
-        self._last_rows = [_last_of_each(Rows.join([*self._last_rows, _last_of_each(rows)]))]
+        self._last_rows = [_last_of_each(LogRows.join([*self._last_rows, _last_of_each(rows)]))]
 
     def state(self) -> dict[str, Any]:
         """What `resume` needs, for `save`. A track has None while all its rows are held in the window."""
@@ -184,6 +184,6 @@ class Follower:
             for key in ("beliefs", "generators")
         )
         self.log.memory.values = copy.deepcopy(state["memory"])
-        self.log.window.held = Rows(state["held"]) if state.get("held") else None
+        self.log.window.held = LogRows(state["held"]) if state.get("held") else None
         reader.clock.kind, order, reader.clock.last = state["clock"]
         reader.clock.order = order or reader.clock.order  # What a later date settled holds for the rows before it.

@@ -7,12 +7,12 @@ projection this has no centre to stray from, so the date line and the poles are 
 import numpy as np
 from pyproj import Geod
 
-from beliefkit.io.logs.rows import Memory, running
+from beliefkit.io.logs.rows import TrackMemory, running
 
 _EARTH = Geod(ellps="WGS84")
 
 
-def unroll(memory: Memory, tracks: np.ndarray, fixes: np.ndarray) -> np.ndarray:
+def unroll(memory: TrackMemory, tracks: np.ndarray, fixes: np.ndarray) -> np.ndarray:
     """Anchors for rows that are grouped by track, from their latitudes and longitudes, which may both be NaN.
 
     A row's anchor is its track's latest fix: latitude, longitude, the fix's x and y on the plane in metres, and the

@@ -15,11 +15,11 @@ from beliefkit.errors import FormatError, ModelError
 from beliefkit.files import is_regular
 from beliefkit.forks import uses_polars
 from beliefkit.io.logs.columns import Columns, RowReader
-from beliefkit.io.logs.rows import Memory, Rows, Window, running, starts_of
-from beliefkit.io.logs.warnings import Doubts
+from beliefkit.io.logs.rows import LogRows, TrackMemory, Window, running, starts_of
+from beliefkit.io.logs.warnings import LogWarnings
 from beliefkit.io.tables.delimited import byte_blocks, read_blocks
 from beliefkit.io.tables.gpx import read_gpx
-from beliefkit.io.tables.table import Table, from_frame
+from beliefkit.io.tables.table import TextTable, from_frame
 from beliefkit.progress import progress
 
 MOST_ROWS_AT_ONCE = 20_000_000
@@ -38,7 +38,7 @@ class Steps:
         predicts: Whether each track's first step here predicts.
     """
 
-    rows: Rows
+    rows: LogRows
     row: np.ndarray
     keywords: dict[str, np.ndarray]
     edges: np.ndarray
@@ -89,19 +89,19 @@ class Log:
     def __init__(
         self, source: Any, reader: RowReader, predict_first: bool | None = None, start_time: Any = None
     ) -> None:
-        self._source, self.reader, self.memory = source, reader, Memory()
+        self._source, self.reader, self.memory = source, reader, TrackMemory()
         self._predict_first, self._start_time = predict_first, start_time
         named = isinstance(source, str | os.PathLike)
         self.name = "the table" if not named else "standard input" if source == "-" else os.fspath(source)
-        self.doubts, self.window = Doubts(self.name, reader), Window(self.memory)
-        self.tables: Iterator[Table] | None = None  # If set, `blocks` takes these in place of `read_tables()`.
+        self.warnings, self.window = LogWarnings(self.name, reader), Window(self.memory)
+        self.tables: Iterator[TextTable] | None = None  # If set, `blocks` takes these in place of `read_tables()`.
 
     @property
     def is_live(self) -> bool:
         """Whether a log that is not a data frame comes from a pipe or a device, so that it cannot be read again."""
         return not (is_regular(sys.stdin) if self._source == "-" else os.path.isfile(self._source))
 
-    def read_tables(self) -> Iterator[Table]:
+    def read_tables(self) -> Iterator[TextTable]:
         if not isinstance(self._source, str | os.PathLike):
             yield from_frame(self._source)
             return
@@ -123,13 +123,13 @@ class Log:
                     yield table
                     report(stream.tell())
 
-    def blocks(self) -> Iterator[Rows]:
+    def blocks(self) -> Iterator[LogRows]:
         """The rows as they arrive, with late ones put in their places."""
         for rows in self._in_time_order():
-            self.doubts.see(rows)
+            self.warnings.see(rows)
             yield rows
 
-    def _in_time_order(self) -> Iterator[Rows]:
+    def _in_time_order(self) -> Iterator[LogRows]:
         window = self.reader.columns.window
         for rows in map(self.reader.read, self.tables or self.read_tables()):
             if window and "time" not in rows:
@@ -137,19 +137,19 @@ class Log:
             yield from self.window.push(rows, window * self.reader.clock.per_second) if window else [rows]
         yield from self.window.flush()
 
-    def whole(self, blocks: Iterator[Rows]) -> Rows:
+    def whole(self, blocks: Iterator[LogRows]) -> LogRows:
         """All the rows at once."""
         kept, count = [], 0
         for rows in blocks:
             kept.append(rows)
             if (count := count + rows.size) > MOST_ROWS_AT_ONCE:
                 self.fail(rows["line"][-1], f"smoothing and fitting hold at most {MOST_ROWS_AT_ONCE:,} rows")
-        return Rows.join(kept)
+        return LogRows.join(kept)
 
     def fail(self, line: int, message: str) -> NoReturn:
         raise FormatError(f"{self.name}, line {line}: {message}" if line >= 0 else f"forecast: {message}") from None
 
-    def steps(self, rows: Rows) -> Steps:
+    def steps(self, rows: LogRows) -> Steps:
         """The steps for the next rows, which are grouped by track."""
         reader, tracks, starts = self.reader, rows["track"], starts_of(rows["track"])
         counts = self.memory.of("rows", tracks)
@@ -190,7 +190,7 @@ class Log:
             readings = _labelled(_flat(readings), reader.model.observations)
         return Steps(rows, row, {"observations": readings, **keywords}, edges, predicts)
 
-    def _gaps(self, rows: Rows) -> np.ndarray:
+    def _gaps(self, rows: LogRows) -> np.ndarray:
         """The time since each row's predecessor; NaN where it has none."""
         clock, dt = self.reader.clock, self.reader.columns.dt
         if "time" not in rows:
@@ -198,7 +198,9 @@ class Log:
         before, _ = self.memory.carry("time", rows["track"], rows["time"])
         if self._start_time is not None:
             cells = pl.DataFrame([[str(self._start_time)]])
-            start = replace(clock, last=None).read(Table("the model's start", ["time"], cells, np.ones(1, int)), "time")
+            start = replace(clock, last=None).read(
+                TextTable("the model's start", ["time"], cells, np.ones(1, int)), "time"
+            )
             before = np.where(np.isnan(before), start, before)
         gaps = (rows["time"] - before) / clock.per_second
         if (back := np.flatnonzero(gaps < 0)).size:
@@ -213,14 +215,14 @@ class Log:
         self.memory.carry("gap", rows["track"], np.where(gaps > 0, gaps, np.nan))
         return gaps
 
-    def _elapsed(self, rows: Rows, gaps: np.ndarray) -> np.ndarray:
+    def _elapsed(self, rows: LogRows, gaps: np.ndarray) -> np.ndarray:
         if "time" in rows:
             return rows["time"] / self.reader.clock.per_second
         tracks = rows["track"]
         elapsed = running(np.add, tracks, gaps, np.nan_to_num(self.memory.of("elapsed", tracks)[tracks]))
         return self.memory.carry("elapsed", tracks, elapsed)[1]
 
-    def _actions(self, rows: Rows) -> np.ndarray:
+    def _actions(self, rows: LogRows) -> np.ndarray:
         if self.reader.discrete:
             return _labelled(rows["action"], self.reader.model.actions)
         if self.reader.columns.hold_action:
@@ -241,7 +243,7 @@ def _labelled(indices: np.ndarray, labels: Any) -> np.ndarray:
 
 
 @dataclass(frozen=True, eq=False)
-class Series(Mapping[str, Any]):
+class LogSeries(Mapping[str, Any]):
     """The arguments of `run`, to be passed with `**`; with a track column, those of `run_many`.
 
     Attributes:
@@ -266,7 +268,7 @@ class Series(Mapping[str, Any]):
 
 
 @uses_polars
-def read_log(source: Any, model: Any, predict_first: bool | None = None, **columns: Any) -> Series:
+def read_log(source: Any, model: Any, predict_first: bool | None = None, **columns: Any) -> LogSeries:
     """A CSV file, GPX file or data frame as arguments for a filter: `tracker.run(belief, **read_log(...))`.
 
     The keywords say which columns hold what, as the `[columns]` of a model file do: `observation` (a list, or a
@@ -280,7 +282,7 @@ def read_log(source: Any, model: Any, predict_first: bool | None = None, **colum
     log = Log(source, reader, predict_first)
     rows = log.whole(log.blocks())
     steps = log.steps(rows.take(rows.by_track()))
-    log.doubts.warn()
+    log.warnings.warn()
     many = columns.get("track") is not None or steps.many
 
     def by_step(values: np.ndarray) -> Any:
@@ -291,4 +293,4 @@ def read_log(source: Any, model: Any, predict_first: bool | None = None, **colum
         times = times.astype(np.int64).astype("datetime64[us]")
     arguments = steps.of_many() if many else steps.of_one(0)
     names = list(reader.tracks) if many else []
-    return Series(arguments, by_step(steps.rows["line"]), None if times is None else by_step(times), names)
+    return LogSeries(arguments, by_step(steps.rows["line"]), None if times is None else by_step(times), names)

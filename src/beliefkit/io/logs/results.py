@@ -10,14 +10,14 @@ import polars as pl
 from beliefkit.filters.run import Run
 from beliefkit.io.logs.follow import Answer, end_to_end
 from beliefkit.io.logs.log import Log
-from beliefkit.io.logs.rows import ANSWERED, Rows, starts_of
+from beliefkit.io.logs.rows import ANSWERED, LogRows, starts_of
 from beliefkit.io.tables.output import as_text
 
 Column = tuple[str, Any]
 
 _MOST_LINES_NAMED = 5
-MOST_OPENING_STEPS = 1_000_000
-_MOST_OPENING_ENTRIES = 1 << 24
+MOST_FIRST_STEPS = 1_000_000
+_MOST_FIRST_ENTRIES = 1 << 24
 
 
 def _counted(count: int, noun: str) -> str:
@@ -52,7 +52,7 @@ class Results:
     def __init__(
         self,
         log: Log,
-        describe: Callable[[Run, Rows], Iterator[Column]],
+        describe: Callable[[Run, LogRows], Iterator[Column]],
         modes: Sequence[str],
         diagnostics: bool,
         forecasts: bool,
@@ -155,7 +155,7 @@ class Results:
         return lines
 
 
-class Opening:
+class FirstSteps:
     """The first steps of a log as one run, tracks end to end: as many as a check or a picture can use."""
 
     def __init__(self) -> None:
@@ -165,7 +165,7 @@ class Opening:
     def add(self, answer: Answer) -> None:
         run = answer.run
         width = (run.probs if run.cov is None else run.cov)[0].size
-        if self._steps < min(MOST_OPENING_STEPS, _MOST_OPENING_ENTRIES // width):
+        if self._steps < min(MOST_FIRST_STEPS, _MOST_FIRST_ENTRIES // width):
             self.answers.append(answer)
             self._steps += len(run)
         else:

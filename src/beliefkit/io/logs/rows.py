@@ -8,7 +8,7 @@ import numpy as np
 ANSWERED = 0  # In place of its line, for a row that was written before the log was resumed.
 
 
-class Rows(dict[str, np.ndarray]):
+class LogRows(dict[str, np.ndarray]):
     """Arrays with an entry for each row.
 
     `line` is the row's line in its file, `track` its track's number, and `reading` has shape (rows, sensors, width)
@@ -20,12 +20,12 @@ class Rows(dict[str, np.ndarray]):
     def size(self) -> int:
         return len(self["line"])
 
-    def take(self, index: np.ndarray | slice) -> "Rows":
-        return Rows({name: values[index] for name, values in self.items()})
+    def take(self, index: np.ndarray | slice) -> "LogRows":
+        return LogRows({name: values[index] for name, values in self.items()})
 
     @staticmethod
-    def join(blocks: Sequence["Rows"]) -> "Rows":
-        return Rows({name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]})
+    def join(blocks: Sequence["LogRows"]) -> "LogRows":
+        return LogRows({name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]})
 
     def by_track(self) -> np.ndarray | slice:
         """The order that puts each track's rows together."""
@@ -38,7 +38,7 @@ def starts_of(tracks: np.ndarray) -> np.ndarray:
 
 
 @dataclass
-class Memory:
+class TrackMemory:
     """The last known value of some quantities for each track. Rows given to it are grouped by track."""
 
     values: dict[str, np.ndarray] = field(default_factory=dict)
@@ -87,10 +87,10 @@ def running(operation: np.ufunc, tracks: np.ndarray, values: np.ndarray, first: 
 class Window:
     """Puts late rows in their places. `held` has the rows that wait, if any do."""
 
-    memory: Memory
-    held: Rows | None = None
+    memory: TrackMemory
+    held: LogRows | None = None
 
-    def push(self, rows: Rows, ticks: float) -> Iterator[Rows]:
+    def push(self, rows: LogRows, ticks: float) -> Iterator[LogRows]:
         """Hold each row until its track is `ticks` past it, so that later rows can go before it.
 
         A row that is later still goes on at once, after rows that it should precede, for `Log.steps` to refuse.
@@ -100,19 +100,19 @@ class Window:
         known = self.memory.of("newest", tracks)
         newest = running(np.fmax, tracks, times, known[tracks])
         np.fmax.at(known, tracks, times)
-        rows = Rows(rows, due=np.empty(rows.size))
+        rows = LogRows(rows, due=np.empty(rows.size))
         rows["due"][order] = np.where(times >= newest - ticks, times, newest)
-        rows = Rows.join([self.held, rows]) if self.held else rows
+        rows = LogRows.join([self.held, rows]) if self.held else rows
         waiting = (rows["due"] > known[rows["track"]] - ticks) & ~np.isin(rows["track"], tracks[times < newest - ticks])
         self.held = rows.take(waiting)
         return _sorted(rows.take(~waiting))
 
-    def flush(self) -> Iterator[Rows]:
+    def flush(self) -> Iterator[LogRows]:
         """The rows that still wait at the end of the log."""
         held, self.held = self.held, None
-        return _sorted(Rows(held)) if held else iter(())
+        return _sorted(LogRows(held)) if held else iter(())
 
 
-def _sorted(rows: Rows) -> Iterator[Rows]:
+def _sorted(rows: LogRows) -> Iterator[LogRows]:
     if rows.size:
         yield rows.take(np.argsort(rows.pop("due"), kind="stable"))

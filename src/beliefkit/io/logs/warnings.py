@@ -5,20 +5,20 @@ import warnings
 import numpy as np
 
 from beliefkit.io.logs.columns import RowReader
-from beliefkit.io.logs.rows import Memory, Rows
+from beliefkit.io.logs.rows import LogRows, TrackMemory
 
 _SPREADSHEET_DAYS = 25_569, 73_051  # The years 1970 to 2100, as a spreadsheet numbers their days.
 
 
-class Doubts:
+class LogWarnings:
     """Sees each block of one log, and warns once at its end."""
 
     def __init__(self, source: str, reader: RowReader) -> None:
-        self._source, self._reader, self._memory = source, reader, Memory()
+        self._source, self._reader, self._memory = source, reader, TrackMemory()
         self._readings = self._repeats = 0
         self._day_numbers: bool | None = None
 
-    def see(self, rows: Rows) -> None:
+    def see(self, rows: LogRows) -> None:
         """Count the readings that a sensor makes twice at one time, where no input tells the two apart."""
         if self._day_numbers is None:
             self._day_numbers = "time" in rows and self._are_day_numbers(rows["time"])

@@ -73,13 +73,13 @@ class PythonFile:
         module.__file__ = os.path.abspath(source)
         sys.modules[module.__name__] = module
         sys.path.append(os.path.dirname(module.__file__))  # It may import its neighbours.
-        with self._blamed():
+        with self._naming_errors():
             exec(compile(text, source, "exec"), vars(module))
         self._names = vars(module)
         self.parameters = dict(self._names.get("parameters", {})) if "build" in self._names else {}
 
     @contextmanager
-    def _blamed(self) -> Iterator[None]:
+    def _naming_errors(self) -> Iterator[None]:
         """Name the file's line in an error. What it prints must not mix with the CSV on standard output."""
         try:
             with redirect_stdout(sys.stderr):
@@ -98,7 +98,7 @@ class PythonFile:
         if belief is None and hasattr(names.get("start"), "sample"):
             belief = names["start"]
         if "build" in names:
-            with self._blamed():
+            with self._naming_errors():
                 given = {name: getattr(value, "value", value) for name, value in self.parameters.items()}
                 given |= names.get("fitted", {})
                 given = {name: np.array(value) if isinstance(value, list) else value for name, value in given.items()}

@@ -54,7 +54,7 @@ class Section:
             raise ModelError(f"{self.path}{unknown[0]}: is not a key that belongs here. {advice}")
 
     @contextmanager
-    def blamed(self) -> Iterator[None]:
+    def naming_errors(self) -> Iterator[None]:
         """Put this table's name before an error that names only an argument."""
         try:
             yield

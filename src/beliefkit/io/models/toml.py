@@ -35,7 +35,7 @@ def setup_from(document: Mapping[str, Any]) -> Setup:
                 "predict_first": start.get("predict_first", bool, None),
                 "start_time": start.get("time", default=None),
             }
-        with (section := top.section("columns", {})).blamed():
+        with (section := top.section("columns", {})).naming_errors():
             columns = setup.columns.changed(section.entries)
         with top.section("filter", {}) as section:
             kinds = {"kind": str, "iterations": int, **PARTICLE_SETTINGS}
@@ -122,7 +122,7 @@ def _places(section: Section, key: str, states: Sequence[Any]) -> list[int]:
 
 def _motion(section: Section, states: Sequence[Any] | None) -> tuple[Any, Any]:
     """The motion, and names for its states."""
-    with section, section.blamed():
+    with section, section.naming_errors():
         kind = section.get("kind", str, "matrix")
         if kind == "matrix":
             matrix = np.atleast_2d(section.numbers("matrix"))
@@ -142,7 +142,7 @@ def _motion(section: Section, states: Sequence[Any] | None) -> tuple[Any, Any]:
 
 
 def _sensor(section: Section, states: Sequence[Any]) -> Any:
-    with section, section.blamed():
+    with section, section.naming_errors():
         if "sees" in section:
             matrix = np.eye(len(states))[_places(section, "sees", states)]
         else:
@@ -157,7 +157,7 @@ def _start(section: Section, size: int) -> Any:
             raise ModelError(f"{key}: expected one number, or one for each of the {size} states")
         return np.broadcast_to(value, size)
 
-    with section.blamed():
+    with section.naming_errors():
         if "low" in section:
             return Uniform(vector("low"), vector("high"))
         return Gaussian(vector("mean"), section.numbers("cov"))

@@ -198,13 +198,13 @@ class _Reader:
         matrix.eliminate_zeros()
         return matrix
 
-    def _rewards(self, moves: Any, sights: Any) -> np.ndarray:
+    def _rewards(self, transitions: Any, emissions: Any) -> np.ndarray:
         """The expectation of R over whichever of the next state and the observation it depends on."""
         table = self.tables["R"]
         (actions, states), depth = table.shape[:2], table.depth()
         rows, weights = np.arange(actions * states), np.ones(actions * states)
         cells = list(np.divmod(rows, states))
-        for matrix in (moves, sights)[: max(0, depth - 2)]:
+        for matrix in (transitions, emissions)[: max(0, depth - 2)]:
             sources = cells[0] * states + cells[-1]
             if np.diff(matrix.indptr)[sources].sum() > MOST_ENTRIES:
                 raise self._too_many("R", self.source.end)
@@ -232,9 +232,9 @@ class _Reader:
         if not self.tables:
             self._open_tables(self.source.end)
         discount, is_cost, start = self._discount(), self._is_cost(), self.start
-        moves, sights = self._distributions("T"), self._distributions("O")
+        transitions, emissions = self._distributions("T"), self._distributions("O")
         states, actions = self.sets["states"], [*map(self.sets["actions"].label, range(self.sets["actions"].size))]
-        rewards = self._rewards(moves, sights) if len(self.tables["R"]) else None
+        rewards = self._rewards(transitions, emissions) if len(self.tables["R"]) else None
         if rewards is not None and not np.isfinite(rewards).all():
             raise self.source.error(self.source.end, "the rewards are too large for a float")
 
@@ -244,8 +244,8 @@ class _Reader:
             return {action: matrix[a * states.size : (a + 1) * states.size] for a, action in enumerate(actions)}
 
         return DiscreteModel(
-            by_action(moves),
-            by_action(sights),
+            by_action(transitions),
+            by_action(emissions),
             states.names,
             actions,
             self.sets["observations"].names,

@@ -20,7 +20,7 @@ import polars as pl
 from beliefkit.errors import FormatError
 from beliefkit.files import wait_for_input
 from beliefkit.forks import check_polars
-from beliefkit.io.tables.table import MISSING_WORDS, Table, listing, matching
+from beliefkit.io.tables.table import MISSING_WORDS, TextTable, listing, matching
 
 Wanted = Sequence[str | Sequence[str]]
 
@@ -33,7 +33,7 @@ _STRAY_BYTE = re.compile("[\udc80-\udcff]")
 _TOTAL = re.compile(r"\s*((grand |sub)?totals?|sum|average):?\s*", re.IGNORECASE)
 
 
-def read_table(path: str | os.PathLike[str], wanted: Wanted) -> Table:
+def read_table(path: str | os.PathLike[str], wanted: Wanted) -> TextTable:
     """A whole file. Each entry of `wanted` is a column that it must have, or a list of names for that column."""
     with open(path, "rb") as stream:
         blocks = list(read_blocks(byte_blocks(stream), os.fspath(path), wanted))
@@ -53,7 +53,7 @@ def byte_blocks(stream: Any) -> Iterator[bytes]:
 
 def read_blocks(
     data: Iterable[bytes], source: str, wanted: Wanted, readings: Sequence[str] = (), advice: str = ""
-) -> Iterator[Table]:
+) -> Iterator[TextTable]:
     """The rows under the header, in blocks as they arrive. There is at least one row.
 
     The rows before a malformed line are given before its error is raised.
@@ -66,7 +66,7 @@ def read_blocks(
     columns, separator, line, rest = _find_header(texts, source, wanted, advice)
     named = [place for place, column in enumerate(columns) if column]
     keep_empty = set(named) <= {place for name in readings for place in matching(columns, name)}
-    empty = Table(source, columns, pl.DataFrame(), np.empty(0, int), separator)
+    empty = TextTable(source, columns, pl.DataFrame(), np.empty(0, int), separator)
     unfinished, count = "", 0
     for text in chain([rest], texts):
         text = unfinished + text
@@ -188,7 +188,7 @@ def _split(text: str, separator: str, width: int) -> tuple[pl.DataFrame, np.ndar
     return pl.DataFrame(rows, schema=schema, orient="row"), np.array(offsets, int), "".join(lines[done:]), fault
 
 
-def _refuse_units(table: Table) -> None:
+def _refuse_units(table: TextTable) -> None:
     """A first row with no digit in it, and with words above numbers, is not data."""
     if len(table) > 1 and not re.search(r"(?<![\w^/])\d", " ".join(filter(None, table.cells.row(0)))):
         for above, below in zip(table.cells.row(0), table.cells.row(1), strict=True):
@@ -196,7 +196,7 @@ def _refuse_units(table: Table) -> None:
                 table.fail(0, f"{above.strip()[:40]!r} is not a number. If this row holds units, remove it")
 
 
-def _without_filler(table: Table, keep_empty: bool) -> Table:
+def _without_filler(table: TextTable, keep_empty: bool) -> TextTable:
     """Leave out empty rows."""
     first = table.cells.to_series()
     if not keep_empty and (first.null_count() or (first < "!").any()):  # Only a blank can sort before "!".
@@ -205,7 +205,7 @@ def _without_filler(table: Table, keep_empty: bool) -> Table:
     return table
 
 
-def _total(table: Table) -> str | None:
+def _total(table: TextTable) -> str | None:
     """The word that marks the last row as one of totals, if it is."""
     for place, cell in enumerate(table.cells.row(-1) if len(table) > 1 else ()):
         if cell and _TOTAL.fullmatch(cell) and (table.cells.to_series(place) == cell).sum() == 1:

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from beliefkit.errors import FormatError
-from beliefkit.io.tables.table import Table
+from beliefkit.io.tables.table import TextTable
 
 COLUMNS = ("track", "time", "latitude", "longitude", "elevation")
 _CHILDREN = {"time": COLUMNS.index("time"), "ele": COLUMNS.index("elevation")}
@@ -66,7 +66,7 @@ class _Points:
         self._depth -= 1
 
 
-def read_gpx(data: Iterable[bytes], source: str) -> Iterator[Table]:
+def read_gpx(data: Iterable[bytes], source: str) -> Iterator[TextTable]:
     """Blocks of rows with the columns of `COLUMNS`, as they arrive. There is at least one row."""
     points = _Points(source)
     for block in chain(data, [b""]):
@@ -78,7 +78,7 @@ def read_gpx(data: Iterable[bytes], source: str) -> Iterator[Table]:
         finally:  # The points before a fault come before its error.
             if points.rows:
                 cells = pl.DataFrame(points.rows, schema=dict.fromkeys(COLUMNS, pl.String), orient="row")
-                yield Table(source, COLUMNS, cells, np.array(points.lines))
+                yield TextTable(source, COLUMNS, cells, np.array(points.lines))
                 points.rows, points.lines = [], []
     if not points.tracks:
         raise FormatError(f"{source}: there are no track points (<trkpt>). Waypoints and routes are not a track")

@@ -44,7 +44,7 @@ def listing(names: Sequence[Any], most: int = 12) -> str:
 
 
 @dataclass(frozen=True)
-class Table:
+class TextTable:
     """Rows of a file.
 
     Attributes:
@@ -66,11 +66,11 @@ class Table:
     def __len__(self) -> int:
         return len(self.lines)
 
-    def take(self, keep: np.ndarray) -> "Table":
+    def take(self, keep: np.ndarray) -> "TextTable":
         """The rows at which `keep` is true."""
         return replace(self, cells=self.cells.filter(pl.Series(keep)), lines=self.lines[keep])
 
-    def part(self, rows: slice) -> "Table":
+    def part(self, rows: slice) -> "TextTable":
         return replace(self, cells=self.cells[rows], lines=self.lines[rows])
 
     def fail(self, row: int, message: str) -> NoReturn:
@@ -150,7 +150,7 @@ class Table:
         return text.replace_strict(codes, default=-1, return_dtype=pl.Int64).to_numpy()
 
 
-def from_frame(frame: Any) -> Table:
+def from_frame(frame: Any) -> TextTable:
     """A table from a pandas or Polars data frame, or a mapping from names to columns. Rows count from 0."""
     if isinstance(frame, pl.DataFrame):
         frame = frame.with_columns(pl.col(pl.Duration).dt.total_microseconds() / 1e6)
@@ -183,4 +183,4 @@ def from_frame(frame: Any) -> Table:
     if not series or not len(series[0]):
         raise ModelError("source: the table has no rows")
     cells = pl.DataFrame({str(place): column for place, column in enumerate(series)})
-    return Table("the table", names, cells, np.arange(cells.height))
+    return TextTable("the table", names, cells, np.arange(cells.height))

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from beliefkit.errors import ModelError
-from beliefkit.io.tables.table import Table, matching
+from beliefkit.io.tables.table import TextTable, matching
 
 UNITS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0, "min": 60.0, "h": 3600.0, "d": 86400.0}
 
@@ -78,7 +78,7 @@ class Clock:
         """The number of ticks in one unit of `dt`."""
         return 1 / UNITS[self.unit or "s"] if self.kind in (None, "number") else 1e6
 
-    def read(self, table: Table, column: str | Sequence[str]) -> np.ndarray:
+    def read(self, table: TextTable, column: str | Sequence[str]) -> np.ndarray:
         """The ticks in a column, or in a column of dates and one of times of day; NaN where blank."""
         name, *others = [column] if isinstance(column, str) else column
         raw = table.raw(name)
@@ -105,7 +105,7 @@ class Clock:
             self.unit = unit_in(name) or ("s", "ms", "us", "ns")[size]
         return ticks
 
-    def find(self, table: Table, taken: Collection[str], needed: bool) -> list[str]:
+    def find(self, table: TextTable, taken: Collection[str], needed: bool) -> list[str]:
         """The time's column, or those of a date and a time of day, among the columns that are not `taken`."""
         free = [name for name in table.columns if name and name not in taken]
         plain = [re.sub(r"(?i)[\W_]+(s|secs?|seconds|utc|gmt|local|iso)\W*$", "", name) for name in free]
@@ -135,7 +135,7 @@ class Clock:
         self.last = float(ticks[known][-1])
         return ticks
 
-    def _dates(self, table: Table, name: str, text: pl.Series) -> np.ndarray:
+    def _dates(self, table: TextTable, name: str, text: pl.Series) -> np.ndarray:
         """Parse by the shape of the first cell not yet read, until none is left."""
         ticks = pl.Series([], dtype=pl.Int64).extend_constant(None, len(text))
         while len(unread := (ticks.is_null() & text.is_not_null()).arg_true()):
@@ -158,7 +158,7 @@ class Clock:
             self.kind, ticks = kind, ticks.fill_null(found)
         return ticks.cast(pl.Float64).to_numpy()
 
-    def _day_and_month(self, table: Table, row: int, text: pl.Series, pattern: str) -> list[str]:
+    def _day_and_month(self, table: TextTable, row: int, text: pl.Series, pattern: str) -> list[str]:
         if self.order is None:
             day_first, month_first = (_parse(text, pattern.format(*order)) for order in (("%d", "%m"), ("%m", "%d")))
             if day_first.null_count() == month_first.null_count() and day_first[row] is not None:
@@ -179,7 +179,7 @@ class Clock:
         return series.round().cast(pl.Int64).cast(pl.Datetime("us")).dt.to_string(pattern)
 
 
-def read_dates(table: Table, column: str | Sequence[str], format: str | None = None) -> np.ndarray:
+def read_dates(table: TextTable, column: str | Sequence[str], format: str | None = None) -> np.ndarray:
     """A column of dates as `datetime64[us]`, in UTC where they have a zone; NaT where blank."""
     clock = Clock(format)
     ticks = clock.read(table, column)
@@ -194,7 +194,7 @@ def unit_in(column: str) -> str | None:
     return next((unit for unit, words in _UNIT_WORDS.items() if re.fullmatch(words, word)), None)
 
 
-def _first(table: Table, column: str) -> str:
+def _first(table: TextTable, column: str) -> str:
     """A column's first cell that is not blank, less the endings that `_format_of` does not know."""
     text = str(next(iter(table.raw(column).drop_nulls().head(1)), ""))
     return re.sub(r"(,\d+)? ?(UTC|GMT|z)?$", "", text.strip()[:60])

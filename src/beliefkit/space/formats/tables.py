@@ -8,7 +8,7 @@ import numpy as np
 from beliefkit.errors import FormatError, ModelError
 from beliefkit.forks import uses_polars
 from beliefkit.io.tables.delimited import read_table
-from beliefkit.io.tables.table import Table
+from beliefkit.io.tables.table import TextTable
 from beliefkit.io.tables.times import read_dates
 from beliefkit.space.earth.frames import EarthOrientation
 from beliefkit.space.earth.stations import Station
@@ -23,7 +23,7 @@ _ANGLES = {
 }
 
 
-def _filled(table: Table, names: Sequence[str], limit: float = np.inf) -> np.ndarray:
+def _filled(table: TextTable, names: Sequence[str], limit: float = np.inf) -> np.ndarray:
     column = table.find(*names) or names[0]
     values = table.numbers(column)
     table.refuse(np.isnan(values), column, "but a number is needed")
@@ -109,7 +109,7 @@ def read_observations(path: str | os.PathLike[str], range_is: str | None = None)
     return Observations.joined(parts)
 
 
-def _angles(table: Table, names: tuple[tuple[str, ...], ...]) -> np.ndarray | None:
+def _angles(table: TextTable, names: tuple[tuple[str, ...], ...]) -> np.ndarray | None:
     angles = []
     for spellings, limit in zip(names, (2 * np.pi, np.pi / 2), strict=True):
         units = {name + suffix: size for name in spellings for suffix, size in _ANGLE_UNITS.items()}
