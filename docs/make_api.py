@@ -9,7 +9,7 @@ from pathlib import Path
 from beliefkit.beliefs.continuous import Continuous
 from beliefkit.filters.base import Filter
 
-PACKAGES = ("beliefkit", "beliefkit.space", "beliefkit.neural")
+PACKAGES = ("beliefkit", "beliefkit.testing", "beliefkit.space", "beliefkit.neural")
 OPENING = """# API reference
 
 Generated from the docstrings by `python docs/make_api.py`. The examples write `import beliefkit as bk`.
@@ -18,6 +18,7 @@ Generated from the docstrings by `python docs/make_api.py`. The examples write `
 FOLDERS = {
     "beliefs": "Beliefs",
     "models": "Models",
+    "numerics": "State spaces",
     "filters": "Filters",
     "learning": "Fitting and checking",
     "decisions": "Decisions",
@@ -66,6 +67,8 @@ def members(cls):
 
 
 def entry(name, value):
+    if isinstance(value, list):
+        return f"#### `{name}`\n\n" + "\n".join(f"- `{each.__name__}`" for each in value)
     if not callable(value):
         return f"#### `{name}`\n\nThe constant {value:.12g}."
     called = not inspect.isclass(value) or getattr(value.__init__, "__module__", "").startswith("beliefkit")

@@ -1,7 +1,10 @@
 """The manual's examples run, its links lead somewhere, and its reference is current."""
 
+import csv
 import re
 import runpy
+import subprocess
+import sys
 from pathlib import Path
 
 import matplotlib
@@ -57,9 +60,23 @@ def test_every_link_within_the_manual_leads_to_a_file_and_a_heading():
     assert not broken
 
 
-@pytest.mark.parametrize("package", ["beliefkit", "beliefkit.space", "beliefkit.neural"])
+@pytest.mark.parametrize("package", ["beliefkit", "beliefkit.testing", "beliefkit.space", "beliefkit.neural"])
 def test_the_api_reference_is_current(package):
     need_extras(f"import {package}")
     section = runpy.run_path(str(ROOT / "docs/make_api.py"))["section"](package)
     current = section in read(ROOT / "docs/api.md")
     assert current, "run: python docs/make_api.py"
+
+
+def test_the_manuals_fading_filter_is_a_model_file_for_the_command(tmp_path):
+    model, log = tmp_path / "fading.py", tmp_path / "log.csv"
+    model.write_text(EXAMPLE.search(read(ROOT / "docs/own.md"))[1])
+    log.write_text("observation\n" + "".join(f"{step // 10 + step % 2}\n" for step in range(60)))
+
+    def command(*arguments):
+        return subprocess.check_output([sys.executable, "-m", "beliefkit", *arguments, model, log], text=True)
+
+    second = list(csv.DictReader(command("track").splitlines()))[1]
+    variance = 1.1 * 110 / 111
+    assert float(second["x0"]) == pytest.approx(variance / (variance + 1), rel=1e-5)
+    assert float(re.search(r"'fading': ([\d.]+)", command("fit"))[1]) > 1.1
