@@ -16,6 +16,7 @@ from beliefkit.jit.ir.looped import LoopedArrays
 from beliefkit.jit.ir.random import normals
 from beliefkit.jit.runtime import entry, native
 from beliefkit.numerics.factored import Factor, compose
+from beliefkit.numerics.spaces import Space
 
 _LARGEST_PACKED_AT_ONCE = 200  # A larger diagonal covariance stays a vector until a matrix is asked for.
 
@@ -68,6 +69,10 @@ class Gaussian(Continuous):
         """Shape (dimensions,), read-only."""
         data = np.frombuffer(self._packed)
         return data[packed.HEADER : packed.HEADER + int(data.item(packed.SIZE))]
+
+    @property
+    def space(self) -> Space:
+        return Space(int(memoryview(self._packed).cast("d")[packed.SIZE]))
 
     @property
     def _factor(self) -> Factor:
@@ -139,6 +144,7 @@ class _Diagonal(Gaussian):
     mean = property(lambda self: self._diagonal[0])
     std = property(lambda self: np.sqrt(self._diagonal[1]))
     cov = property(lambda self: checks.frozen(np.diag(self._diagonal[1])))
+    space = property(lambda self: Space(len(self.mean)))
     step = property(lambda self: None)
 
     @property

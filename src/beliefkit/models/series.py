@@ -42,10 +42,11 @@ def per_step(name: str, value: Any, steps: int) -> Any:
 
 def series_of(observations: Any) -> Any:
     """The observations of a run, as a list or an array."""
+    if type(observations) is list or (isinstance(observations, np.ndarray) and observations.ndim):
+        return observations
     if is_scalar(observations) or isinstance(observations, set):
         raise ModelError("observations: expected a series, with an entry for each step. For one step use update")
-    observations = per_step("observations", observations, len(observations))
-    return observations if isinstance(observations, np.ndarray | list) else list(observations)
+    return observations.to_numpy() if hasattr(observations, "to_numpy") else list(observations)
 
 
 def each_step(observations: Any, inputs: Mapping[str, Any]) -> list[tuple[Any, dict[str, Any]]]:
@@ -109,7 +110,7 @@ def _rows(value: Any) -> list[np.ndarray | None] | None:
 
 
 def _contiguous(array: np.ndarray, *shape: int) -> np.ndarray:
-    return np.require(array, float, ("C", "A")).reshape(shape)
+    return np.ascontiguousarray(array, float).reshape(shape)
 
 
 class Column(NamedTuple):
@@ -140,6 +141,8 @@ class Series:
 
     @property
     def forms(self) -> tuple[tuple[str, tuple[tuple[int, ...], str]], ...]:
+        if not self.columns:
+            return ()
         return tuple((name, (column.shape, column.kind)) for name, column in self.columns.items())
 
     def row(self, track: int, step: int) -> dict[str, np.ndarray]:

@@ -3,8 +3,7 @@
 import math
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,8 +13,7 @@ def wrap(angle: Any) -> Any:
     return angle - math.tau * np.rint(angle * (1 / math.tau))
 
 
-@dataclass(frozen=True)
-class Space:
+class Space(NamedTuple):
     """Vectors of `size` components, of which those in `angles` are angles in radians.
 
     Points lie along the last axis of an array. The methods trace, so a model's functions may call them. Inside a

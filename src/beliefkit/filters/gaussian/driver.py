@@ -85,7 +85,7 @@ class GaussianFilter(FusedFilter):
         """Refuse a bound part, given for each mode, that this filter cannot serve."""
 
     def _packed(self, belief: Any) -> bytes:
-        if isinstance(belief, Continuous) and type(belief) is not Gaussian:
+        if type(belief) is not Gaussian and isinstance(belief, Continuous):
             check_dense(belief.space.size)
         return packed.with_records(self._start(belief), self._records)
 
@@ -106,12 +106,17 @@ class GaussianFilter(FusedFilter):
     ) -> GaussianKernels:
         layout, belief, known = Layout.of(data), self._belief(data), self._observability
         check_dense(layout.size)
+        before = known.get(layout.size)
         launcher = Launcher(self._models, belief, series, moves, senses, largest_unrolled=LARGEST_UNROLLED, known=known)
         for parts in filter(None, [launcher.motions, *launcher.sensors.values()]):
             self._admit(parts)
             if len({part.size for part in parts}) > 1:
                 raise ModelError("filters: their sensors give readings of different lengths")
-        launcher.extras += [*self._tables, *filter(None, [launcher.observability])]
+        launcher.extras += self._tables
+        if launcher.observability is not None:
+            launcher.extras.append(launcher.observability)
+            if launcher.observability is not before:
+                self._fast.clear()  # The builtins hold the old table.
         return GaussianKernels(self, launcher, layout, launcher.lanes() if many else 1)
 
     def _step(self, verb: str, belief: Any, observation: Any, action: Any, inputs: dict[str, Any]) -> Any:

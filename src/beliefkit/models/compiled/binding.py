@@ -58,7 +58,7 @@ def _bind(model: "Model", sensor: int | None, size: int, belief: Continuous, ser
             )
     key = (sensor, size, series.forms, width, purpose if part.mean is None else None)
     bound = model._bound.get(key)
-    if bound is None or not all(term.fresh() for term in bound.terms if term.fresh):
+    if bound is None or not bound.is_fresh():
         signature = signature_of(belief, size, series, sensor)
         if part.mean is not None:
             bound = (

@@ -54,6 +54,13 @@ class Bound(ABC):
     def size(self) -> int:
         return self.space.size
 
+    def is_fresh(self) -> bool:
+        """Whether nothing that its functions read has changed since they were traced."""
+        for term in self.terms:  # noqa: SIM110  A generator would cost a microsecond on every call.
+            if term.fresh is not None and not term.fresh():
+                return False
+        return True
+
     def structure(self, looped: bool) -> Hashable:
         """Equal for parts that can share a kernel."""
         terms = tuple(term.structure(looped) for term in self.terms)

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Hashable, Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -84,22 +84,30 @@ class Launcher:
         self.model, self.series, size = models[0], series, belief.space.size
         modes = [bind(model, belief, size, series, moves, senses, purpose) for model in models]
         self.space, self.spread = self.model.motion.space(size), np.zeros(size)
-        self.motions: list[Any] = [motion for motion, _ in modes if motion is not None]
-        used = [index for index in modes[0][1] if all(index in sensors for _, sensors in modes)]
-        self.sensors: dict[int, list[Any]] = {index: [sensors[index] for _, sensors in modes] for index in used}
+        self.motions: list[Any] = [motion for motion, _ in modes] if moves else []
+        self.sensors: dict[int, list[Any]] = {index: [sensor] for index, sensor in modes[0][1].items()}
+        for _, sensors in modes[1:]:
+            self.sensors = {
+                index: [*parts, sensors[index]] for index, parts in self.sensors.items() if index in sensors
+            }
         self.parts: list[Bound] = [*self.motions, *itertools.chain(*self.sensors.values())]
         if largest_unrolled is None:
             self.looped = any(part.too_large_to_unroll for part in self.parts)
         else:
             self.looped = max(size, series.observations.shape[2]) > largest_unrolled
+        self._constants: Constants | None = None
         self.extras: list[Bound | Term] = []
         self.observability: Observability | None = None
         if known is not None and self.model.is_gated:
             met = {key: parts for key, parts in [(None, self.motions), *self.sensors.items()] if parts}
             self.observability = Observability.updated(known, size, len(self.model.sensors), met)
 
-    @cached_property
+    @property
     def constants(self) -> Constants:
+        self._constants = self._constants or self._find_constants()
+        return self._constants
+
+    def _find_constants(self) -> Constants:
         """One of the model's last few, if it is for these very parts."""
         members = [*self.parts, *self.extras]
         for constants in self.model._constants:

@@ -30,8 +30,8 @@ class Observability(Constant):
     into them. `reads` and `observes` hold 1 or 0, with a row for each sensor. One not yet met reads everything.
     """
 
-    def __init__(self, size: int, sensors: int, patterns: Patterns, known: Mapping[int, "Observability"]) -> None:
-        self.patterns, self._known, motion = patterns, known, patterns.get(None, (0,) * size)
+    def __init__(self, size: int, sensors: int, patterns: Patterns) -> None:
+        self.patterns, motion = patterns, patterns.get(None, (0,) * size)
         reads, observes = [_union(patterns.get(i, [(1 << size) - 1])) for i in range(sensors)], []
         for observed in reads:
             new = observed
@@ -52,11 +52,8 @@ class Observability(Constant):
         for key, modes in parts.items():
             patterns[key] = tuple(map(_union, zip(*(part.dependence for part in modes), strict=True)))
         if table is None or patterns != table.patterns:
-            table = known[size] = cls(size, sensors, patterns, known)
+            table = known[size] = cls(size, sensors, patterns)
         return table
-
-    def fresh(self) -> bool:  # type: ignore[override]
-        return self._known[self.shape[1]] is self
 
     def structure(self, looped: bool) -> Hashable:
         return self.shape
