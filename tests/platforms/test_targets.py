@@ -6,7 +6,7 @@ import llvmlite.binding as llvm
 import pytest
 
 from beliefkit.jit.backends.llvm import emit
-from beliefkit.jit.ir.builder import LANES, Builder, Memory
+from beliefkit.jit.ir.builder import LANES, Buffer, Builder
 from beliefkit.jit.ir.graph import FLOAT, POINTER
 
 
@@ -28,7 +28,7 @@ def test_a_frame_of_many_pages_calls_only_the_systems_own_probe(platform, triple
     except RuntimeError:
         pytest.skip(f"this llvmlite cannot compile for {triple}")
     k = Builder()
-    frame = Memory(k, [k.statement("variable", FLOAT, 512 * LANES, kind=POINTER)])
+    frame = Buffer(k, [k.statement("variable", FLOAT, 512 * LANES, kind=POINTER)])
     k.call(k.arguments[0], frame.address)
     code = machine.emit_assembly(llvm.parse_assembly(emit(k, platform)))
     named = re.findall(r'(?:\b(?:bl|callq)\s+|movabsq\s+\$|abs_g3:|adrp\s+\w+, (?::got:)?)\(?"?([A-Za-z_][\w-]*)', code)

@@ -69,7 +69,7 @@ def cores(request, monkeypatch):
     """Sixteen threads are asked for on this many cores."""
     monkeypatch.setenv("BELIEFKIT_THREADS", "16")
     monkeypatch.setattr(threads, "cores", lambda: request.param)
-    parallel._crew.cache_clear()
+    parallel._workers.cache_clear()
     return request.param
 
 
@@ -87,9 +87,9 @@ def test_work_is_done_once_by_no_more_threads_than_cores_and_helpers_then_stop(c
     kernel, counts = counting(), np.zeros(100_003, np.int64)
     for _ in range(50):
         parallel.share(kernel, (counts,), 0, len(counts), 0, 100)
-        assert len(parallel._crew().helpers) == cores - 1
+        assert len(parallel._workers().helpers) == cores - 1
     assert (counts == 50).all()
-    assert [helper.result(timeout=60) for helper in parallel._crew().helpers] == [0] * (cores - 1)
+    assert [helper.result(timeout=60) for helper in parallel._workers().helpers] == [0] * (cores - 1)
 
 
 @pytest.mark.machine_code

@@ -7,7 +7,7 @@ import numpy as np
 
 from beliefkit.beliefs import checks
 from beliefkit.beliefs.continuous import continuous
-from beliefkit.jit.ir.builder import Array, Builder, Memory
+from beliefkit.jit.ir.builder import Array, Buffer, Builder
 from beliefkit.jit.ir.ops import equal, is_finite, negate
 from beliefkit.jit.ir.random import Draws
 from beliefkit.jit.runtime.callback import caller
@@ -39,7 +39,7 @@ def simulate(model: "Model", belief: Any, steps: int, action: Any, rng: Any, inp
         ops, states, seed = launcher.ops(k), by_step(arrays["states"], 0), arrays["seed"][0]
         reader, finite = read(ops), ops.variable(True)
 
-        def keep(vector: Any, memory: Memory) -> None:
+        def keep(vector: Any, memory: Buffer) -> None:
             ops.save(vector, memory)
             for i in ops.range(0, len(vector)):
                 finite.value = finite.value & is_finite(vector[i])

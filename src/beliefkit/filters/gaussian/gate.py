@@ -10,7 +10,7 @@ from beliefkit.filters import gating
 from beliefkit.filters.gating import PATIENCE, WIDENING, Record
 from beliefkit.filters.gaussian.state import Estimate, LoopCarry, Report, State, Transformed
 from beliefkit.jit.ir.arrays import Arrays
-from beliefkit.jit.ir.builder import Memory
+from beliefkit.jit.ir.builder import Buffer
 from beliefkit.jit.ir.ops import apply, maximum, negate, where
 from beliefkit.models.compiled.terms import StepContext
 from beliefkit.numerics.factored import Factor, combine, condition, distance, triangularize
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 class GatedCarry(LoopCarry):
     """A packed belief that a kernel carries from step to step: its state, and its sensors' records."""
 
-    def __init__(self, kernels: "GaussianKernels", ops: Arrays, memory: Memory) -> None:
+    def __init__(self, kernels: "GaussianKernels", ops: Arrays, memory: Buffer) -> None:
         self.kernels, self.ops, self.layout = kernels, ops, kernels.layout
         self.records = [Record(*(ops.variable(0.0) for _ in Record._fields)) for _ in range(self.layout.sensors)]
         with ops.builder.when(memory[packed.SENSORS] > 0.0):
@@ -30,7 +30,7 @@ class GatedCarry(LoopCarry):
                 variable.value = memory[place]
         super().__init__(ops, State.load(ops, memory, self.layout))
 
-    def save(self, memory: Memory) -> None:
+    def save(self, memory: Buffer) -> None:
         for place, number in enumerate(self.layout):
             memory[place] = float(number)
         memory.at(self.layout.records).write([variable.value for variable in itertools.chain(*self.records)])

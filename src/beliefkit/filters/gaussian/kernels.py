@@ -10,7 +10,7 @@ from beliefkit.beliefs.packed import Layout
 from beliefkit.filters.gaussian.gate import GatedCarry
 from beliefkit.filters.gaussian.state import Report, ReportCarry, State, blank_report
 from beliefkit.jit.ir.arrays import Arrays
-from beliefkit.jit.ir.builder import Array, Builder, Memory
+from beliefkit.jit.ir.builder import Array, Buffer, Builder
 from beliefkit.jit.ir.ops import equal, is_finite, minimum, negate, where
 from beliefkit.models.compiled.diagnosis import sound_dt
 from beliefkit.models.compiled.launcher import Launcher, Reader, by_step, reading
@@ -29,8 +29,8 @@ class _Group(NamedTuple):
 
     reader: Reader
     belief: GatedCarry
-    rows: dict[str, Callable[[Any], Memory]]
-    failure: Memory
+    rows: dict[str, Callable[[Any], Buffer]]
+    failure: Buffer
 
 
 @dataclass
@@ -56,7 +56,7 @@ class GaussianKernels:
         return Report(*report[:3], *(ops.stack(own, rest) for own, rest in zip(report[3:], blank[3:], strict=True)))
 
     def _advance(
-        self, context: StepContext, belief: GatedCarry, moves: Any, live: Any, which: Any, readings: Memory
+        self, context: StepContext, belief: GatedCarry, moves: Any, live: Any, which: Any, readings: Buffer
     ) -> tuple[dict[str, Any], Any]:
         """Predict and correct. Gives the diagnostics, and whether the step failed."""
         ops, k, launcher = context.ops, context.ops.builder, self.launcher
@@ -152,7 +152,7 @@ class GaussianKernels:
                 self._save_summary(context, belief.get(), group, t)
 
 
-def _save(ops: Arrays, value: Any, memory: Memory) -> None:
+def _save(ops: Arrays, value: Any, memory: Buffer) -> None:
     if getattr(value, "shape", ()):
         ops.save(value, memory)
     else:

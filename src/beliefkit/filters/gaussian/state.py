@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from beliefkit.beliefs.packed import Layout, load_factor
 from beliefkit.jit.ir.arrays import Arrays
-from beliefkit.jit.ir.builder import Memory
+from beliefkit.jit.ir.builder import Buffer
 from beliefkit.numerics.factored import Factor, variances
 
 
@@ -47,14 +47,14 @@ class State(NamedTuple):
     log_weights: list[Any]
 
     @classmethod
-    def load(cls, ops: Arrays, memory: Memory, layout: Layout) -> "State":
+    def load(cls, ops: Arrays, memory: Buffer, layout: Layout) -> "State":
         n, modes = layout.size, []
         for mode in range(layout.modes):
             start = memory.at(layout.mode(mode))
             modes.append(Estimate(ops.load(start, (n,)), load_factor(ops, start.at(n), n)))
         return cls(modes, [memory[i] for i in range(layout.mode(layout.modes), layout.records)])
 
-    def save(self, ops: Arrays, memory: Memory, layout: Layout) -> None:
+    def save(self, ops: Arrays, memory: Buffer, layout: Layout) -> None:
         n = layout.size
         for mode, (mean, factor) in enumerate(self.modes):
             rows = ops.stack(factor.rows)

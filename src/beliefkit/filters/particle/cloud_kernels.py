@@ -10,7 +10,7 @@ from typing import Any
 
 from beliefkit.jit.ir import elementary
 from beliefkit.jit.ir.arrays import Arrays
-from beliefkit.jit.ir.builder import LANES, Builder, Memory, Variable
+from beliefkit.jit.ir.builder import LANES, Buffer, Builder, Variable
 from beliefkit.jit.ir.graph import INT
 from beliefkit.jit.ir.ops import apply, equal, maximum, minimum, where
 from beliefkit.jit.runtime import native
@@ -43,7 +43,7 @@ def flag(k: Builder, bit: int) -> Any:
     return (k.arguments[3] & bit) > 0
 
 
-def rows_of(k: Builder, position: int, size: int) -> list[Memory]:
+def rows_of(k: Builder, position: int, size: int) -> list[Buffer]:
     array = k.array(position)
     stride = array.stride(0)
     return [array.at(j * stride) for j in range(size)]
@@ -88,13 +88,13 @@ def add_moments(k: Builder, totals: list[Variable], weight: Any, x: list[Any], c
         total.value += term
 
 
-def save_sums(sums: Memory, top: Any, centre: list[Any], totals: list[Any]) -> None:
+def save_sums(sums: Buffer, top: Any, centre: list[Any], totals: list[Any]) -> None:
     sums[TOP], sums[TOTAL], sums[SQUARES], sums[STRAYS] = top, *totals[:3]
     for place, value in enumerate([*centre, *totals[3:]], CENTRE):
         sums[place] = value
 
 
-def summarize(k: Builder, start: Any, end: Any, sums: Memory, space: Space) -> None:
+def summarize(k: Builder, start: Any, end: Any, sums: Buffer, space: Space) -> None:
     """A block's weights, relative to its heaviest, and its sums. Log weights past the last particle are -inf."""
     space = _summed(space)
     size = space.size

@@ -9,7 +9,7 @@ from beliefkit.filters import kalman
 from beliefkit.filters.gaussian.state import Estimate
 from beliefkit.filters.particle import cloud_kernels as layout
 from beliefkit.filters.particle.cloud_kernels import across, blocks, flag, lane_numbers, rows_of
-from beliefkit.jit.ir.builder import LANES, Builder, Memory
+from beliefkit.jit.ir.builder import LANES, Buffer, Builder
 from beliefkit.jit.ir.graph import INT
 from beliefkit.jit.ir.ops import equal, minimum, where
 from beliefkit.jit.ir.random import Draws
@@ -46,7 +46,7 @@ class ParticleKernels:
             states = (context.ops.array([row.load(i, lanes) for row in rows]) for rows in arrays)
             yield i, Draws(seed, lane_numbers(k, i, lanes)), *states
 
-    def weigher(self, context: StepContext, sensor: Bound, observation: Memory) -> Weigher:
+    def weigher(self, context: StepContext, sensor: Bound, observation: Buffer) -> Weigher:
         z, seen, _ = reading(context.ops, observation, sensor.size)
         if not isinstance(sensor, Custom) or sensor.scoring is not None:
             score = sensor.scorer(context, seen)
@@ -61,7 +61,7 @@ class ParticleKernels:
 
         return by_rejection
 
-    def _proposer(self, context: StepContext, sensor: Any, observation: Memory) -> Weigher:
+    def _proposer(self, context: StepContext, sensor: Any, observation: Buffer) -> Weigher:
         ops, space = context.ops, context.space
         z, seen, _ = reading(ops, observation, sensor.size)
 
@@ -95,7 +95,7 @@ class ParticleKernels:
             for j, row in enumerate(targets):
                 row.store(i, x[j], lanes)
 
-        def weigh(start: Any, end: Any, sums: Memory, weigher: Weigher) -> None:
+        def weigh(start: Any, end: Any, sums: Buffer, weigher: Weigher) -> None:
             nearest = ops.variable(math.inf)
             for i, draws, x in self._particles(context, start, end, layout.STATES):
                 proposed, change, distance = weigher(x, draws)
@@ -107,7 +107,7 @@ class ParticleKernels:
                     put(i, proposed)
             sums[layout.NEAREST] = across(k, nearest.value, minimum)
 
-        def each_block(start: Any, end: Any, sums: Memory) -> None:
+        def each_block(start: Any, end: Any, sums: Buffer) -> None:
             if self.motion is not None:
                 with k.when(flag(k, layout.MOVE)):
                     sample = self.motion.sampler(context)

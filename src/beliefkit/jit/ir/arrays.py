@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from beliefkit.jit.ir import elementary, ops
-from beliefkit.jit.ir.builder import LANES, Builder, Memory, Variable
+from beliefkit.jit.ir.builder import LANES, Buffer, Builder, Variable
 
 Span = Callable[[Any, Any], tuple[Any, Any]]
 
@@ -111,14 +111,14 @@ class Arrays:
                 result[j, i] = matrix[i, j]
         return result
 
-    def load(self, memory: Memory, shape: tuple[int, ...]) -> Any:
+    def load(self, memory: Buffer, shape: tuple[int, ...]) -> Any:
         """An array from memory in C order."""
         return self.array([memory[i] for i in range(math.prod(shape))]).reshape(shape)
 
-    def save(self, array: Any, memory: Memory) -> None:
+    def save(self, array: Any, memory: Buffer) -> None:
         memory.write(list(array.flat))
 
-    def table(self, memory: Memory, pattern: np.ndarray) -> Any:
+    def table(self, memory: Buffer, pattern: np.ndarray) -> Any:
         """A constant array, stored with padded rows. Where `pattern` is not NaN it gives the entry itself."""
         stride, table = padded(pattern.shape[-1]), pattern.astype(object)
         for index in zip(*np.nonzero(np.isnan(pattern)), strict=True):
@@ -127,14 +127,14 @@ class Arrays:
 
     def slot(self, array: Any, triangular: bool = False) -> Any:
         """An array to `get` and `set` across loops at run time. A `triangular` one keeps its zeros and ones."""
-        return _Slot(self, array, triangular)
+        return _UnrolledSlot(self, array, triangular)
 
     def variable(self, value: Any) -> Variable:
         """A number that loops and branches at run time can change."""
         return Variable(self.builder, value, self.lanes)
 
 
-class _Slot:
+class _UnrolledSlot:
     def __init__(self, arrays: Arrays, initial: Any, triangular: bool) -> None:
         self.held = np.eye(len(initial)).astype(object) if triangular else np.empty(initial.shape, object)
         places = [index for index in np.ndindex(initial.shape) if not triangular or index[0] < index[1]]

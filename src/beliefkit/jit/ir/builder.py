@@ -78,12 +78,12 @@ class Builder(Graph):
         """Call a C function, given by name or by address."""
         return self.statement("call", function, *args, kind=kind)
 
-    def memory(self, address: Any, kind: str = FLOAT) -> Memory:
-        return Memory(self, [self.make("pointer", address)], kind)
+    def memory(self, address: Any, kind: str = FLOAT) -> Buffer:
+        return Buffer(self, [self.make("pointer", address)], kind)
 
-    def scratch(self, size: int) -> Memory:
+    def scratch(self, size: int) -> Buffer:
         """Doubles that are zero when the kernel starts, and aligned for vectors."""
-        memory = Memory(self, [self._scratch]).at(self.scratch_size)
+        memory = Buffer(self, [self._scratch]).at(self.scratch_size)
         self.scratch_size += -(-size // LANES) * LANES
         return memory
 
@@ -121,19 +121,19 @@ class Variable:
         self.builder.statement("store", self.pointer, new, self.kind, self.width)
 
 
-class Memory:
+class Buffer:
     """Eight-byte numbers at an address, or at one address for each lane."""
 
     def __init__(self, builder: Builder, pointers: list[Value], kind: str = FLOAT) -> None:
         self.builder, self.pointers, self.kind = builder, pointers, kind
 
-    def at(self, offset: Any) -> Memory:
+    def at(self, offset: Any) -> Buffer:
         """The memory that starts `offset` numbers further on."""
         offsets = self.builder.lanes(offset)
         count = max(len(offsets), len(self.pointers))
         pairs = zip(self.pointers * (count // len(self.pointers)), offsets * (count // len(offsets)), strict=True)
         moved = [p if type(i) is int and i == 0 else self.builder.make("offset", p, i) for p, i in pairs]
-        return Memory(self.builder, moved, self.kind)
+        return Buffer(self.builder, moved, self.kind)
 
     @property
     def address(self) -> Any:
@@ -172,19 +172,19 @@ class Memory:
     def store(self, index: Any, value: Any, width: int) -> None:
         self.builder.statement("store", self.at(index).pointers[0], value, self.kind, width)
 
-    def copy_from(self, source: Memory, count: int) -> None:
+    def copy_from(self, source: Buffer, count: int) -> None:
         self.builder.statement("copy", self.pointers[0], source.pointers[0], 8 * count)
 
 
-class Array(Memory):
+class Array(Buffer):
     """The data of an array, with its shape and its strides in bytes."""
 
-    def __init__(self, builder: Builder, address: Any, shape: Memory, strides: Memory, kind: str = FLOAT) -> None:
+    def __init__(self, builder: Builder, address: Any, shape: Buffer, strides: Buffer, kind: str = FLOAT) -> None:
         super().__init__(builder, builder.memory(address).pointers, kind)
         self.shape, self.strides = shape, strides
 
     @classmethod
-    def of_numpy(cls, builder: Builder, fields: Memory, kind: str = FLOAT) -> Array:
+    def of_numpy(cls, builder: Builder, fields: Buffer, kind: str = FLOAT) -> Array:
         shape, strides = (builder.memory(fields[place], INT) for place in (_ARRAY_SHAPE, _ARRAY_STRIDES))
         return cls(builder, fields[_ARRAY_DATA], shape, strides, kind)
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from beliefkit.jit.ir import ops
 from beliefkit.jit.ir.arrays import Arrays, Span, padded
-from beliefkit.jit.ir.builder import LANES, Builder, Memory, Variable
+from beliefkit.jit.ir.builder import LANES, Buffer, Builder, Variable
 from beliefkit.jit.ir.graph import Value
 from beliefkit.jit.runtime import native
 
@@ -19,7 +19,7 @@ _TILE_ROWS = 4
 _LONGEST_WRITTEN_OUT = 256  # A longer vector is worked on in a loop, so that compiling does not grow with it.
 
 
-class _Slot:
+class _StoredSlot:
     def __init__(self, arrays: Arrays, initial: Any) -> None:
         self.held = arrays.stack(initial)
 
@@ -37,17 +37,17 @@ def _chunks(key: slice, size: int) -> range:
     return range(start // LANES, padded(size) // LANES)
 
 
-class _Rows:
+class _StoredArray:
     """A vector or matrix in memory. A row is an array of values that are each several entries wide."""
 
-    def __init__(self, memory: Memory, shape: tuple[int, ...]) -> None:
+    def __init__(self, memory: Buffer, shape: tuple[int, ...]) -> None:
         self.memory, self.shape, self.stride = memory, shape, padded(shape[-1])
         self.size = math.prod(shape[:-1]) * self.stride
 
     def __len__(self) -> int:
         return self.shape[0]
 
-    def _locate(self, key: Any) -> tuple[Memory, Any]:
+    def _locate(self, key: Any) -> tuple[Buffer, Any]:
         if len(self.shape) == 1:
             return self.memory, key
         row, column = key if type(key) is tuple else (key, slice(None))
@@ -100,13 +100,13 @@ class LoopedArrays(Arrays):
 
     def empty(self, *shape: int) -> Any:
         rows = shape[0] + -shape[0] % _TILE_ROWS if len(shape) > 1 else 1
-        return _Rows(self.builder.scratch(rows * padded(shape[-1])), shape)
+        return _StoredArray(self.builder.scratch(rows * padded(shape[-1])), shape)
 
     def accumulator(self, size: int) -> Any:
         return _Registers(self.builder, size)
 
     def entrywise(self, function: Callable[..., Any], size: int, *vectors: Any) -> Any:
-        if size <= _LONGEST_WRITTEN_OUT or not all(isinstance(vector, _Rows) for vector in vectors):
+        if size <= _LONGEST_WRITTEN_OUT or not all(isinstance(vector, _StoredArray) for vector in vectors):
             return super().entrywise(function, size, *vectors)
         result = self.empty(size)
         for i in self.builder.range(0, size, LANES):
@@ -162,20 +162,20 @@ class LoopedArrays(Arrays):
                         result.memory.at((i + offset) * result.stride).store(place, total.value, LANES)
         return result
 
-    def _copy_rows(self, array: _Rows, copy: Callable[[Memory, Any], None]) -> None:
+    def _copy_rows(self, array: _StoredArray, copy: Callable[[Buffer, Any], None]) -> None:
         for i in self.range(0, math.prod(array.shape[:-1])):
             copy(array.memory.at(i * array.stride), i * array.shape[-1])
 
-    def load(self, memory: Memory, shape: tuple[int, ...]) -> Any:
+    def load(self, memory: Buffer, shape: tuple[int, ...]) -> Any:
         array = self.empty(*shape)
         self._copy_rows(array, lambda row, offset: row.copy_from(memory.at(offset), shape[-1]))
         return array
 
-    def save(self, array: Any, memory: Memory) -> None:
+    def save(self, array: Any, memory: Buffer) -> None:
         self._copy_rows(array, lambda row, offset: memory.at(offset).copy_from(row, array.shape[-1]))
 
-    def table(self, memory: Memory, pattern: np.ndarray) -> Any:
-        return _Rows(memory, pattern.shape)
+    def table(self, memory: Buffer, pattern: np.ndarray) -> Any:
+        return _StoredArray(memory, pattern.shape)
 
     def slot(self, array: Any, triangular: bool = False) -> Any:
-        return _Slot(self, array)
+        return _StoredSlot(self, array)

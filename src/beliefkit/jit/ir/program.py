@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from beliefkit.jit.ir.builder import Memory
+from beliefkit.jit.ir.builder import Buffer
 from beliefkit.jit.ir.elementary import call
 from beliefkit.jit.ir.graph import BOOL, Graph, Value
 from beliefkit.jit.ir.ops import apply, equal, sqrt, where
@@ -65,7 +65,7 @@ _PARTIALS: dict[str, Callable[..., tuple[Any, ...]]] = {
 }
 
 
-class Table:
+class LookupTable:
     """An array that a traced function indexes by a traced value."""
 
     def __init__(self, values: np.ndarray) -> None:
@@ -93,7 +93,7 @@ class Program:
         instructions: list[tuple[Any, ...]] = []
         constants: list[Any] = []
         places: dict[Any, int] = {}
-        tables: dict[Table, int] = {}
+        tables: dict[LookupTable, int] = {}
 
         def place(arg: Any) -> int:
             key = arg if type(arg) is Value else (type(arg) is bool, arg)
@@ -126,7 +126,7 @@ class Program:
 
     def _values(self, inputs: Sequence[Any], constants: Any, draw: Callable[[str, int], Any] | None) -> list[Any]:
         values: list[Any] = []
-        read = constants.constant if isinstance(constants, Memory) else constants.item
+        read = constants.constant if isinstance(constants, Buffer) else constants.item
         for op, *args in self.instructions:
             if op == "input":
                 values.append(inputs[args[0]])

@@ -13,7 +13,7 @@ from beliefkit.jit.trace.tracer import STATE
 # What an argument holds. An object travels as its place in a list.
 NUMBERS, WHOLE, TRUTHS, OBJECTS = "f", "i", "b", "O"
 _SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)
-SLOPES = -1
+JACOBIAN = -1
 
 
 class _Caller(threading.local):
@@ -50,7 +50,7 @@ def restore(name: str, values: np.ndarray, shape: tuple[int, ...], kind: str) ->
 class Callback:
     """A C function `(buffer, count)`. The buffer holds the inputs, then `count` states, then room for their results.
 
-    With a count of `SLOPES` it holds a state and its spread, and gets the result and then its slopes.
+    With a count of `JACOBIAN` it holds a state and its spread, and gets the result and then its slopes.
     After an exception every result is NaN, which stops the kernel, until `raise_pending` is called.
     """
 
@@ -94,7 +94,7 @@ class Callback:
             results[0], results[1:] = values[0], change / widths[:, None]
 
         def call(address: int, count: int) -> int:
-            rows_in, rows_out = (2, states + 1) if count == SLOPES else (count, count)
+            rows_in, rows_out = (2, states + 1) if count == JACOBIAN else (count, count)
             middle = inputs + rows_in * states
             memory: Any = (ctypes.c_double * (middle + rows_out * size)).from_address(address)
             buffer = np.frombuffer(memory)
@@ -105,7 +105,7 @@ class Callback:
                         given["rng"] = caller.rng
                     points = buffer[inputs:middle].reshape(rows_in, states).copy()
                     results = buffer[middle:].reshape(rows_out, size)
-                    if count == SLOPES:
+                    if count == JACOBIAN:
                         differentiate(points[0], points[1], results, given)
                     else:
                         results[:] = evaluate(points, given)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from beliefkit.jit.ir.builder import OBJECT_HEAD, Array, Builder, Memory, Variable
+from beliefkit.jit.ir.builder import OBJECT_HEAD, Array, Buffer, Builder, Variable
 from beliefkit.jit.ir.graph import FLOAT, INT
 from beliefkit.jit.ir.ops import apply, equal, negate, where
 from beliefkit.jit.runtime.native import Kernel
@@ -35,7 +35,7 @@ def _is(k: Builder, item: Any, *types: type) -> Any:
     return result
 
 
-def _read_number(k: Builder, item: Any, target: Memory, read: Variable, blank: bool) -> None:
+def _read_number(k: Builder, item: Any, target: Buffer, read: Variable, blank: bool) -> None:
     with k.when(_is(k, item, float, np.float64)):
         target[0] = k.memory(item)[_SIZE]
         read.value += 1
@@ -49,7 +49,7 @@ def _read_number(k: Builder, item: Any, target: Memory, read: Variable, blank: b
         _python(k, "PyErr_Clear")
 
 
-def _read_vector(k: Builder, item: Any, size: Any, target: Memory, read: Variable) -> None:
+def _read_vector(k: Builder, item: Any, size: Any, target: Buffer, read: Variable) -> None:
     fields = k.memory(item, INT)
     with k.when(_is(k, item, np.ndarray)), k.when(equal(_LOW_HALF(fields[_NDIM]), 1)):
         array = Array.of_numpy(k, fields)
@@ -73,7 +73,7 @@ def _trampoline() -> tuple[Kernel, Any]:
     k = Builder()
     table, args = k.array(0, INT), k.memory(k.arguments[1], INT)
     function, constants, state_bytes, out_bytes, count = (table[i] for i in range(5))
-    values = Memory(k, [k.statement("variable", FLOAT, _MOST_VALUES, kind="ptr")])
+    values = Buffer(k, [k.statement("variable", FLOAT, _MOST_VALUES, kind="ptr")])
     read, wanted, out = Variable(k, 0), Variable(k, 0), Variable(k, 0)
     with k.when(equal(k.arguments[2], count + 1)), k.when(_is(k, args[0], bytes)):
         for i in k.range(0, count):

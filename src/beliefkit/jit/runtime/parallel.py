@@ -2,7 +2,7 @@
 
 Waking a thread takes as long as moving tens of thousands of particles, so helpers keep watch on a board for a moment
 after each job. The caller takes pieces too and waits only for pieces that were taken, so a helper that is asleep or
-absent costs nothing. Keeping watch takes a core, so the crew is never larger than the number of cores.
+absent costs nothing. Keeping watch takes a core, so the workers is never larger than the number of cores.
 """
 
 import os
@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from beliefkit import threads
-from beliefkit.jit.ir.builder import Builder, Memory, Variable
+from beliefkit.jit.ir.builder import Buffer, Builder, Variable
 from beliefkit.jit.ir.graph import INT
 from beliefkit.jit.ir.ops import minimum
 from beliefkit.jit.runtime.native import Kernel
@@ -26,11 +26,11 @@ _PATIENCE = 250_000  # Nanoseconds of idle watching: three wakings, and longer t
 _PIECES_FOR_A_THREAD = 6
 
 
-def _atomic(k: Builder, op: str, place: Memory, value: Any) -> Any:
+def _atomic(k: Builder, op: str, place: Buffer, value: Any) -> Any:
     return k.statement("atomic", op, place.pointers[0], value, kind=INT)
 
 
-def _take_pieces(k: Builder, board: Memory, leading: bool) -> Any:
+def _take_pieces(k: Builder, board: Buffer, leading: bool) -> Any:
     """Gives how many it took. The caller starts from one end and helpers from the other, so caches stay warm."""
     taken, ticket = Variable(k, 0), Variable(k, _atomic(k, "sub", board.at(_LEFT), 1))
     with k.repeat_while(lambda: ticket.value > 0):
@@ -56,7 +56,7 @@ def _nanoseconds(k: Builder) -> Any:
     return timespec[0] * 10**9 + timespec[1]
 
 
-class _Crew:
+class _Workers:
     def __init__(self) -> None:
         self.board, self.busy = np.zeros(48, np.int64), threading.Lock()
         self.helpers: list[Future[int]] = []
@@ -81,23 +81,25 @@ class _Crew:
         self.watch = Kernel(k)
 
 
-_crew = cache(_Crew)
+_workers = cache(_Workers)
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_crew.cache_clear)
+    os.register_at_fork(after_in_child=_workers.cache_clear)
 
 
 def share(kernel: Kernel, arrays: tuple[Any, ...], first: int, end: int, code: int, grain: int) -> None:
     """`kernel(arrays, a, b, code)` on ranges that cover `first` to `end`, with a thread for each `grain` at most."""
     count = min(threads.count(), threads.cores(), (end - first) // grain) if end - first >= 2 * grain else 1
-    if count < 2 or not (crew := _crew()).busy.acquire(blocking=False):
+    if count < 2 or not (workers := _workers()).busy.acquire(blocking=False):
         kernel(arrays, first, end, code)
         return
     try:
-        crew.helpers = [helper for helper in crew.helpers if not helper.done()]
-        crew.helpers += [threads.pool().submit(crew.watch, (crew.board,)) for _ in range(len(crew.helpers) + 1, count)]
+        workers.helpers = [helper for helper in workers.helpers if not helper.done()]
+        workers.helpers += [
+            threads.pool().submit(workers.watch, (workers.board,)) for _ in range(len(workers.helpers) + 1, count)
+        ]
         length = -(-(end - first) // (count * _PIECES_FOR_A_THREAD))
         pieces = -(-(end - first) // length)
-        crew.board[: _STATUS + 1] = kernel.address, id(arrays), first, end, length, code, pieces, 0
-        crew.lead((crew.board,), pieces)
+        workers.board[: _STATUS + 1] = kernel.address, id(arrays), first, end, length, code, pieces, 0
+        workers.lead((workers.board,), pieces)
     finally:
-        crew.busy.release()
+        workers.busy.release()

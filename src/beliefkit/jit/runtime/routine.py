@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from beliefkit.jit.ir.arrays import Arrays
-from beliefkit.jit.ir.builder import Memory
+from beliefkit.jit.ir.builder import Buffer
 from beliefkit.jit.ir.graph import INT
 from beliefkit.jit.ir.random import Draws
-from beliefkit.jit.runtime.callback import OBJECTS, SLOPES, TRUTHS, Callback, restore
+from beliefkit.jit.runtime.callback import JACOBIAN, OBJECTS, TRUTHS, Callback, restore
 from beliefkit.jit.trace.generator import TracedGenerator
 from beliefkit.jit.trace.symbols import Untraceable
 from beliefkit.jit.trace.tracer import STATE, Trace, invoke, trace
@@ -135,21 +135,21 @@ class Routine:
     def _inputs(self, x: Sequence[Any], inputs: Mapping[str, Sequence[Any]]) -> list[Any]:
         return [value for name in self.forms for value in (x if name == STATE else inputs[name])]
 
-    def _call_back(self, arrays: Arrays, constants: Memory, inputs: Any, count: int, *states: Any) -> Memory:
+    def _call_back(self, arrays: Arrays, constants: Buffer, inputs: Any, count: int, *states: Any) -> Buffer:
         """Where the results are."""
         k, given = arrays.builder, self._inputs([], inputs)
         n = math.prod(self.forms[STATE][0]) if STATE in self.forms else 0
-        rows_in, rows_out = (2, n + 1) if count == SLOPES else (count, count)
+        rows_in, rows_out = (2, n + 1) if count == JACOBIAN else (count, count)
         buffer = k.scratch(len(given) + rows_in * n + rows_out * self.size)
         for i, value in enumerate(given):
             buffer[i] = value
         for i, state in enumerate(states if n else ()):
             arrays.save(state, buffer.at(len(given) + i * n))
-        k.call(Memory(k, constants.pointers, INT)[0], buffer.address, count)
+        k.call(Buffer(k, constants.pointers, INT)[0], buffer.address, count)
         return buffer.at(len(given) + rows_in * n)
 
     def value(
-        self, arrays: Arrays, constants: Memory, x: Any, inputs: Any, shape: Any, draws: Draws | None = None
+        self, arrays: Arrays, constants: Buffer, x: Any, inputs: Any, shape: Any, draws: Draws | None = None
     ) -> Any:
         """The result at the state `x`, as an array of the given shape."""
         if self.trace is None:
@@ -158,22 +158,22 @@ class Routine:
         results = self.trace.program.run(given, constants, lambda kind, index: getattr(draws, kind)())
         return arrays.array(np.array(results, object).reshape(shape))
 
-    def values(self, arrays: Arrays, constants: Memory, points: Any, inputs: Any) -> Any:
+    def values(self, arrays: Arrays, constants: Buffer, points: Any, inputs: Any) -> Any:
         """A row of results for each row of states, from one call back into Python."""
         return arrays.load(self._call_back(arrays, constants, inputs, len(points), points), (len(points), self.size))
 
-    def normal_parts(self, arrays: Arrays, constants: Memory, x: Any, inputs: Any) -> tuple[Any, Any]:
+    def normal_parts(self, arrays: Arrays, constants: Buffer, x: Any, inputs: Any) -> tuple[Any, Any]:
         """The result when every normal draw is 0, and a row for what each draw adds."""
         assert self.trace is not None
         program, given = self.trace.program, self._inputs(arrays.entries(x), inputs)
         value, rows = program.differentiate(given, constants, max(1, program.draws("normal")), "normal")
         return arrays.array(value), arrays.array(rows)
 
-    def linearize(self, arrays: Arrays, constants: Memory, x: Any, spread: Any, inputs: Any) -> tuple[Any, Any]:
+    def linearize(self, arrays: Arrays, constants: Buffer, x: Any, spread: Any, inputs: Any) -> tuple[Any, Any]:
         """The result, and its slopes with a row for each component of the state."""
         n = len(x)
         if self.trace is None:
-            results = self._call_back(arrays, constants, inputs, SLOPES, x, spread())
+            results = self._call_back(arrays, constants, inputs, JACOBIAN, x, spread())
             return arrays.load(results, (self.size,)), arrays.load(results.at(self.size), (n, self.size))
         value, slopes = self.trace.program.differentiate(self._inputs(arrays.entries(x), inputs), constants, n)
         return arrays.array(value), arrays.array(slopes)

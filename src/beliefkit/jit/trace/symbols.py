@@ -10,7 +10,7 @@ import numpy as np
 
 from beliefkit.jit.ir.graph import FLOAT, Value
 from beliefkit.jit.ir.ops import apply, negate, where
-from beliefkit.jit.ir.program import Table, as_number
+from beliefkit.jit.ir.program import LookupTable, as_number
 from beliefkit.jit.trace.ufuncs import RULES, truth
 
 _LARGEST_EDITABLE = 1 << 16
@@ -221,7 +221,7 @@ class SymbolArray(_Traced, np.ndarray):  # type: ignore[misc]
         if entries.dtype == object:
             pick = lambda place: choose([symbol(shift) + place == i for i in range(self.size)], list(entries))  # noqa: E731
         else:
-            table = Table(entries)
+            table = LookupTable(entries)
             pick = lambda place: Symbol(shift.graph.make("lookup", table, shift + float(place), kind=FLOAT))  # noqa: E731
         return lift(np.frompyfunc(pick, 1, 1)(places))
 

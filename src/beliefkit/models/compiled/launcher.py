@@ -12,7 +12,7 @@ from beliefkit import memory
 from beliefkit.beliefs.continuous import Continuous
 from beliefkit.errors import ModelError
 from beliefkit.jit.ir.arrays import Arrays, padded
-from beliefkit.jit.ir.builder import LANES, Array, Builder, Memory
+from beliefkit.jit.ir.builder import LANES, Array, Buffer, Builder
 from beliefkit.jit.ir.graph import FLOAT, INT
 from beliefkit.jit.ir.looped import LoopedArrays
 from beliefkit.jit.ir.ops import equal, is_nan, where
@@ -154,7 +154,7 @@ class Launcher:
         series = self.series
         return np.concatenate([series.observations[0, 0], *(column.values[0, 0] for column in series.columns.values())])
 
-    def flat_context(self, ops: Arrays, constants: Memory, values: Memory) -> StepContext:
+    def flat_context(self, ops: Arrays, constants: Buffer, values: Buffer) -> StepContext:
         inputs, place = {}, self.series.observations.shape[2]
         for name, (shape, _) in self.series.forms:
             inputs[name] = [values[place + i] for i in range(math.prod(shape))]
@@ -199,14 +199,14 @@ class Reader:
 Write = Callable[[Builder, dict[str, Array], Callable[..., Reader]], None]
 
 
-def by_step(array: Array, track: Any) -> Callable[[Any], Memory]:
+def by_step(array: Array, track: Any) -> Callable[[Any], Buffer]:
     """What gives a step's row of an array of (tracks, steps, ...), where an axis of length 1 serves for all."""
     across, along = (where(equal(array.shape[axis], 1), 0, array.stride(axis)) for axis in (0, 1))
     start = array.at(track * across)
     return lambda step: start.at(step * along)
 
 
-def reading(ops: Arrays, values: Memory, size: int) -> tuple[Any, Any, Any]:
+def reading(ops: Arrays, values: Buffer, size: int) -> tuple[Any, Any, Any]:
     """In a kernel: a reading, 1 or 0 for whether each component was seen, and how many were."""
     entries, seen, count = ops.load(values, (size,)), ops.empty(size), ops.cell(0.0)
     for i in ops.range(0, size):

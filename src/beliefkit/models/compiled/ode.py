@@ -12,7 +12,7 @@ import numpy as np
 from beliefkit.errors import ModelError
 from beliefkit.jit.ir import ops as scalar
 from beliefkit.jit.ir.arrays import Arrays, padded
-from beliefkit.jit.ir.builder import LANES, Memory, Variable
+from beliefkit.jit.ir.builder import LANES, Buffer, Variable
 from beliefkit.models.compiled.bound import Additive, Linearized
 from beliefkit.models.compiled.terms import Call, Constant, Signature, StepContext
 from beliefkit.models.motion import Motion
@@ -37,7 +37,7 @@ MOST_STEPS = 300_000
 class _Numbers:
     """Numbers in memory, each as wide as the kernel's lanes."""
 
-    def __init__(self, memory: Memory, lanes: int) -> None:
+    def __init__(self, memory: Buffer, lanes: int) -> None:
         self.memory, self.lanes = memory, lanes
 
     def __getitem__(self, index: Any) -> Any:
@@ -135,11 +135,11 @@ class Flow(Additive):
             context.memory(self.tolerances)[2],
         )
 
-        def over_all(target: _Numbers, combine: Callable[[Callable[[Memory], Any]], Any]) -> None:
+        def over_all(target: _Numbers, combine: Callable[[Callable[[Buffer], Any]], Any]) -> None:
             for place in k.range(0, size, LANES):
                 target.memory.store(place, combine(lambda memory: memory.load(place, LANES)), LANES)  # noqa: B023
 
-        def weighted(row: Any, used: Any, read: Callable[[Memory], Any]) -> Any:
+        def weighted(row: Any, used: Any, read: Callable[[Buffer], Any]) -> Any:
             total = Variable(k, 0.0, LANES)
             for stage in k.range(0, used):
                 total.value += tableau[row * padded(_STAGES) + stage] * read(stages.memory.at(stage * size))

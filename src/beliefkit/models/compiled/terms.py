@@ -11,7 +11,7 @@ import numpy as np
 from beliefkit.beliefs import checks
 from beliefkit.errors import CompileWarning, ModelError, warn
 from beliefkit.jit.ir.arrays import Arrays, padded
-from beliefkit.jit.ir.builder import Memory
+from beliefkit.jit.ir.builder import Buffer
 from beliefkit.jit.runtime.callback import NUMBERS
 from beliefkit.jit.runtime.routine import Forms, Routine
 from beliefkit.jit.trace.tracer import STATE
@@ -33,13 +33,13 @@ class StepContext(NamedTuple):
     """
 
     ops: Arrays
-    constants: Memory
+    constants: Buffer
     offsets: Mapping["Term", int]
     inputs: Mapping[str, list[Any]]
     space: Space
     spread: Callable[[], Any] = lambda: None
 
-    def memory(self, term: "Term") -> Memory:
+    def memory(self, term: "Term") -> Buffer:
         return self.constants.at(self.offsets[term])
 
     def given(self, **inputs: list[Any]) -> "StepContext":
