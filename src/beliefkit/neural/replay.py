@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from beliefkit.neural.archive import Arrays
+from beliefkit.neural.interrupts import uninterrupted
 
 _MOST_STEPS = 2**18
 _MOST_NUMBERS = 2**26
@@ -43,6 +44,7 @@ class Replay:
         self.time = self.oldest = self.count = 0
         self.ages = np.zeros(environments, np.int64)
 
+    @uninterrupted()
     def add(
         self, inputs: np.ndarray, previous: np.ndarray, rewards: np.ndarray, alive: np.ndarray, state: np.ndarray
     ) -> None:
@@ -96,5 +98,5 @@ class Replay:
         self.time, self.oldest, self.count = arrays["counters"].tolist()
         for name, part in self.to_arrays().items():
             part[...] = arrays[name].reshape(part.shape)
-        if not 0 <= self.oldest <= self.count or (self.begins >= max(1, self.time)).any():
+        if not 0 <= self.oldest <= self.count or (self.begins >= [max(1, self.time), len(self.ages)]).any():
             raise ValueError("its replay is out of order")

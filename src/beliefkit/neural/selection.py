@@ -5,6 +5,7 @@ from copy import deepcopy
 import numpy as np
 
 from beliefkit.neural.archive import Arrays
+from beliefkit.neural.interrupts import uninterrupted
 from beliefkit.neural.network import DRQN
 from beliefkit.neural.scoring import evaluate
 from beliefkit.neural.tasks import Copies
@@ -20,10 +21,12 @@ def keep_best(agent: DRQN, earlier: list[Arrays], copies: Copies, discount: floa
     """
     episodes = max(_LEAST_EPISODES, copies.num_envs)
     last = evaluate(agent, copies, episodes, steps, discount, seed).returns
-    rival, best = deepcopy(agent).to(agent.scale.device), 0.0
+    rival, best, best_gain = deepcopy(agent).to(agent.scale.device), None, 0.0
     for weights in earlier:
         rival.restore(weights)
         gains = evaluate(rival, copies, episodes, steps, discount, seed).returns - last
-        if gains.mean() > max(best, _STANDARD_ERRORS * gains.std(ddof=1) / np.sqrt(episodes)):
-            best = gains.mean()
-            agent.restore(weights)
+        if gains.mean() > max(best_gain, _STANDARD_ERRORS * gains.std(ddof=1) / np.sqrt(episodes)):
+            best, best_gain = weights, gains.mean()
+    if best is not None:
+        with uninterrupted():
+            agent.restore(best)

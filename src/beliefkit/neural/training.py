@@ -13,6 +13,7 @@ from beliefkit.decisions.episodes import default_steps
 from beliefkit.errors import ModelError
 from beliefkit.neural import archive
 from beliefkit.neural.acting import Actor
+from beliefkit.neural.interrupts import uninterrupted
 from beliefkit.neural.learner import Learner
 from beliefkit.neural.network import DRQN, checked_device, suitable_threads
 from beliefkit.neural.replay import Replay
@@ -47,11 +48,13 @@ class Trainer:
         self._replay = Replay(copies.num_envs, self.agent.features, chosen.hidden, chosen.sequence, burn_in)
         self._actor: Actor | None = None
         self._earlier: dict[str, archive.Arrays] = {}
+        self._selection_due = False
 
     def advance(self, updates: int | None = None, checkpoint: archive.Path | None = None) -> DRQN:
         """Do `updates` more, or all that remain, and give the agent.
 
-        `checkpoint` is written at the start, every 30 seconds, at the end and on Ctrl-C.
+        `checkpoint` is written at the start, every 30 seconds, at the end and on Ctrl-C, which waits for a gradient
+        step or a write to finish, but not for the task.
         """
         total = self.settings.updates
         stop = total if updates is None else min(total, self.updates + checks.whole("updates", updates))
@@ -64,12 +67,15 @@ class Trainer:
                         saved = time.monotonic()
                     self._update()
                     report(self.updates)
+                if self._selection_due and self.updates == total:
+                    self._select()
+            if checkpoint:
+                self.save(checkpoint)
         except KeyboardInterrupt:
+            self._actor = None  # The task may have taken a step that the replay lacks.
             if checkpoint:
                 self.save(checkpoint)
             raise
-        if checkpoint:
-            self.save(checkpoint)
         if self.updates == total and not self._learner.unit:
             warnings.warn("task: random play met no reward, so the agent has learned nothing", stacklevel=2)
         return self.agent
@@ -79,28 +85,36 @@ class Trainer:
         self._actor = actor = self._actor or Actor(self.agent, self.copies, replay, self._rng)
         if learner.unit:
             actor.step(self._exploration)
-            done = self.updates / chosen.updates
-            learner.update(replay.sample(chosen.batch, self._rng), chosen.learning_rate * (1 - done))
         else:
             for _ in range(max(1, _WARM_UP_STEPS - replay.time)):
                 actor.step(1.0)
-            if replay.rewards.any():
+        with uninterrupted():
+            if learner.unit:
+                done = self.updates / chosen.updates
+                learner.update(replay.sample(chosen.batch, self._rng), chosen.learning_rate * (1 - done))
+            elif replay.rewards.any():
                 learner.calibrate(replay)
-        self.updates += 1
-        if learner.unit:
-            self._review()
+            self.updates += 1
+            if learner.unit:
+                self._keep_candidate()
+                self._selection_due = self.updates == chosen.updates
 
-    def _review(self) -> None:
-        """Note the weights at five points in the run's second half, and at its end keep the best."""
-        total, discount = self.settings.updates, self._learner.discount
+    def _keep_candidate(self) -> None:
+        """Copy the weights at five points in the run's second half."""
         for tenths in range(5, 10):
-            if self.updates == total * tenths // 10:
+            if self.updates == self.settings.updates * tenths // 10:
                 weights = self.agent.state_dict().items()
                 self._earlier[str(tenths)] = {name: value.numpy(force=True).copy() for name, value in weights}
-        if self.updates == total and (steps := default_steps(discount) or total) <= total:
+
+    def _select(self) -> None:
+        """End the run with the best of those weights and the last, unless an episode is longer than the run."""
+        total, discount = self.settings.updates, self._learner.discount
+        if (steps := default_steps(discount) or total) <= total:
             seed, self._actor = int(self._rng.integers(2**31)), None  # Its episodes are about to be cut short.
             keep_best(self.agent, list(self._earlier.values()), self.copies, discount, steps, seed)
+        self._selection_due = False
 
+    @uninterrupted()
     def save(self, path: archive.Path) -> None:
         """Write a checkpoint of plain arrays. `DRQN.load` reads the agent from it too."""
         header = {
@@ -108,9 +122,11 @@ class Trainer:
             "settings": asdict(self.settings),
             "updates": self.updates,
             "seed": deepcopy(self._rng).integers(2**63),
+            "earlier": list(self._earlier),
+            "selection_due": self._selection_due,
         }
         groups = {**self._learner.to_arrays(), "replay": self._replay.to_arrays(), **self._earlier}
-        archive.write(path, header | {"earlier": list(self._earlier)}, groups)
+        archive.write(path, header, groups)
 
     @classmethod
     def load(cls, path: archive.Path, task: Any, *, updates: int | None = None, device: Any = "cpu") -> Self:
@@ -128,6 +144,7 @@ class Trainer:
             trainer._learner.restore(group("agent"), group("target"), group("learner"))
             trainer._replay.restore(group("replay"))
             trainer._earlier = {name: group(name) for name in header["earlier"]}
+            trainer._selection_due = bool(header.get("selection_due"))
             trainer.updates = checks.whole("updates", header["updates"])
         return trainer
 
