@@ -152,13 +152,13 @@ class Categorical(Belief):
         probs = self._packed[self._packed > 0]
         return float(0.0 - probs @ np.log(probs))
 
-    def sample(self, count: int | None = None, rng: Any = None) -> Any:
+    def sample(self, count: int | None = None, rng: checks.Seed = None) -> Any:
         """One state, or an array of `count` states: names if there are names, and otherwise indices."""
         if count is None:
             return self.states[int(self.sample_indices(1, rng)[0])]
         return self._names.take(self.sample_indices(count, rng))
 
-    def sample_indices(self, count: int, rng: Any = None) -> np.ndarray:
+    def sample_indices(self, count: int, rng: checks.Seed = None) -> np.ndarray:
         """The indices of `count` states drawn independently."""
         return checks.generator(rng).choice(len(self), checks.whole("count", count), p=self.probs)
 

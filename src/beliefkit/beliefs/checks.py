@@ -1,6 +1,7 @@
 """Checks of the numbers that users give. Each error names the argument."""
 
 import operator
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,8 @@ import numpy as np
 from beliefkit.errors import ModelError
 from beliefkit.jit.ir.arrays import Arrays
 from beliefkit.numerics.factored import TOLERANCE, Factor, decompose, triangularize
+
+Seed = int | Sequence[int] | np.random.Generator | None
 
 
 def is_masked_array(value: Any) -> bool:

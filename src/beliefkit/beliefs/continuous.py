@@ -41,7 +41,7 @@ class Continuous(Belief, ABC):
         """The state's size, and its angles as far as this belief knows them."""
         return Space(len(self.mean))
 
-    def sample(self, count: int | None = None, rng: Any = None) -> np.ndarray:
+    def sample(self, count: int | None = None, rng: checks.Seed = None) -> np.ndarray:
         """One state, or `count` independent ones as rows."""
         states = self._draw(1 if count is None else checks.whole("count", count), checks.generator(rng))
         return states[0] if count is None else states
@@ -52,7 +52,7 @@ class Continuous(Belief, ABC):
 
         return Gaussian(self.mean, self.cov)
 
-    def to_particles(self, count: int, rng: Any = None) -> "Particles":
+    def to_particles(self, count: int, rng: checks.Seed = None) -> "Particles":
         """A cloud of `count` draws."""
         from beliefkit.beliefs.particles import Particles
 

@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from beliefkit.beliefs import checks, packed
 from beliefkit.beliefs.continuous import Continuous, brief
@@ -49,7 +50,7 @@ class Gaussian(Continuous):
     _cov: np.ndarray
     _diagonal: tuple[np.ndarray, np.ndarray]
 
-    def __init__(self, mean: Any, cov: Any) -> None:
+    def __init__(self, mean: ArrayLike, cov: ArrayLike) -> None:
         mean, cov = checks.vector("mean", mean), checks.finite("cov", cov)
         factor = checks.factorize("cov", cov, len(mean))
         if factor.rows is None and len(mean) > _LARGEST_PACKED_AT_ONCE and type(self) is Gaussian:

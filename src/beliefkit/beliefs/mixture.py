@@ -1,9 +1,9 @@
 """A weighted set of Gaussians."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from beliefkit.beliefs import checks, packed
 from beliefkit.beliefs.continuous import Continuous, brief, normalized
@@ -20,7 +20,9 @@ class Mixture(Continuous):
     _packed: bytes
     _angles: tuple[int, ...]
 
-    def __init__(self, components: Iterable[Gaussian], weights: Any = None, angles: Any = ()) -> None:
+    def __init__(
+        self, components: Iterable[Gaussian], weights: ArrayLike | None = None, angles: Sequence[int] = ()
+    ) -> None:
         components = list(components)
         if not all(isinstance(part, Gaussian) for part in components) or len({len(c.mean) for c in components}) != 1:
             raise ModelError("components: expected one or more Gaussians, all of one size")

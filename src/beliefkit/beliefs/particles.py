@@ -1,9 +1,10 @@
 """A belief as weighted samples."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from beliefkit.beliefs import checks
 from beliefkit.beliefs.categorical import Categorical
@@ -27,7 +28,12 @@ class Particles(Continuous):
     __slots__ = ("_states", "_log_weights", "_angles", "_mean", "_cov", "_step", "_history", "_limits", "_names")
 
     def __init__(
-        self, states: Any, weights: Any = None, angles: Any = (), log_weights: Any = None, step: Step | None = None
+        self,
+        states: ArrayLike,
+        weights: ArrayLike | None = None,
+        angles: Sequence[int] = (),
+        log_weights: ArrayLike | None = None,
+        step: Step | None = None,
     ) -> None:
         states = checks.finite("states", states)
         if states.ndim not in (1, 2) or not states.size:
@@ -139,7 +145,7 @@ class Particles(Continuous):
             raise AttributeError("only a cloud over a discrete model's states has probs")
         return self.to_categorical().probs
 
-    def quantile(self, q: Any) -> np.ndarray:
+    def quantile(self, q: ArrayLike) -> np.ndarray:
         """Each component's quantiles, of shape (*q.shape, dimensions). Angles are taken about their mean."""
         levels = checks.finite("q", q)
         if ((levels < 0) | (levels > 1)).any():
@@ -203,7 +209,7 @@ class Particles(Continuous):
         def under(prefix: str) -> dict[str, np.ndarray]:
             return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
 
-        belief = cls(arrays["states"], None, arrays["angles"], arrays["log_weights"])
+        belief = cls(arrays["states"], None, arrays["angles"].tolist(), arrays["log_weights"])
         logs, size = checks.floats("log_weights", arrays["log_weights"]), belief.states.shape[1]
         mean, history = (checks.finite(name, arrays[name]) for name in ("mean", "history"))
         cov = checks.finite("cov", arrays["cov"]) if "cov" in arrays else None

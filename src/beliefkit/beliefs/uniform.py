@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from beliefkit.beliefs import checks
 from beliefkit.beliefs.continuous import Continuous, brief
@@ -15,7 +16,7 @@ class Uniform(Continuous):
 
     __slots__ = ("_low", "_high")
 
-    def __init__(self, low: Any, high: Any) -> None:
+    def __init__(self, low: ArrayLike, high: ArrayLike) -> None:
         self._low, self._high = checks.vector("low", low), checks.vector("high", high)
         if self._low.shape != self._high.shape:
             raise ModelError(f"high: has {len(self._high)} components, but low has {len(self._low)}")

@@ -3,10 +3,10 @@
 import copy
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
 
@@ -21,6 +21,8 @@ from beliefkit.models.model import Model
 from beliefkit.models.series import at_step, each_step, is_blank
 from beliefkit.progress import progress
 
+BeliefT = TypeVar("BeliefT")
+
 
 def warn_lost(lost: np.ndarray | None) -> None:
     """Warn of the steps that are marked, or, given None, of this one step."""
@@ -34,7 +36,7 @@ def warn_lost(lost: np.ndarray | None) -> None:
     warn(message, LostTrackWarning)
 
 
-class Filter(ABC):
+class Filter(ABC, Generic[BeliefT]):
     """Moves a belief through actions and observations. Beliefs are values, so a filter holds none.
 
     A subclass gives `predict` and `correct`, and gets the other verbs. `class Mine(bk.Filter, kind="mine")` also lets
@@ -70,14 +72,14 @@ class Filter(ABC):
         return twin
 
     @abstractmethod
-    def predict(self, belief: Any, action: Any = None, **inputs: Any) -> Any:
+    def predict(self, belief: BeliefT, action: Any = None, **inputs: Any) -> BeliefT:
         """The belief after acting."""
 
     @abstractmethod
-    def correct(self, belief: Any, observation: Any, action: Any = None, **inputs: Any) -> Any:
+    def correct(self, belief: BeliefT, observation: Any, action: Any = None, **inputs: Any) -> BeliefT:
         """The belief after seeing `observation`. None, NaN and masked components are missing."""
 
-    def update(self, belief: Any, observation: Any, action: Any = None, **inputs: Any) -> Any:
+    def update(self, belief: BeliefT, observation: Any, action: Any = None, **inputs: Any) -> BeliefT:
         """Predict, then correct."""
         inputs = inputs if action is None else {"action": action, **inputs}
         if isinstance(belief, Stack):
@@ -91,10 +93,12 @@ class Filter(ABC):
     def _overrides_update(self) -> bool:
         return getattr(self.update, "__func__", None) is not Filter.update
 
-    def _seen(self, belief: Any, observation: Any, inputs: Mapping[str, Any]) -> Any:
+    def _seen(self, belief: BeliefT, observation: Any, inputs: Mapping[str, Any]) -> BeliefT:
         return belief if is_blank(observation) else self.correct(belief, observation, **inputs)
 
-    def run(self, belief: Any, observations: Any, action: Any = None, predict_first: bool = True, **inputs: Any) -> Run:
+    def run(
+        self, belief: BeliefT, observations: Any, action: Any = None, predict_first: bool = True, **inputs: Any
+    ) -> Run:
         """Update by each observation in turn. Each keyword has one entry per step, or is a scalar for all steps.
 
         `predict_first=False` says that the belief already holds at the first observation.
@@ -128,18 +132,18 @@ class Filter(ABC):
         return ahead, self._seen(ahead, observation, inputs)
 
     def smooth(
-        self, belief: Any, observations: Any, action: Any = None, predict_first: bool = True, **inputs: Any
+        self, belief: BeliefT, observations: Any, action: Any = None, predict_first: bool = True, **inputs: Any
     ) -> Run:
         """As `run`, but each step's belief has seen all the observations."""
         raise ModelError(f"smooth: {type(self).__name__} has no smoother of its own, and none follows from its verbs")
 
-    def forecast(self, belief: Any, steps: int, action: Any = None, **inputs: Any) -> Run:
+    def forecast(self, belief: BeliefT, steps: int, action: Any = None, **inputs: Any) -> Run:
         """The beliefs over the next `steps` steps, with nothing observed."""
         return self.run(belief, [None] * checks.whole("steps", steps), action, **inputs)
 
     def run_many(
         self,
-        belief: Any,
+        belief: BeliefT | Sequence[BeliefT],
         observations: Any,
         action: Any = None,
         predict_first: bool = True,

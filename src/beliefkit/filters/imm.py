@@ -14,6 +14,7 @@ from beliefkit.filters.extended import ExtendedKalmanFilter
 from beliefkit.filters.gaussian.driver import GaussianFilter
 from beliefkit.filters.gaussian.state import Estimate, Report, State, Transformed
 from beliefkit.filters.kalman import predict, rts_step
+from beliefkit.jit.ir.arrays import Arrays
 from beliefkit.jit.ir.ops import maximum, minimum
 from beliefkit.models.compiled.bound import Additive
 from beliefkit.models.compiled.terms import Constant, StepContext
@@ -21,7 +22,7 @@ from beliefkit.models.discrete.tables import checked_table, dense
 from beliefkit.numerics.factored import Factor, join, triangularize
 
 
-def _scaled(ops: Any, factor: Factor, share: Any) -> Factor:
+def _scaled(ops: Arrays, factor: Factor, share: Any) -> Factor:
     return factor._replace(weights=ops.vector(share * factor.weights[:], len(factor.weights)))
 
 

@@ -52,7 +52,7 @@ class UserFunction:
 
     def parameters(self, given: Collection[str] = ()) -> dict[str, str]:
         """The input that each parameter but the state and `rng` takes."""
-        names = list(self.required)[self.takes_state(given) :]
+        names = list(self.required)[1:] if self.takes_state(given) else list(self.required)
         return {name: "action" if name == "u" else name for name in names if name != "rng"}
 
     @property

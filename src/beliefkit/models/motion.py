@@ -1,7 +1,7 @@
 """How the state moves."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,7 +27,9 @@ class Motion(Part):
     max_step = math.inf
     names: tuple[str, ...] | None = None
 
-    def __init__(self, matrix_or_function: Any, noise_cov: Any = 0.0, control: Any = None, angles: Any = ()) -> None:
+    def __init__(
+        self, matrix_or_function: Any, noise_cov: Any = 0.0, control: Any = None, angles: Sequence[int] = ()
+    ) -> None:
         self.mean, self.noise = matrix_of("motion", matrix_or_function), noise_of("noise_cov", noise_cov)
         self.angles = checks.indices("angles", angles)
         if isinstance(self.mean, np.ndarray) and len(set(self.mean.shape)) > 1:
@@ -43,7 +45,7 @@ class Motion(Part):
 
     @classmethod
     def from_sampler(
-        cls, function: Callable[..., Any], angles: Any = (), log_density: Callable[..., Any] | None = None
+        cls, function: Callable[..., Any], angles: Sequence[int] = (), log_density: Callable[..., Any] | None = None
     ) -> "Motion":
         """`function(x, rng, ...)` draws the next state.
 
@@ -60,7 +62,7 @@ class Motion(Part):
         cls,
         function: Callable[..., Any],
         noise_density: Any = None,
-        angles: Any = (),
+        angles: Sequence[int] = (),
         tolerance: float = 1e-9,
         max_step: float = math.inf,
     ) -> "Motion":

@@ -1,7 +1,7 @@
 """How the state is seen."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -29,7 +29,7 @@ class Sensor(Part):
         self,
         matrix_or_function: Any,
         noise_cov: Any = None,
-        angles: Any = (),
+        angles: Sequence[int] = (),
         gate: float | None = None,
         degrees_of_freedom: float | None = None,
     ) -> None:

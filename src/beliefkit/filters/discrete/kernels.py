@@ -45,12 +45,12 @@ class Moves(NamedTuple):
         size = matrices[0].shape[0]
         strips = -(-size // LANES)
         worthwhile = size <= 2 * LANES or len(columns.values) * 6 > len(matrices) * size * size
-        shape = len(matrices) * worthwhile, strips, size, LANES
+        shape = len(matrices) if worthwhile else 0, strips, size, LANES
         blocks = aligned(math.prod(shape)).reshape(shape)
         blocks[:, -1] = 0
-        for block, matrix in zip(blocks, map(dense, matrices if worthwhile else ()), strict=True):
+        for block, matrix in zip(blocks, matrices, strict=False):
             for strip, start in zip(block, range(0, size, LANES), strict=True):
-                strip[:, : size - start] = matrix[:, start : start + LANES]
+                strip[:, : size - start] = dense(matrix[:, start : start + LANES])
         least, full = float(columns.values.min()), len(columns.values) == len(matrices) * size * size
         return cls(*columns, blocks, 0.0 if full and least > 2 * SAFE else _UNDERFLOW / least)
 
@@ -97,7 +97,7 @@ def _log_term(packed: float, factor: float) -> float:
 
 
 @inner
-def _repair(moves: Moves, action: int, x: Any, out: Any) -> None:
+def _repair(moves: Moves, action: int, x: np.ndarray, out: np.ndarray) -> None:
     """Redo in logarithms the entries of x M that may have lost something to underflow."""
     size, faint = len(x), False
     for i in range(size):
@@ -122,9 +122,9 @@ def _repair(moves: Moves, action: int, x: Any, out: Any) -> None:
 
 
 @inlined
-def _product(moves: Moves, action: int, x: Any, out: Any) -> None:
+def _product(moves: Moves, action: int, x: np.ndarray, out: np.ndarray) -> None:
     """out = x M. `out` has room for a whole number of strips."""
-    size, doubtful = len(x), False
+    size, underflows = len(x), False
     if len(moves.blocks):
         for strip in range(moves.blocks.shape[1]):
             _strip_product(x, moves.blocks[action, strip], out[strip * LANES :])  # type: ignore[call-arg]
@@ -135,14 +135,15 @@ def _product(moves: Moves, action: int, x: Any, out: Any) -> None:
             for k in range(starts[j], starts[j + 1]):
                 total += max(x[moves.sources[k]], 0.0) * moves.values[k]
             out[j] = total
-    for j in range(size if moves.floor else 0):
-        doubtful |= out[j] < SAFE
-    if doubtful:
+    if moves.floor:
+        for j in range(size):
+            underflows |= out[j] < SAFE
+    if underflows:
         _repair(moves, action, x, out)
 
 
 @inner
-def _weigh_exactly(x: Any, weights: Any, out: Any) -> float:
+def _weigh_exactly(x: np.ndarray, weights: np.ndarray, out: np.ndarray) -> float:
     total, shift = 0.0, 0.0
     for j in range(len(out)):
         a, b = x[j], weights[j]
@@ -164,16 +165,16 @@ def _weigh_exactly(x: Any, weights: Any, out: Any) -> float:
 
 
 @inlined
-def _weigh(x: Any, weights: Any, out: Any) -> float:
+def _weigh(x: np.ndarray, weights: np.ndarray, out: np.ndarray) -> float:
     """out = x * weights / total. Gives log(total), which is -inf if nothing is left. `out` overlaps neither."""
-    total, other, doubtful = 0.0, 0.0, False  # As above, two sums take turns.
+    total, other, underflows = 0.0, 0.0, False  # As above, two sums take turns.
     for j in range(len(out)):
         a, b = x[j], weights[j]
         total, other = other, total + a * b
         if min(a, a * b) < TINY:
-            doubtful |= min(a, b) != 0
+            underflows |= min(a, b) != 0
     total += other
-    if doubtful or total == 0:
+    if underflows or total == 0:
         return _weigh_exactly(x, weights, out)
     scale = 1 / total
     for j in range(len(out)):
@@ -182,7 +183,9 @@ def _weigh(x: Any, weights: Any, out: Any) -> float:
 
 
 @inlined
-def step(moves: Moves, action: int, likelihoods: Any, x: Any, out: Any, scratch: Any) -> float:
+def step(
+    moves: Moves, action: int, likelihoods: np.ndarray, x: np.ndarray, out: np.ndarray, scratch: np.ndarray
+) -> float:
     """Predict, unless `action` is negative, and correct. Gives the log-likelihood."""
     if action >= 0:
         _product(moves, action, x, scratch)
@@ -191,7 +194,15 @@ def step(moves: Moves, action: int, likelihoods: Any, x: Any, out: Any, scratch:
 
 
 @kernel
-def forward(moves: Moves, actions: Any, table: Any, rows: Any, beliefs: Any, scores: Any, scratch: Any) -> int:
+def forward(
+    moves: Moves,
+    actions: np.ndarray,
+    table: np.ndarray,
+    rows: np.ndarray,
+    beliefs: np.ndarray,
+    scores: np.ndarray,
+    scratch: np.ndarray,
+) -> int:
     """Filter tracks from `beliefs[:, 0]`. Gives the flat index in `rows` of an impossible observation, or else -1.
 
     Step t of track k moves by `actions[k, t]`, corrects by `table[rows[k, t]]` and fills `beliefs[k, t + 1]`.
@@ -207,7 +218,15 @@ def forward(moves: Moves, actions: Any, table: Any, rows: Any, beliefs: Any, sco
 
 
 @kernel
-def backward(back: Moves, actions: Any, table: Any, rows: Any, beliefs: Any, counts: Any, scratch: Any) -> None:
+def backward(
+    back: Moves,
+    actions: np.ndarray,
+    table: np.ndarray,
+    rows: np.ndarray,
+    beliefs: np.ndarray,
+    counts: np.ndarray,
+    scratch: np.ndarray,
+) -> None:
     """Smooth in place. `beliefs[t]` is the one before step t, and `back` holds the transposed transitions.
 
     `scratch[0]` carries the likelihood of all later observations from call to call. Unless `counts` is empty,
@@ -222,7 +241,9 @@ def backward(back: Moves, actions: Any, table: Any, rows: Any, beliefs: Any, cou
         if actions[t] >= 0:
             _product(back, actions[t], ahead, later)
         _weigh(filtered, later, beliefs[t])
-        for i in range(size if len(counts) and actions[t] >= 0 else 0):
+        if not len(counts) or actions[t] < 0:
+            continue
+        for i in range(size):
             if beliefs[t, i] <= 0:
                 continue
             entries = range(back.starts[actions[t] * size + i], back.starts[actions[t] * size + i + 1])
@@ -237,7 +258,16 @@ def backward(back: Moves, actions: Any, table: Any, rows: Any, beliefs: Any, cou
 
 
 @kernel
-def viterbi(moves: Moves, logs: Any, actions: Any, table: Any, rows: Any, best: Any, origins: Any, scratch: Any) -> int:
+def viterbi(
+    moves: Moves,
+    logs: np.ndarray,
+    actions: np.ndarray,
+    table: np.ndarray,
+    rows: np.ndarray,
+    best: np.ndarray,
+    origins: np.ndarray,
+    scratch: np.ndarray,
+) -> int:
     """Advance `best`, the log-probability of the best path to each state, and give the number of steps done.
 
     `logs` are those of `moves.values`, and `table` holds logarithms too.
@@ -262,7 +292,7 @@ def viterbi(moves: Moves, logs: Any, actions: Any, table: Any, rows: Any, best: 
 
 
 @kernel
-def trace_back(origins: Any, state: int, path: Any) -> None:
+def trace_back(origins: np.ndarray, state: int, path: np.ndarray) -> None:
     for t in range(len(path) - 1, -1, -1):
         path[t] = state
         state = origins[t, state]

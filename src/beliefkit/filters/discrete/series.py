@@ -85,7 +85,8 @@ class IndexedSeries:
         first_needed = predict_first or (model.sensing_needs_action and steps > 0 and readings[0] is not None)
         actions = model.action_indices(action, steps, first_needed)
         moves = np.array(actions)
-        moves[: int(not predict_first)] = NO_MOVE
+        if not predict_first:
+            moves[:1] = NO_MOVE
         if "dt" in inputs:
             moves[~elapses(per_step("dt", inputs["dt"], steps), predict_first)] = NO_MOVE
         if model._function:

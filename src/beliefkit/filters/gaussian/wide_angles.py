@@ -94,9 +94,10 @@ def _through_angles(context: StepContext, part: Additive, about: Estimate, centr
 
     # An angle of the result may go round with an angle of the state. That part is linear, and is kept exactly.
     winding = ops.empty(a, m)
-    for i, row in enumerate(change(np.eye(a).tolist()) if part.space.angles else ()):
-        for output in part.space.angles:
-            winding[i, output] = apply("rint", wrap(ops.vector(row, m)[output]))
+    if part.space.angles:
+        for i, row in enumerate(change(np.eye(a).tolist())):
+            for output in part.space.angles:
+                winding[i, output] = apply("rint", wrap(ops.vector(row, m)[output]))
 
     first, second, cross = (ops.slot(ops.empty(*shape)) for shape in ((m,), (m, m), (a, m)))
     squares = [ops.variable(0.0) for _ in angles]

@@ -190,7 +190,7 @@ def systematic_kernel(size: int) -> native.Kernel:
         total = sums[((count + (BLOCK - 1)) >> (BLOCK.bit_length() - 1)) * width + BEFORE]
         density, spare = apply("float", children) / total, k.memory(k.scratch(1).address, INT)
 
-        strides = states.stride(0), target.stride(0)
+        strides, components = (states.stride(0), target.stride(0)), range if size <= MOST_MOMENTS else k.range
 
         def edge(before: Any) -> Any:
             return where(
@@ -209,7 +209,7 @@ def systematic_kernel(size: int) -> native.Kernel:
             parent = Variable(k, 0)
             for child in k.range(first, end):
                 ancestors[child] = index = parent.value = maximum(ancestors[child], parent.value)
-                for j in range(size) if size <= MOST_MOMENTS else k.range(0, size):
+                for j in components(0, size):
                     target[j * strides[1] + child] = states[j * strides[0] + index]
 
     return native.kernel(("systematic", size), write)

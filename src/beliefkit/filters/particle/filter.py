@@ -54,7 +54,7 @@ class ParticleFilter(FusedFilter, kind="particle"):
         self,
         model: Any,
         particles: int | KLD | None = None,
-        rng: Any = None,
+        rng: checks.Seed = None,
         resampling: str = "systematic",
         resample_below: float = 0.5,
         rescue: bool = True,

@@ -62,7 +62,7 @@ def is_depleted(states: np.ndarray, held: int, count: int, space: Space) -> bool
     return count >= 20 and bool(_depletion_kernel(space)((states,), pairs, held // 2 // pairs, share))
 
 
-def _move(points: np.ndarray, part: Cluster, rng: Any) -> np.ndarray:
+def _move(points: np.ndarray, part: Cluster, rng: np.random.Generator) -> np.ndarray:
     """A step that leaves the cluster's mean and covariance as they are (Liu and West, 2001)."""
     white, width = (points - part.mean) @ part.whiten, part.width
     noise = rng.standard_normal(white.shape)
@@ -83,7 +83,7 @@ def _move(points: np.ndarray, part: Cluster, rng: Any) -> np.ndarray:
     return moved
 
 
-def refresh(points: np.ndarray, space: Space, limits: np.ndarray, rng: Any) -> None:
+def refresh(points: np.ndarray, space: Space, limits: np.ndarray, rng: np.random.Generator) -> None:
     """Move equally weighted points apart, in place, each within its cluster."""
     shares = -(-len(points) // _AT_ONCE)
     for share in range(shares):

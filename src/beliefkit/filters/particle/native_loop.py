@@ -57,7 +57,9 @@ class NativeLoop:
     `scores` gets such a step's log-likelihood and ESS, and `table` its moments.
     """
 
-    def __init__(self, cloud: Cloud, model: Any, rng: Any, bounds: Any, lasts: np.ndarray, table: np.ndarray) -> None:
+    def __init__(
+        self, cloud: Cloud, model: Any, rng: np.random.Generator, bounds: Any, lasts: np.ndarray, table: np.ndarray
+    ) -> None:
         self.cloud, self.model, self.lock = cloud, model, rng.bit_generator.lock
         self.pace = Pace(1 + 200 // cloud.blocks)
         source = rng.bit_generator.ctypes

@@ -28,7 +28,7 @@ def at_points(weights: np.ndarray, points: np.ndarray) -> np.ndarray:
     return np.minimum(edges.searchsorted(points * edges[-1], "right"), edges.searchsorted(edges[-1]))
 
 
-def ancestors_of(weights: np.ndarray, count: int, scheme: str, rng: Any) -> np.ndarray:
+def ancestors_of(weights: np.ndarray, count: int, scheme: str, rng: np.random.Generator) -> np.ndarray:
     """Indices in ascending order, for weights that sum to 1."""
     if scheme == "systematic":
         cloud = Cloud(Space(0), len(weights), count)
@@ -45,7 +45,7 @@ def ancestors_of(weights: np.ndarray, count: int, scheme: str, rng: Any) -> np.n
     return np.repeat(np.arange(len(weights)), copies.astype(np.int64) + np.bincount(rest, minlength=len(weights)))
 
 
-def resample(weights: Any, count: int | None = None, scheme: str = "systematic", rng: Any = None) -> np.ndarray:
+def resample(weights: Any, count: int | None = None, scheme: str = "systematic", rng: checks.Seed = None) -> np.ndarray:
     """The indices of `count` particles, as many as there are weights by default. Each scheme is unbiased."""
     if np.ndim(weights) != 1 or not len(weights):
         raise ModelError("weights: expected a vector with at least one entry")

@@ -5,7 +5,6 @@ Godsill, 2013).
 """
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -17,7 +16,7 @@ _TRIES = 4
 
 
 def backward_sample(
-    model: CloudModel, clouds: Sequence[Particles], lineages: Sequence[np.ndarray], rng: Any
+    model: CloudModel, clouds: Sequence[Particles], lineages: Sequence[np.ndarray], rng: np.random.Generator
 ) -> Iterator[tuple[int, Particles, int]]:
     """From the last step back: the step, the smoothed cloud, and the number of distinct particles in it."""
     if not clouds:

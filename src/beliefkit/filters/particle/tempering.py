@@ -8,7 +8,7 @@ under that centre's Gaussian times the likelihood so far.
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -60,7 +60,7 @@ def _power(logs: np.ndarray, scores: np.ndarray, most: float, enough: float) -> 
 class _Walkers:
     """Particles sorted by cluster. `ties` are their whitened offsets from their centres."""
 
-    def __init__(self, parts: list[Cluster], labels: np.ndarray, points: np.ndarray, rng: Any) -> None:
+    def __init__(self, parts: list[Cluster], labels: np.ndarray, points: np.ndarray, rng: np.random.Generator) -> None:
         self.parts, self.labels, self.points, self.rng = parts, labels, points, rng
         self.ties = np.zeros(points.shape)
         self.tie(everyone=True)
@@ -119,7 +119,7 @@ def temper(
     limits: np.ndarray,
     reach: float,
     scaled: bool,
-    rng: Any,
+    rng: np.random.Generator,
 ) -> Tempered:
     """`logs` are the prior's log weights and `scores` the log-likelihoods, which `score` gives for any points.
 
@@ -161,7 +161,8 @@ def temper(
         log_likelihood += log_total - math.log(count)
         if power == 1 or stranded:
             # For a linear Gaussian model this sum's mean over the posterior is exactly the innovation's.
-            misfit = math.inf if stranded else scaled * (2 * (peak - scores.mean()) + walkers.remoteness())
+            misfit = 2 * (peak - scores.mean()) + walkers.remoteness() if scaled else 0.0
+            misfit = math.inf if stranded else misfit
             moved = any(len(part.root) for part, _, _ in walkers.spans())
             return Tempered(
                 space.normalize(walkers.points), ancestors, float(log_likelihood), stages, float(misfit), moved

@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from beliefkit.beliefs import checks
 from beliefkit.beliefs.particles import Particles
@@ -67,39 +68,41 @@ class CompiledModel:
         """Whether every function runs natively, with no call back into Python."""
         return would_compile(self.model)
 
-    def move(self, states: Any, action: Any = None, **inputs: Any) -> np.ndarray:
+    def move(self, states: ArrayLike, action: Any = None, **inputs: Any) -> np.ndarray:
         """The next states, without noise."""
         return self._apply("move", states, {"action": action, **inputs})
 
-    def observe(self, states: Any, action: Any = None, **inputs: Any) -> np.ndarray:
+    def observe(self, states: ArrayLike, action: Any = None, **inputs: Any) -> np.ndarray:
         """The readings, without noise."""
         return self._apply("observe", states, {"action": action, **inputs})
 
-    def motion_jacobian(self, states: Any, action: Any = None, **inputs: Any) -> np.ndarray:
+    def motion_jacobian(self, states: ArrayLike, action: Any = None, **inputs: Any) -> np.ndarray:
         """Shape (states, dimensions, dimensions)."""
         return self._apply("motion_jacobian", states, {"action": action, **inputs})
 
-    def sensor_jacobian(self, states: Any, action: Any = None, **inputs: Any) -> np.ndarray:
+    def sensor_jacobian(self, states: ArrayLike, action: Any = None, **inputs: Any) -> np.ndarray:
         """Shape (states, reading, dimensions)."""
         return self._apply("sensor_jacobian", states, {"action": action, **inputs})
 
-    def motion_noise(self, states: Any, action: Any = None, **inputs: Any) -> np.ndarray:
+    def motion_noise(self, states: ArrayLike, action: Any = None, **inputs: Any) -> np.ndarray:
         """The covariance that a move adds: a vector of variances if it is diagonal, and otherwise a matrix."""
         return self._apply("motion_noise", states, {"action": action, **inputs})
 
-    def sensor_noise(self, states: Any, action: Any = None, **inputs: Any) -> np.ndarray:
+    def sensor_noise(self, states: ArrayLike, action: Any = None, **inputs: Any) -> np.ndarray:
         """The covariance of a reading: a vector of variances if it is diagonal, and otherwise a matrix."""
         return self._apply("sensor_noise", states, {"action": action, **inputs})
 
-    def log_likelihood(self, states: Any, observation: Any, action: Any = None, **inputs: Any) -> np.ndarray:
+    def log_likelihood(self, states: ArrayLike, observation: Any, action: Any = None, **inputs: Any) -> np.ndarray:
         """The log density of one reading at each state. Missing components are left out."""
         return self._apply("log_likelihood", states, {"action": action, **inputs}, observation)
 
-    def draw_next(self, states: Any, action: Any = None, rng: Any = None, **inputs: Any) -> np.ndarray:
+    def draw_next(self, states: ArrayLike, action: Any = None, rng: checks.Seed = None, **inputs: Any) -> np.ndarray:
         """The next states, with noise."""
         return self._apply("draw_next", states, {"action": action, **inputs}, rng=checks.generator(rng))
 
-    def draw_observation(self, states: Any, action: Any = None, rng: Any = None, **inputs: Any) -> np.ndarray:
+    def draw_observation(
+        self, states: ArrayLike, action: Any = None, rng: checks.Seed = None, **inputs: Any
+    ) -> np.ndarray:
         """The readings, with noise."""
         rng, sensor = checks.generator(rng), self.model.sensor_named(inputs.get("sensor"))
         drawn = self._apply("draw_observation", states, {"action": action, **inputs}, rng=rng)
@@ -112,13 +115,13 @@ class CompiledModel:
         """Where a state of this many components lives."""
         return self.model.motion.space(size)
 
-    def reading(self, states: Any, observation: Any, action: Any = None, **inputs: Any) -> np.ndarray:
+    def reading(self, states: ArrayLike, observation: Any, action: Any = None, **inputs: Any) -> np.ndarray:
         """An observation, checked against its sensor, as a vector with NaN for what is missing. Empty if all is."""
         launcher, part = self._launcher("log_likelihood", _cloud(states), {"action": action, **inputs}, observation)
         values = launcher.series.observations[0, 0]
         return np.empty(0) if part is None or np.isnan(values).all() else values[: part.size]
 
-    def sensor_dependence(self, states: Any, action: Any = None, **inputs: Any) -> list[np.ndarray]:
+    def sensor_dependence(self, states: ArrayLike, action: Any = None, **inputs: Any) -> list[np.ndarray]:
         """For each component of a reading, the indices of the state's components that it depends on.
 
         The same list comes back for as long as the sensor's function is unchanged.
@@ -127,7 +130,9 @@ class CompiledModel:
         assert part is not None
         return _indices(part.dependence, launcher.space.size)
 
-    def pointer(self, method: str, states: Any, observation: Any = None, action: Any = None, **inputs: Any) -> Pointer:
+    def pointer(
+        self, method: str, states: ArrayLike, observation: Any = None, action: Any = None, **inputs: Any
+    ) -> Pointer:
         """The method of this name for native code to call, on states and inputs shaped like these."""
         if method not in _MOTION | _SENSOR:
             raise ModelError(f"method: expected one of {', '.join(_MOTION | _SENSOR)}, not {method!r}")
@@ -150,7 +155,12 @@ class CompiledModel:
         return launcher, launcher.parts[0] if launcher.parts else None
 
     def _apply(
-        self, method: str, states: Any, inputs: Mapping[str, Any], observation: Any = None, rng: Any = None
+        self,
+        method: str,
+        states: ArrayLike,
+        inputs: Mapping[str, Any],
+        observation: Any = None,
+        rng: np.random.Generator | None = None,
     ) -> np.ndarray:
         cloud, kind = _cloud(states), (_MOTION | _SENSOR)[method]
         launcher, part = self._launcher(method, cloud, inputs, observation)
@@ -181,7 +191,7 @@ def _indices(masks: tuple[int, ...], size: int) -> list[np.ndarray]:
     return [checks.frozen(np.flatnonzero(bits(mask, size))) for mask in masks]
 
 
-def _cloud(states: Any) -> Particles:
+def _cloud(states: ArrayLike) -> Particles:
     return Particles(states if np.ndim(states) == 2 else [checks.vector("states", states)])
 
 

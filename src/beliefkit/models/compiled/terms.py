@@ -156,7 +156,8 @@ class Call(Term):
                 if source != "observation" and not np.isfinite(arguments[name]).all():
                     raise ModelError(f"{source}: is missing or not finite, and the {role} needs it")
             problem = problem if result is None else f"gave {result.tolist()}"
-            raise ModelError(f"{role}: {self.function!r} {problem}" + f" at the state {x.tolist()}" * self.takes_state)
+            place = f" at the state {x.tolist()}" if self.takes_state else ""
+            raise ModelError(f"{role}: {self.function!r} {problem}{place}")
         return result
 
     def expect_vector(self, size: int) -> None:

@@ -243,15 +243,15 @@ class DiscreteModel:
     def _observer(self) -> Sampler:
         return Sampler(self.observation_tables)
 
-    def draw_next(self, states: Any, action: Any = None, rng: Any = None) -> np.ndarray:
+    def draw_next(self, states: Any, action: Any = None, rng: checks.Seed = None) -> np.ndarray:
         """A next state's index for each index in `states`."""
         return self.move(states, self.action_index(action), rng)
 
-    def move(self, states: Any, actions: Any, rng: Any = None) -> np.ndarray:
+    def move(self, states: Any, actions: Any, rng: checks.Seed = None) -> np.ndarray:
         """As `draw_next`, for one action's index or an array with one for each state."""
         return self._mover.draw(self._rows(states, actions), checks.generator(rng))
 
-    def observe(self, states: Any, actions: Any, rng: Any = None) -> np.ndarray:
+    def observe(self, states: Any, actions: Any, rng: checks.Seed = None) -> np.ndarray:
         """An observation's index for each index in `states`, which were reached by the indices `actions`."""
         check_tables(self, "drawing observations by index")
         return self._observer.draw(self._rows(states, actions), checks.generator(rng))
@@ -262,7 +262,9 @@ class DiscreteModel:
             "states", states, size
         )
 
-    def simulate(self, belief: Any, steps: int, action: Any = None, rng: Any = None, **inputs: Any) -> Simulation:
+    def simulate(
+        self, belief: Any, steps: int, action: Any = None, rng: checks.Seed = None, **inputs: Any
+    ) -> Simulation:
         """Draw a state from `belief`, then move and observe `steps` times. Gives names where the model has them."""
         checks.whole("steps", steps)
         rng = checks.generator(rng)
