@@ -1,4 +1,4 @@
-"""Bounds on a POMDP's value from simpler problems: one with the state in plain sight, and one with no sight at all."""
+"""Bounds on a POMDP's value from simpler problems: the fully observable MDP above, and blind policies below."""
 
 import math
 import time
@@ -16,7 +16,7 @@ _MOST_FACTORED_STATES = 2000
 _SWEEPS = 20
 
 
-class VisibleProblem:
+class UnderlyingMDP:
     """The Markov decision process under a POMDP. Its bounds hold however early the `deadline` falls."""
 
     def __init__(self, model: DiscreteModel) -> None:
@@ -27,16 +27,16 @@ class VisibleProblem:
             raise ModelError("reward: the values are too large to add up")
         self._size = len(model.states)
         if self._size <= _MOST_DENSE_STATES or not any(map(is_sparse, model.transitions)):
-            self._moves = np.vstack(list(map(dense, model.transitions)))
+            self._transitions = np.vstack(list(map(dense, model.transitions)))
         else:
             from scipy import sparse
 
-            self._moves = sparse.vstack(list(map(sparse.csr_array, model.transitions)), format="csr")
+            self._transitions = sparse.vstack(list(map(sparse.csr_array, model.transitions)), format="csr")
 
-    def _follow(self, actions: np.ndarray, guess: np.ndarray, deadline: float) -> np.ndarray:
+    def _evaluate_policy(self, actions: np.ndarray, guess: np.ndarray, deadline: float) -> np.ndarray:
         """The values of taking one action in each state: exact for few states, and else nearer than `guess`."""
         states = np.arange(self._size)
-        moves: Any = self.discount * self._moves[actions * self._size + states]
+        moves: Any = self.discount * self._transitions[actions * self._size + states]
         rewards = self.rewards[actions, states]
         if self._size > _MOST_FACTORED_STATES:
             for _ in range(_SWEEPS):
@@ -48,10 +48,10 @@ class VisibleProblem:
 
         return linalg.spsolve((eye_array(self._size) - moves).tocsc(), rewards)
 
-    def _look_ahead(self, values: np.ndarray) -> np.ndarray:
-        return self.rewards + self.discount * (self._moves @ values).reshape(self.rewards.shape)
+    def _action_values(self, values: np.ndarray) -> np.ndarray:
+        return self.rewards + self.discount * (self._transitions @ values).reshape(self.rewards.shape)
 
-    def _settled(self, change: np.ndarray, values: np.ndarray, deadline: float) -> bool:
+    def _converged(self, change: np.ndarray, values: np.ndarray, deadline: float) -> bool:
         return (
             np.ptp(change) <= max(1e-9 * (1 - self.discount), 1e-13) * abs(values).max() or time.monotonic() > deadline
         )
@@ -60,22 +60,22 @@ class VisibleProblem:
         """Action values of shape (actions, states), by policy iteration, raised by MacQueen's bound on their error."""
         values = np.zeros(self._size)
         while True:
-            gains = self._look_ahead(values)
+            gains = self._action_values(values)
             change = gains.max(axis=0) - values
-            if self._settled(change, gains, deadline):
+            if self._converged(change, gains, deadline):
                 return gains + change.max() * self.discount / (1 - self.discount)
-            values = self._follow(gains.argmax(axis=0), values + change, deadline)
+            values = self._evaluate_policy(gains.argmax(axis=0), values + change, deadline)
 
     def blind(self, deadline: float) -> np.ndarray:
         """For each action, a lower bound on the values of repeating it for ever."""
         bounds = self.rewards.min(axis=1, keepdims=True) / (1 - self.discount) + np.zeros(self._size)
         for action, values in enumerate(bounds):
-            moves = self._moves[action * self._size : (action + 1) * self._size]
+            moves = self._transitions[action * self._size : (action + 1) * self._size]
             while time.monotonic() < deadline or self._size <= _MOST_DENSE_STATES:
-                values = self._follow(np.full(self._size, action), values, deadline)
+                values = self._evaluate_policy(np.full(self._size, action), values, deadline)
                 change = self.rewards[action] + self.discount * (moves @ values) - values
                 bounds[action] = values + change + change.min() * self.discount / (1 - self.discount)
-                if self._settled(change, values, deadline) or self._size <= _MOST_FACTORED_STATES:
+                if self._converged(change, values, deadline) or self._size <= _MOST_FACTORED_STATES:
                     break
         return bounds
 
@@ -85,5 +85,5 @@ def qmdp(model: DiscreteModel) -> Policy:
 
     Its `value` is an upper bound on the best possible value, not what the policy earns.
     """
-    gains = VisibleProblem(model).upper()
+    gains = UnderlyingMDP(model).upper()
     return Policy(model, gains, np.arange(len(gains)), upper=float((gains @ model.start.probs).max()))

@@ -11,8 +11,8 @@ from beliefkit.neural.features import typical
 from beliefkit.neural.network import DRQN
 from beliefkit.neural.replay import Batch, Replay
 
-_TRACE = 0.97
-_POLYAK = 0.05
+_TRACE = 0.97  # λ of the returns.
+_POLYAK = 0.05  # How far the target network moves towards the agent at each step.
 _WEIGHT_DECAY = 0.2
 _POOR = 0.5  # A history counts half when its value is this many standard units below the mean.
 _RESCALE_EVERY, _RESCALE_RATE, _LEAST_SCALE = 8, 0.1, 0.01
@@ -47,7 +47,7 @@ class Learner:
         self.agent, self.discount = agent, discount
         self.target = deepcopy(agent).requires_grad_(False).to(agent.scale.device)
         self._weights: list[torch.Tensor] = list(agent.parameters())
-        self._followers: list[torch.Tensor] = list(self.target.parameters())
+        self._target_weights: list[torch.Tensor] = list(self.target.parameters())
         self.optimiser = torch.optim.AdamW(self._weights, betas=(0.9, 0.99), weight_decay=_WEIGHT_DECAY, fused=True)
         self.unit = self.mean = self.variance = 0.0  # `unit` is the size of a typical reward, or 0 until one is seen.
         self.steps = 0
@@ -92,7 +92,7 @@ class Learner:
         self.optimiser.param_groups[0]["lr"] = learning_rate
         self.optimiser.step()
         with torch.no_grad():
-            torch._foreach_lerp_(self._followers, self._weights, _POLYAK)
+            torch._foreach_lerp_(self._target_weights, self._weights, _POLYAK)
         if self.steps % _RESCALE_EVERY == 0 and len(wanted):
             self._rescale(wanted, weights)
         self.steps += 1

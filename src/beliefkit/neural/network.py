@@ -14,7 +14,7 @@ from beliefkit.neural import archive
 from beliefkit.neural.features import MOST_FEATURES, Part, encode, parts_of
 from beliefkit.neural.settings import MOST_HIDDEN, bounded
 
-# From PyTorch's start an input barely stirs the LSTM and is soon forgotten, so memory is slow to be learned.
+# PyTorch's initialisation gives the LSTM weak inputs and a short memory, so scale them up and bias the forget gate.
 _INPUT_GAIN, _FORGET_BIAS = 3, 1
 
 

@@ -17,7 +17,7 @@ _LEAST_EPISODES = 16
 def keep_best(agent: DRQN, earlier: list[Arrays], copies: Copies, discount: float, steps: int, seed: int) -> None:
     """Give `agent` the best of some earlier weights that clearly beat its own, over episodes with the same seeds.
 
-    The last weights have seen the most and are the least noisy, so luck alone should not displace them.
+    The last weights have had the most training, so others must beat them by three standard errors.
     """
     episodes = max(_LEAST_EPISODES, copies.num_envs)
     last = evaluate(agent, copies, episodes, steps, discount, seed).returns

@@ -128,7 +128,7 @@ class Diagnostic(Timeline):
                 {"legend_label": f"reading {i}"} if count > 1 else {}
             )
             self._lines.append(self.add("line", f"{self._field} {i}", "x", "y", **look))
-        self.figure.line([0, 0], [0, float(self._field == "gain" and count == 1)], alpha=0)  # Holds the scale still.
+        self.figure.line([0, 0], [0, float(self._field == "gain" and count == 1)], alpha=0)  # Fixes the y range.
 
     def show(self, run: Run, component: int, name: str) -> None:
         for i, source in enumerate(self._lines):

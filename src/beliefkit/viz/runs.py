@@ -154,6 +154,6 @@ def _ellipses(
     sizes = np.array([np.ptp(ring, axis=0) for ring in rings])
     room = 5 * np.maximum(np.median(sizes, axis=0), np.ptp(mean[known], axis=0))
     for ring, size in zip(rings, sizes, strict=True):
-        if (size <= room).all():  # That of a vague start would shrink all else to a dot.
+        if (size <= room).all():  # Skip a huge one, as of a vague start: it would set the axes' scale.
             label = f"{100 * level:g}% ellipse" if labelled else None
             ax.fill(*ring.T, facecolor=(color, 0.1), edgecolor=(color, 0.55), linewidth=0.9, label=label)

@@ -63,7 +63,7 @@ def legend(ax: Axes) -> None:
             columnspacing=1.2,
         )
         for handle in box.legend_handles:
-            if isinstance(handle, PathCollection):  # One particle is too faint to stand for its cloud.
+            if isinstance(handle, PathCollection):  # A particle's own size and opacity would not show here.
                 handle.set(sizes=[25], alpha=1)
 
 

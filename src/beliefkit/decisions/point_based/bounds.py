@@ -14,8 +14,8 @@ from beliefkit.models.discrete.tables import Rows
 
 
 class Problem(NamedTuple):
-    moves: Rows  # A row for each action and state.
-    sights: Rows
+    transitions: Rows  # A row for each action and state.
+    emissions: Rows
     rewards: np.ndarray
     discount: float
 
@@ -27,19 +27,19 @@ class Branches(NamedTuple):
     starts: np.ndarray
     states: np.ndarray
     weights: np.ndarray
-    chances: np.ndarray  # Each branch's total weight.
+    probs: np.ndarray  # Each branch's total weight.
     reached: np.ndarray  # Scratch: the states that the action reaches.
     spread: np.ndarray  # Scratch: a weight for each state, all zero between calls.
     tally: np.ndarray  # Scratch: a count for each observation, all zero between calls.
 
 
-class Plans(NamedTuple):
+class AlphaVectors(NamedTuple):
     """The lower bound: alpha vectors, as the first `filled[0]` columns of `values`."""
 
     filled: np.ndarray
     values: np.ndarray
     actions: np.ndarray
-    used: np.ndarray  # Whether each was built on since the last pruning.
+    used: np.ndarray  # Whether a backup has used each since the last pruning.
     scores: np.ndarray  # Scratch: a number for each vector.
 
 
@@ -51,9 +51,9 @@ class Points(NamedTuple):
     states: np.ndarray
     weights: np.ndarray
     keys: np.ndarray
-    ceilings: np.ndarray  # An upper bound for each belief and action.
-    dips: np.ndarray  # How far each belief's upper bound lies below the plane through `corners`; 0 if unlisted.
-    links: np.ndarray  # The next belief in a list of those with a dip and the same first state, or -1.
+    uppers: np.ndarray  # An upper bound for each belief and action.
+    drops: np.ndarray  # How far each belief's upper bound lies below the plane through `corners`; 0 if unlisted.
+    links: np.ndarray  # The next belief in a list of those with a drop and the same first state, or -1.
     heads: np.ndarray  # The first belief in each state's list.
     slots: np.ndarray  # A belief for each hash of a key.
     informed: np.ndarray  # The fast informed bound, for each action and state.
@@ -71,53 +71,53 @@ def dot(values: Any, states: Any, weights: Any) -> float:
 @inner
 def branch(problem: Problem, states: Any, weights: Any, action: int, out: Branches) -> int:
     """Fill `out` with the beliefs that can follow, and give their number."""
-    moves, sights, first = problem.moves, problem.sights, action * len(out.spread)
+    transitions, emissions, first = problem.transitions, problem.emissions, action * len(out.spread)
     reached = count = 0
     for i in range(len(states)):
-        for k in range(moves.starts[first + states[i]], moves.starts[first + states[i] + 1]):
-            state, weight = moves.columns[k], weights[i] * moves.values[k]
+        for k in range(transitions.starts[first + states[i]], transitions.starts[first + states[i] + 1]):
+            state, weight = transitions.columns[k], weights[i] * transitions.values[k]
             if out.spread[state] == 0 and weight > 0:
                 out.reached[reached] = state
                 reached += 1
             out.spread[state] += weight
     for i in range(reached):
-        for k in range(sights.starts[first + out.reached[i]], sights.starts[first + out.reached[i] + 1]):
-            if out.tally[sights.columns[k]] == 0:
-                out.observations[count] = sights.columns[k]
+        for k in range(emissions.starts[first + out.reached[i]], emissions.starts[first + out.reached[i] + 1]):
+            if out.tally[emissions.columns[k]] == 0:
+                out.observations[count] = emissions.columns[k]
                 count += 1
-            out.tally[sights.columns[k]] += 1
+            out.tally[emissions.columns[k]] += 1
     for i in range(count):
         out.starts[i + 1] = out.starts[i] + out.tally[out.observations[i]]
         out.tally[out.observations[i]] = out.starts[i]
     for i in range(reached):
         state = out.reached[i]
-        for k in range(sights.starts[first + state], sights.starts[first + state + 1]):
-            place = out.tally[sights.columns[k]]
-            out.states[place], out.weights[place] = state, out.spread[state] * sights.values[k]
-            out.tally[sights.columns[k]] = place + 1
+        for k in range(emissions.starts[first + state], emissions.starts[first + state + 1]):
+            place = out.tally[emissions.columns[k]]
+            out.states[place], out.weights[place] = state, out.spread[state] * emissions.values[k]
+            out.tally[emissions.columns[k]] = place + 1
         out.spread[state] = 0
     for i in range(count):
         out.tally[out.observations[i]], total = 0, 0.0
         for k in range(out.starts[i], out.starts[i + 1]):
             total += out.weights[k]
-        out.chances[i] = total
+        out.probs[i] = total
     return count
 
 
 @inner
-def best_plan(plans: Plans, states: Any, weights: Any) -> tuple[float, int]:
+def lower_bound(alphas: AlphaVectors, states: Any, weights: Any) -> tuple[float, int]:
     """The lower bound at a belief, and the vector that gives it."""
-    count, scores, whole = plans.filled[0], plans.scores, len(states) // 4 * 4
+    count, scores, whole = alphas.filled[0], alphas.scores, len(states) // 4 * 4
     for j in range(count):
         scores[j] = 0.0
     for k in range(0, whole, 4):
-        a, b = plans.values[states[k]], plans.values[states[k + 1]]
-        c, d = plans.values[states[k + 2]], plans.values[states[k + 3]]
+        a, b = alphas.values[states[k]], alphas.values[states[k + 1]]
+        c, d = alphas.values[states[k + 2]], alphas.values[states[k + 3]]
         p, q, r, s = weights[k], weights[k + 1], weights[k + 2], weights[k + 3]
         for j in range(count):
             scores[j] += (p * a[j] + q * b[j]) + (r * c[j] + s * d[j])
     for k in range(whole, len(states)):
-        a, p = plans.values[states[k]], weights[k]
+        a, p = alphas.values[states[k]], weights[k]
         for j in range(count):
             scores[j] += p * a[j]
     top, best = scores[count - 1], count - 1
@@ -128,7 +128,7 @@ def best_plan(plans: Plans, states: Any, weights: Any) -> tuple[float, int]:
 
 
 @inner
-def ceiling(points: Points, states: Any, weights: Any, spread: Any) -> tuple[float, int]:
+def upper_bound(points: Points, states: Any, weights: Any, spread: Any) -> tuple[float, int]:
     """The upper bound at a belief, by the sawtooth rule or the informed bound, and the work that it took."""
     informed = -math.inf
     for action in range(len(points.informed)):
@@ -141,14 +141,14 @@ def ceiling(points: Points, states: Any, weights: Any, spread: Any) -> tuple[flo
     for state in states:
         point = points.heads[state]
         while point >= 0:
-            share, needed = mass, deepest / points.dips[point]  # The share of this belief that the point makes up.
+            share, needed = mass, deepest / points.drops[point]  # The share of this belief that the point makes up.
             for k in range(points.starts[point], points.starts[point + 1]):
                 work += 1
                 if spread[points.states[k]] < share * points.weights[k]:
                     share = spread[points.states[k]] / points.weights[k]
                 if share <= needed:
                     break
-            deepest = max(deepest, share * points.dips[point]) if share > needed else deepest
+            deepest = max(deepest, share * points.drops[point]) if share > needed else deepest
             point = points.links[point]
     for state in states:
         spread[state] = 0
@@ -156,14 +156,14 @@ def ceiling(points: Points, states: Any, weights: Any, spread: Any) -> tuple[flo
 
 
 @inner
-def lower_point(points: Points, point: int, value: float) -> None:
+def update_sawtooth(points: Points, point: int, value: float) -> None:
     """Let the sawtooth pass through `value` at a point."""
     first, last = points.starts[point], points.starts[point + 1]
-    dip = dot(points.corners, points.states[first:last], points.weights[first:last]) - value
-    if dip > points.dips[point]:
-        if points.dips[point] == 0:
+    drop = dot(points.corners, points.states[first:last], points.weights[first:last]) - value
+    if drop > points.drops[point]:
+        if points.drops[point] == 0:
             points.links[point], points.heads[points.states[first]] = points.heads[points.states[first]], point
-        points.dips[point] = dip
+        points.drops[point] = drop
 
 
 @kernel

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from beliefkit.decisions.mdp import VisibleProblem
+from beliefkit.decisions.mdp import UnderlyingMDP
 from beliefkit.decisions.point_based import bounds, trials
 from beliefkit.errors import ModelError
 from beliefkit.models.discrete.model import DiscreteModel
@@ -31,11 +31,11 @@ def solve(model: DiscreteModel, seconds: float = 10.0, tolerance: float = 1e-4) 
     for name, value in (("seconds", seconds), ("tolerance", tolerance)):
         if not isinstance(value, numbers.Real) or not value >= 0:
             raise ModelError(f"{name}: expected a number, 0 or more, not {value!r}")
-    visible = VisibleProblem(model)
+    mdp = UnderlyingMDP(model)
     _load_kernels()
     began = time.monotonic()
     with progress("Solving", seconds if seconds < math.inf else None) as report:
-        solver = _Solver(model, visible, began, seconds)
+        solver = _Solver(model, mdp, began, seconds)
         while solver.advance(tolerance) and time.monotonic() < began + seconds:
             report(time.monotonic() - began)
         return solver.policy()
@@ -44,7 +44,7 @@ def solve(model: DiscreteModel, seconds: float = 10.0, tolerance: float = 1e-4) 
 @cache
 def _load_kernels() -> None:
     model = DiscreteModel([[1]], [[1]], reward=[0], discount=0.5)
-    solver = _Solver(model, VisibleProblem(model), time.monotonic(), math.inf)
+    solver = _Solver(model, UnderlyingMDP(model), time.monotonic(), math.inf)
     solver.advance(0)
     solver._prune()
 
@@ -63,18 +63,18 @@ class _Certain(NamedTuple):
 class _Solver:
     """Owns the search's memory, and does what needs the clock."""
 
-    def __init__(self, model: DiscreteModel, visible: VisibleProblem, began: float, seconds: float) -> None:
+    def __init__(self, model: DiscreteModel, mdp: UnderlyingMDP, began: float, seconds: float) -> None:
         self.model, self.deadline = model, began + seconds
         size, actions, kinds = len(model.states), len(model.transitions), len(model.observations)
         tables = Rows.of(model.transitions), Rows.of(model.observation_tables)
-        self.problem = bounds.Problem(*tables, visible.rewards.copy(), visible.discount)
+        self.problem = bounds.Problem(*tables, mdp.rewards.copy(), mdp.discount)
         entries = int(np.diff(tables[1].starts[::size]).max())
         self.branches = bounds.Branches(
             observations=np.empty(kinds, np.int64),
             starts=np.zeros(kinds + 1, np.int64),
             states=np.empty(entries, np.uint32),
             weights=np.empty(entries),
-            chances=np.empty(kinds),
+            probs=np.empty(kinds),
             reached=np.empty(size, np.int64),
             spread=np.zeros(size),
             tally=np.zeros(kinds, np.int64),
@@ -86,10 +86,10 @@ class _Solver:
             np.empty((2, kinds), np.int64),
             np.empty(size),
         )
-        self.resolution = 1e-12 * abs(visible.rewards).max() / (1 - visible.discount)
+        self.resolution = 1e-12 * abs(mdp.rewards).max() / (1 - mdp.discount)
         self.search.walk["depth"] = -1
-        self._keep_plans(visible.blind(began + _SETUP_SHARE * seconds).T, np.arange(actions))
-        informed = visible.upper(began + 3 * _SETUP_SHARE * seconds)
+        self._keep_vectors(mdp.blind(began + _SETUP_SHARE * seconds).T, np.arange(actions))
+        informed = mdp.upper(began + 3 * _SETUP_SHARE * seconds)
         self._inform(informed, began + 4 * _SETUP_SHARE * seconds)
         self.points = bounds.Points(
             filled=np.zeros(1, np.int64),
@@ -97,8 +97,8 @@ class _Solver:
             states=np.empty(2 * size, np.uint32),
             weights=np.empty(2 * size),
             keys=np.empty(_FIRST_POINTS, np.uint64),
-            ceilings=np.empty((_FIRST_POINTS, actions)),
-            dips=np.empty(_FIRST_POINTS),
+            uppers=np.empty((_FIRST_POINTS, actions)),
+            drops=np.empty(_FIRST_POINTS),
             links=np.empty(_FIRST_POINTS, np.int64),
             heads=np.full(size, -1),
             slots=np.zeros(_SLOTS, np.int32),
@@ -110,8 +110,8 @@ class _Solver:
 
     def _inform(self, informed: np.ndarray, deadline: float) -> None:
         """Tighten the action values until a sweep hardly changes them, within a fixed amount of work."""
-        size, entries = informed.shape[1], len(self.problem.moves.values)
-        work = 50 * entries * len(informed) * len(self.problem.sights.values) // informed.size + 1
+        size, entries = informed.shape[1], len(self.problem.transitions.values)
+        work = 50 * entries * len(informed) * len(self.problem.emissions.values) // informed.size + 1
         chunk, one, first = 1 + size * _MOST_WORK // work, _Certain(np.zeros(1, np.uint32), np.ones(1)), 0.0
         for _ in range(min(1000, 1 + 10 * _MOST_WORK // work)):
             change = 0.0
@@ -124,57 +124,57 @@ class _Solver:
             if change <= 1e-3 * first + self.resolution:
                 return
 
-    def _keep_plans(self, values: np.ndarray, actions: np.ndarray) -> None:
+    def _keep_vectors(self, values: np.ndarray, actions: np.ndarray) -> None:
         size, count = values.shape
-        room = max(count, min(count + count // 2 + 32, _MOST_BYTES // (8 * size))) | 1  # Odd rows share no cache sets.
-        self.plans = bounds.Plans(
+        room = (
+            max(count, min(count + count // 2 + 32, _MOST_BYTES // (8 * size))) | 1
+        )  # An odd stride spares the cache.
+        self.alphas = bounds.AlphaVectors(
             np.array([count]), np.empty((size, room)), _resized(actions, room), np.zeros(room, bool), np.empty(room)
         )
-        self.plans.values[:, :count] = values
+        self.alphas.values[:, :count] = values
 
     def _prune(self) -> None:
-        """Drop the plans that are best at no point and that nothing was lately built on."""
-        count, plans = int(self.points.filled[0]), self.plans
-        chunk = 1 + count * _MOST_WORK // (int(self.points.starts[count] + 6 * count) * len(plans.actions))
+        """Drop the alpha vectors that are best at no point and that no backup has used since the last pruning."""
+        count, alphas = int(self.points.filled[0]), self.alphas
+        chunk = 1 + count * _MOST_WORK // (int(self.points.starts[count] + 6 * count) * len(alphas.actions))
         for start in range(0, count, chunk):
             if time.monotonic() > self.deadline:
                 return
-            trials.mark_best(self.points, plans, start, min(count, start + chunk))
-        kept = np.flatnonzero(plans.used[: plans.filled[0]])
-        self._keep_plans(plans.values[:, kept], plans.actions[kept])
-        trials.relist(self.points)
+            trials.mark_best(self.points, alphas, start, min(count, start + chunk))
+        kept = np.flatnonzero(alphas.used[: alphas.filled[0]])
+        self._keep_vectors(alphas.values[:, kept], alphas.actions[kept])
+        trials.rebuild_sawtooth(self.points)
 
     def _make_room(self) -> bool:
         points: Any = self.points
         count, size = int(points.filled[0]), len(self.model.states)
         if count == len(points.keys):
-            larger = {
-                name: _resized(getattr(points, name), 2 * count) for name in ("keys", "ceilings", "dips", "links")
-            }
+            larger = {name: _resized(getattr(points, name), 2 * count) for name in ("keys", "uppers", "drops", "links")}
             points = points._replace(starts=_resized(points.starts, 2 * count + 1), **larger)
         if (needed := points.starts[count] + size) > len(points.states):
             points = points._replace(
                 **{name: _resized(getattr(points, name), 2 * needed) for name in ("states", "weights")}
             )
         self.points = points
-        if self.plans.filled[0] == len(self.plans.actions):
+        if self.alphas.filled[0] == len(self.alphas.actions):
             self._prune()
-        return self.plans.filled[0] < len(self.plans.actions) and sum(a.nbytes for a in points) < _MOST_BYTES
+        return self.alphas.filled[0] < len(self.alphas.actions) and sum(a.nbytes for a in points) < _MOST_BYTES
 
     def advance(self, tolerance: float) -> bool:
         """Search for a moment. False once the bounds have met or the memory is used up."""
         goal = tolerance * min(abs(self.lower), abs(self.upper)) + self.resolution
         self.search.walk["least_gain"] = goal * (1 - self.problem.discount) / 10
-        stores = self.problem, self.points, self.plans, self.search, self.branches
+        stores = self.problem, self.points, self.alphas, self.search, self.branches
         self.lower, self.upper = trials.advance(*stores, self.work, goal)
         self.work = min(_MOST_WORK, self.work * 5 // 4)
         goal = tolerance * min(abs(self.lower), abs(self.upper)) + self.resolution
         return self.upper - self.lower > goal and self._make_room()
 
     def policy(self) -> Policy:
-        count = self.plans.filled[0]
-        vectors, actions = self.plans.values[:, :count].T, self.plans.actions[:count]
-        if count * vectors.size <= _MOST_WORK // 20:  # Of equal vectors the first stays, and of others the unbeaten.
+        count = self.alphas.filled[0]
+        vectors, actions = self.alphas.values[:, :count].T, self.alphas.actions[:count]
+        if count * vectors.size <= _MOST_WORK // 20:  # Drop dominated vectors; of equal ones the first stays.
             beaten = np.ones((count, count), bool)
             for values in vectors.T:
                 beaten &= values[:, None] <= values

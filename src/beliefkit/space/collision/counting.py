@@ -1,4 +1,4 @@
-"""Collision probability by counting hits, and for particle clouds by a mixture that counting keeps honest."""
+"""Collision probability by counting hits, and for particle clouds by a Gaussian mixture whose bias is counted."""
 
 import numpy as np
 
@@ -33,7 +33,7 @@ def cloud_probability(
 ) -> tuple[float, float, list[int]]:
     """The probability summed over pairs of mixture components, its error, and the number of components of each body.
 
-    Reweighting the particles at random shows the error of having only so many. Where a cloud is not Gaussian, the
+    A Bayesian bootstrap of the particles gives their sampling error. Where a cloud is not Gaussian, the
     mixture's own bias is measured against the particles, at a radius large enough for hits to be counted.
     """
     shares = [np.ones((1, 1)) if b.points is None else memberships(b.points, b.weights, rng) for b in bodies]

@@ -111,12 +111,12 @@ def likeliest_collisions(pair: np.ndarray, radius: float, times: np.ndarray) -> 
                     means[i, 0] = math.hypot(means[i, 0], rows[m, 12])
                     means[i, 1] = math.hypot(means[i, 1], states[1][m + 3] - states[0][m + 3])
                     means[i, 2] = math.hypot(means[i, 2], stds[i, m])
-            pull = _pull_to_sphere(mean, stds[i], radius)
+            multiplier = _lagrange_multiplier(mean, stds[i], radius)
             change = length = 0.0
             for j in range(12):
                 found[i, j] = 0.0
                 for m in range(3):
-                    found[i, j] -= rows[m, j] * mean[m] * pull / (1 + pull * stds[i, m] ** 2)
+                    found[i, j] -= rows[m, j] * mean[m] * multiplier / (1 + multiplier * stds[i, m] ** 2)
                 change, length = change + (found[i, j] - z[j]) ** 2, length + found[i, j] ** 2
                 z[j] += (found[i, j] - z[j]) * (1.0 if iteration < 5 else 0.5)
             if change < 1e-3 + 1e-5 * length or means[i, 0] > radius + 100 * means[i, 2]:
@@ -125,18 +125,18 @@ def likeliest_collisions(pair: np.ndarray, radius: float, times: np.ndarray) -> 
 
 
 @_native
-def _pull_to_sphere(mean: np.ndarray, stds: np.ndarray, radius: float) -> float:
-    """The Lagrange multiplier for which mean / (1 + pull stds^2) is the likeliest point of the sphere."""
-    pull = 0.0
+def _lagrange_multiplier(mean: np.ndarray, stds: np.ndarray, radius: float) -> float:
+    """The Lagrange multiplier for which mean / (1 + multiplier stds^2) is the likeliest point of the sphere."""
+    multiplier = 0.0
     for _ in range(40):
-        size = slope = 0.0
+        size = derivative = 0.0
         for m in range(3):
-            shrink = 1 / (1 + pull * stds[m] ** 2)
-            size, slope = size + (mean[m] * shrink) ** 2, slope + (mean[m] * shrink * stds[m]) ** 2 * shrink
+            shrink = 1 / (1 + multiplier * stds[m] ** 2)
+            size, derivative = size + (mean[m] * shrink) ** 2, derivative + (mean[m] * shrink * stds[m]) ** 2 * shrink
         if size <= radius**2 * (1 + 1e-9):
             break
-        pull += (math.sqrt(size) / radius - 1) * size / slope
-    return pull
+        multiplier += (math.sqrt(size) / radius - 1) * size / derivative
+    return multiplier
 
 
 @_native

@@ -100,10 +100,6 @@ def _resolve_window(pair: np.ndarray, radius: float, times: np.ndarray, sigmas: 
     return nodes
 
 
-def _times(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
-    return np.einsum("nij,nj->ni", matrices, vectors)
-
-
 def _in_sphere(means: np.ndarray, stds: np.ndarray, radius: float, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
     """Standard normal draws (n, 3) that put `means + stds * draws` in the sphere, and their weights.
 
@@ -129,8 +125,8 @@ def _weights(
     _, likeliest, axes, stds, directions, _ = (field[interval + (fraction > 0.5)] for field in nodes)
 
     free = rng.standard_normal((_BATCH, 12))
-    free -= _times(directions.mT, _times(directions, free))
-    held = _times(directions, likeliest)
+    free -= np.matvec(directions.mT, np.matvec(directions, free))
+    held = np.matvec(directions, likeliest)
 
     def miss(coordinates: np.ndarray) -> np.ndarray:
         """The miss vector along `axes`, for coordinates (n, m, 3) along `directions`."""
@@ -141,18 +137,18 @@ def _weights(
     target = means + stds * drawn
     steps = np.minimum(radius / stds, 1.0)
     near = miss(drawn[:, None] + np.eye(4, 3, -1) * steps[:, None])
-    slopes = (near[:, 1:] - near[:, :1]) / steps[:, :, None] / stds[:, None]
-    cofactors = np.cross(slopes[:, [1, 2, 0]], slopes[:, [2, 0, 1]])
-    determinant = np.vecdot(slopes[:, 0], cofactors[:, 0])
+    jacobians = (near[:, 1:] - near[:, :1]) / steps[:, :, None] / stds[:, None]
+    cofactors = np.cross(jacobians[:, [1, 2, 0]], jacobians[:, [2, 0, 1]])
+    determinant = np.vecdot(jacobians[:, 0], cofactors[:, 0])
     solved, residual = drawn, target - near[:, 0]
     for _ in range(12):
-        solved = solved + _times(cofactors, residual / stds) / determinant[:, None]
+        solved = solved + np.matvec(cofactors, residual / stds) / determinant[:, None]
         residual = target - miss(solved[:, None])[:, 0]
         if not np.any(np.abs(residual) > 1e-3 * radius):
             break
     weights *= np.exp((np.vecdot(drawn, drawn) - np.vecdot(solved, solved)) / 2) / np.abs(determinant)
 
-    orbits = orbits_at(pair, free + _times(directions.mT, solved))
+    orbits = orbits_at(pair, free + np.matvec(directions.mT, solved))
     inside = np.concatenate(
         [
             time_within(some, radius, begin, nodes.times[0], nodes.times[-1])

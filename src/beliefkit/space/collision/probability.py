@@ -26,7 +26,7 @@ from beliefkit.space.formats.cdm import read_cdm
 METHODS = ("auto", "2d", "square", "3d", "monte-carlo")
 _SMALLEST = 1e-290
 _NEGLIGIBLE = 1e-10  # A million times under the usual threshold for a manoeuvre.
-_MISSED = 10  # Objects that keep meeting repeat their risk on every orbit; only an order of magnitude more is news.
+_MISSED = 10  # Report a pass outside the window only if it is this many times likelier: many recur on each orbit.
 _FEWEST_FITTED = 30
 _MOST_JOBS = 64
 
@@ -275,7 +275,7 @@ def _bound(result: CollisionProbability, bound: float, method: str, reason: str)
 def _counted(
     result: CollisionProbability, bodies: list[Body], span: tuple[float, float], rng: np.random.Generator
 ) -> CollisionProbability:
-    """A cloud of few particles repeats itself, so it is worth no more trials than its size."""
+    """The Monte Carlo estimate. Draws from a cloud repeat, so its effective size limits the independent trials."""
     value = share_of_hits(bodies, result.radius, span, rng)
     independent = 1 / (1 / TRIALS + sum(1 / body.size for body in bodies))
     if not value:

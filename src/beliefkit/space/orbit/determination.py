@@ -116,7 +116,7 @@ def determine_orbit(
     first = min(epoch, observations.times[0])
     orbit = tracking.with_biases(to_equinoctial(prior))
     given = tracking.moved(orbit, epoch, first)
-    start, estimate, settled = _settle(tracking, given, first)
+    start, estimate, settled = _iterate_smoother(tracking, given, first)
     run, _ = tracking.smooth(start, first)
     if noise_density is None and settled:
         best, score = tracking, run.log_likelihood + _CLEAR_GAIN
@@ -127,11 +127,11 @@ def determine_orbit(
                     best, score = looser, likelihood
         if best is not tracking:
             tracking, given = best, best.moved(orbit, epoch, first)
-            start, estimate, settled = _settle(tracking, given, first)
+            start, estimate, settled = _iterate_smoother(tracking, given, first)
             run, _ = tracking.smooth(start, first)
 
     problems = [] if settled else ["the fit moves each time it is linearised again, so the prior is too wide"]
-    if _distance(estimate.mean - given.mean, given.cov) > chdtri(len(given.mean), _FALSE_ALARM):
+    if _mahalanobis(estimate.mean - given.mean, given.cov) > chdtri(len(given.mean), _FALSE_ALARM):
         problems.append("the fit lies far outside the prior, which is too narrow or is another satellite's")
     for kind in KINDS:
         rows = observations.kinds == kind
@@ -149,18 +149,18 @@ def _by_kind(name: str, defaults: dict[str, float], given: Mapping[str, float] |
     return {kind: checked_size(size, name, zero=name == "bias") for kind, size in {**defaults, **(given or {})}.items()}
 
 
-def _settle(tracking: Tracking, prior: Gaussian, epoch: np.datetime64) -> tuple[Gaussian, Gaussian, bool]:
+def _iterate_smoother(tracking: Tracking, prior: Gaussian, epoch: np.datetime64) -> tuple[Gaussian, Gaussian, bool]:
     """Smooth again from near the last answer until that changes nothing.
 
     Gives the start to filter from, the smoothed belief at `epoch`, and whether it did settle.
     """
     start, estimate = prior, _smoothed_start(tracking, prior, epoch)
     for _ in range(_MOST_PASSES):
-        steered = _steered(prior, estimate)
-        again = _smoothed_start(tracking, steered, epoch)
-        if _distance(again.mean - estimate.mean, again.cov) < 1:
+        damped = _damped(prior, estimate)
+        again = _smoothed_start(tracking, damped, epoch)
+        if _mahalanobis(again.mean - estimate.mean, again.cov) < 1:
             return start, estimate, True
-        start, estimate = steered, again
+        start, estimate = damped, again
     return start, estimate, False
 
 
@@ -169,7 +169,7 @@ def _smoothed_start(tracking: Tracking, start: Gaussian, epoch: np.datetime64) -
     return Gaussian(run.mean[step], run.cov[step])
 
 
-def _steered(prior: Gaussian, estimate: Gaussian) -> Gaussian:
+def _damped(prior: Gaussian, estimate: Gaussian) -> Gaussian:
     """The prior, drawn towards a loosened copy of the last pass's answer, as in Levenberg-Marquardt damping.
 
     The next pass then linearises near the answer from its first step, and counts the readings only 1% twice.
@@ -179,7 +179,7 @@ def _steered(prior: Gaussian, estimate: Gaussian) -> Gaussian:
     return KalmanFilter(Model(Motion(identity, angles=[5]), sensor)).correct(prior, estimate.mean)
 
 
-def _distance(offset: np.ndarray, cov: np.ndarray) -> float:
+def _mahalanobis(offset: np.ndarray, cov: np.ndarray) -> float:
     """The squared Mahalanobis distance of a difference of states."""
     offset[5] = wrapped(offset[5])
     scale = np.sqrt(np.diag(cov)).clip(1e-150)

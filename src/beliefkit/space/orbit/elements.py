@@ -34,8 +34,8 @@ def in_plane(n: Any, ex: Any, ey: Any, longitude: Any, iterations: int = 5) -> t
     lead = (ex * s - ey * c) / np.sqrt(1 - 2 * (ex * c + ey * s) + e2)
     for _ in range(iterations):
         s, c = np.sin(longitude + lead), np.cos(longitude + lead)
-        e_sin, slope = ex * s - ey * c, 1 - ex * c - ey * s
-        step = (e_sin - lead) * slope / (slope * slope + 0.5 * (e_sin - lead) * e_sin)
+        e_sin, derivative = ex * s - ey * c, 1 - ex * c - ey * s
+        step = (e_sin - lead) * derivative / (derivative * derivative + 0.5 * (e_sin - lead) * e_sin)
         lead = lead + step
     s, c = s + step * (c - 0.5 * step * s), c - step * (s + 0.5 * step * c)
     a, b = (MU / (n * n)) ** (1 / 3), 1 / (1 + np.sqrt(1 - e2))

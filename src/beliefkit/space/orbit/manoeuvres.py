@@ -29,7 +29,7 @@ _NOISE_MEMORY, _DRIFT_MEMORY_DAYS, _QUIET_DAYS = 15, 100.0, 3.5
 class _Rule(NamedTuple):
     """In standard deviations: when a set is held back, when the next confirms it, and when one is enough alone."""
 
-    doubt: float
+    suspect: float
     confirm: float
     alone: float
     resolution: float
@@ -69,7 +69,9 @@ def find_manoeuvres(history: Sequence[ElementSet]) -> list[Manoeuvre]:
     t = days(np.array([s.epoch for s in sets]))
     axis = (MU / (np.array([s.mean_motion for s in sets]) * 2 * np.pi / DAY) ** 2) ** (1 / 3)
     series = {"semi-major axis": (axis, _AXIS), "inclination": (np.array([s.inclination for s in sets]), _INCLINATION)}
-    model = Model(Motion(lambda dt: np.array([[1, dt], [0, 1]]), noise_cov=_wander), Sensor([[1, 0]], noise_cov=1))
+    model = Model(
+        Motion(lambda dt: np.array([[1, dt], [0, 1]]), noise_cov=_process_noise), Sensor([[1, 0]], noise_cov=1)
+    )
     tracker = KalmanFilter(model)
     jumps = [(*jump, name) for name, (values, rule) in series.items() for jump in _jumps(tracker, t, values, rule)]
     found, last = [], -np.inf
@@ -80,7 +82,7 @@ def find_manoeuvres(history: Sequence[ElementSet]) -> list[Manoeuvre]:
     return found
 
 
-def _wander(dt: float) -> np.ndarray:
+def _process_noise(dt: float) -> np.ndarray:
     return _RATE_NOISE * np.array([[dt**3 / 3, dt**2 / 2], [dt**2 / 2, dt]]) + np.array(
         [[_LEVEL_NOISE * dt, 0], [0, 0]]
     )
@@ -90,23 +92,23 @@ def _jumps(tracker: KalmanFilter, t: np.ndarray, y: np.ndarray, rule: _Rule) -> 
     """The index of each alarm, that of the last reading before the jump, and its size in units and in deviations."""
     belief = Gaussian([y[0], 0.0], [1.0, 10.0])
     noise = max(float(np.median(np.abs(np.diff(y[:LEARNING_SETS])))), rule.resolution)
-    drift, doubt, fitted = 0.0, 0.0, 0
+    drift, held_back, fitted = 0.0, 0.0, 0  # `held_back` is the normalised innovation of a suspect set, or 0.
     for i, dt in enumerate(np.diff(t).tolist(), 1):
         belief = tracker.predict(belief, dt=dt)
         (level, rate), cov = belief.mean.tolist(), belief.cov
         change = float(y[i]) - level
         z = change / (noise * float(cov[0, 0] + 1) ** 0.5)
         noise = max(noise * (1 + (min(abs(z), 4.0) / 0.8 - 1) / min(i + 3, _NOISE_MEMORY)), rule.resolution)
-        confirmed = doubt * z > 0 and abs(z) > rule.confirm
+        confirmed = held_back * z > 0 and abs(z) > rule.confirm
         # Station keeping undoes the natural drift, and many days of it, so other jumps need more evidence.
         evidence = abs(z) / (2.5 if change * drift > 0 else 1.0)
         twice = confirmed and evidence > rule.confirm and abs(change) > 2 * abs(drift)
         if i >= LEARNING_SETS and (twice or (evidence > rule.alone and abs(change) > 20 * abs(drift))):
             yield i, fitted, change, abs(z)
         if confirmed:
-            belief, doubt, fitted = Gaussian([y[i], rate], [1.0, cov[1, 1]]), 0.0, i
-        elif abs(z) > rule.doubt:
-            doubt = z
+            belief, held_back, fitted = Gaussian([y[i], rate], [1.0, cov[1, 1]]), 0.0, i
+        elif abs(z) > rule.suspect:
+            held_back = z
         else:
-            belief, doubt, fitted = tracker.correct(belief, [y[i]]), 0.0, i
+            belief, held_back, fitted = tracker.correct(belief, [y[i]]), 0.0, i
         drift += (rate - drift) * min(1.0, dt / _DRIFT_MEMORY_DAYS)

@@ -76,7 +76,7 @@ def orbit_motion(
 
     def cartesian_rate(x: Any, t: Any) -> Any:
         r = x[:3]
-        return sign * np.array([*x[3:6], *(_pull(MU, -r) + perturbation(r, t)), *still])
+        return sign * np.array([*x[3:6], *(_gravity(MU, -r) + perturbation(r, t)), *still])
 
     def cartesian_noise(x: Any) -> Any:
         return density(x[:3]) * np.array([0.0, 0.0, 0.0, 1.0, 1.0, 1.0, *still])
@@ -100,7 +100,7 @@ def default_density(distance_squared: Any) -> Any:
     return 1e-9 + 1e-5 * (EARTH_RADIUS**2 / distance_squared) ** 4
 
 
-def _pull(mu: float, towards: Any) -> Any:
+def _gravity(mu: float, towards: Any) -> Any:
     squared = towards @ towards
     return towards * (mu / (squared * np.sqrt(squared)))
 
@@ -123,7 +123,7 @@ def _perturbation(epoch: np.datetime64, days: float, forces: tuple[str, ...]) ->
         for mu, table in bodies:
             covered = np.where((t >= first) & (t <= last), 1.0, np.nan)  # Past its end the table must not be held.
             body = covered * np.array([np.interp(t, seconds, row) for row in table])
-            total = total + _pull(mu, body - r) - _pull(mu, body)
+            total = total + _gravity(mu, body - r) - _gravity(mu, body)
         return total
 
     return acceleration
@@ -157,13 +157,13 @@ def orbit_prior(state: Any, position_std: float = 10e3, velocity_std: float | No
     return Gaussian(state, np.repeat([position_std, velocity_std], 3) ** 2)
 
 
-def _mapped(belief: Gaussian, orbit: np.ndarray, slope: np.ndarray) -> Gaussian:
+def _mapped(belief: Gaussian, orbit: np.ndarray, derivative: np.ndarray) -> Gaussian:
     """Through a square root, since a singular covariance would come out of the plain product indefinite."""
     std = belief.std
     scale = np.where(std > 0, std, 1.0)
     values, vectors = np.linalg.eigh(belief.cov / scale / scale[:, None])
     root = std[:, None] * vectors * np.sqrt(values.clip(0))
-    root[:6] = slope @ root[:6]
+    root[:6] = derivative @ root[:6]
     return Gaussian(np.append(orbit, belief.mean[6:]), root @ root.T)
 
 
