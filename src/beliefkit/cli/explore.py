@@ -3,7 +3,7 @@
 import sys
 import threading
 import webbrowser
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -11,25 +11,15 @@ from beliefkit.cli import options
 from beliefkit.errors import ModelError
 
 
+@options.with_job_options
 def explore(
-    context: typer.Context,
     model: Annotated[
         str, typer.Argument(metavar="DEMO|MODEL", help="A demo's name; or a model as for `track`, followed by a log.")
     ] = "kayak",
     log: Annotated[str | None, typer.Argument(metavar="[LOG]", help="A CSV or GPX file.")] = None,
     port: Annotated[int, typer.Option(min=0, max=65535, help="By default any free one.", show_default=False)] = 0,
     browser: Annotated[bool, typer.Option(help="Open the page in a browser.")] = True,
-    observation: options.Observation = None,
-    action: options.Action = None,
-    time: options.Time = None,
-    time_format: options.TimeFormat = None,
-    time_unit: options.TimeUnit = None,
-    dt: options.Dt = None,
-    track: options.Track = None,
-    kind: options.Kind = None,
-    iterations: options.Iterations = None,
-    particles: options.Particles = None,
-    seed: options.Seed = None,
+    **given: Any,
 ) -> None:
     """Step through a filter and change its noise, on a page that only this machine can open."""
     options.check_outputs([model, log], None)
@@ -38,12 +28,14 @@ def explore(
     from beliefkit.viz.demos.examples import EXAMPLES
     from beliefkit.viz.explorer import serve
 
-    if log is None and model not in EXAMPLES:
+    if log is not None:
+        scenario = job_scenario(options.open_job(model, log, given))
+    elif model not in EXAMPLES:
         raise ModelError(f"{model}: expected MODEL LOG, or one of the demos {', '.join(EXAMPLES)}")
-    given = (observation, action, time, time_format, time_unit, dt, track, kind, iterations, particles)
-    if log is None and (any(value is not None for value in given) or (seed or 0) < 0):
+    elif (seed := given.pop("seed") or 0) < 0 or any(value is not None for value in given.values()):
         raise ModelError("a demo has its own columns and filter. Of those options it takes only --seed, 0 or more")
-    scenario = EXAMPLES[model](seed or 0) if log is None else job_scenario(options.open_job(context.params))
+    else:
+        scenario = EXAMPLES[model](seed)
 
     def ready(address: str) -> None:
         print(address, flush=True)

@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -13,8 +13,8 @@ from beliefkit.files import replacing
 NOT_CONVERGED = 3
 
 
+@options.with_job_options
 def fit(
-    context: typer.Context,
     model: options.Model,
     log: options.Log = "-",
     output: Annotated[Path | None, typer.Option("--output", "-o", help="Write the fitted model file here.")] = None,
@@ -22,21 +22,7 @@ def fit(
         list[str] | None,
         typer.Option(metavar="KEY", help="Fit this, such as `sensor.noise_cov`. Repeat it. By default all the noise."),
     ] = None,
-    observation: options.Observation = None,
-    action: options.Action = None,
-    inputs: options.Inputs = None,
-    time: options.Time = None,
-    time_format: options.TimeFormat = None,
-    time_unit: options.TimeUnit = None,
-    decimal: options.Decimal = None,
-    dt: options.Dt = None,
-    window: options.Window = None,
-    track: options.Track = None,
-    kind: options.Kind = None,
-    iterations: options.Iterations = None,
-    particles: options.Particles = None,
-    resampling: options.Resampling = None,
-    seed: options.Seed = None,
+    **given: Any,
 ) -> None:
     """Fit a model's numbers to a log by maximum likelihood, and write a model file that `track` reads."""
     output = options.output_file(output)
@@ -49,7 +35,7 @@ def fit(
     from beliefkit.cli.tuning import fit_job
 
     names = [name for entry in free or () for name in options.split_names(entry)]
-    text, report, converged = fit_job(options.open_job(context.params), names)
+    text, report, converged = fit_job(options.open_job(model, log, given), names)
     if output:
         with replacing(output) as stream:
             stream.write(text)

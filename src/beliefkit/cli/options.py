@@ -1,79 +1,88 @@
 """The arguments and options that say how a model meets a log, shared by the commands that take both."""
 
+import inspect
 import os
 import stat
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from io import UnsupportedOperation
 from pathlib import Path
-from typing import IO, Annotated, Any
+from typing import IO, TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from beliefkit.errors import ModelError
 from beliefkit.files import check_writable
 
-_COLUMNS, _FILTER = "Columns (instead of those in the model file)", "Filter"
-
-
-def _option(flag: str, metavar: str, text: str, panel: str) -> Any:
-    return typer.Option(flag, metavar=metavar, help=text, rich_help_panel=panel, show_default=False)
-
+if TYPE_CHECKING:
+    from beliefkit.cli.job import Job
 
 Model = Annotated[str, typer.Argument(metavar="MODEL", help="A .toml, .py or .pomdp file, or `gps`.")]
 Log = Annotated[str, typer.Argument(metavar="LOG", help="A CSV or GPX file, or `-` for standard input.")]
-
 Report = Annotated[Path | None, typer.Option(metavar="FILE.html", help="Write a page with pictures too.")]
 
-Observation = Annotated[str | None, _option("--observation", "A,B", "The columns of a reading.", _COLUMNS)]
-Action = Annotated[str | None, _option("--action", "A,B", "The columns of the action.", _COLUMNS)]
-Inputs = Annotated[list[str] | None, _option("--input", "NAME=A,B", "The columns of an input. Repeat it.", _COLUMNS)]
-Time = Annotated[str | None, _option("--time", "COLUMN", "The time column, or DATE,TIME.", _COLUMNS)]
-TimeFormat = Annotated[str | None, _option("--time-format", "FORMAT", "Such as `%d/%m/%Y %H:%M`.", _COLUMNS)]
-TimeUnit = Annotated[str | None, _option("--time-unit", "UNIT", "Of numbers: ns, us, ms, s, min, h, d.", _COLUMNS)]
-Decimal = Annotated[str | None, _option("--decimal", "MARK", "A point or a comma, if 1.234 is unclear.", _COLUMNS)]
-Dt = Annotated[float | None, _option("--dt", "TIME", "Ignore the clock: rows are this far apart.", _COLUMNS)]
-Window = Annotated[float | None, _option("--window", "TIME", "Rows may come this late.", _COLUMNS)]
-Track = Annotated[str | None, _option("--track", "COLUMN", "Follow each name in this column apart.", _COLUMNS)]
+# Each option's type, flag, placeholder and help, by the name of what it sets.
+_COLUMNS = {
+    "observation": (str, "--observation", "A,B", "The columns of a reading."),
+    "action": (str, "--action", "A,B", "The columns of the action."),
+    "inputs": (list[str], "--input", "NAME=A,B", "The columns of an input. Repeat it."),
+    "time": (str, "--time", "COLUMN", "The time column, or DATE,TIME."),
+    "time_format": (str, "--time-format", "FORMAT", "Such as `%d/%m/%Y %H:%M`."),
+    "time_unit": (str, "--time-unit", "UNIT", "Of numbers: ns, us, ms, s, min, h, d."),
+    "decimal": (str, "--decimal", "MARK", "A point or a comma, if 1.234 is unclear."),
+    "dt": (float, "--dt", "TIME", "Ignore the clock: rows are this far apart."),
+    "window": (float, "--window", "TIME", "Rows may come this late."),
+    "track": (str, "--track", "COLUMN", "Follow each name in this column apart."),
+}
+_KINDS = "discrete, kalman, extended, unscented, particle, ensemble, or one that a Python model file defines"
+_FILTER = {
+    "kind": (str, "--filter", "KIND", f"{_KINDS}. By default one that suits."),
+    "iterations": (int, "--iterations", "N", "Relinearise a correction up to N times."),
+    "particles": (int, "--particles", "N", "Use a particle filter of this size."),
+    "resampling": (str, "--resampling", "SCHEME", "systematic, stratified, multinomial or residual."),
+    "seed": (int, "--seed", "N", "For a filter that draws random numbers. By default 0."),
+}
 
-Kind = Annotated[
-    str | None,
-    _option(
-        "--filter", "KIND", "discrete, kalman, extended, unscented or particle. By default one that suits.", _FILTER
-    ),
-]
-Iterations = Annotated[int | None, _option("--iterations", "N", "Relinearise a correction up to N times.", _FILTER)]
-Particles = Annotated[int | None, _option("--particles", "N", "Use a particle filter of this size.", _FILTER)]
-Resampling = Annotated[
-    str | None, _option("--resampling", "SCHEME", "systematic, stratified, multinomial or residual.", _FILTER)
-]
-Seed = Annotated[int | None, _option("--seed", "N", "The particle filter's seed. By default 0.", _FILTER)]
+
+def panel(title: str) -> Callable[..., Any]:
+    """`typer.Option`, for the options that the help lists under this title."""
+    return partial(typer.Option, rich_help_panel=title, show_default=False)
+
+
+def with_job_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Show Typer the options above in place of the command's `**given`, which receives them for `open_job`."""
+    *parameters, _ = inspect.signature(command).parameters.values()
+    for title, group in (("Columns (instead of those in the model file)", _COLUMNS), ("Filter", _FILTER)):
+        for name, (kind, flag, metavar, text) in group.items():
+            option = Annotated[kind | None, panel(title)(flag, metavar=metavar, help=text)]  # type: ignore[valid-type]
+            parameters.append(inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=option))
+    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    return command
 
 
 def split_names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",")]
 
 
-def open_job(options: Mapping[str, Any]) -> Any:
-    """The `Job` for a command's parsed options, which has `model`, `log` and any of the others above."""
+def open_job(model: str, log: str, given: Mapping[str, Any]) -> "Job":
     from beliefkit.cli.job import Job
     from beliefkit.io.models.files import TomlFile, open_model
 
-    columns = {name: options.get(name) for name in ("time_format", "time_unit", "decimal", "dt", "window", "track")}
+    columns, settings = ({name: given[name] for name in group} for group in (_COLUMNS, _FILTER))
     for name in ("observation", "action", "time"):
-        columns[name] = split_names(options[name]) if options.get(name) else None
-    inputs = [entry.partition("=") for entry in options.get("inputs") or ()]
+        columns[name] = split_names(given[name]) if given[name] else None
+    inputs = [entry.partition("=") for entry in given["inputs"] or ()]
     if not all(name and names for name, _, names in inputs):
         raise ModelError("input: expected the input's name and its columns, such as landmark=east,north")
     columns["inputs"] = {name.strip(): split_names(names) for name, _, names in inputs}
-    settings = {name: options.get(name) for name in ("kind", "iterations", "particles", "resampling", "seed")}
-    file = TomlFile("gps", "[gps]\n") if options["model"].lower() == "gps" else open_model(options["model"])
+    file = TomlFile("gps", "[gps]\n") if model.lower() == "gps" else open_model(model)
     if isinstance(file, TomlFile) and "gps" in file.document:
         from beliefkit.cli.gps import GpsJob
 
-        return GpsJob(file, options["log"], columns, settings)
-    return Job(file, options["log"], columns, settings)
+        return GpsJob(file, log, columns, settings)
+    return Job(file, log, columns, settings)
 
 
 def output_file(path: Path | None) -> Path | None:

@@ -2,19 +2,15 @@
 
 import time
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from beliefkit.cli.listing import show
-from beliefkit.cli.options import check_outputs
+from beliefkit.cli.options import check_outputs, panel, split_names
 from beliefkit.errors import ModelError
 
-_SCORING = "Scoring by simulation"
-
-
-def _scoring(text: str, **more: Any) -> Any:
-    return typer.Option(help=text, rich_help_panel=_SCORING, show_default=False, **more)
+_scoring = panel("Scoring by simulation")
 
 
 def solve(
@@ -27,10 +23,10 @@ def solve(
     discount: Annotated[float | None, typer.Option(min=0, max=1, help="Use this instead of the file's.")] = None,
     qmdp: Annotated[bool, typer.Option("--qmdp", help="Use QMDP instead of searching.")] = False,
     policy: Annotated[Path | None, typer.Option(help="Load this policy instead of searching.")] = None,
-    episodes: Annotated[int | None, _scoring("How many; 0 for none. By default 100 to 2,000.", min=0)] = None,
-    steps: Annotated[int | None, _scoring("Of an episode. By default, while rewards still count.", min=1)] = None,
-    stop: Annotated[str | None, _scoring("End an episode on reaching one of these states.", metavar="A,B")] = None,
-    seed: Annotated[int, _scoring("By default 0.", min=0)] = 0,
+    episodes: Annotated[int | None, _scoring(help="How many; 0 for none. By default 100 to 2,000.", min=0)] = None,
+    steps: Annotated[int | None, _scoring(help="Of an episode. By default, while rewards still count.", min=1)] = None,
+    stop: Annotated[str | None, _scoring(help="End an episode on reaching one of these states.", metavar="A,B")] = None,
+    seed: Annotated[int, _scoring(help="By default 0.", min=0)] = 0,
 ) -> None:
     """Find a policy for a POMDP, bound the best possible value, and score the policy by simulation."""
     from beliefkit.io.pomdp import policies
@@ -51,7 +47,7 @@ def solve(
         raise ModelError(f"{file}: has no discount to score by. Give one with --discount")
     if model.discount is None or (model.discount == 1 and not policy):
         raise ModelError(f"{file}: planning needs a discount below 1. Give one, such as --discount 0.95")
-    words = [word.strip() for word in stop.split(",")] if stop else []
+    words = split_names(stop) if stop else []
     ends = [int(word) if word.isdecimal() and word not in model.states else word for word in words]
     model.state_indices(ends)
 

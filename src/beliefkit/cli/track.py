@@ -13,8 +13,8 @@ from beliefkit.cli.signals import signals
 from beliefkit.errors import ModelError
 
 
+@options.with_job_options
 def track(
-    context: typer.Context,
     model: options.Model,
     log: options.Log = "-",
     output: Annotated[Path | None, typer.Option("--output", "-o", help="Write the CSV here.")] = None,
@@ -29,21 +29,7 @@ def track(
     save: Annotated[Path | None, typer.Option(help="Save the last beliefs here, for --resume.")] = None,
     resume: Annotated[Path | None, typer.Option(help="Go on from what --save wrote.")] = None,
     quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Print no summary.")] = False,
-    observation: options.Observation = None,
-    action: options.Action = None,
-    inputs: options.Inputs = None,
-    time: options.Time = None,
-    time_format: options.TimeFormat = None,
-    time_unit: options.TimeUnit = None,
-    decimal: options.Decimal = None,
-    dt: options.Dt = None,
-    window: options.Window = None,
-    track: options.Track = None,
-    kind: options.Kind = None,
-    iterations: options.Iterations = None,
-    particles: options.Particles = None,
-    resampling: options.Resampling = None,
-    seed: options.Seed = None,
+    **given: Any,
 ) -> None:
     """Filter a log, and write the belief after each row as CSV."""
     output = options.output_file(output)
@@ -57,7 +43,7 @@ def track(
     from beliefkit.io.logs.results import FirstSteps
     from beliefkit.io.tables.output import csv_writer
 
-    job = options.open_job(context.params)
+    job = options.open_job(model, log, given)
     if resume:
         job.resume(resume)
     results = job.results(covariance, forecast > 0)

@@ -7,14 +7,11 @@ from typing import Annotated, Any
 import typer
 
 from beliefkit.cli.listing import show
-from beliefkit.cli.options import check_outputs
+from beliefkit.cli.options import check_outputs, panel
 from beliefkit.errors import ModelError
 
 _MODEL_FILES = (".pomdp", ".toml", ".py")
-
-
-def _setting(text: str) -> Any:
-    return typer.Option(help=text, rich_help_panel="Training", show_default=False)
+_setting = panel("Training")
 
 
 def train(
@@ -30,13 +27,13 @@ def train(
     ] = None,
     seed: Annotated[int, typer.Option(min=0, help="One seed gives one agent.")] = 0,
     device: Annotated[str, typer.Option(help="A PyTorch device, such as cuda.")] = "cpu",
-    updates: Annotated[int | None, _setting("Gradient steps in the whole run. By default 8,000.")] = None,
-    discount: Annotated[float | None, _setting("By default the model's, or 0.99.")] = None,
-    hidden: Annotated[int | None, _setting("The LSTM's width. By default 32.")] = None,
-    recurrent: Annotated[bool | None, _setting("Without recurrence the agent has no memory.")] = None,
-    sequence: Annotated[int | None, _setting("Steps in a replayed sequence. By default 32.")] = None,
-    learning_rate: Annotated[float | None, _setting("At the start. By default 0.003.")] = None,
-    exploration: Annotated[float | None, _setting("The least share of random actions. By default 0.1.")] = None,
+    updates: Annotated[int | None, _setting(help="Gradient steps in the whole run. By default 8,000.")] = None,
+    discount: Annotated[float | None, _setting(help="By default the model's, or 0.99.")] = None,
+    hidden: Annotated[int | None, _setting(help="The LSTM's width. By default 32.")] = None,
+    recurrent: Annotated[bool | None, _setting(help="Without recurrence the agent has no memory.")] = None,
+    sequence: Annotated[int | None, _setting(help="Steps in a replayed sequence. By default 32.")] = None,
+    learning_rate: Annotated[float | None, _setting(help="At the start. By default 0.003.")] = None,
+    exploration: Annotated[float | None, _setting(help="The least share of random actions. By default 0.1.")] = None,
 ) -> None:
     """Train a recurrent agent that acts from observations alone, and score it. Needs the neural extra."""
     given = {"updates": updates, "discount": discount, "hidden": hidden, "recurrent": recurrent, "sequence": sequence}

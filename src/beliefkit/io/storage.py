@@ -2,7 +2,6 @@
 
 import json
 import os
-import zipfile
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,9 +12,9 @@ from beliefkit.beliefs.base import Belief
 from beliefkit.beliefs.stack import Stack
 from beliefkit.beliefs.step import Step
 from beliefkit.errors import FormatError, ModelError
-from beliefkit.files import replacing
 from beliefkit.filters.base import Filter
 from beliefkit.filters.run import Run
+from beliefkit.io.archive import Members, read_archive, write_archive
 
 FORMAT = 1
 
@@ -31,32 +30,19 @@ def save(path: str | os.PathLike[str], value: Any) -> None:
         raise ModelError(f"path: expected a file name, not a {type(path).__name__}. The order is save(path, value)")
     arrays: dict[str, Any] = {}
     manifest = json.dumps({"beliefkit": FORMAT, "value": _encode(value, arrays)})
-    with replacing(path, "wb") as stream:
-        np.savez(stream, manifest=np.frombuffer(manifest.encode(), np.uint8), **arrays)
+    write_archive(path, {"manifest": np.frombuffer(manifest.encode(), np.uint8), **arrays})
 
 
 def load(path: str | os.PathLike[str]) -> Any:
     """What `save` wrote. Nothing in the file is run."""
-    name = os.fspath(path)
-    with open(path, "rb") as stream:
-        try:
-            with zipfile.ZipFile(stream) as archive:
-                # Nothing is compressed, so a file can never ask for more memory than its own size.
-                if sum(member.file_size for member in archive.infolist()) > os.fstat(stream.fileno()).st_size:
-                    raise ValueError("it is compressed")
-                unread = {member.removesuffix(".npy"): archive.open(member) for member in archive.namelist()}
-                manifest = json.loads(_array(unread, "manifest").tobytes())
-                if (version := manifest["beliefkit"]) == FORMAT:
-                    return _decode(manifest["value"], unread)
-        except Exception as error:  # Damage shows in many ways, from the archive, NumPy, JSON and the beliefs' checks.
-            cause = f"it lacks {error}" if isinstance(error, KeyError) else error
-            raise FormatError(f"{name}: not a file from beliefkit's save, or a damaged one: {cause}") from None
-    raise FormatError(f"{name}: has format {version!r}, but this beliefkit reads format {FORMAT}. Upgrade it")
-
-
-def _array(unread: dict[str, Any], name: str) -> np.ndarray:
-    with unread.pop(name) as member:
-        return np.lib.format.read_array(member, allow_pickle=False)
+    with read_archive(path, "not a file from beliefkit's save, or a damaged one") as unread:
+        manifest = json.loads(unread.pop("manifest")().tobytes())
+        if (version := manifest["beliefkit"]) == FORMAT:
+            try:
+                return _decode(manifest["value"], unread)
+            except ModelError as error:  # A belief that fails its own checks has been damaged.
+                raise ValueError(error) from None
+    raise FormatError(f"{path}: has format {version!r}, but this beliefkit reads format {FORMAT}. Upgrade it")
 
 
 def _encode(value: Any, arrays: dict[str, Any]) -> Any:
@@ -90,12 +76,12 @@ def _encode(value: Any, arrays: dict[str, Any]) -> Any:
     raise ModelError(f"value: a {kind} cannot be saved{hint}")
 
 
-def _decode(node: Any, unread: dict[str, Any]) -> Any:
+def _decode(node: Any, unread: Members) -> Any:
     if not isinstance(node, dict):
         return node
     ((kind, content),) = node.items()
-    if kind == "array":
-        return _array(unread, content)
+    if kind == "array":  # Each is read only once, so that a small file cannot ask for much memory.
+        return unread.pop(content)()
     if sequence := {"list": list, "tuple": tuple, "Stack": Stack}.get(kind):
         return sequence(_decode(entry, unread) for entry in content)
     entries = {_decode(key, unread): _decode(entry, unread) for key, entry in content}

@@ -6,12 +6,15 @@ from itertools import islice
 from beliefkit.errors import FormatError
 
 
-def read_text(path: str | os.PathLike[str], most_megabytes: int) -> str:
-    """A UTF-8 file's text, with any kind of line end as a newline. Stray bytes, as in comments, are replaced."""
+def read_text(path: str | os.PathLike[str], most_megabytes: int, strict: bool = False) -> str:
+    """A UTF-8 file's text, with any kind of line end as a newline. Stray bytes are replaced, or if `strict` refused."""
     most = most_megabytes * 2**20
-    with open(path, encoding="utf-8-sig", errors="replace") as stream:
-        pieces = iter(lambda: stream.read(2**20), "")  # One read of the limit would claim that much memory on Windows.
-        text = "".join(islice(pieces, most_megabytes + 1)) if os.fstat(stream.fileno()).st_size <= most else None
+    with open(path, encoding="utf-8-sig", errors="strict" if strict else "replace") as stream:
+        chunks = iter(lambda: stream.read(2**20), "")  # One read of the limit would claim that much memory on Windows.
+        try:
+            text = "".join(islice(chunks, most_megabytes + 1)) if os.fstat(stream.fileno()).st_size <= most else None
+        except UnicodeDecodeError:
+            raise FormatError(f"{path}: this is not UTF-8 text") from None
     if text is None or len(text) > most:
         raise FormatError(f"{path}: the file is over the limit of {most_megabytes} MB")
     if "\0" in text:

@@ -2,20 +2,16 @@
 
 import json
 import os
-import zipfile
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
-from beliefkit.errors import FormatError, ModelError
-from beliefkit.files import replacing
+from beliefkit.io.archive import read_archive, write_archive
 
 _FORMAT = "beliefkit DRQN 1"
 _MOST_BYTES = 2**32
-_DAMAGE = (ValueError, LookupError, TypeError, EOFError, RuntimeError, MemoryError, zipfile.BadZipFile, zlib.error)
 
 Arrays = dict[str, Any]
 Path = str | os.PathLike[str]
@@ -29,31 +25,21 @@ def write(path: Path, header: dict[str, Any], groups: dict[str, Arrays]) -> None
         for name, value in values.items()
     }
     arrays["header"] = np.array(json.dumps({"format": _FORMAT, **header}, default=lambda value: value.tolist()))
-    with replacing(path, "wb") as stream:
-        np.savez(stream, **arrays)
+    write_archive(path, arrays)
 
 
 @contextmanager
 def reading(path: Path) -> Iterator[tuple[dict[str, Any], Callable[[str], Arrays]]]:
-    """Give the header and a function that reads a group. If they prove unusable in the block, the file is blamed."""
-    with open(path, "rb") as stream:
-        try:
-            with np.lib.npyio.NpzFile(stream, allow_pickle=False) as file:
-                if file.zip is None or sum(entry.file_size for entry in file.zip.infolist()) > _MOST_BYTES:
-                    raise ValueError("it unpacks to more than 4 GB")
-                header = json.loads(file["header"].item())
-                if header["format"] != _FORMAT:
-                    raise ValueError(f"its format is {header['format']!r}")
-                yield header, lambda name: _group(file, f"{name}/")
-        except ModelError as error:
-            raise ModelError(f"{os.fspath(path)}: {error}") from None
-        except _DAMAGE as error:
-            cause = " ".join(str(error).split())[:200]
-            raise FormatError(f"{os.fspath(path)}: not a whole agent or checkpoint from beliefkit ({cause})") from None
+    """Give the header and a function that reads a group. An error in the block names the file."""
 
+    def group(name: str) -> Arrays:
+        arrays = {key.removeprefix(f"{name}/"): read() for key, read in members.items() if key.startswith(f"{name}/")}
+        if not all(np.isfinite(array).all() for array in arrays.values()):
+            raise ValueError("it holds NaN or infinity")
+        return arrays
 
-def _group(file: Any, prefix: str) -> Arrays:
-    arrays = {name.removeprefix(prefix): file[name] for name in file if name.startswith(prefix)}
-    if not all(np.isfinite(array).all() for array in arrays.values()):
-        raise ValueError("it holds NaN or infinity")
-    return arrays
+    with read_archive(path, "not a whole agent or checkpoint from beliefkit", _MOST_BYTES) as members:
+        header = json.loads(members["header"]().item())
+        if header["format"] != _FORMAT:
+            raise ValueError(f"its format is {header['format']!r}")
+        yield header, group

@@ -4,6 +4,7 @@ import copy
 import os
 import re
 import sys
+import tomllib
 import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
@@ -18,13 +19,13 @@ import numpy as np
 from beliefkit.errors import FormatError, ModelError
 from beliefkit.filters.base import Filter
 from beliefkit.io.logs.columns import Columns
-from beliefkit.io.models.sections import parse_toml, read_text
 from beliefkit.io.models.setup import Setup
 from beliefkit.io.models.toml import setup_from
+from beliefkit.io.text import read_text
 from beliefkit.models.discrete.model import DiscreteModel
 from beliefkit.models.discrete.tables import dense
 
-_MOST_ENTRIES = 200_000
+_MOST_MEGABYTES, _MOST_ENTRIES = 16, 200_000
 _FITTED = "# Fitted by beliefkit.\n"
 
 
@@ -33,7 +34,10 @@ class TomlFile:
 
     def __init__(self, source: str, text: str) -> None:
         self.source, self.text = source, text
-        self.document = parse_toml(text, source)
+        try:
+            self.document = tomllib.loads(text)
+        except (tomllib.TOMLDecodeError, RecursionError) as error:
+            raise FormatError(f"{source}: this is not valid TOML: {error}") from None
         self._keys = {".".join(keys): keys for keys in _leaves(self.document)}
 
     @property
@@ -164,4 +168,4 @@ def open_model(path: str | os.PathLike[str]) -> TomlFile | PythonFile | PomdpFil
         raise FormatError(f"{source}: this is a log. The model comes first: MODEL LOG")
     if suffix == ".pomdp":
         return PomdpFile(source)
-    return (PythonFile if suffix == ".py" else TomlFile)(source, read_text(path))
+    return (PythonFile if suffix == ".py" else TomlFile)(source, read_text(path, _MOST_MEGABYTES, strict=True))

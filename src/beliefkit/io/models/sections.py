@@ -1,37 +1,16 @@
-"""TOML files, and their tables taken key by key, so that an error names the key and a misspelt one is noticed."""
+"""The tables of a TOML document, taken key by key, so that an error names the key and a misspelt one is noticed."""
 
 import difflib
-import os
-import tomllib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
-from beliefkit.errors import FormatError, ModelError
+from beliefkit.errors import ModelError
 
-MOST_BYTES = 1 << 24
 _NEEDED: Any = object()
 _KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text in quotes", dict: "a table"}
-
-
-def read_text(path: str | os.PathLike[str]) -> str:
-    """A model file's text."""
-    if os.path.getsize(path) > MOST_BYTES:
-        raise FormatError(f"{os.fspath(path)}: a model file may be at most {MOST_BYTES >> 20} MB")
-    try:
-        with open(path, encoding="utf-8-sig") as stream:
-            return stream.read(MOST_BYTES)
-    except UnicodeDecodeError:
-        raise FormatError(f"{os.fspath(path)}: this is not UTF-8 text") from None
-
-
-def parse_toml(text: str, source: str) -> dict[str, Any]:
-    try:
-        return tomllib.loads(text)
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise FormatError(f"{source}: this is not valid TOML: {error}") from None
 
 
 class Section:

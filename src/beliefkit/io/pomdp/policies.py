@@ -3,7 +3,6 @@
 import os
 import reprlib
 from pathlib import Path
-from xml.parsers import expat
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from beliefkit.errors import FormatError, ModelError
 from beliefkit.files import replacing
 from beliefkit.io.pomdp.statements import MOST_MEGABYTES
 from beliefkit.io.text import read_text
+from beliefkit.io.xml import XmlParser
 from beliefkit.models.discrete.model import DiscreteModel
 from beliefkit.models.discrete.policy import Policy
 
@@ -99,14 +99,15 @@ class _Reader:
             raise self.error("this action has no vector after it")
 
     def read_xml(self, text: str) -> None:
-        parser, pieces, declared, inside = expat.ParserCreate("utf-8"), list[str](), [], [""]
+        inside = [""]  # The elements that are open.
+        declared: list[tuple[int, str]] = []  # The line and the value of each numVectors.
 
         def start(tag: str, attributes: dict[str, str]) -> None:
-            self.line = parser.CurrentLineNumber
+            self.line = parser.line
             if inside[-1] in ("Vector", "Entry") or (tag == "Entry") != (inside[-1] == "SparseVector"):
                 raise self.error(f"<{tag[:40]}> does not belong here")
             inside.append(tag)
-            pieces.clear()
+            parser.keep_text(True)
             if attributes.get("numObsValue", "1") != "1" or attributes.get("obsValue", "0") != "0":
                 raise self.error("policies with fully observed state variables are not supported")
             if attributes.get("vectorLength", str(self.size)) != str(self.size):
@@ -118,25 +119,16 @@ class _Reader:
                 self.vectors.append(np.zeros(self.size))
 
         def end(tag: str) -> None:
-            words = "".join(pieces).split()
+            words = parser.keep_text(True).split()
             if inside.pop() == "Vector":
                 self.vectors[-1] = self.numbers(words, self.size)
             elif tag == "Entry":
                 value = self.numbers(words, 2)[1]
                 self.vectors[-1][self.index("a state", words[0], self.size)] = value
-            pieces.clear()
 
-        def refuse(*_: object) -> None:
-            self.line = parser.CurrentLineNumber
-            raise self.error("a policy file has no DOCTYPE")
-
-        parser.StartElementHandler, parser.EndElementHandler = start, end
-        parser.CharacterDataHandler, parser.StartDoctypeDeclHandler = pieces.append, refuse
-        try:
-            parser.Parse(text.encode(), True)
-        except expat.ExpatError as error:
-            self.line = error.lineno
-            raise self.error(f"this is not well-formed XML: {expat.ErrorString(error.code)}") from None
-        for self.line, count in declared:
+        parser = XmlParser(self.path, "a policy file", start, end)
+        parser.parse(text)
+        for line, count in declared:
             if count != str(len(self.vectors)):
+                self.line = line
                 raise self.error(f"numVectors is {reprlib.repr(count)}, but the file holds {len(self.vectors)}")

@@ -2,14 +2,13 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import chain
-from typing import Any
-from xml.parsers import expat
 
 import numpy as np
 import polars as pl
 
 from beliefkit.errors import FormatError
 from beliefkit.io.tables.table import TextTable
+from beliefkit.io.xml import XmlParser
 
 COLUMNS = ("track", "time", "latitude", "longitude", "elevation")
 _CHILDREN = {"time": COLUMNS.index("time"), "ele": COLUMNS.index("elevation")}
@@ -19,39 +18,30 @@ class _Points:
     """Collects a row for each `trkpt`. Tracks are numbered from 1, leaving out those with no point."""
 
     def __init__(self, source: str) -> None:
-        self.source = source
-        self.rows: list[list[Any]] = []
+        self.rows: list[list[str | None]] = []
         self.lines: list[int] = []
         self.tracks = 0
         self._new_track = True
         self._depth = 0
-        self._point: list[Any] | None = None
+        self._point: list[str | None] | None = None
         self._point_line = self._point_depth = 0
-        self._text: list[str] = []
-        self.parser = expat.ParserCreate()
-        self.parser.buffer_text = True
-        self.parser.StartElementHandler = self._start
-        self.parser.EndElementHandler = self._end
-        self.parser.EntityDeclHandler = lambda *_: self._fail("GPX declares no entities, so these are not expanded")
-
-    def _fail(self, cause: str) -> None:
-        raise FormatError(f"{self.source}, line {self.parser.CurrentLineNumber}: {cause}")
+        self.parser = XmlParser(source, "GPX", self._start, self._end, doctype=True)
 
     def _start(self, tag: str, attributes: dict[str, str]) -> None:
         tag = tag.rpartition(":")[2]
         self._depth += 1
         if self._point is not None:
             if tag in _CHILDREN and self._depth == self._point_depth + 1:
-                self.parser.CharacterDataHandler = self._text.append
+                self.parser.keep_text(True)
         elif tag == "trkpt":
             self.tracks += self._new_track
             self._new_track = False
             self._point = [str(self.tracks), None, attributes.get("lat"), attributes.get("lon"), None]
-            self._point_line, self._point_depth = self.parser.CurrentLineNumber, self._depth
+            self._point_line, self._point_depth = self.parser.line, self._depth
         elif tag == "trk":
             self._new_track = True
         elif self._depth == 1 and tag != "gpx":
-            self._fail(f"this is <{tag[:40]}>, not GPX. Export the track as GPX or CSV")
+            self.parser.fail(f"this is <{tag[:40]}>, not GPX. Export the track as GPX or CSV")
 
     def _end(self, tag: str) -> None:
         if self._point is not None:
@@ -60,9 +50,7 @@ class _Points:
                 self.lines.append(self._point_line)
                 self._point = None
             elif self._depth == self._point_depth + 1 and (place := _CHILDREN.get(tag.rpartition(":")[2])):
-                self._point[place] = "".join(self._text)
-                self._text.clear()
-                self.parser.CharacterDataHandler = None
+                self._point[place] = self.parser.keep_text(False)
         self._depth -= 1
 
 
@@ -71,10 +59,7 @@ def read_gpx(data: Iterable[bytes], source: str) -> Iterator[TextTable]:
     points = _Points(source)
     for block in chain(data, [b""]):
         try:
-            points.parser.Parse(block, not block)
-        except expat.ExpatError as error:
-            cause = expat.ErrorString(error.code) if block else "the file ends early"
-            raise FormatError(f"{source}, line {error.lineno}: this is not sound GPX: {cause}") from None
+            points.parser.feed(block, last=not block)
         finally:  # The points before a fault come before its error.
             if points.rows:
                 cells = pl.DataFrame(points.rows, schema=dict.fromkeys(COLUMNS, pl.String), orient="row")

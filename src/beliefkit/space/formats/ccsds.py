@@ -3,11 +3,11 @@
 import math
 import re
 from typing import NamedTuple
-from xml.parsers import expat
 
 import numpy as np
 
 from beliefkit.errors import FormatError
+from beliefkit.io.xml import XmlParser
 from beliefkit.space.earth.times import parse_time
 
 _KEYWORD = re.compile(r"(\w+)\s*(?:=(.*))?")
@@ -74,32 +74,19 @@ def _kvn_fields(text: str, path: str) -> list[Field]:
 
 def _xml_fields(text: str, path: str) -> list[Field]:
     fields: list[Field] = []
-    pieces: list[str] = []
-    parser = expat.ParserCreate()
-    skipped = text[: text.index("<")].count("\n")
 
     def start(tag: str, attributes: dict[str, str]) -> None:
-        key = tag.rpartition(":")[2].upper()
-        fields.append(Field(key, "", attributes.get("units", ""), path, parser.CurrentLineNumber + skipped))
-        pieces.clear()
+        fields.append(Field(tag.rpartition(":")[2].upper(), "", attributes.get("units", ""), path, parser.line))
+        parser.keep_text(True)
 
     def end(tag: str) -> None:
-        if value := "".join(pieces).strip():
+        if value := parser.keep_text(True).strip():
             if fields[-1].key != tag.rpartition(":")[2].upper():
                 raise fields[-1].error("is followed by text that belongs to no field")
             fields[-1] = fields[-1]._replace(text=value)
-        pieces.clear()
 
-    def refuse_doctype(*_: object) -> None:  # Entities can expand without bound.
-        raise FormatError(f"{path}, line {parser.CurrentLineNumber + skipped}: a CCSDS message has no DOCTYPE")
-
-    parser.StartElementHandler, parser.EndElementHandler = start, end
-    parser.CharacterDataHandler, parser.StartDoctypeDeclHandler = pieces.append, refuse_doctype
-    try:
-        parser.Parse(text.lstrip(), True)
-    except expat.ExpatError as error:
-        cause = expat.ErrorString(error.code)
-        raise FormatError(f"{path}, line {error.lineno + skipped}: is not well-formed XML: {cause}") from None
+    parser = XmlParser(path, "a CCSDS message", start, end)
+    parser.parse(text)
     return fields
 
 
