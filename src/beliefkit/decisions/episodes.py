@@ -1,7 +1,7 @@
 """Simulated episodes of a discrete model, in lock step, and the return that a policy earns over them."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,6 +12,7 @@ from beliefkit.beliefs.categorical import Categorical
 from beliefkit.errors import ModelError
 from beliefkit.filters.discrete.filter import DiscreteFilter
 from beliefkit.models.discrete.model import DiscreteModel, check_rewards, check_tables
+from beliefkit.models.discrete.policy import Policy
 from beliefkit.progress import progress
 
 _NEGLIGIBLE_WEIGHT = 1e-4
@@ -109,10 +110,9 @@ def evaluate(
     return Evaluation(float(returns.mean()), float(returns.std(ddof=1)) / math.sqrt(episodes), episodes, steps, returns)
 
 
-def _chooser(model: DiscreteModel, policy: Any) -> Any:
+def _chooser(model: DiscreteModel, policy: object) -> Callable[[np.ndarray], np.ndarray]:
     """A function from rows of probabilities to indices of actions."""
-    own = getattr(policy, "model", None)
-    if hasattr(policy, "action_indices") and own and (own.states, own.actions) == (model.states, model.actions):
+    if isinstance(policy, Policy) and (policy.model.states, policy.model.actions) == (model.states, model.actions):
         return policy.action_indices
     act = getattr(policy, "action", policy)
     if not callable(act):

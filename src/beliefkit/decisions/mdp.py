@@ -40,7 +40,8 @@ class UnderlyingMDP:
         rewards = self.rewards[actions, states]
         if self._size > _MOST_FACTORED_STATES:
             for _ in range(_SWEEPS):
-                guess = rewards + moves @ guess if time.monotonic() < deadline else guess
+                if time.monotonic() < deadline:
+                    guess = rewards + moves @ guess
             return guess
         if not is_sparse(moves):
             return np.linalg.solve(np.eye(self._size) - moves, rewards)
@@ -52,9 +53,8 @@ class UnderlyingMDP:
         return self.rewards + self.discount * (self._transitions @ values).reshape(self.rewards.shape)
 
     def _converged(self, change: np.ndarray, values: np.ndarray, deadline: float) -> bool:
-        return (
-            np.ptp(change) <= max(1e-9 * (1 - self.discount), 1e-13) * abs(values).max() or time.monotonic() > deadline
-        )
+        tolerance = max(1e-9 * (1 - self.discount), 1e-13) * abs(values).max()
+        return np.ptp(change) <= tolerance or time.monotonic() > deadline
 
     def upper(self, deadline: float = math.inf) -> np.ndarray:
         """Action values of shape (actions, states), by policy iteration, raised by MacQueen's bound on their error."""

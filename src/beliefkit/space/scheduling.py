@@ -6,14 +6,17 @@ catalogue is a Kalman filter that assumes the average noise, and the score is it
 Every array has independent episodes along its first axis and objects along its second.
 """
 
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 import numpy as np
 
+from beliefkit.beliefs.base import Belief
 from beliefkit.beliefs.gaussian import Gaussian
 from beliefkit.beliefs.mixture import Mixture
 from beliefkit.beliefs.stack import Stack
 from beliefkit.errors import ModelError, expecting_lost_tracks
+from beliefkit.filters.base import Filter
 from beliefkit.filters.extended import KalmanFilter
 from beliefkit.filters.imm import InteractingFilter
 from beliefkit.models.model import Model
@@ -36,7 +39,7 @@ def _kalman(extra: float) -> KalmanFilter:
 class _Tracks:
     """A belief about every object of every episode."""
 
-    def __init__(self, tracker: Any, start: Any, drift_noise: Any, episodes: int) -> None:
+    def __init__(self, tracker: Filter, start: Belief, drift_noise: Sequence[float], episodes: int) -> None:
         noise = np.array(drift_noise, float)
         if noise.ndim != 1 or not noise.size or not np.all((noise >= 0) & (noise < np.inf)) or episodes < 1:
             raise ModelError("drift_noise: expected a size, 0 or more, for each object, and at least one episode")
@@ -56,14 +59,14 @@ class _Tracks:
         return self.beliefs.mean[:, :2].reshape(*self.q.shape, 2)
 
 
-def _catalogue(drift_noise: Any, episodes: int) -> _Tracks:
+def _catalogue(drift_noise: Sequence[float], episodes: int) -> _Tracks:
     return _Tracks(_kalman(_BUSY * _CAMPAIGN_NOISE), Gaussian(np.zeros(4), _START_STD**2), drift_noise, episodes)
 
 
 class Sky:
     """The simulated truth and its catalogue. `drift_noise` is the root of each object's noise density when quiet."""
 
-    def __init__(self, drift_noise: Any = FIVE_OBJECTS, episodes: int = 1, rng: Any = None) -> None:
+    def __init__(self, drift_noise: Sequence[float] = FIVE_OBJECTS, episodes: int = 1, rng: Any = None) -> None:
         self._rng, self._catalogue = np.random.default_rng(rng), _catalogue(drift_noise, episodes)
         self.shape = self._catalogue.q.shape
         self._angles, self._drifts = np.split(self._rng.standard_normal((*self.shape, 4)) * _START_STD, 2, axis=-1)
@@ -76,9 +79,9 @@ class Sky:
         catalogue's true error (episodes, objects). The random numbers drawn do not depend on `looks`.
         """
         self._busy ^= self._rng.random(self.shape) < np.where(self._busy, _ENDS, _STARTS)
-        kick, bend, noise = self._rng.standard_normal((3, *self.shape, 2))
+        kick, rest, noise = self._rng.standard_normal((3, *self.shape, 2))
         size = np.sqrt(self._catalogue.q + _CAMPAIGN_NOISE * self._busy)[..., None]
-        self._angles = self._angles + self._drifts + size * (kick / 2 + bend / np.sqrt(12))
+        self._angles = self._angles + self._drifts + size * (kick / 2 + rest / np.sqrt(12))  # Integrated white noise.
         self._drifts = self._drifts + size * kick
         readings = np.where(looks[..., None], self._angles + noise, np.nan)
         residuals = readings - self._catalogue.predict()
@@ -97,7 +100,7 @@ class Scheduler(Protocol):
 class RoundRobin:
     """Look at whatever has waited longest."""
 
-    def __init__(self, drift_noise: Any = FIVE_OBJECTS, episodes: int = 1) -> None:
+    def __init__(self, drift_noise: Sequence[float] = FIVE_OBJECTS, episodes: int = 1) -> None:
         self._waited = np.zeros((episodes, len(drift_noise)))
 
     def priorities(self) -> np.ndarray:
@@ -110,10 +113,9 @@ class RoundRobin:
 class BeliefScheduler:
     """Look where the catalogue's expected error is largest, under a filter that switches between quiet and busy."""
 
-    def __init__(self, drift_noise: Any = FIVE_OBJECTS, episodes: int = 1) -> None:
-        switching = InteractingFilter(
-            [_kalman(0.0), _kalman(_CAMPAIGN_NOISE)], [[1 - _STARTS, _STARTS], [_ENDS, 1 - _ENDS]]
-        )
+    def __init__(self, drift_noise: Sequence[float] = FIVE_OBJECTS, episodes: int = 1) -> None:
+        transition = [[1 - _STARTS, _STARTS], [_ENDS, 1 - _ENDS]]
+        switching = InteractingFilter([_kalman(0.0), _kalman(_CAMPAIGN_NOISE)], transition)
         start = Mixture([Gaussian(np.zeros(4), _START_STD**2)] * 2, [1 - _BUSY, _BUSY])
         self._truth = _Tracks(switching, start, drift_noise, episodes)
         self._catalogue = _catalogue(drift_noise, episodes)  # Its own copy, rebuilt from the residuals alone.

@@ -88,8 +88,9 @@ def _densities(ax: Axes, beliefs: list[Any], component: int, truth: Any, look: d
         x, y = shapes.density(belief, component)
         ax.fill_between(x, y, color=look["color"], alpha=0.2, linewidth=0).sticky_edges.y[:] = [0]  # type: ignore[index]
         ax.plot(x, y, **look)
-    for (value,) in () if truth is None else truth:
-        ax.axvline(value, color=shapes.INK, linestyle="--", linewidth=1.2, label="truth")
+    if truth is not None:
+        for (value,) in truth:
+            ax.axvline(value, color=shapes.INK, linestyle="--", linewidth=1.2, label="truth")
 
 
 def _regions(ax: Axes, beliefs: list[Any], pair: list[int], level: float, truth: Any, look: dict[str, Any]) -> None:

@@ -1,6 +1,6 @@
 """The explorer's Bokeh charts. Each is built once, and `show` replaces its data."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -39,7 +39,7 @@ class Chart:
         self.figure.add_layout(legend, "above")
         self.figure.xaxis.axis_label, self.figure.yaxis.axis_label = x_label, y_label
 
-    def add(self, glyph: str, name: str, *columns: str, **look: Any) -> Any:
+    def add(self, glyph: str, name: str, *columns: str, **look: Any) -> models.ColumnDataSource:
         """The source of a new glyph, which takes these columns in order."""
         source = models.ColumnDataSource({column: [] for column in columns}, name=name)
         getattr(self.figure, glyph)(*columns, source=source, **look)
@@ -56,7 +56,7 @@ class Timeline(Chart):
         self.figure.add_layout(self.cursor)
 
 
-def _points(values: np.ndarray, choose: Any = shapes.extremes) -> dict[str, np.ndarray]:
+def _points(values: np.ndarray, choose: Callable[..., np.ndarray] = shapes.extremes) -> dict[str, np.ndarray]:
     known = np.flatnonzero(np.isfinite(values))
     kept = known[choose(values[known], known.astype(float))]
     return {"x": kept, "y": values[kept]}
@@ -74,9 +74,8 @@ class Estimate(Timeline):
             self._sources["readings"] = self.add("scatter", "readings", "x", "y", **dots)
         self._mean = self.add("line", "estimate", "x", "y", line_width=2, **look)
         if truth is not None:
-            self._sources["truth"] = self.add(
-                "line", "truth", "x", "y", color=shapes.INK, line_dash="dashed", legend_label="truth"
-            )
+            dashed = {"color": shapes.INK, "line_dash": "dashed", "legend_label": "truth"}
+            self._sources["truth"] = self.add("line", "truth", "x", "y", **dashed)
 
     def show(self, run: Run, component: int, name: str) -> None:
         marks = {key: self._marks[key][: len(run), component] for key in self._sources}
@@ -124,9 +123,9 @@ class Diagnostic(Timeline):
         count = min(run.steps.gain.shape[2], _MOST_GAINS) if self._field == "gain" else 1
         self._lines = []
         for i in range(count):
-            look = {"color": shapes.COLOURS[i], "line_width": 2} | (
-                {"legend_label": f"reading {i}"} if count > 1 else {}
-            )
+            look = {"color": shapes.COLOURS[i], "line_width": 2}
+            if count > 1:
+                look["legend_label"] = f"reading {i}"
             self._lines.append(self.add("line", f"{self._field} {i}", "x", "y", **look))
         self.figure.line([0, 0], [0, float(self._field == "gain" and count == 1)], alpha=0)  # Fixes the y range.
 
@@ -144,16 +143,13 @@ class Now(Chart):
     def __init__(self, states: Sequence[Any] | None, plane: Sequence[Any] | None = None) -> None:
         super().__init__("", "state", "density" if states is None else "probability", 290)
         self._plane, kind = plane is not None, "plane" if plane else "belief"
-        self._other = self.add(
-            "patches", f"other {kind}", "xs", "ys", fill_color=None, line_color=shapes.GREY, line_dash="dashed"
-        )
+        dashed = {"fill_color": None, "line_color": shapes.GREY, "line_dash": "dashed"}
+        dots = {"size": 3, "color": shapes.BLUE, "alpha": 0.3, "line_color": None}
+        star = {"marker": "star", "size": 15, "color": shapes.INK, "line_color": "white"}
+        self._other = self.add("patches", f"other {kind}", "xs", "ys", **dashed)
         self._shown = self.add("patches", kind, "xs", "ys", color=shapes.BLUE, fill_alpha=0.7 if states else 0.25)
-        self._dots = self.add(
-            "scatter", f"{kind} particles", "x", "y", size=3, color=shapes.BLUE, alpha=0.3, line_color=None
-        )
-        self._truth = self.add(
-            "scatter", f"{kind} truth", "x", "y", marker="star", size=15, color=shapes.INK, line_color="white"
-        )
+        self._dots = self.add("scatter", f"{kind} particles", "x", "y", **dots)
+        self._truth = self.add("scatter", f"{kind} truth", "x", "y", **star)
         if plane:
             self.figure.xaxis.axis_label, self.figure.yaxis.axis_label = map(plain, plane)
             self.figure.match_aspect = not shapes.is_rate(*plane)

@@ -7,20 +7,19 @@ from matplotlib.axes import Axes
 from scipy.special import chdtri
 
 from beliefkit.beliefs import checks
+from beliefkit.beliefs.step import Step
 from beliefkit.errors import ModelError
 from beliefkit.filters.run import Run
 from beliefkit.viz import arguments, shapes, strokes, style
 
 
-def _begin(run: Run, field: str, times: Any, track: int | None, ax: Axes | None) -> tuple[Any, np.ndarray, Axes]:
+def _begin(run: Run, field: str, times: Any, track: int | None, ax: Axes | None) -> tuple[Step, np.ndarray, Axes]:
     run = arguments.one_track(run, track)
     if field not in run.steps:
-        raise ModelError(
-            f"run: has no {field}, which only {'a particle' if field == 'ess' else 'a Gaussian'} filter gives"
-        )
-    times = arguments.checked_times(times, len(run))
-    ax = style.axes(ax, 2.8)
-    return run.steps, style.time_axis(ax, times, len(run)), ax
+        kind = "particle" if field == "ess" else "Gaussian"
+        raise ModelError(f"run: has no {field}, which only a {kind} filter gives, or one of yours in its step")
+    ax, x = style.time_axes(ax, times, len(run), 2.8)
+    return run.steps, x, ax
 
 
 def _bound(ax: Axes, x: np.ndarray, low: np.ndarray, high: np.ndarray, label: str) -> None:
@@ -29,7 +28,7 @@ def _bound(ax: Axes, x: np.ndarray, low: np.ndarray, high: np.ndarray, label: st
     strokes.band(ax, x, low, high, label=label, **look)
 
 
-def _mark_faults(ax: Axes, steps: Any, x: np.ndarray, values: np.ndarray) -> None:
+def _mark_faults(ax: Axes, steps: Step, x: np.ndarray, values: np.ndarray) -> None:
     for field, marker, colour in (("rejected", "x", shapes.RED), ("lost", "^", shapes.INK)):
         if field in steps:
             look = {"marker": marker, "markersize": 6, "markeredgewidth": 1.4, "color": colour, "label": field}
@@ -58,7 +57,7 @@ def plot_innovations(
     _bound(ax, x[seen], -bound, bound, f"{100 * level:g}% expected")
     if limits := shapes.view(-bound, bound, values[seen][np.abs(values[seen]) > bound]):
         ax.set_ylim(limits)
-    ax.set_ylabel("innovation" + f" {place}" * (steps.innovation.shape[1] > 1))
+    ax.set_ylabel(f"innovation {place}" if steps.innovation.shape[1] > 1 else "innovation")
     _mark_faults(ax, steps, x, values)
     return ax
 

@@ -32,7 +32,7 @@ def plot_encounter(result: Any, *, ax: Axes | None = None) -> Axes:
     style.plane(ax, "along the major axis (m)", "along the minor axis (m)")
     style.legend(ax)
     source = "" if result.method in ("2d", "square") else ", which does not rest on this flat picture"
-    size = f"{'below ' * result.is_bound}{result.value:.2g}"
+    size = f"below {result.value:.2g}" if result.is_bound else f"{result.value:.2g}"
     if result.error > result.value > 0:
         source = f", but with an error of {result.error:.1g}"
     style.title(ax, f"Collision probability {size}, by the {result.method} method{source}")

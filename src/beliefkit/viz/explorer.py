@@ -23,17 +23,14 @@ from beliefkit.viz import arguments, charts, shapes
 from beliefkit.viz.experiment import Experiment, adjustable
 from beliefkit.viz.scenario import Scenario, direct_readings
 
+_WIDE = {"sizing_mode": "stretch_width"}
 _PHASES = ("predicting", "correcting")
 _PAUSE_MILLISECONDS = 15  # Changes that come faster than this, or during a run, are answered once.
 
 
-def _text(text: str = "", name: str | None = None, **styles: str) -> models.Div:
-    styles = {"white-space": "pre-wrap", "overflow-wrap": "anywhere"} | {
-        k.replace("_", "-"): v for k, v in styles.items()
-    }
-    return models.Div(
-        text=text, name=name, render_as_text=True, disable_math=True, styles=styles, sizing_mode="stretch_width"
-    )
+def _text(name: str, text: str = "", styles: dict[str, str] | None = None) -> models.Div:
+    styles = {"white-space": "pre-wrap", "overflow-wrap": "anywhere", **(styles or {})}
+    return models.Div(text=text, name=name, render_as_text=True, disable_math=True, styles=styles, **_WIDE)
 
 
 class Page:
@@ -42,49 +39,50 @@ class Page:
     def __init__(self, first: Experiment, document: Any) -> None:
         self._experiment, self._document, self._waiting = first, document, False
         self._scenario = scenario = first.scenario
-        self._drawn: Any = None
+        self._drawn: tuple[tuple[float, ...], int] | None = None
         run, model = first.run, scenario.tracker.model
         self._discrete = run.mean is None
-        self._names = (
-            ["state"]
-            if self._discrete
-            else [shapes.label_of(n, 40) for n in scenario.names or arguments.component_names(run)]
-        )
+        names = ["state"] if self._discrete else scenario.names or arguments.component_names(run)
+        self._names = [shapes.label_of(name, 40) for name in names]
         self._truth = model.state_indices(scenario.truth) if self._discrete and scenario.truth else scenario.truth
 
         steps = models.Range1d(-0.5, first.steps - 0.5)
         if self._discrete:
-            course: Any = charts.Heat(steps, model.states, self._truth)
+            course: charts.Heat | charts.Estimate = charts.Heat(steps, model.states, self._truth)
         else:
             course = charts.Estimate(steps, self._truth, direct_readings(model, scenario.keywords, len(self._names)))
-        self._timelines = [course, charts.Diagnostic(steps, run)]
+        self._timelines: list[charts.Heat | charts.Estimate | charts.Diagnostic] = [
+            course,
+            charts.Diagnostic(steps, run),
+        ]
         self._now = [charts.Now(model.states if self._discrete else None)]
-        self._now += [charts.Now(None, self._names[:2])] if len(self._names) > 1 else []
+        if len(self._names) > 1:
+            self._now.append(charts.Now(None, self._names[:2]))
 
-        heading = _text(scenario.title, "heading", font_size="20px")
-        now = layouts.row([chart.figure for chart in self._now], sizing_mode="stretch_width")
-        plots = layouts.column(now, *(chart.figure for chart in self._timelines), sizing_mode="stretch_width")
-        body = layouts.row(self._controls(), plots, sizing_mode="stretch_width", spacing=20)
-        document.add_root(layouts.column(heading, body, sizing_mode="stretch_width", margin=(10, 20)))
+        heading = _text("heading", scenario.title, {"font-size": "20px"})
+        now = layouts.row([chart.figure for chart in self._now], **_WIDE)
+        plots = layouts.column(now, *(chart.figure for chart in self._timelines), **_WIDE)
+        body = layouts.row(self._controls(), plots, **_WIDE, spacing=20)
+        document.add_root(layouts.column(heading, body, **_WIDE, margin=(10, 20)))
         document.title = "beliefkit explorer"
         self._refresh()
 
     def _controls(self) -> Any:
-        wide: dict[str, Any] = {"sizing_mode": "stretch_width"}
         steps, reach = self._experiment.steps, 1 if self._discrete else 2
-        self._step = models.Slider(
-            start=0, end=max(1, steps - 1), value=0, title="Step", disabled=steps < 2, name="step", **wide
-        )
-        self._phase = models.RadioButtonGroup(labels=[f"After {phase}" for phase in _PHASES], active=1, **wide)
-        back, on = (models.Button(label=label, **wide) for label in ("Back", "Next"))
+        last = max(1, steps - 1)
+        self._step = models.Slider(start=0, end=last, value=0, title="Step", disabled=steps < 2, name="step", **_WIDE)
+        self._phase = models.RadioButtonGroup(labels=[f"After {phase}" for phase in _PHASES], active=1, **_WIDE)
+        back, on = (models.Button(label=label, **_WIDE) for label in ("Back", "Next"))
         back.on_click(lambda: self._advance(-1))
         on.on_click(lambda: self._advance(1))
         choices = [(str(i), name) for i, name in enumerate(self._names)]
-        self._component = models.Select(title="Component", value="0", options=choices, visible=len(choices) > 1, **wide)
+        self._component = models.Select(
+            title="Component", value="0", options=choices, visible=len(choices) > 1, **_WIDE
+        )
         parts = getattr(self._scenario.tracker, "filters", [self._scenario.tracker])
         usable = np.any([adjustable(each.model) for each in parts], axis=0).tolist()
         times = models.CustomJSTickFormatter(code='return "× " + Number((10 ** tick).toPrecision(2))')
-        scale = {"start": -reach, "end": reach, "value": 0, "step": 0.05, "format": times, **wide}
+        scale = {"start": -reach, "end": reach, "value": 0, "step": 0.05, "format": times, **_WIDE}
         self._noises = [
             models.Slider(title=f"Assumed {name} noise", visible=shown, name=name, **scale)
             for name, shown in zip(("process", "sensor"), usable, strict=True)
@@ -92,8 +90,8 @@ class Page:
         for widget in (self._step, self._component, *self._noises):
             widget.on_change("value", self._changed)
         self._phase.on_change("active", self._changed)
-        self._facts, self._verdict = _text(name="facts"), _text(name="verdict", color="#555")
-        stepping = [self._step, self._phase, layouts.row(back, on, **wide), self._facts]
+        self._facts, self._verdict = _text("facts"), _text("verdict", styles={"color": "#555"})
+        stepping = [self._step, self._phase, layouts.row(back, on, **_WIDE), self._facts]
         return layouts.column(*stepping, self._component, *self._noises, self._verdict, width=310, spacing=6)
 
     def _advance(self, by: int) -> None:
@@ -101,7 +99,7 @@ class Page:
         half = int(np.clip(2 * self._step.value + self._phase.active + by, 0, 2 * self._experiment.steps - 1))
         self._step.value, self._phase.active = divmod(half, 2)
 
-    def _changed(self, attr: str, old: Any, new: Any) -> None:
+    def _changed(self, attr: str, old: object, new: object) -> None:
         if not self._waiting:
             self._waiting = True
             self._document.add_timeout_callback(self._refresh, _PAUSE_MILLISECONDS)
@@ -117,10 +115,8 @@ class Page:
             self._show_step(component)
             self._drawn = factors, component
         except ValueError as error:
-            self._drawn, self._verdict.text = (
-                None,
-                f"The filter fails with this noise, so the charts are stale: {error}",
-            )
+            self._drawn = None
+            self._verdict.text = f"The filter fails with this noise, so the charts are stale: {error}"
 
     def _show_run(self, component: int) -> None:
         run, scenario = self._experiment.run, self._scenario
@@ -141,17 +137,14 @@ class Page:
         titles = f"After {_PHASES[phase]} (dashed: after {_PHASES[1 - phase]})", "The same, in the plane"
         for chart, title in zip(self._now, titles, strict=False):
             chart.show(beliefs[phase], beliefs[1 - phase], truth, component, title)
-        if not self._discrete:
-            self._now[0].figure.xaxis.axis_label = charts.plain(self._names[component])
         for timeline in self._timelines:
             timeline.cursor.location = step
-        facts = self._scenario.describe(step) | {
-            "normalizer": f"{np.exp(self._experiment.run.steps.log_likelihood[step]):.4g}"
-        }
+        facts = self._scenario.describe(step)
+        facts["normalizer"] = f"{np.exp(self._experiment.run.steps.log_likelihood[step]):.4g}"
         if not self._discrete:
-            facts[self._names[component]] = (
-                f"{beliefs[phase].mean[component]:.6g} ± {beliefs[phase].std[component]:.3g}"
-            )
+            name, belief = self._names[component], beliefs[phase]
+            self._now[0].figure.xaxis.axis_label = charts.plain(name)
+            facts[name] = f"{belief.mean[component]:.6g} ± {belief.std[component]:.3g}"
         self._facts.text = "\n".join(f"{name}: {value}" for name, value in facts.items())
 
 

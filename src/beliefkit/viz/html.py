@@ -23,9 +23,8 @@ def table(header: Sequence[Any], rows: Iterable[Iterable[Any]]) -> str:
     def row(kind: str, cells: Iterable[Any]) -> str:
         return f"<tr>{''.join(tag(kind, f'{cell:.6g}' if isinstance(cell, float) else cell) for cell in cells)}</tr>"
 
-    return (
-        f"<table><thead>{row('th', header)}</thead><tbody>{''.join(row('td', cells) for cells in rows)}</tbody></table>"
-    )
+    body = "".join(row("td", cells) for cells in rows)
+    return f"<table><thead>{row('th', header)}</thead><tbody>{body}</tbody></table>"
 
 
 def picture(figure: Figure, description: str) -> str:

@@ -22,16 +22,15 @@ def as_html(subject: Any) -> str:
         return f'{heading}<div style="display: flex; flex-wrap: wrap; gap: 1em; align-items: start">{parts}</div>'
     if not subject.steps.log_likelihood.size:
         return heading
-    note = html.tag("p", "Track 0:") * (subject.steps.log_likelihood.ndim > 1)
+    note = html.tag("p", "Track 0:") if subject.steps.log_likelihood.ndim > 1 else ""
     panels = belief_panels(arguments.one_track(subject, 0))[:_MOST_PANELS]
     return heading + note + html.picture(stacked(panels), "The belief at each step")
 
 
 def _numbers(belief: Any) -> str:
     if (discrete := as_categorical(belief)) is None:
-        return html.table(
-            ["", "mean", "std"], zip(arguments.names_of(None, _MOST_ROWS), belief.mean, belief.std, strict=False)
-        )
+        rows = zip(arguments.names_of(None, _MOST_ROWS), belief.mean, belief.std, strict=False)
+        return html.table(["", "mean", "std"], rows)
     probs = discrete.probs
     likeliest = np.sort(np.argsort(-probs, kind="stable")[:_MOST_ROWS])
     return html.table(["state", "probability"], ((discrete.states[i], probs[i]) for i in likeliest))

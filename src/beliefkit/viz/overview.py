@@ -25,7 +25,9 @@ def belief_panels(run: Run, truth: Any = None, readings: Any = None, modes: Sequ
         return [partial(plot_probs, run, truth=truth)]
     shown = range(min(run.mean.shape[1], MOST_PANELS))
     panels: list[Panel] = [partial(plot_estimate, run, i, truth=truth, readings=readings) for i in shown]
-    return panels + [partial(plot_probs, run, names=modes)] * (run.probs is not None)
+    if run.probs is not None:
+        panels.append(partial(plot_probs, run, names=modes))
+    return panels
 
 
 def diagnostic_panels(run: Run, readings: int = MOST_PANELS) -> list[Panel]:

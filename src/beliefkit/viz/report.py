@@ -2,9 +2,12 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 from beliefkit.files import replacing
 from beliefkit.filters.run import Run
@@ -16,6 +19,7 @@ from beliefkit.viz.runs import plot_track
 from beliefkit.viz.scenario import direct_readings
 
 _MOST_TRACKS, _MOST_ENCOUNTERS = 4, 12
+_NO_VERDICT = ("No tuning verdict.", "It rests on innovations, which only Gaussian filters have.")
 _HEAD = """<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -63,9 +67,7 @@ def track_report(
     if "nis" in run.steps or np.any(run.steps.get("lost", False)):
         parts.append(_verdict(verdict.ok, str(verdict).splitlines()))
     else:
-        parts.append(
-            _verdict(None, ["No tuning verdict.", "It rests on innovations, which only Gaussian filters have."])
-        )
+        parts.append(_verdict(None, _NO_VERDICT))
     timed = np.isfinite(keywords.get("time", keywords["track"]))
     numbers = np.unique(keywords["track"][timed])
     if len(numbers) > _MOST_TRACKS:
@@ -75,14 +77,14 @@ def track_report(
         own = {name: values[steps] for name, values in keywords.items()}
         prefix = f"Track {tracks[number]}: " if len(tracks) > 1 else ""
         for caption, figure in _track_pictures(arguments.part_of(run, steps), model, own, modes):
-            parts += [
-                html.tag("h2", prefix + caption if prefix else caption[0].upper() + caption[1:]),
-                html.picture(figure, caption),
-            ]
+            heading = prefix + caption if prefix else caption[0].upper() + caption[1:]
+            parts += [html.tag("h2", heading), html.picture(figure, caption)]
     _write(path, title, parts)
 
 
-def _track_pictures(run: Run, model: Any, keywords: Mapping[str, Any], modes: Sequence[str]) -> Iterator[Any]:
+def _track_pictures(
+    run: Run, model: Any, keywords: Mapping[str, Any], modes: Sequence[str]
+) -> Iterator[tuple[str, Figure]]:
     readings, times = None, keywords.get("time")
     if run.mean is not None:
         names = arguments.component_names(run)
@@ -92,41 +94,38 @@ def _track_pictures(run: Run, model: Any, keywords: Mapping[str, Any], modes: Se
             plot_track(run, readings=readings, ax=page.subplots())
             yield "path", page
     yield "belief over time", overview.stacked(overview.belief_panels(run, None, readings, modes), times)
-    sensors = keywords.get("sensor")
-    for name in [None] if sensors is None or "nis" not in run.steps else np.unique(sensors)[: overview.MOST_PANELS]:
-        steps = slice(None) if name is None else sensors == name
+    groups = {"fit to the readings": np.ones(len(run), bool)}
+    if "sensor" in keywords and "nis" in run.steps:
+        sensors = keywords["sensor"]
+        groups = {f"fit to the readings of {name}": sensors == name for name in np.unique(sensors)}
+    for caption, steps in list(groups.items())[: overview.MOST_PANELS]:
         if panels := overview.diagnostic_panels(arguments.part_of(run, steps)):
-            caption = "fit to the readings" + ("" if name is None else f" of {name}")
             yield caption, overview.stacked(panels, None if times is None else times[steps])
 
 
-def orbit_report(path: str | os.PathLike[str], title: str, summary: Sequence[str], record: Any, run: Run) -> None:
+def orbit_report(
+    path: str | os.PathLike[str], title: str, summary: Sequence[str], record: Mapping[str, Any], run: Run
+) -> None:
     """For the `record` that `beliefkit orbit` writes, and the fit's run."""
     rows = record["residuals"]
     times = np.array([row["time"].removesuffix("Z") for row in rows], "datetime64[us]")
     stations = np.array([row["station"] for row in rows])
 
-    def residuals(column: str) -> overview.Panel:
-        def draw(times: np.ndarray, ax: Any) -> Any:
-            x, values = (
-                style.time_axis(style.axes(ax), times, len(rows)),
-                np.array([r.get(column, np.nan) for r in rows]),
-            )
-            ax.axhline(0, color=shapes.GREY, linewidth=0.7)
-            for i, name in enumerate(np.unique(stations)):
-                look = {"color": shapes.COLOURS[i % 6], "marker": "osD^v"[i % 5], "label": style.literal(name)}
-                strokes.dots(ax, x, np.where(stations == name, values, np.nan), **look)
-            ax.set_ylabel("{} ({})".format(*column.split("_residual_")))
-            style.legend(ax)
-            return ax
+    def residuals(column: str, times: np.ndarray, ax: Axes) -> Axes:
+        ax, x = style.time_axes(ax, times, len(rows))
+        values = np.array([row.get(column, np.nan) for row in rows])
+        ax.axhline(0, color=shapes.GREY, linewidth=0.7)
+        for i, name in enumerate(np.unique(stations)):
+            look = {"color": shapes.COLOURS[i % 6], "marker": "osD^v"[i % 5], "label": style.literal(name)}
+            strokes.dots(ax, x, np.where(stations == name, values, np.nan), **look)
+        ax.set_ylabel("{} ({})".format(*column.split("_residual_")))
+        style.legend(ax)
+        return ax
 
-        return draw
-
-    panels = [*map(residuals, record["rms"]), lambda **where: plot_nis(run, **where)]
+    panels = [*(partial(residuals, column) for column in record["rms"]), partial(plot_nis, run)]
     axes = ("x (m)", "y (m)", "z (m)", "vx (m/s)", "vy (m/s)", "vz (m/s)")
-    state = zip(
-        axes, (f"{value:.4f}" for value in record["state"]), np.sqrt(np.diag(record["covariance"])), strict=True
-    )
+    values, stds = (f"{value:.4f}" for value in record["state"]), np.sqrt(np.diag(record["covariance"]))
+    state = zip(axes, values, stds, strict=True)
     biases = [(f"{name} bias ({b['unit']})", b["value"], b["std"]) for name, b in record["biases"].items()]
     good = record["good_fit"]
     parts = [
@@ -150,10 +149,8 @@ def conjunction_report(
     if len(rows) > _MOST_ENCOUNTERS:
         parts.append(html.tag("p", f"The first {_MOST_ENCOUNTERS} are drawn."))
     for row, result in zip(rows[:_MOST_ENCOUNTERS], results, strict=False):
-        parts += [
-            html.tag("h2", row["objects"]),
-            _paragraphs([row["file"], f"{result.method}: {result.reason}", *result.notes]),
-        ]
+        parts.append(html.tag("h2", row["objects"]))
+        parts.append(_paragraphs([row["file"], f"{result.method}: {result.reason}", *result.notes]))
         if result.plane is not None:
             page = style.figure(8, 4)
             plot_encounter(result, ax=page.subplots())

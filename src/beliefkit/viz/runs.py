@@ -41,9 +41,7 @@ def plot_estimate(
     given = {"truth": truth, "readings": readings}
     marks = {k: arguments.by_step(k, v, run.mean.shape, chosen)[:, 0] for k, v in given.items() if v is not None}
     mean, marks = shapes.unwrapped(run.mean[:, place], marks, place in run.angles)
-    times = arguments.checked_times(times, len(run))
-    ax = style.axes(ax)
-    x = style.time_axis(ax, times, len(run))
+    ax, x = style.time_axes(ax, times, len(run))
     strokes.line(ax, x, mean, color=color, label=style.literal(label))
     strokes.band(ax, x, mean - reach, mean + reach, color=color, label=f"{100 * level:g}% band")
     if "readings" in marks:
@@ -76,9 +74,7 @@ def plot_probs(
     states = None if truth is None else Names("truth", names).indices(truth)
     if states is not None and len(states) != len(run):
         raise ModelError(f"truth: expected a state for each of the {len(run)} steps")
-    times = arguments.checked_times(times, len(run))
-    ax = style.axes(ax)
-    x = style.time_axis(ax, times, len(run))
+    ax, x = style.time_axes(ax, times, len(run))
     image, steps, rows = shapes.heat(run.probs)
     bounds = np.pad(np.maximum.accumulate(x), 1, "reflect", reflect_type="odd")
     bounds = (bounds[:-1] + bounds[1:]) / 2 if len(x) > 1 else x + [-0.5, 0.5]
@@ -88,11 +84,8 @@ def plot_probs(
     bar.ax.tick_params(labelsize=9)
     bar.outline.set_visible(False)  # type: ignore[operator]
     if states is not None:
-        edge = (
-            {"markersize": 6, "markeredgecolor": "white", "markeredgewidth": 0.7}
-            if len(run) < 150
-            else {"markersize": 2.5}
-        )
+        outlined = {"markersize": 6, "markeredgecolor": "white", "markeredgewidth": 0.7}
+        edge = outlined if len(run) < 150 else {"markersize": 2.5}
         strokes.dots(ax, x, np.where(states == MISSING, np.nan, states), color=shapes.ORANGE, label="truth", **edge)
     style.name_ticks(ax.yaxis, names)
     ax.set_ylabel("state" if discrete else "mode")
@@ -128,8 +121,9 @@ def plot_track(
         _path(ax, mean[:, pair], color=colour, linewidth=1.7, label=None if number else style.literal(label))
         count = ellipses if len(means) <= len(shapes.COLOURS) else min(ellipses, 1)
         _ellipses(ax, mean[:, pair], cov, pair, count, level, colour, labelled=not number)
-    for points in marks["truth"].reshape(-1, shape[0], 2)[:_MOST_TRACKS] if "truth" in marks else ():
-        _path(ax, points[np.isfinite(points).all(axis=1)], **_TRUTH)
+    if "truth" in marks:
+        for points in marks["truth"].reshape(-1, shape[0], 2)[:_MOST_TRACKS]:
+            _path(ax, points[np.isfinite(points).all(axis=1)], **_TRUTH)
     if "readings" in marks:
         points = marks["readings"].reshape(-1, shape[0], 2)[:_MOST_TRACKS].reshape(-1, 2)
         if len(kept := shapes.scattered(points[:, 1], points[:, 0])):

@@ -1,5 +1,6 @@
 """What is drawn, as plain arrays: the plots and the explorer share it."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -55,9 +56,8 @@ def _modes(belief: Any) -> list[tuple[Any, float]]:
 
 
 def _states(cloud: Particles) -> np.ndarray:
-    states, angles = np.array(cloud.states), list(cloud.angles)
-    states[:, angles] = near(states[:, angles], cloud.mean[angles])
-    return states
+    """With each angle unwrapped about its mean."""
+    return cloud.mean + cloud.space.minus(cloud.states, cloud.mean) if cloud.angles else cloud.states
 
 
 def dots(cloud: Particles, evenly: bool = False) -> tuple[np.ndarray, np.ndarray]:
@@ -89,18 +89,13 @@ def density(belief: Any, component: int) -> tuple[np.ndarray, np.ndarray]:
     return x, y
 
 
-def near(angles: np.ndarray, centre: np.ndarray) -> np.ndarray:
-    """The same angles, within half a turn of `centre`."""
-    return centre + wrap(angles - centre)
-
-
 def unwrapped(mean: np.ndarray, marks: dict[str, np.ndarray], is_angle: bool) -> tuple[np.ndarray, dict[str, Any]]:
     """An angle's series with no jumps, and other series of it moved by whole turns to lie beside that."""
     if not is_angle:
         return mean, marks
     mean, known = mean.copy(), np.isfinite(mean)
     mean[known] = np.unwrap(mean[known])
-    return mean, {name: near(values, mean) for name, values in marks.items()}
+    return mean, {name: mean + wrap(values - mean) for name, values in marks.items()}
 
 
 def is_rate(first: Any, second: Any) -> bool:
@@ -126,15 +121,12 @@ def extremes(*series: np.ndarray) -> np.ndarray:
     count = len(series[0])
     if count <= 2 * BINS:
         return np.arange(count)
-    width = -(-count // BINS)
+    width = math.ceil(count / BINS)
     starts, kept = np.arange(0, count, width), [np.array([0, count - 1])]
     for values in series:
         rows = np.pad(values, (0, -count % width), constant_values=np.nan).reshape(-1, width)
-        missing = np.isnan(rows)
-        kept += [
-            starts + np.where(missing, np.inf, rows).argmin(1),
-            starts + np.where(missing, -np.inf, rows).argmax(1),
-        ]
+        kept.append(starts + np.where(np.isnan(rows), np.inf, rows).argmin(1))
+        kept.append(starts + np.where(np.isnan(rows), -np.inf, rows).argmax(1))
     return np.unique(np.concatenate(kept))
 
 
@@ -152,11 +144,16 @@ def scattered(y: np.ndarray, x: np.ndarray | None = None) -> np.ndarray:
     return np.union1d(grid[grid >= 0], seen[:: len(seen) // MOST_DOTS])
 
 
+def _starts(count: int, most: int) -> np.ndarray:
+    """The first index of each of at most `most` equal stretches."""
+    return np.arange(0, count, math.ceil(count / most))
+
+
 def envelope(x: np.ndarray, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """A band of few points that holds the whole of a band of many."""
     if len(x) <= 2 * BINS:
         return x, low, high
-    starts = np.arange(0, len(x), -(-len(x) // BINS))
+    starts = _starts(len(x), BINS)
     ends = np.column_stack([starts, np.append(starts[1:], len(x)) - 1]).ravel()
     return x[ends], np.repeat(np.fmin.reduceat(low, starts), 2), np.repeat(np.fmax.reduceat(high, starts), 2)
 
@@ -164,8 +161,6 @@ def envelope(x: np.ndarray, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarr
 def heat(probs: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Probabilities as an image (states, steps), averaged over neighbouring steps and summed over neighbouring
     states if there are too many to see, and the first step and state of each cell."""
-    steps, states = (
-        np.arange(0, count, -(-count // most)) for count, most in zip(probs.shape, (BINS, 300), strict=True)
-    )
+    steps, states = _starts(len(probs), BINS), _starts(probs.shape[1], 300)
     means = np.add.reduceat(probs, steps) / np.diff(steps, append=len(probs))[:, None]
     return np.add.reduceat(means, states, axis=1).T, steps, states

@@ -5,12 +5,14 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.collections import PathCollection
 from matplotlib.dates import ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
+from beliefkit.viz.arguments import checked_times
 from beliefkit.viz.shapes import GREY, NO_DATE, is_rate, label_of
 
 _MOST_TICKS, _LONGEST_NAME = 24, 40
@@ -67,7 +69,7 @@ def legend(ax: Axes) -> None:
                 handle.set(sizes=[25], alpha=1)
 
 
-def name_ticks(axis: Any, names: Sequence[Any]) -> None:
+def name_ticks(axis: Axis, names: Sequence[Any]) -> None:
     """Label the positions 0, 1, ... with as many of the names as fit."""
     if len(names) <= _MOST_TICKS:
         axis.set_ticks(range(len(names)), list(map(literal, names)))
@@ -76,18 +78,20 @@ def name_ticks(axis: Any, names: Sequence[Any]) -> None:
         axis.set_major_formatter(FuncFormatter(lambda i, _: literal(names[int(i)]) if 0 <= i < len(names) else ""))
 
 
-def time_axis(ax: Axes, times: np.ndarray | None, steps: int) -> np.ndarray:
-    """Label the horizontal axis, and give each step's place on it."""
+def time_axes(ax: Axes | None, times: Any, steps: int, height: float = 3.4) -> tuple[Axes, np.ndarray]:
+    """`axes` with steps or times across, and each step's place on them."""
+    times = checked_times(times, steps)
+    ax = axes(ax, height)
     ax.set_xlabel("step" if times is None else "time")
     ax.set_xmargin(0.01)
     if times is None:
         ax.xaxis.set_major_locator(MaxNLocator(8, integer=True, steps=[1, 2, 5, 10]))
-        return np.arange(steps, dtype=float)
+        return ax, np.arange(steps, dtype=float)
     if times.dtype.kind == "M":
         ax.xaxis.update_units(times)
         offsets = [*5 * [""], "%H:%M"] if times[0].astype("datetime64[D]") == NO_DATE else None
         ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator(), offset_formats=offsets))
-    return np.asarray(ax.convert_xunits(times), float)
+    return ax, np.asarray(ax.convert_xunits(times), float)
 
 
 def plane(ax: Axes, first: Any, second: Any) -> None:

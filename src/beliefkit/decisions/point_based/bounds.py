@@ -5,7 +5,7 @@ so the beliefs that follow an action are left unnormalised.
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -61,7 +61,7 @@ class Points(NamedTuple):
 
 
 @inner
-def dot(values: Any, states: Any, weights: Any) -> float:
+def dot(values: np.ndarray, states: np.ndarray, weights: np.ndarray) -> float:
     total = 0.0
     for k in range(len(states)):
         total += values[states[k]] * weights[k]
@@ -69,7 +69,7 @@ def dot(values: Any, states: Any, weights: Any) -> float:
 
 
 @inner
-def branch(problem: Problem, states: Any, weights: Any, action: int, out: Branches) -> int:
+def branch(problem: Problem, states: np.ndarray, weights: np.ndarray, action: int, out: Branches) -> int:
     """Fill `out` with the beliefs that can follow, and give their number."""
     transitions, emissions, first = problem.transitions, problem.emissions, action * len(out.spread)
     reached = count = 0
@@ -105,7 +105,7 @@ def branch(problem: Problem, states: Any, weights: Any, action: int, out: Branch
 
 
 @inner
-def lower_bound(alphas: AlphaVectors, states: Any, weights: Any) -> tuple[float, int]:
+def lower_bound(alphas: AlphaVectors, states: np.ndarray, weights: np.ndarray) -> tuple[float, int]:
     """The lower bound at a belief, and the vector that gives it."""
     count, scores, whole = alphas.filled[0], alphas.scores, len(states) // 4 * 4
     for j in range(count):
@@ -128,7 +128,7 @@ def lower_bound(alphas: AlphaVectors, states: Any, weights: Any) -> tuple[float,
 
 
 @inner
-def upper_bound(points: Points, states: Any, weights: Any, spread: Any) -> tuple[float, int]:
+def upper_bound(points: Points, states: np.ndarray, weights: np.ndarray, spread: np.ndarray) -> tuple[float, int]:
     """The upper bound at a belief, by the sawtooth rule or the informed bound, and the work that it took."""
     informed = -math.inf
     for action in range(len(points.informed)):
@@ -148,7 +148,8 @@ def upper_bound(points: Points, states: Any, weights: Any, spread: Any) -> tuple
                     share = spread[points.states[k]] / points.weights[k]
                 if share <= needed:
                     break
-            deepest = max(deepest, share * points.drops[point]) if share > needed else deepest
+            if share > needed:
+                deepest = max(deepest, share * points.drops[point])
             point = points.links[point]
     for state in states:
         spread[state] = 0
@@ -167,14 +168,13 @@ def update_sawtooth(points: Points, point: int, value: float) -> None:
 
 
 @kernel
-def inform(problem: Problem, informed: Any, start: int, stop: int, out: Branches, one: Any) -> float:
+def inform(problem: Problem, informed: np.ndarray, states: np.ndarray, ones: np.ndarray, out: Branches) -> float:
     """Tighten the fast informed bound (Hauskrecht) for some states, and give the largest change."""
     change = 0.0
-    for state in range(start, stop):
-        one.states[0] = state
+    for k, state in enumerate(states):
         for action in range(len(informed)):
             total = 0.0
-            for i in range(branch(problem, one.states, one.weights, action, out)):
+            for i in range(branch(problem, states[k : k + 1], ones, action, out)):
                 part, top = slice(out.starts[i], out.starts[i + 1]), -math.inf
                 for values in informed:
                     top = max(top, dot(values, out.states[part], out.weights[part]))

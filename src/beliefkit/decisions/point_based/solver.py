@@ -4,7 +4,6 @@ import math
 import numbers
 import time
 from functools import cache
-from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -53,11 +52,6 @@ def _resized(array: np.ndarray, size: int) -> np.ndarray:
     larger = np.empty((size, *array.shape[1:]), array.dtype)
     larger[: len(array)] = array
     return larger
-
-
-class _Certain(NamedTuple):
-    states: np.ndarray
-    weights: np.ndarray
 
 
 class _Solver:
@@ -112,23 +106,22 @@ class _Solver:
         """Tighten the action values until a sweep hardly changes them, within a fixed amount of work."""
         size, entries = informed.shape[1], len(self.problem.transitions.values)
         work = 50 * entries * len(informed) * len(self.problem.emissions.values) // informed.size + 1
-        chunk, one, first = 1 + size * _MOST_WORK // work, _Certain(np.zeros(1, np.uint32), np.ones(1)), 0.0
+        chunk, first = 1 + size * _MOST_WORK // work, 0.0
         for _ in range(min(1000, 1 + 10 * _MOST_WORK // work)):
             change = 0.0
             for start in range(0, size, chunk):
                 if time.monotonic() > deadline:
                     return
-                stop = min(size, start + chunk)
-                change = max(change, bounds.inform(self.problem, informed, start, stop, self.branches, one))
+                states = np.arange(start, min(size, start + chunk), dtype=np.uint32)
+                change = max(change, bounds.inform(self.problem, informed, states, np.ones(1), self.branches))
             first = first or change
             if change <= 1e-3 * first + self.resolution:
                 return
 
     def _keep_vectors(self, values: np.ndarray, actions: np.ndarray) -> None:
         size, count = values.shape
-        room = (
-            max(count, min(count + count // 2 + 32, _MOST_BYTES // (8 * size))) | 1
-        )  # An odd stride spares the cache.
+        most = _MOST_BYTES // (8 * size)
+        room = max(count, min(count + count // 2 + 32, most)) | 1  # An odd stride keeps rows out of one cache set.
         self.alphas = bounds.AlphaVectors(
             np.array([count]), np.empty((size, room)), _resized(actions, room), np.zeros(room, bool), np.empty(room)
         )
@@ -147,15 +140,16 @@ class _Solver:
         trials.rebuild_sawtooth(self.points)
 
     def _make_room(self) -> bool:
-        points: Any = self.points
+        points = self.points
         count, size = int(points.filled[0]), len(self.model.states)
         if count == len(points.keys):
-            larger = {name: _resized(getattr(points, name), 2 * count) for name in ("keys", "uppers", "drops", "links")}
-            points = points._replace(starts=_resized(points.starts, 2 * count + 1), **larger)
+            keys, uppers = _resized(points.keys, 2 * count), _resized(points.uppers, 2 * count)
+            drops, links = _resized(points.drops, 2 * count), _resized(points.links, 2 * count)
+            starts = _resized(points.starts, 2 * count + 1)
+            points = points._replace(starts=starts, keys=keys, uppers=uppers, drops=drops, links=links)
         if (needed := points.starts[count] + size) > len(points.states):
-            points = points._replace(
-                **{name: _resized(getattr(points, name), 2 * needed) for name in ("states", "weights")}
-            )
+            states, weights = _resized(points.states, 2 * needed), _resized(points.weights, 2 * needed)
+            points = points._replace(states=states, weights=weights)
         self.points = points
         if self.alphas.filled[0] == len(self.alphas.actions):
             self._prune()

@@ -65,7 +65,7 @@ def _draw(walk: Any, rows: Rows, row: int) -> int:
 
 
 @kernel
-def visit(points: Points, states: Any, weights: Any, mass: float) -> int:
+def visit(points: Points, states: np.ndarray, weights: np.ndarray, mass: float) -> int:
     """The point that matches a belief to single precision, which is added if there is none."""
     point, key = points.filled[0], np.uint64(0)
     first = last = points.starts[point]
@@ -113,7 +113,7 @@ def _back_up_upper(problem: Problem, points: Points, search: Search, out: Branch
 
 
 @inner
-def _lower(alphas: AlphaVectors, walk: Any, states: Any, weights: Any) -> tuple[float, int]:
+def _lower(alphas: AlphaVectors, walk: Any, states: np.ndarray, weights: np.ndarray) -> tuple[float, int]:
     """`lower_bound`, with its cost added to the work done."""
     walk.work += (alphas.filled[0] + 50) * (len(states) + 6)
     return lower_bound(alphas, states, weights)
@@ -207,7 +207,7 @@ def _simulated(
 @kernel
 def advance(
     problem: Problem, points: Points, alphas: AlphaVectors, search: Search, out: Branches, work: int, goal: float
-) -> Any:
+) -> tuple[float, float]:
     """Search until `work` is spent, the bounds at the start are within `goal`, or a store is full. Gives the bounds."""
     walk, root = search.walk[0], slice(0, points.starts[1])
     walk.work = 0
@@ -224,9 +224,8 @@ def advance(
             walk.depth, walk.length, walk.slack = 0, len(search.path) - 1, _NARROWING * (upper - lower)
             walk.kind = _BOUNDS if walk.lead <= 0 else _POLICY if _uniform(walk) < _POLICY_SHARE else _STATE
             if walk.kind != _BOUNDS:
-                walk.length = int(
-                    min(walk.length, 2 - _HORIZONS * math.log(1 - _uniform(walk)) / (1 - problem.discount))
-                )
+                length = 2 - _HORIZONS * math.log(1 - _uniform(walk)) / (1 - problem.discount)
+                walk.length = int(min(walk.length, length))
                 walk.state = _draw(walk, Rows(points.starts, points.states, points.weights), 0)
         point = search.path[walk.depth]
         if walk.depth >= walk.length:

@@ -10,6 +10,8 @@ from beliefkit.space.orbit.elements import MU
 
 _ROUNDING = 1e-2  # Printed digits explain a negative eigenvalue up to this share of the largest.
 
+Window = tuple[float, float]  # A start and a stop, in seconds from the given states.
+
 
 @dataclass(frozen=True, eq=False)
 class EncounterPlane:

@@ -4,6 +4,7 @@ import numpy as np
 
 from beliefkit.progress import progress
 from beliefkit.space.collision.clouds import memberships, moments
+from beliefkit.space.collision.conjunction import Window
 from beliefkit.space.collision.encounters import time_within
 from beliefkit.space.collision.importance import sampled_probability
 from beliefkit.space.collision.objects import Body
@@ -13,8 +14,6 @@ SMALLEST_FROM_CLOUDS = 1e-10
 _BATCH = 200
 _RESAMPLINGS = 8
 _COUNTABLE = 0.01
-
-Window = tuple[float, float]
 
 
 def share_of_hits(bodies: list[Body], radius: float, window: Window, rng: np.random.Generator) -> float:
@@ -41,9 +40,8 @@ def cloud_probability(
 
     def terms(size: float, wanted: np.ndarray, reweight: bool = False) -> np.ndarray:
         """The value and error that each wanted pair of components adds, shape (2, pairs)."""
-        first, second = (
-            _components(b, s, size, rng if reweight else None) for b, s in zip(bodies, shares, strict=True)
-        )
+        bootstrap = rng if reweight else None
+        first, second = (_components(body, share, size, bootstrap) for body, share in zip(bodies, shares, strict=True))
         pairs = [(first[i], second[j]) for i, j in wanted]
         found = [(a * b, sampled_probability(np.array([x, y]), size, window, rng)) for (a, x), (b, y) in pairs]
         return np.transpose([(mass * each.value, mass * each.error) for mass, each in found])

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtr, ndtri
 
+from beliefkit.space.collision.conjunction import Window
 from beliefkit.space.collision.encounters import likeliest_collisions, relative_states, time_within
 
 _BATCH = 1500
@@ -44,17 +45,8 @@ class Estimate(NamedTuple):
     duration: float
 
 
-def orbits_at(pair: np.ndarray, z: np.ndarray) -> np.ndarray:
-    """Both objects' elements (n, 2, 6) for `z` (n, 12)."""
-    return np.stack([pair[k, :, 6] + z[:, 6 * k : 6 * k + 6] @ pair[k, :, :6].T for k in range(2)], axis=1)
-
-
 def sampled_probability(
-    pair: np.ndarray,
-    radius: float,
-    window: tuple[float, float],
-    rng: np.random.Generator,
-    sigmas: float = _BEYOND_FLOATS,
+    pair: np.ndarray, radius: float, window: Window, rng: np.random.Generator, sigmas: float = _BEYOND_FLOATS
 ) -> Estimate:
     """The estimate, which is all 0 where no collision lies within `sigmas` standard deviations."""
     turns = (window[1] - window[0]) * pair[:, 0, 6].max() / (2 * np.pi)
@@ -148,12 +140,9 @@ def _weights(
             break
     weights *= np.exp((np.vecdot(drawn, drawn) - np.vecdot(solved, solved)) / 2) / np.abs(determinant)
 
-    orbits = orbits_at(pair, free + np.matvec(directions.mT, solved))
-    inside = np.concatenate(
-        [
-            time_within(some, radius, begin, nodes.times[0], nodes.times[-1])
-            for some, begin in zip(np.array_split(orbits, pieces), np.array_split(times, pieces), strict=True)
-        ]
-    )
+    z = (free + np.matvec(directions.mT, solved)).reshape(-1, 2, 6)
+    orbits = pair[..., 6] + np.matvec(pair[..., :6], z)
+    parts = zip(np.array_split(orbits, pieces), np.array_split(times, pieces), strict=True)
+    inside = np.concatenate([time_within(some, radius, begin, *nodes.times[[0, -1]]) for some, begin in parts])
     weights *= gap / shares[interval] / inside
     return np.where(np.isfinite(weights), weights, 0.0)

@@ -8,10 +8,11 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 
 from beliefkit.errors import ModelError
+from beliefkit.numerics.spaces import Space
 from beliefkit.space.collision.clouds import moments
-from beliefkit.space.collision.conjunction import covariance_root
+from beliefkit.space.collision.conjunction import Window, covariance_root
 from beliefkit.space.earth.frames import rotated
-from beliefkit.space.orbit.elements import MU, cartesian_from, elements_from, jacobian, wrapped
+from beliefkit.space.orbit.elements import MU, cartesian_from, elements_from, jacobian
 
 INSTANT = 1 / 200  # Of an orbit: the velocity turns by under 2 degrees, so the motion is nearly straight.
 _FAST = 0.1  # Of the orbital speed: between passes the objects part by about that share of the orbit's radius.
@@ -72,12 +73,12 @@ def from_cloud(states: np.ndarray, weights: np.ndarray, turn: np.ndarray, name: 
     states, copies = np.unique(states[weights > 0], axis=0, return_inverse=True)
     weights = np.bincount(copies.ravel(), weights[weights > 0]) / weights.sum()
     points = elements_from(rotated(turn, states), name)
-    centre = np.angle(weights @ np.exp(1j * points[:, 5]))
-    points[:, 5] = centre + wrapped(points[:, 5] - centre)
+    mean, steps = Space(6, (5,)).centred(points, weights)
+    points = mean + steps  # The longitudes are unwrapped about their mean.
     return Body(*moments(points, weights), points, weights)
 
 
-def checked_window(window: Any, bodies: list[Body]) -> tuple[float, float]:
+def checked_window(window: Any, bodies: list[Body]) -> Window:
     """(start, stop) in seconds, from such a pair."""
     try:
         start, stop = map(float, window)
@@ -90,7 +91,7 @@ def checked_window(window: Any, bodies: list[Body]) -> tuple[float, float]:
     return start, stop
 
 
-def own_window(bodies: list[Body]) -> tuple[float, float]:
+def own_window(bodies: list[Body]) -> Window:
     """Half an orbit either way. The means are no guide to a shorter one: they may part while likely orbits meet.
 
     Orbits of one period that cross at time 0 also cross at the opposite node, just at both ends of that window. After
@@ -114,7 +115,7 @@ def is_fast_pass(bodies: list[Body]) -> bool:
     return bool(np.linalg.norm(second - first) > _FAST * np.linalg.norm(first)) and is_passing(bodies)
 
 
-def closest_approach(bodies: list[Body], window: tuple[float, float]) -> float:
+def closest_approach(bodies: list[Body], window: Window) -> float:
     """The time in the window at which the means are closest."""
     times = np.linspace(*window, 8 + int(48 * (window[1] - window[0]) / period(bodies)))
     distance = np.pad(_separation(times, bodies), 1, constant_values=np.inf)
@@ -127,7 +128,7 @@ def closest_approach(bodies: list[Body], window: tuple[float, float]) -> float:
     return float(min(found, key=lambda result: result.fun).x)
 
 
-def closer_elsewhere(bodies: list[Body], window: tuple[float, float]) -> tuple[float, float] | None:
+def closer_elsewhere(bodies: list[Body], window: Window) -> tuple[float, float] | None:
     """The time and distance of a pass of the means, some orbits either way, twice as close as any in the window."""
     step = period(bodies) / 16
     times = step * np.arange(-8 * _MOST_ORBITS, 8 * _MOST_ORBITS + 1)
@@ -146,6 +147,6 @@ def period(bodies: list[Body]) -> float:
     return 2 * np.pi / max(body.mean[0] for body in bodies)
 
 
-def _separation(times: Any, bodies: list[Body]) -> Any:
+def _separation(times: float | np.ndarray, bodies: list[Body]) -> Any:
     first, second = (cartesian_from(body.mean, times)[..., :3] for body in bodies)
     return np.linalg.norm(second - first, axis=-1)

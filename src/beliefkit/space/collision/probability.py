@@ -11,11 +11,13 @@ from typing import Any
 
 import numpy as np
 
+from beliefkit.beliefs.continuous import Continuous
 from beliefkit.beliefs.gaussian import Gaussian
+from beliefkit.beliefs.particles import Particles
 from beliefkit.errors import ModelError
 from beliefkit.progress import progress
 from beliefkit.space.collision import objects
-from beliefkit.space.collision.conjunction import Conjunction, EncounterPlane, covariance_root, encounter_plane
+from beliefkit.space.collision.conjunction import Conjunction, EncounterPlane, Window, covariance_root, encounter_plane
 from beliefkit.space.collision.counting import SMALLEST_FROM_CLOUDS, TRIALS, cloud_probability, share_of_hits
 from beliefkit.space.collision.disc import TOLERANCE, plane_probability
 from beliefkit.space.collision.importance import sampled_probability
@@ -57,7 +59,7 @@ class CollisionProbability:
     conjunction: Conjunction
     plane: EncounterPlane | None
     value_2d: float | None
-    window: tuple[float, float] | None = None
+    window: Window | None = None
     is_bound: bool = False
     notes: tuple[str, ...] = ()
 
@@ -121,11 +123,7 @@ def collision_probability(
 
 
 def _sampled(
-    result: CollisionProbability,
-    bodies: list[Body],
-    span: tuple[float, float],
-    closest: float,
-    rng: np.random.Generator,
+    result: CollisionProbability, bodies: list[Body], span: Window, closest: float, rng: np.random.Generator
 ) -> CollisionProbability:
     """The classic `result`, for the pass at `closest` seconds, confirmed or replaced by sampling over the `span`."""
     method, radius = result.method, result.radius
@@ -152,9 +150,8 @@ def _sampled(
     if result.plane is None or result.plane.duration + radius / result.plane.speed > instant:
         reason = "the encounter is slow"
     elif (gap := abs(result.value - value)) <= min(3 * error, 0.06 * value):
-        return replace(
-            result, error=max(error, gap), method="2d", reason="sampling confirms the straight-line integral"
-        )
+        reason = "sampling confirms the straight-line integral"
+        return replace(result, error=max(error, gap), method="2d", reason=reason)
     elif duration > period / 4:
         reason = "the objects may meet more than once"
     elif min(closest - span[0], span[1] - closest) < instant:
@@ -168,7 +165,7 @@ def _sampled(
 
 
 def _with_missed_encounter(
-    result: CollisionProbability, bodies: list[Body], windows: list[tuple[float, float]], rng: np.random.Generator
+    result: CollisionProbability, bodies: list[Body], windows: list[Window], rng: np.random.Generator
 ) -> CollisionProbability:
     """Where one of the other `windows` holds far more probability, that becomes the error, and a note says so."""
     least = max(_MISSED * result.value, _NEGLIGIBLE)
@@ -233,12 +230,13 @@ def _checked_radius(radius: Any) -> float:
 
 
 def _from_beliefs(beliefs: Any, notes: list[str]) -> tuple[list[Body], np.ndarray]:
-    if not isinstance(beliefs, tuple | list) or [np.shape(getattr(b, "cov", 0)) for b in beliefs] != [(6, 6)] * 2:
+    is_pair = isinstance(beliefs, tuple | list) and len(beliefs) == 2
+    if not (is_pair and all(isinstance(belief, Continuous) and belief.space.size == 6 for belief in beliefs)):
         raise ModelError("conjunction: expected a Conjunction, or a pair of beliefs about position and velocity")
     turn = objects.upright(np.array([belief.mean for belief in beliefs]))
     bodies = []
     for belief, name in zip(beliefs, ("first", "second"), strict=True):
-        if hasattr(belief, "states"):
+        if isinstance(belief, Particles):
             bodies.append(objects.from_cloud(belief.states, belief.weights, turn, name))
         elif isinstance(belief, Gaussian):
             bodies.append(objects.from_gaussian(belief.mean, belief.cov, turn, name, notes))
@@ -273,7 +271,7 @@ def _bound(result: CollisionProbability, bound: float, method: str, reason: str)
 
 
 def _counted(
-    result: CollisionProbability, bodies: list[Body], span: tuple[float, float], rng: np.random.Generator
+    result: CollisionProbability, bodies: list[Body], span: Window, rng: np.random.Generator
 ) -> CollisionProbability:
     """The Monte Carlo estimate. Draws from a cloud repeat, so its effective size limits the independent trials."""
     value = share_of_hits(bodies, result.radius, span, rng)

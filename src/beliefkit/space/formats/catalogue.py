@@ -138,9 +138,8 @@ def _csv_records(path: str) -> list[dict[str, Field]]:
 
     table = read_table(path, ["EPOCH", *_NUMBERS])
     columns = {key: table.numbers(key).astype(str) for key in _NUMBERS} | {"EPOCH": iso(read_dates(table, "EPOCH"))}
-    columns |= {
-        key: table.text(key).to_list() for key in ("OBJECT_NAME", "NORAD_CAT_ID", *_SUPPORTED) if table.find(key)
-    }
+    optional = ("OBJECT_NAME", "NORAD_CAT_ID", *_SUPPORTED)
+    columns |= {key: table.text(key).to_list() for key in optional if table.find(key)}
     return [
         by_key([Field(key, str(cells[row] or ""), "", path, line) for key, cells in columns.items()])
         for row, line in enumerate(table.lines)

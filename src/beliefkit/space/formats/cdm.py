@@ -53,9 +53,7 @@ def read_cdm(path: str | os.PathLike[str]) -> Conjunction:
     with np.errstate(all="ignore"):
         turns = np.array([np.kron(np.eye(2), axes) for axes in orbital_axes(states)])
         covs = turns @ np.array([_covariance(entries) for entries in objects]) @ turns.mT
-    first, second = (
-        entries.get("OBJECT_NAME", entries.get("OBJECT_DESIGNATOR", entries["OBJECT"])) for entries in objects
-    )
+    first, second = (part.get("OBJECT_NAME") or part.get("OBJECT_DESIGNATOR") or part["OBJECT"] for part in objects)
     return Conjunction(
         states,
         (covs + covs.mT) / 2,
@@ -137,10 +135,8 @@ def _problem(states: np.ndarray, covs: np.ndarray, header: dict[str, Field]) -> 
         return "a state is zero, or moves straight up or down, so it has no RTN frame"
     r, v = np.split(states[1] - states[0], 2)
     miss, speed = np.linalg.norm(r), np.linalg.norm(v)
-    stated_miss, stated_speed = (
-        _optional(header.get("MISS_DISTANCE"), "m"),
-        _optional(header.get("RELATIVE_SPEED"), "m/s"),
-    )
+    stated_miss = _optional(header.get("MISS_DISTANCE"), "m")
+    stated_speed = _optional(header.get("RELATIVE_SPEED"), "m/s")
     slack = 10 + 1e-3 * speed  # TCA is printed to the millisecond.
     if stated_miss is not None and abs(miss - stated_miss) > slack + 0.05 * stated_miss:
         return f"its states are {miss:.0f} m apart, but its MISS_DISTANCE is {stated_miss:g} m. Were they blanked?"

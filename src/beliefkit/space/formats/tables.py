@@ -88,9 +88,8 @@ def read_observations(path: str | os.PathLike[str], range_is: str | None = None)
     times = read_dates(table, time)
     readings = {kind: pair for kind, names in _ANGLES.items() if (pair := _angles(table, names)) is not None}
     if column := table.find("range_km", "range_m"):
-        metres = (
-            table.numbers(column) * (1000 if table.find("range_km") else 1) / (2 if range_is == "round-trip" else 1)
-        )
+        unit = 1000 if table.find("range_km") else 1
+        metres = table.numbers(column) * unit / (2 if range_is == "round-trip" else 1)
         table.refuse((metres <= 0) | (metres > 1e10), column, "which is not the distance to an Earth satellite")
         readings["range"] = np.column_stack([metres, np.full(len(table), np.nan)])
     elif table.find("range"):

@@ -15,10 +15,11 @@ from beliefkit.filters.run import Run
 from beliefkit.models.model import Model
 from beliefkit.models.motion import Motion
 from beliefkit.models.sensor import Sensor
+from beliefkit.numerics.spaces import Space
 from beliefkit.space.earth.frames import EarthOrientation
 from beliefkit.space.earth.stations import Station
 from beliefkit.space.earth.times import utc
-from beliefkit.space.orbit.elements import MU, wrapped
+from beliefkit.space.orbit.elements import MU
 from beliefkit.space.orbit.motion import checked_size, default_density, to_cartesian, to_equinoctial
 from beliefkit.space.orbit.observations import ARCSECOND, KINDS, Observations
 from beliefkit.space.orbit.tracking import Tracking
@@ -74,8 +75,8 @@ class OrbitFit:
         if time >= times[-1]:
             belief = self._tracking.moved(self.run.final, times[-1], time)
         else:
-            run, (step,) = self._tracking.smooth(start, epoch, [max(time, epoch)])
-            belief = self._tracking.moved(Gaussian(run.mean[step], run.cov[step]), max(time, epoch), time)
+            known = max(time, epoch)
+            belief = self._tracking.moved(self._tracking.smoothed_at(start, epoch, known), known, time)
         return to_cartesian(Gaussian(belief.mean[:6], belief.cov[:6, :6]))
 
     def __repr__(self) -> str:
@@ -117,21 +118,21 @@ def determine_orbit(
     orbit = tracking.with_biases(to_equinoctial(prior))
     given = tracking.moved(orbit, epoch, first)
     start, estimate, settled = _iterate_smoother(tracking, given, first)
-    run, _ = tracking.smooth(start, first)
+    run = tracking.smooth(start, first)
     if noise_density is None and settled:
         best, score = tracking, run.log_likelihood + _CLEAR_GAIN
         usual = default_density((MU / estimate.mean[0] ** 2) ** (2 / 3))
         for looser in (tracking.with_noise_density(density) for density in _DENSITIES if density > usual):
             with suppress(ModelError):
-                if (likelihood := looser.smooth(start, first)[0].log_likelihood) > score:
+                if (likelihood := looser.smooth(start, first).log_likelihood) > score:
                     best, score = looser, likelihood
         if best is not tracking:
             tracking, given = best, best.moved(orbit, epoch, first)
             start, estimate, settled = _iterate_smoother(tracking, given, first)
-            run, _ = tracking.smooth(start, first)
+            run = tracking.smooth(start, first)
 
     problems = [] if settled else ["the fit moves each time it is linearised again, so the prior is too wide"]
-    if _mahalanobis(estimate.mean - given.mean, given.cov) > chdtri(len(given.mean), _FALSE_ALARM):
+    if _mahalanobis(estimate.mean, given) > chdtri(len(given.mean), _FALSE_ALARM):
         problems.append("the fit lies far outside the prior, which is too narrow or is another satellite's")
     for kind in KINDS:
         rows = observations.kinds == kind
@@ -154,19 +155,14 @@ def _iterate_smoother(tracking: Tracking, prior: Gaussian, epoch: np.datetime64)
 
     Gives the start to filter from, the smoothed belief at `epoch`, and whether it did settle.
     """
-    start, estimate = prior, _smoothed_start(tracking, prior, epoch)
+    start, estimate = prior, tracking.smoothed_at(prior, epoch, epoch)
     for _ in range(_MOST_PASSES):
         damped = _damped(prior, estimate)
-        again = _smoothed_start(tracking, damped, epoch)
-        if _mahalanobis(again.mean - estimate.mean, again.cov) < 1:
+        again = tracking.smoothed_at(damped, epoch, epoch)
+        if _mahalanobis(estimate.mean, again) < 1:
             return start, estimate, True
         start, estimate = damped, again
     return start, estimate, False
-
-
-def _smoothed_start(tracking: Tracking, start: Gaussian, epoch: np.datetime64) -> Gaussian:
-    run, (step,) = tracking.smooth(start, epoch, [epoch])
-    return Gaussian(run.mean[step], run.cov[step])
 
 
 def _damped(prior: Gaussian, estimate: Gaussian) -> Gaussian:
@@ -179,8 +175,7 @@ def _damped(prior: Gaussian, estimate: Gaussian) -> Gaussian:
     return KalmanFilter(Model(Motion(identity, angles=[5]), sensor)).correct(prior, estimate.mean)
 
 
-def _mahalanobis(offset: np.ndarray, cov: np.ndarray) -> float:
-    """The squared Mahalanobis distance of a difference of states."""
-    offset[5] = wrapped(offset[5])
-    scale = np.sqrt(np.diag(cov)).clip(1e-150)
+def _mahalanobis(state: np.ndarray, belief: Gaussian) -> float:
+    """The squared distance of a state from the belief's mean."""
+    offset, cov, scale = Space(len(state), (5,)).minus(state, belief.mean), belief.cov, belief.std.clip(1e-150)
     return float(offset / scale @ np.linalg.pinv(cov / np.outer(scale, scale), hermitian=True) @ (offset / scale))

@@ -11,6 +11,7 @@ import numpy as np
 from numba.extending import register_jitable
 
 from beliefkit.errors import ModelError
+from beliefkit.numerics.spaces import wrap
 
 MU = 3.986004418e14
 EARTH_RADIUS = 6378137.0
@@ -78,12 +79,7 @@ def elements_from(states: np.ndarray, name: str = "state") -> np.ndarray:
     e_sin, e_cos = np.vecdot(r, v) / np.sqrt(MU * a), 1 - distance / a
     true_minus_eccentric = 2 * np.arctan2(e_sin, 1 + np.sqrt(1 - ex * ex - ey * ey) - e_cos)
     longitude = np.arctan2(np.vecdot(r, g), np.vecdot(r, f)) - true_minus_eccentric - e_sin
-    return np.stack([np.sqrt(MU / a**3), ex, ey, hx, hy, wrapped(longitude)], axis=-1)
-
-
-def wrapped(angle: Any) -> Any:
-    """The same angle in [-pi, pi)."""
-    return (angle + np.pi) % (2 * np.pi) - np.pi
+    return np.stack([np.sqrt(MU / a**3), ex, ey, hx, hy, wrap(longitude)], axis=-1)
 
 
 def jacobian(elements: np.ndarray, seconds: float = 0.0) -> np.ndarray:

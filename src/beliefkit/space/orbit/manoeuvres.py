@@ -83,9 +83,7 @@ def find_manoeuvres(history: Sequence[ElementSet]) -> list[Manoeuvre]:
 
 
 def _process_noise(dt: float) -> np.ndarray:
-    return _RATE_NOISE * np.array([[dt**3 / 3, dt**2 / 2], [dt**2 / 2, dt]]) + np.array(
-        [[_LEVEL_NOISE * dt, 0], [0, 0]]
-    )
+    return _RATE_NOISE * np.array([[dt**3 / 3, dt**2 / 2], [dt**2 / 2, dt]]) + np.diag([_LEVEL_NOISE * dt, 0])
 
 
 def _jumps(tracker: KalmanFilter, t: np.ndarray, y: np.ndarray, rule: _Rule) -> Iterator[tuple[int, int, float, float]]:

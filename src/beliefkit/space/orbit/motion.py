@@ -5,12 +5,13 @@ A state is GCRS position and velocity in metres and seconds ("cartesian"), or th
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import erfa
 import numpy as np
 
 from beliefkit.beliefs.gaussian import Gaussian
+from beliefkit.beliefs.particles import Particles
 from beliefkit.errors import ModelError
 from beliefkit.models.motion import Motion
 from beliefkit.space.earth.frames import fixed_to_celestial
@@ -32,6 +33,7 @@ MOST_DAYS = 400
 _SUN_MU, _MOON_MU = 1.32712440018e20, 4.9028e12
 _FORCES = ("j2", "sun", "moon")
 _TABLE_STEP = 3600.0
+_Orbit = TypeVar("_Orbit", Gaussian, Particles)
 
 
 def checked_size(value: Any, name: str, zero: bool = False) -> float:
@@ -167,29 +169,27 @@ def _mapped(belief: Gaussian, orbit: np.ndarray, derivative: np.ndarray) -> Gaus
     return Gaussian(np.append(orbit, belief.mean[6:]), root @ root.T)
 
 
-def to_equinoctial(belief: Any) -> Any:
+def to_equinoctial(belief: _Orbit) -> _Orbit:
     """A Cartesian belief in equinoctial elements: a Gaussian linearised at its mean, or each particle exactly."""
-    if _is_cloud(belief):
-        return _converted_cloud(belief, elements_from(belief.states[:, :6], "belief"), angles=[5])
-    orbit = elements_from(belief.mean[:6], "belief")
+    orbit = elements_from(_orbit_part(belief), "belief")
+    if isinstance(belief, Particles):
+        return Particles(np.hstack([orbit, belief.states[:, 6:]]), belief.weights, angles=[5])
     return _mapped(belief, orbit, np.linalg.inv(jacobian(orbit)))
 
 
-def to_cartesian(belief: Any) -> Any:
+def to_cartesian(belief: _Orbit) -> _Orbit:
     """The reverse of `to_equinoctial`."""
-    orbits = belief.states if _is_cloud(belief) else belief.mean[None]
-    if not np.all((orbits[:, 0] > 0) & (orbits[:, 0] < 0.01) & (np.hypot(orbits[:, 1], orbits[:, 2]) < 1)):
+    orbit = _orbit_part(belief)
+    n, ex, ey = orbit.T[:3]
+    if not np.all((n > 0) & (n < 0.01) & (np.hypot(ex, ey) < 1)):
         raise ModelError("belief: does not hold the equinoctial elements of a closed orbit. Is it already Cartesian?")
-    if _is_cloud(belief):
-        return _converted_cloud(belief, cartesian_from(orbits[:, :6]), angles=[])
-    return _mapped(belief, cartesian_from(belief.mean[:6]), jacobian(belief.mean[:6]))
+    if isinstance(belief, Particles):
+        return Particles(np.hstack([cartesian_from(orbit), belief.states[:, 6:]]), belief.weights)
+    return _mapped(belief, cartesian_from(orbit), jacobian(orbit))
 
 
-def _is_cloud(belief: Any) -> bool:
-    if not (isinstance(belief, Gaussian) or hasattr(belief, "states")) or len(belief.mean) < 6:
+def _orbit_part(belief: object) -> np.ndarray:
+    """The first six components of the mean, or of each particle."""
+    if not isinstance(belief, Gaussian | Particles) or belief.space.size < 6:
         raise ModelError("belief: expected Gaussian or Particles, with at least the six states of an orbit")
-    return not isinstance(belief, Gaussian)
-
-
-def _converted_cloud(cloud: Any, orbits: np.ndarray, angles: list[int]) -> Any:
-    return type(cloud)(np.hstack([orbits, cloud.states[:, 6:]]), cloud.weights, angles=angles)
+    return belief.states[:, :6] if isinstance(belief, Particles) else belief.mean[:6]

@@ -1,6 +1,6 @@
 """The model and the series that a set of observations makes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from functools import partial
 from typing import Any
@@ -10,11 +10,11 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from beliefkit.beliefs.gaussian import Gaussian
-from beliefkit.beliefs.stack import Stack
 from beliefkit.errors import ModelError
 from beliefkit.filters.extended import ExtendedKalmanFilter
 from beliefkit.filters.run import Run
 from beliefkit.models.model import Model
+from beliefkit.models.sensor import Sensor
 from beliefkit.space.earth.frames import EarthOrientation
 from beliefkit.space.earth.stations import Station
 from beliefkit.space.earth.times import DAY, iso, seconds_between
@@ -42,13 +42,13 @@ class Tracking:
         aberration: bool,
         refraction: str,
     ) -> None:
-        makers: dict[str, Any] = {
+        makers: dict[str, Callable[..., Sensor]] = {
             "radec": partial(ra_dec, aberration=aberration),
             "azel": partial(az_el, refraction=refraction),
             "range": two_way_range,
         }
         self.times, self.noise_density = seen.times, noise_density
-        self.sensors: dict[str, Any] = {}
+        self.sensors: dict[str, Sensor] = {}
         self.biases: dict[str, float] = {}
         names, sites, values = np.empty(len(seen), object), np.empty((len(seen), 19)), seen.values.copy()
         labels = np.unique(seen.stations).tolist()
@@ -62,9 +62,7 @@ class Tracking:
                 self.sensors[name] = makers[kind](noise[kind], bias=6 + len(self.biases) if bias[kind] else None)
                 self.biases |= {f"{station.name} {part}".strip(): bias[kind] for part in PARTS[kind] if bias[kind]}
         if len(self.biases) > _MOST_BIASES:
-            raise ModelError(
-                f"bias: would add {len(self.biases)} states, past the limit of {_MOST_BIASES}. Set it to 0"
-            )
+            raise ModelError(f"bias: adds {len(self.biases)} states, past the limit of {_MOST_BIASES}. Set it to 0")
         self.values = values[:, : max(len(PARTS[kind]) for kind in set(seen.kinds))]
         self.cos_dec = np.cos(np.where(seen.kinds == "radec", np.nan_to_num(values[:, 1]), 0.0))
         self.inputs = {"sensor": names.astype(str), "site": sites}
@@ -94,8 +92,8 @@ class Tracking:
             return belief
         return ExtendedKalmanFilter(self._model(start, seconds)).predict(belief, dt=abs(seconds), t=abs(seconds))
 
-    def smooth(self, belief: Gaussian, epoch: np.datetime64, also: Any = ()) -> tuple[Run, np.ndarray]:
-        """The run over the readings and the further times `also`, none before `epoch`; and the steps of those."""
+    def smooth(self, belief: Gaussian, epoch: np.datetime64, also: Sequence[np.datetime64] = ()) -> Run:
+        """The run over the readings and the further times `also`, none before `epoch`."""
         times = np.append(self.times, np.array(also, "M8[ns]"))
         order = np.argsort(times, kind="stable")
         t, rows = seconds_between(epoch, times[order]), np.minimum(order, len(self.times) - 1)
@@ -103,7 +101,7 @@ class Tracking:
         inputs: dict[str, Any] = {name: column[rows] for name, column in self.inputs.items()}
         tracker = ExtendedKalmanFilter(self._model(epoch, t[-1]), iterations=_ITERATIONS)
         try:
-            run = tracker.smooth(belief, values, dt=np.diff(t, prepend=0), t=t, **inputs)
+            return tracker.smooth(belief, values, dt=np.diff(t, prepend=0), t=t, **inputs)
         except ModelError as error:
             if error.step is None:
                 raise
@@ -111,13 +109,21 @@ class Tracking:
                 f"observations: by {iso(times[order][error.step])} no closed orbit fits. "
                 "Check that they, the station and the prior belong together, and that the noise is not set too low"
             ) from error
-        return run, np.argsort(order)[len(self.times) :]
+
+    def smoothed_at(self, belief: Gaussian, epoch: np.datetime64, time: np.datetime64) -> Gaussian:
+        """The belief at `time`, which is not before `epoch`, given all the readings."""
+        run, step = self.smooth(belief, epoch, [time]), self.times.searchsorted(time, "right")
+        return Gaussian(run.mean[step], run.cov[step])
 
     def residuals(self, run: Run) -> np.ndarray:
         """Each reading less what the smoothed state predicts, shaped like `values`."""
-        tracker = ExtendedKalmanFilter(self._model(self.times[0], 0.0))
-        exact = Stack(Gaussian(mean, 0.0) for mean in run.mean)
-        return tracker.correct(exact, self.values, **self.inputs).step.innovation
+        model, residuals = self._model(self.times[0], 0.0).compile(), self.values.copy()
+        for row, state in enumerate(run.mean):
+            inputs = {name: column[row] for name, column in self.inputs.items()}
+            expected = model.observe(state, **inputs)
+            space = self.sensors[inputs["sensor"]].space(len(expected))
+            residuals[row, : space.size] = space.minus(self.values[row, : space.size], expected)
+        return residuals
 
 
 def _station(label: str, labels: list[str], stations: Sequence[Station]) -> Station:

@@ -39,9 +39,8 @@ def light(seed: int = 0) -> Scenario:
         reward={"wait": [0, 1], "toggle": [0.5, 0.5]},
     )
     keywords = {"observations": ["bright", "bright", "dark"], "action": ["toggle", "wait", "toggle"]}
-    return Scenario(
-        "A light with an unreliable switch, and a poor sensor", DiscreteFilter(model), model.start, keywords
-    )
+    title = "A light with an unreliable switch, and a poor sensor"
+    return Scenario(title, DiscreteFilter(model), model.start, keywords)
 
 
 def orbit_risk(seed: int = 0) -> Scenario:
@@ -63,9 +62,8 @@ def kayak(seed: int = 0) -> Scenario:
     first = tracker.update(start, 3.5, action=2).sample(rng=rng)  # The first reading is the textbook's.
     truth, seen = model.simulate(Gaussian(first, 0), 24, strokes[1:], rng)
     keywords = {"observations": np.append(3.5, seen), "action": strokes}
-    return Scenario(
-        "A kayak that paddles 2 m a step, with GPS", tracker, start, keywords, truth=np.vstack([first, truth])
-    )
+    title = "A kayak that paddles 2 m a step, with GPS"
+    return Scenario(title, tracker, start, keywords, truth=np.vstack([first, truth]))
 
 
 def buoy(seed: int = 0) -> Scenario:

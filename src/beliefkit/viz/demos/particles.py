@@ -19,23 +19,21 @@ _DRAWS, _PARTICLES = 2000, 30
 def rover(seed: int) -> Demo:
     scene = examples.rover(seed)
     run, page = scene.run(), style.figure(12.5, 3.9)
-    north = [
-        cloud.weights @ (cloud.states[:, 1] > truth[1] - 3)
-        for cloud, truth in zip(run.clouds, scene.truth, strict=True)
-    ]
-    ring = run.clouds[0].weights @ np.hypot(*run.clouds[0].states.T)
+    clouds = run.clouds or ()
+    north = [clouds[step].weights @ (clouds[step].states[:, 1] > scene.truth[step, 1] - 3) for step in (6, 7)]
+    ring = clouds[0].weights @ np.hypot(*clouds[0].states.T)
     lines = [
         f"{scene.title}.",
         f"One reading:          a ring of mean radius {ring:.2f} m",
-        f"Six steps east:       two mirror clusters; the true one has probability {north[6]:.2f}",
-        f"One step north:       the true one has probability {north[7]:.2f}",
+        f"Six steps east:       two mirror clusters; the true one has probability {north[0]:.2f}",
+        f"One step north:       the true one has probability {north[1]:.2f}",
         f"Five more:            mean ({run.mean[-1, 0]:.2f}, {run.mean[-1, 1]:.2f}); the rover is at (2, 9)",
     ]
     captions = {0: "One reading: a ring", 6: "East: two mirror images", 7: "A step north breaks the tie", 12: "Found"}
     for ax, (step, caption) in zip(page.subplots(1, 4), captions.items(), strict=True):
         ax.plot(0, 0, "^", color=shapes.ORANGE, markersize=9, label="beacon")
         ax.plot(*scene.truth[: step + 1].T, "--", color=shapes.INK, linewidth=1)
-        plot_belief(run.clouds[step], truth=scene.truth[step], names=run.names, ax=ax)
+        plot_belief(clouds[step], truth=scene.truth[step], names=run.names, ax=ax)
         ax.set_aspect("equal", adjustable="box")
         ax.set(xlim=(-9, 9), ylim=(-7, 11), xticks=[-5, 0, 5], yticks=[-5, 0, 5, 10])
         style.title(ax, caption)
@@ -48,10 +46,11 @@ def rover(seed: int) -> Demo:
 def satellite(seed: int) -> Demo:
     scene = examples.satellite(seed)
     model, seen = scene.tracker.model, np.isfinite(scene.keywords["observations"])
+    plain = ParticleFilter(model, particles=300, rng=seed, rescue=False)
     trackers = {
         "extended Kalman": (ExtendedKalmanFilter(model), shapes.INK, ":"),
         "300 particles": (scene.tracker, shapes.BLUE, "-"),
-        "300, plain bootstrap": (ParticleFilter(model, particles=300, rng=seed, rescue=False), shapes.ORANGE, "-"),
+        "300, plain bootstrap": (plain, shapes.ORANGE, "-"),
     }
     lines = [
         f"{scene.title}, to 0.01 degrees.",
@@ -64,19 +63,16 @@ def satellite(seed: int) -> Demo:
         with expecting_lost_tracks():  # The plain filter is here to show that loss.
             run = replace(scene, tracker=tracker).run()
         spread, error = np.degrees([run.std[:, 0], np.abs(wrap(run.mean[:, 0] - scene.truth[:, 0]))])
-        lines.append(
-            f"{name:22}" + "".join(f"{np.sqrt(np.mean(v[seen] ** 2)):9.4f}      " for v in (error, spread)).rstrip()
-        )
-        look = {"color": colour, "linestyle": dashes, "label": name, "zorder": 2 + (dashes == ":")}
-        if getattr(tracker, "rescue", True):
+        rms_error, rms_spread = np.sqrt(np.mean(np.square([error[seen], spread[seen]]), axis=1))
+        lines.append(f"{name:22}{rms_error:9.4f}{rms_spread:15.4f}")
+        look = {"color": colour, "linestyle": dashes, "label": name, "zorder": 3 if dashes == ":" else 2}
+        if tracker is not plain:
             left.semilogy(scene.times, spread, **look)
         right.semilogy(scene.times[seen], error[seen], marker="o", markersize=4, **look)
     left.set(ylabel="standard deviation of the angle (degrees)")
     right.set(ylabel="error in the angle (degrees)")
-    for ax, caption in (
-        (left, "The spread grows between readings, and collapses at each"),
-        (right, "Plain reweighting loses the satellite"),
-    ):
+    captions = "The spread grows between readings, and collapses at each", "Plain reweighting loses the satellite"
+    for ax, caption in zip((left, right), captions, strict=True):
         style.axes(ax).set(xlabel="hour", xticks=scene.times[seen])
         ax.grid(axis="x", color="0.92")
         style.legend(ax)
@@ -95,9 +91,8 @@ def resampling(seed: int) -> Demo:
     ]
     page = style.figure(11, 4)
     left, right = map(style.axes, page.subplots(1, 2, width_ratios=[1.7, 1]))
-    for scheme, colour, marker in zip(
-        ("multinomial", "residual", "stratified", "systematic"), shapes.COLOURS[3::-1], "^sDo", strict=True
-    ):
+    schemes = "multinomial", "residual", "stratified", "systematic"
+    for scheme, colour, marker in zip(schemes, shapes.COLOURS[3::-1], "^sDo", strict=True):
         copies = np.array([np.bincount(resample(weights, None, scheme, rng), None, _PARTICLES) for _ in range(_DRAWS)])
         variances = copies.var(axis=0)
         lines.append(f"{scheme:13}{variances.mean():13.3f}{np.abs(copies.mean(axis=0) - expected).max():15.3f}")
