@@ -40,7 +40,7 @@ def needed_by(root: Block) -> set[Value]:
     return needed
 
 
-class _Writer:
+class _Emitter:
     def __init__(self, builder: Builder) -> None:
         self.needed = needed_by(builder.root)
         self.names: dict[Value, str] = {}
@@ -230,11 +230,11 @@ def emit(builder: Builder, platform: str = sys.platform) -> str:
     # take "inline-asm" for the name of a function to call in its place.
     probes = "" if platform == "win32" else '"probe-stack"="inline-asm"'
     builder.statement("store", builder.result.pointer, result := builder.result.value, INT, 1)
-    writer = _Writer(builder)
-    writer.block(builder.root)
+    emitter = _Emitter(builder)
+    emitter.block(builder.root)
     opening, closing = ["br label %entry"], []
     if builder.scratch_size:
-        writer.declarations["calloc"] = "declare ptr @calloc(i64, i64)\ndeclare void @free(ptr)"
+        emitter.declarations["calloc"] = "declare ptr @calloc(i64, i64)\ndeclare void @free(ptr)"
         opening = [
             f"%heap = call ptr @calloc(i64 {builder.scratch_size + 8}, i64 8)",
             "%failed = icmp eq ptr %heap, null",
@@ -249,13 +249,13 @@ def emit(builder: Builder, platform: str = sys.platform) -> str:
     return "\n".join(
         [
             f"define i64 @kernel({', '.join(f'i64 %argument{index}' for index in range(4))}) #0 {{",
-            *writer.variables,
+            *emitter.variables,
             *opening,
             "entry:",
-            *writer.lines,
+            *emitter.lines,
             *closing,
-            f"ret i64 {writer.names[result]}\n}}",
-            *writer.declarations.values(),
+            f"ret i64 {emitter.names[result]}\n}}",
+            *emitter.declarations.values(),
             f"attributes #0 = {{ nounwind {probes} }}",
             '!0 = !{!"branch_weights", i32 1, i32 100000}',
             "!1 = !{}",
