@@ -5,15 +5,15 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from beliefkit.jit.ir import elementary
 from beliefkit.jit.ir.builder import LANES
-from beliefkit.jit.ir.ops import LIBRARY
+from beliefkit.jit.ir.graph import PRIMITIVES
+from beliefkit.jit.ir.ops import call
 from beliefkit.jit.ir.random import Draws
 from beliefkit.jit.runtime import native
 
 SPECIAL = [0.0, -0.0, 1.0, -1.0, 5e-324, -5e-324, 2e-308, 1e-300, 1e300, -1e300, 1.7e308, np.inf, -np.inf, np.nan]
 SPECIAL += [709.7, 709.9, -708.5, -745.1, -745.2, -746.5, 1e22, 1e6, np.pi, np.pi / 2]
-UNARY = ["exp", "expm1", "log", "log1p", "sin", "cos", "tan", "atan", "asin", "acos", "tanh"]
+UNARY, BINARY = ([name for name, p in PRIMITIVES.items() if p.inlined and p.arity == arity] for arity in (1, 2))
 
 
 @pytest.fixture(params=["", "generic"], autouse=True)
@@ -28,7 +28,7 @@ def in_lanes(name, *columns):
     def write(k):
         for i in k.range(0, k.arguments[1], LANES):
             arguments = [k.array(j + 1).load(i, LANES) for j in range(len(columns))]
-            k.array(0).store(i, elementary.call(name, *arguments), LANES)
+            k.array(0).store(i, call(name, *arguments), LANES)
 
     result = np.empty_like(columns[0])
     native.kernel(("test", name), write)((result, *columns), len(result))
@@ -38,7 +38,7 @@ def in_lanes(name, *columns):
 def worst_ulps(name, *columns):
     found = in_lanes(name, *columns)
     with np.errstate(all="ignore"), mpmath.workprec(120):
-        usable = np.isfinite(LIBRARY[name](*columns))
+        usable = np.isfinite(PRIMITIVES[name].plain(*columns))
         exact = [getattr(mpmath, name)(*map(mpmath.mpf, row)) for row in np.transpose(columns)[usable]]
         return max(abs(e - f) / np.spacing(abs(float(e))) for e, f in zip(exact, found[usable], strict=True))
 
@@ -56,17 +56,17 @@ def test_a_function_is_within_four_ulp(name):
     assert worst_ulps(name, x[x > -1e4] if name.startswith("exp") else x) <= 4
 
 
-@pytest.mark.parametrize("name", ["atan2", "hypot"])
+@pytest.mark.parametrize("name", BINARY)
 def test_a_function_of_two_is_within_four_ulp(name):
     rng = np.random.default_rng(1)
     assert worst_ulps(name, spread_out(rng), spread_out(rng)) <= 4
 
 
-@pytest.mark.parametrize("name", [*UNARY, "atan2", "hypot", "pow"])
+@pytest.mark.parametrize("name", [*UNARY, *BINARY, "pow"])
 def test_special_values_are_numpys(name):
     columns = [np.array(SPECIAL)] if name in UNARY else [grid.ravel() for grid in np.meshgrid(SPECIAL, SPECIAL)]
     with np.errstate(all="ignore"):
-        np.testing.assert_allclose(in_lanes(name, *columns), LIBRARY[name](*columns), rtol=1e-15, atol=1e-323)
+        np.testing.assert_allclose(in_lanes(name, *columns), PRIMITIVES[name].plain(*columns), rtol=1e-15, atol=1e-323)
 
 
 def test_draws_are_independent_with_the_right_distributions():

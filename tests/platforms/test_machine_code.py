@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import beliefkit as bk
-from beliefkit.jit.ir import elementary
 from beliefkit.jit.ir.builder import LANES, Builder
-from beliefkit.jit.ir.ops import LIBRARY
+from beliefkit.jit.ir.graph import FLOAT, PRIMITIVES
+from beliefkit.jit.ir.ops import call
 from beliefkit.jit.runtime.native import Kernel
 
 pytestmark = [pytest.mark.machine_code, pytest.mark.filterwarnings("error::beliefkit.CompileWarning")]
@@ -56,14 +56,14 @@ def test_a_function_that_does_not_trace_is_called_back():
 
 @pytest.mark.parametrize("width", [1, LANES])
 def test_every_function_of_the_c_library_is_found(width):
-    arguments = {name: [0.3] for name in [*LIBRARY, "sqrt", "floor", "ceil", "trunc", "rint"]}
-    arguments |= {"acosh": [1.3]} | {name: [0.3, 0.2] for name in ("hypot", "fmod", "atan2", "pow")}
+    functions = {name: p for name, p in PRIMITIVES.items() if FLOAT in p.forms and p.forms[FLOAT].llvm.startswith("@")}
+    arguments = {name: [0.3, 0.2, 0.1][: p.arity] for name, p in functions.items()} | {"acosh": [1.3]}
     k, found = Builder(), np.zeros((len(arguments), width))
     for row, (name, numbers) in enumerate(arguments.items()):
         values = [k.array(1).load(0, width) + number for number in numbers]
-        k.array(0).store(row * width, elementary.call(name, *values), width)
+        k.array(0).store(row * width, call(name, *values), width)
     Kernel(k)((found, np.zeros(width)))
-    expected = [[elementary.call(name, *numbers)] * width for name, numbers in arguments.items()]
+    expected = [[call(name, *numbers)] * width for name, numbers in arguments.items()]
     np.testing.assert_allclose(found, expected, rtol=1e-14)
 
 

@@ -3,7 +3,8 @@
 A gate that keeps rejecting means one of two things: the sensor is faulty, or the belief is wrong and has locked out
 the truth. The other sensors decide. A component of the state is *held* if a sensor that observes it is still reporting,
 fits the belief, and would have noticed an error as large as the rejected readings claim. The belief gives way only
-in components that are not held.
+in components that are not held. Sensors that give fewer numbers than they read, such as one range for a position,
+hold those components only while they are not outnumbered.
 
 The functions take plain numbers and a kernel's symbolic values alike.
 """
@@ -17,15 +18,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from beliefkit.jit.ir.arrays import Arrays
-from beliefkit.jit.ir.elementary import call
-from beliefkit.jit.ir.ops import apply, is_finite, maximum, minimum, where
+from beliefkit.jit.ir.ops import apply, call, is_finite, maximum, minimum, where
 from beliefkit.models.compiled.batches import CompiledModel
 from beliefkit.models.compiled.bound import gate_limit
-from beliefkit.models.compiled.observability import Observability
+from beliefkit.models.compiled.observability import Observability, Tables
 
 PATIENCE = 8.0  # Rejections that make a lock-out. A sound sensor behind a 95% gate gives them once in 1e10 readings.
 WIDENING = 4.0  # Each rejection from then on multiplies the variance that the sensor observes by this,
 _MOST_WIDENINGS = 40.0  # up to 1e12 standard deviations in all, which keeps the covariance finite.
+# A belief can also be wrong yet fit some of a sensor's readings, such as those of one landmark in three. A cumulative
+# sum catches that: it drifts up once over 5 in 9 are rejected, and 40% of clutter takes it this high once in 1e4 tries.
+_PASS_CREDIT, _MOST_EXCESS = 1.25, 16.0
 _FIRST_INTERVAL = 100.0  # The readings assumed to lie between two of a sensor's own, until that has been measured.
 _FITTING = 4.0  # The running mean of a sound sensor's NIS, which is 1 ± 0.5, stays below this.
 _NOTICEABLE = 0.25  # An offset of half a standard deviation in each reading is a 4-sigma result after 64 readings.
@@ -36,19 +39,23 @@ class Record(NamedTuple):
 
     Attributes:
         rejections: How many its gate has rejected of late. One that passes divides this by 4.
+        excess: The cumulative sum of 1 for each rejection, less `_PASS_CREDIT` for each that passes.
         since: When those rejections began.
         heard: When it last reported, or 0 if it never has.
         interval: The longest recent wait between its readings.
         misfit: The running mean of its NIS for each component, about 1 when it fits.
         gain: The largest recent `Reading.gain`, or 0 if that is unknown.
+        components: The most components that its recent readings had.
     """
 
     rejections: Any
+    excess: Any
     since: Any
     heard: Any
     interval: Any
     misfit: Any
     gain: Any
+    components: Any
 
 
 class Reading(NamedTuple):
@@ -74,20 +81,24 @@ def rejected_log_likelihood(log_likelihood: Any, nis: Any, limit: Any, count: An
 def recorded(records: Sequence[Record], sensor: int, rejected: Any, reading: Reading) -> Record:
     """A sensor's record after one more reading."""
     old = records[sensor]
-    rejections = where(rejected, old.rejections + 1.0, apply("floor", old.rejections * 0.25))
+    excess = minimum(maximum(old.excess + where(rejected, 1.0, -_PASS_CREDIT), 0.0), _MOST_EXCESS + 4.0)
+    one_more = maximum(old.rejections + 1.0, where(excess >= _MOST_EXCESS, PATIENCE, 0.0))
+    rejections = where(rejected, one_more, apply("floor", old.rejections * 0.25))
     if len(records) == 1:
-        return old._replace(rejections=rejections)
+        return old._replace(rejections=rejections, excess=excess)
     now = reduce(maximum, (record.heard for record in records)) + 1.0
     interval = where(old.heard > 0.0, maximum(now - old.heard, 0.75 * old.interval), _FIRST_INTERVAL)
     # One wild reading must not discredit a sensor, but a lock-out does.
     misfit = minimum(reading.nis / reading.count, where(rejections >= PATIENCE, 1e300, 4.0 * old.misfit + 4.0))
     return Record(
         rejections=rejections,
+        excess=excess,
         since=where(old.rejections > 0.0, old.since, now),
         heard=now,
         interval=interval,
         misfit=old.misfit + 0.25 * (misfit - old.misfit),
         gain=maximum(reading.gain, 0.5 * old.gain),
+        components=maximum(reading.count, old.components - 1 / PATIENCE),
     )
 
 
@@ -102,17 +113,25 @@ def _contradicts(witness: Record, accused: Record, reading: Reading) -> Any:
 
 
 def lock_out(
-    ops: Arrays, records: Sequence[Record], sensor: int, reading: Reading, reads: Any, observes: Any
+    ops: Arrays, records: Sequence[Record], sensor: int, reading: Reading, tables: Tables
 ) -> tuple[Any, Any, Any]:
     """For a sensor that is locked out: whether the belief is to blame, whether it is to be widened, and 1 for each
-    component that gives way. `reads` and `observes` are those of an `Observability`."""
-    size = reads.shape[1]
-    free = ops.vector(observes[sensor], size)
+    component that gives way."""
+    reads, observes, fixed = tables
+    size, accusing, holding = reads.shape[1], reading.count, 0.0
+    free, loose = ops.vector(observes[sensor], size), ops.vector(0.0 * observes[sensor], size)
     for other, witness in enumerate(records):
         if other != sensor:
             holds = where(_contradicts(witness, records[sensor], reading), 1.0, 0.0)
-            free[:] = free[:] * (1.0 - holds * observes[other])
-    overlap = ops.cell(0.0)
+            free[:] = free[:] * (1.0 - holds * (observes[other] - fixed[other]))
+            loose[:] = ops.each(maximum, loose[:], holds * fixed[other])
+            holding += holds * apply("ceil", witness.components)
+            accusing += (1.0 - holds) * where(witness.rejections >= PATIENCE, witness.components, 0.0)
+    unknowns, overlap = ops.cell(0.0), ops.cell(0.0)
+    for i in ops.range(0, size):
+        unknowns.value += loose[i]
+    outvoted = (holding < unknowns.value) & ((holding < accusing) | (holding <= 1.0))
+    free[:] = free[:] * (1.0 - where(outvoted, 0.0, 1.0) * loose[:])
     for i in ops.range(0, size):
         overlap.value += free[i] * reads[sensor, i]
     lost = overlap.value > 0.0
@@ -132,25 +151,34 @@ class Gate:
         self, sensor: int, rejected: bool, reading: Reading, observability: Observability
     ) -> tuple["Gate", bool, np.ndarray]:
         """One reading on: the gate, whether it has locked out the truth, and the components to widen."""
-        blank, count = [0.0] * len(Record._fields), len(observability.reads)
+        blank, count = [0.0] * len(Record._fields), len(observability.tables.reads)
         records = [Record(*record) for record in [*self.records, *[blank] * count][:count]]
         records[sensor] = own = recorded(records, sensor, rejected, reading)
         if not rejected or own.rejections < PATIENCE:
             return Gate(records), False, np.empty(0, int)
-        lost, widens, free = lock_out(Arrays(), records, sensor, reading, observability.reads, observability.observes)
+        lost, widens, free = lock_out(Arrays(), records, sensor, reading, observability.tables)
         records[sensor] = own if lost else own._replace(rejections=PATIENCE)
         return Gate(records), bool(lost), np.flatnonzero(free * widens)
 
     def judge(
-        self, model: CompiledModel, size: int, sensor: Any, nis: float, count: int, gain: float, log_likelihood: float
+        self,
+        model: CompiledModel,
+        size: int,
+        sensor: Any,
+        nis: float,
+        count: int,
+        gain: float,
+        log_likelihood: float,
+        passed: bool = False,
     ) -> tuple["Gate", dict[str, Any], np.ndarray]:
         """Judge a reading of `count` components from the sensor of this name, for a state of `size` components.
 
-        `gain` is the share H P H' / S of the innovation's variance that is the belief's. Gives the next gate; the
-        step's `log_likelihood`, `nis`, `rejected` and `lost`; and what to multiply each component's deviations by.
+        `gain` is the share H P H' / S of the innovation's variance that is the belief's. `passed` says that the
+        filter has screened the components itself. Gives the next gate; the step's `log_likelihood`, `nis`, `rejected` and `lost`;
+        and what to multiply each component's deviations by.
         """
         part, scale = model.model.sensor_named(sensor), np.ones(size)
-        limit = math.inf if part.gate is None else float(gate_limit(part.gate, count))
+        limit = math.inf if part.gate is None or passed else float(gate_limit(part.gate, count))
         gate, rejected, lost = self, nis > limit, limit >= nis > far(count)
         if model.model.is_gated:
             index = 0 if sensor is None else list(model.model.sensors).index(sensor)

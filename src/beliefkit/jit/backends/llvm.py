@@ -2,47 +2,28 @@
 
 import struct
 import sys
-from typing import Any
 
 from beliefkit.jit.ir.builder import LANES, Builder
-from beliefkit.jit.ir.graph import BOOL, FLOAT, INT, Block, Value, kind_of, width_of
-from beliefkit.jit.ir.ops import LIBRARY
+from beliefkit.jit.ir.graph import BOOL, FLOAT, INT, PRIMITIVES, Block, Scalar, Value, kind_of, width_of
 
-_ARITHMETIC = {"add", "sub", "mul", "div", "and", "or", "xor", "shl", "lshr", "ashr"}
-_COMPARISONS = {"lt": ("olt", "slt"), "le": ("ole", "sle"), "eq": ("oeq", "eq"), "ne": ("une", "ne")}
-_INTRINSICS = {op: op for op in ("sqrt", "floor", "ceil", "trunc", "rint", "copysign")}
-_INTRINSICS |= {"abs": "fabs", "fma": "fmuladd"}
-_CASTS = {"int": "fptosi", "bits": "bitcast", "from_bits": "bitcast", "pointer": "inttoptr", "address": "ptrtoint"}
-_EFFECTS = {"store", "copy", "call", "atomic", "if", "loop", "continue_if"}
+OUT_OF_MEMORY = -(2**62)
 
 
 def _type(kind: str, width: int) -> str:
     return kind if width == 1 else f"<{width} x {kind}>"
 
 
-def _literal(number: Any, kind: str) -> str:
+def _literal(number: float, kind: str) -> str:
     if kind == FLOAT:
         return "0x" + struct.pack(">d", number).hex()
     return str((int(number) + 2**63) % 2**64 - 2**63)
 
 
-def needed_by(root: Block) -> set[Value]:
-    """The statements with an effect, and every value that they use."""
-    needed: set[Value] = set()
-    pending: list[Any] = [root]
-    while pending:
-        item = pending.pop()
-        if type(item) is Block:
-            pending += [statement for statement in item.statements if statement.op in _EFFECTS]
-        elif type(item) is Value and item not in needed:
-            needed.add(item)
-            pending += item.args
-    return needed
-
-
 class _Emitter:
-    def __init__(self, builder: Builder) -> None:
-        self.needed = needed_by(builder.root)
+    """Writes primitives from their records, and each other operation by the method with its name."""
+
+    def __init__(self, needed: set[Value]) -> None:
+        self.needed = needed
         self.names: dict[Value, str] = {}
         self.lines: list[str] = []
         self.variables: list[str] = []
@@ -55,13 +36,14 @@ class _Emitter:
         self.lines.append(f"{name} = {text}")
         return name
 
-    def start(self, label: str) -> None:
-        self.lines.append(f"{label}:")
+    def start(self, label: str, branch: str = "") -> None:
+        """End a basic block with a branch, by default to the new one."""
+        self.lines += [f"br {branch or f'label %{label}'}", f"{label}:"]
         self.label = label
 
-    def operand(self, arg: Any, kind: str, width: int) -> str:
+    def operand(self, arg: Scalar, kind: str, width: int) -> str:
         """The argument's name or literal, spread over lanes if need be."""
-        if type(arg) is not Value:
+        if not isinstance(arg, Value):
             text = _literal(arg, kind)
             return text if width == 1 else f"splat ({kind} {text})"
         if arg.op == "constant":
@@ -75,7 +57,7 @@ class _Emitter:
         first = self.line(f"insertelement {vector} poison, {kind} {name}, i32 0")
         return self.line(f"shufflevector {vector} {first}, {vector} poison, <{width} x i32> zeroinitializer")
 
-    def typed(self, arg: Any, kind: str = "", width: int = 0) -> str:
+    def typed(self, arg: Scalar, kind: str = "", width: int = 0) -> str:
         kind, width = kind or kind_of(arg), width or width_of(arg)
         return f"{_type(kind, width)} {self.operand(arg, kind, width)}"
 
@@ -83,46 +65,40 @@ class _Emitter:
         self.declarations.setdefault(name, f"declare {result} @{name}({', '.join(types)})")
         return self.line(f"call {result} @{name}({', '.join(arguments)})")
 
-    def library(self, name: str, args: tuple[Any, ...], width: int) -> str:
-        """A call of the C library: for lanes, through a function that takes them one at a time."""
-        vector, count = _type(FLOAT, width), len(args)
-        if width > 1:
-            self.declarations[name] = f"declare double @{name}({', '.join([FLOAT] * count)})"
-            body = [
-                f"define internal {vector} @{name}.{width}({', '.join(f'{vector} %a{i}' for i in range(count))}) {{"
-            ]
-            for lane in range(width):
-                body += [f"%a{i}.{lane} = extractelement {vector} %a{i}, i32 {lane}" for i in range(count)]
-                body += [f"%s{lane} = call double @{name}({', '.join(f'double %a{i}.{lane}' for i in range(count))})"]
-                so_far = f"%r{lane - 1}" if lane else "poison"
-                body += [f"%r{lane} = insertelement {vector} {so_far}, double %s{lane}, i32 {lane}"]
-            name = f"{name}.{width}"
-            self.declarations[name] = "\n".join([*body, f"ret {vector} %r{width - 1}", "}"])
-        return self.call(name, vector, [self.typed(arg, FLOAT, width) for arg in args], [vector] * count)
+    def lane_by_lane(self, name: str, arity: int, width: int) -> str:
+        """Define a function that applies one of the C library's to each lane, and give its name."""
+        vector, operands = _type(FLOAT, width), [f"%a{i}" for i in range(arity)]
+        body = [f"define internal {vector} @{name}.{width}({', '.join(f'{vector} {a}' for a in operands)}) {{"]
+        for lane in range(width):
+            so_far = f"%r{lane - 1}" if lane else "poison"
+            body += [f"{a}.{lane} = extractelement {vector} {a}, i32 {lane}" for a in operands]
+            body += [f"%s{lane} = call double @{name}({', '.join(f'double {a}.{lane}' for a in operands)})"]
+            body += [f"%r{lane} = insertelement {vector} {so_far}, double %s{lane}, i32 {lane}"]
+        self.declarations[name] = f"declare double @{name}({', '.join([FLOAT] * arity)})"
+        self.declarations[f"{name}.{width}"] = "\n".join([*body, f"ret {vector} %r{width - 1}", "}"])
+        return f"{name}.{width}"
 
-    def expression(self, value: Value) -> str:
-        op, args, kind, width = value.op, value.args, value.kind, value.width
-        result = _type(kind, width)
-        if op in _ARITHMETIC:
-            prefix = "f" if kind == FLOAT else ""
-            return self.line(f"{prefix}{op} {self.typed(args[0], kind, width)}, {self.operand(args[1], kind, width)}")
-        if op in _INTRINSICS:
-            name = f"llvm.{_INTRINSICS[op]}.{f'v{width}' if width > 1 else ''}f64"
-            return self.call(name, result, [self.typed(arg, kind, width) for arg in args], [result] * len(args))
-        if op in _COMPARISONS:
-            kind = kind_of(*args)
-            test = f"fcmp {_COMPARISONS[op][0]}" if kind == FLOAT else f"icmp {_COMPARISONS[op][1]}"
-            return self.line(f"{test} {self.typed(args[0], kind, width)}, {self.operand(args[1], kind, width)}")
-        if op in _CASTS:
-            return self.line(f"{_CASTS[op]} {self.typed(args[0])} to {result}")
-        if op in LIBRARY:
-            return self.library(op, args, width)
-        return getattr(self, "_" + op)(value, *args)
+    def primitive(self, op: str, args: tuple[Scalar, ...], kind: str, width: int) -> str:
+        kinds = PRIMITIVES[op].operand_kinds(args)
+        form, given, result = PRIMITIVES[op].forms[kinds[-1]].llvm, _type(kinds[-1], width), _type(kind, width)
+        operands = [self.operand(arg, own, width) for arg, own in zip(args, kinds, strict=True)]
+        if not form.startswith("@"):
+            return self.line(form.format(*operands, T=given, R=result, B=_type(BOOL, width)))
+        name = form[1:]
+        if name.startswith("llvm."):
+            name += f".v{width}f64" if width > 1 else ".f64"
+        elif width > 1:
+            name = self.lane_by_lane(name, len(args), width)
+        return self.call(name, result, [f"{given} {operand}" for operand in operands], [given] * len(args))
 
     def block(self, block: Block) -> None:
         for value in block.statements:
-            if value in self.needed and value.op != "constant":
-                self.names[value] = self.expression(value)
+            if value not in self.needed or value.op == "constant":  # A constant is loaded at each use.
+                continue
+            if value.op in PRIMITIVES:
+                self.names[value] = self.primitive(value.op, value.args, value.kind, value.width)
+            else:
+                self.names[value] = getattr(self, "_" + value.op)(value, *value.args)
 
     def _argument(self, value: Value, index: int) -> str:
         return f"%argument{index}"
@@ -135,17 +111,11 @@ class _Emitter:
         self.variables.append(f"{name} = alloca {_type(kind, width)}, align {alignment}")
         return name
 
-    def _neg(self, value: Value, x: Value) -> str:
-        if x.kind == FLOAT:
-            return self.line(f"fneg {self.typed(x)}")
-        return self.line(f"mul {self.typed(x)}, {self.operand(-1, INT, x.width)}")
+    def _pointer(self, value: Value, address: Scalar) -> str:
+        return self.line(f"inttoptr {self.typed(address, INT)} to ptr")
 
-    def _float(self, value: Value, x: Value) -> str:
-        return self.line(f"{'uitofp' if x.kind == BOOL else 'sitofp'} {self.typed(x)} to {_type(FLOAT, x.width)}")
-
-    def _select(self, value: Value, condition: Value, a: Any, b: Any) -> str:
-        choices = ", ".join(self.typed(choice, value.kind, value.width) for choice in (a, b))
-        return self.line(f"select {self.typed(condition, BOOL, value.width)}, {choices}")
+    def _address(self, value: Value, pointer: Value) -> str:
+        return self.line(f"ptrtoint {self.typed(pointer)} to i64")
 
     def _any(self, value: Value, condition: Value) -> str:
         bits = self.line(f"bitcast {self.typed(condition)} to i{condition.width}")
@@ -154,74 +124,61 @@ class _Emitter:
     def _extract(self, value: Value, vector: Value, lane: int) -> str:
         return self.line(f"extractelement {self.typed(vector)}, i32 {lane}")
 
-    def _pack(self, value: Value, *scalars: Any) -> str:
+    def _pack(self, value: Value, *scalars: Scalar) -> str:
         name, vector = "poison", _type(value.kind, value.width)
         for lane, scalar in enumerate(scalars):
             name = self.line(f"insertelement {vector} {name}, {self.typed(scalar, value.kind)}, i32 {lane}")
         return name
 
-    def _offset(self, value: Value, pointer: Value, index: Any) -> str:
+    def _offset(self, value: Value, pointer: Value, index: Scalar) -> str:
         return self.line(f"getelementptr i64, {self.typed(pointer)}, {self.typed(index, INT)}")
 
     def _load(self, value: Value, pointer: Value) -> str:
         return self.line(f"load {_type(value.kind, value.width)}, {self.typed(pointer)}, align 1")
 
-    def _store(self, value: Value, pointer: Value, new: Any, kind: str, width: int) -> None:
+    def _store(self, value: Value, pointer: Value, new: Scalar, kind: str, width: int) -> None:
         self.lines.append(f"store {self.typed(new, kind, width)}, {self.typed(pointer)}, align 1")
 
     def _copy(self, value: Value, target: Value, source: Value, size: int) -> None:
-        self.declarations["memcpy"] = "declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)"
-        self.lines.append(
-            f"call void @llvm.memcpy.p0.p0.i64({self.typed(target)}, {self.typed(source)}, i64 {size}, i1 0)"
-        )
+        memcpy = "void @llvm.memcpy.p0.p0.i64"
+        self.declarations["memcpy"] = f"declare {memcpy}(ptr, ptr, i64, i1)"
+        self.lines.append(f"call {memcpy}({self.typed(target)}, {self.typed(source)}, i64 {size}, i1 0)")
 
-    def _call(self, value: Value, function: Any, *args: Any) -> str:
+    def _call(self, value: Value, function: str | Scalar, *args: Scalar) -> str:
         arguments = [self.typed(arg) for arg in args]
         if isinstance(function, str):
             return self.call(function, value.kind, arguments, [kind_of(arg) for arg in args])
-        pointer = self.line(f"inttoptr {self.typed(function, INT)} to ptr")
-        return self.line(f"call {value.kind} {pointer}({', '.join(arguments)})")
+        return self.line(f"call {value.kind} {self._pointer(value, function)}({', '.join(arguments)})")
 
-    def _atomic(self, value: Value, op: str, pointer: Value, operand: Any) -> str:
+    def _atomic(self, value: Value, op: str, pointer: Value, operand: Scalar) -> str:
         return self.line(f"atomicrmw {op} {self.typed(pointer)}, {self.typed(operand, INT)} seq_cst")
 
-    def _unless(self, value: Value, rare: Value, usual: Value, name: str, *args: Any) -> str:
-        """`usual`, but for the lanes where `rare` holds: they get the C library's function."""
+    def _unless(self, value: Value, rare: Value, usual: Value, name: str, *args: Scalar) -> str:
         label, vector = f"rare{len(self.lines)}", _type(FLOAT, value.width)
         test = self._any(value, rare) if rare.width > 1 else self.names[rare]
-        self.lines.append(f"br i1 {test}, label %{label}, label %{label}.end, !prof !0")
         before = self.label
-        self.start(label)
-        exact = self.library(name, args, value.width)
+        self.start(label, f"i1 {test}, label %{label}, label %{label}.end, !prof !0")
+        exact = self.primitive(name, args, FLOAT, value.width)
         mixed = self.line(f"select {self.typed(rare)}, {vector} {exact}, {self.typed(usual)}")
-        self.lines.append(f"br label %{label}.end")
         self.start(f"{label}.end")
         return self.line(f"phi {vector} [{self.names[usual]}, %{before}], [{mixed}, %{label}]")
 
-    def _if(self, value: Value, body: Block, condition: Any) -> None:
+    def _if(self, value: Value, body: Block, condition: Scalar) -> None:
         test, label = self.typed(condition, BOOL), f"if{len(self.lines)}"
-        self.lines.append(f"br {test}, label %{label}, label %{label}.end")
-        self.start(label)
+        self.start(label, f"{test}, label %{label}, label %{label}.end")
         self.block(body)
-        self.lines.append(f"br label %{label}.end")
         self.start(f"{label}.end")
 
     def _loop(self, value: Value, body: Block) -> None:
         label = f"loop{len(self.lines)}"
         self.exits.append(f"{label}.end")
-        self.lines.append(f"br label %{label}")
         self.start(label)
         self.block(body)
-        self.lines.append(f"br label %{label}")
-        self.start(self.exits.pop())
+        self.start(self.exits.pop(), f"label %{label}")
 
-    def _continue_if(self, value: Value, condition: Any) -> None:
+    def _continue_if(self, value: Value, condition: Scalar) -> None:
         test, label = self.typed(condition, BOOL), f"next{len(self.lines)}"
-        self.lines.append(f"br {test}, label %{label}, label %{self.exits[-1]}")
-        self.start(label)
-
-
-OUT_OF_MEMORY = -(2**62)
+        self.start(label, f"{test}, label %{label}, label %{self.exits[-1]}")
 
 
 def emit(builder: Builder, platform: str = sys.platform) -> str:
@@ -229,8 +186,8 @@ def emit(builder: Builder, platform: str = sys.platform) -> str:
     # A large frame must touch each page of the stack in turn. On Windows LLVM sees to that with `__chkstk`, and would
     # take "inline-asm" for the name of a function to call in its place.
     probes = "" if platform == "win32" else '"probe-stack"="inline-asm"'
-    builder.statement("store", builder.result.pointer, result := builder.result.value, INT, 1)
-    emitter = _Emitter(builder)
+    result = builder.result.value
+    emitter = _Emitter(builder.needed(result))
     emitter.block(builder.root)
     opening, closing = ["br label %entry"], []
     if builder.scratch_size:
@@ -246,18 +203,7 @@ def emit(builder: Builder, platform: str = sys.platform) -> str:
             f"fail:\nret i64 {OUT_OF_MEMORY}",
         ]
         closing = ["call void @free(ptr %heap)"]
-    return "\n".join(
-        [
-            f"define i64 @kernel({', '.join(f'i64 %argument{index}' for index in range(4))}) #0 {{",
-            *emitter.variables,
-            *opening,
-            "entry:",
-            *emitter.lines,
-            *closing,
-            f"ret i64 {emitter.names[result]}\n}}",
-            *emitter.declarations.values(),
-            f"attributes #0 = {{ nounwind {probes} }}",
-            '!0 = !{!"branch_weights", i32 1, i32 100000}',
-            "!1 = !{}",
-        ]
-    )
+    signature = f"define i64 @kernel({', '.join(f'i64 %argument{index}' for index in range(4))}) #0 {{"
+    body = [*emitter.variables, *opening, "entry:", *emitter.lines, *closing, f"ret i64 {emitter.names[result]}"]
+    metadata = [f"attributes #0 = {{ nounwind {probes} }}", '!0 = !{!"branch_weights", i32 1, i32 100000}', "!1 = !{}"]
+    return "\n".join([signature, *body, "}", *emitter.declarations.values(), *metadata])

@@ -4,32 +4,25 @@ Algebra is written as NumPy on rows: `a[i, j]` is a number, and `a[i]` and `a[i,
 A looped slice may start a few entries early, so what lies just before `j` must be zero or unused.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterable
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from beliefkit.jit.ir import elementary, ops
 from beliefkit.jit.ir.builder import LANES, Buffer, Builder, Variable
+from beliefkit.jit.ir.graph import Scalar
 
 Span = Callable[[Any, Any], tuple[Any, Any]]
-
-
-class Cell:
-    """A number that an unrolled loop changes."""
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
 
 
 class Arrays:
     """Unrolled: arrays hold a symbol for each entry, so zeros and ones fold away. With no builder, plain numbers."""
 
     where, each, equal = staticmethod(ops.where), staticmethod(ops.each), staticmethod(ops.equal)
-    sqrt, reciprocal, call = staticmethod(ops.sqrt), staticmethod(ops.reciprocal), staticmethod(elementary.call)
+    sqrt, reciprocal, call = staticmethod(ops.sqrt), staticmethod(ops.reciprocal), staticmethod(ops.call)
     log = staticmethod(elementary.log_of_normal)
 
     looped = False
@@ -43,7 +36,7 @@ class Arrays:
 
     def pivots(self, count: int, backwards: bool = False) -> Iterable[Any]:
         """`range(count)`, for an index that starts slices."""
-        return range(count)[:: -1 if backwards else 1]
+        return reversed(range(count)) if backwards else range(count)
 
     def empty(self, *shape: int) -> Any:
         """An array that is zero wherever the algebra never writes."""
@@ -53,8 +46,9 @@ class Arrays:
         """A vector of zeros that is used only through slices, and so can stay in registers."""
         return self.empty(size)
 
-    def cell(self, value: Any) -> Any:
-        return Cell(value)
+    def cell(self, value: Scalar) -> Any:
+        """A number that a loop over `range` can change, through its `value`."""
+        return SimpleNamespace(value=value)
 
     def array(self, entries: Any) -> Any:
         """An array with these entries."""
@@ -100,8 +94,9 @@ class Arrays:
         """
         result = self.empty(count, right.shape[1])
         for i in range(count):
+            first = i if upper else 0
             for k in range(*inner(i, i)):
-                result[i, i * upper :] += left(i, k) * right[k, i * upper :]
+                result[i, first:] += left(i, k) * right[k, first:]
         return result
 
     def transpose(self, matrix: Any) -> Any:
@@ -129,7 +124,7 @@ class Arrays:
         """An array to `get` and `set` across loops at run time. A `triangular` one keeps its zeros and ones."""
         return _UnrolledSlot(self, array, triangular)
 
-    def variable(self, value: Any) -> Variable:
+    def variable(self, value: Scalar) -> Variable:
         """A number that loops and branches at run time can change."""
         return Variable(self.builder, value, self.lanes)
 
@@ -140,7 +135,7 @@ class _UnrolledSlot:
         places = [index for index in np.ndindex(initial.shape) if not triangular or index[0] < index[1]]
         self.variables = {index: arrays.variable(initial[index]) for index in places}
 
-    def get(self) -> Any:
+    def get(self) -> np.ndarray:
         array = self.held.copy()
         for index, variable in self.variables.items():
             array[index] = variable.value

@@ -11,7 +11,7 @@ import numpy as np
 from beliefkit.jit.ir import ops
 from beliefkit.jit.ir.arrays import Arrays, Span, padded
 from beliefkit.jit.ir.builder import LANES, Buffer, Builder, Variable
-from beliefkit.jit.ir.graph import Value
+from beliefkit.jit.ir.graph import Scalar, Value
 from beliefkit.jit.runtime import native
 
 _MOST_STAGES = 4
@@ -20,14 +20,14 @@ _LONGEST_WRITTEN_OUT = 256  # A longer vector is worked on in a loop, so that co
 
 
 class _StoredSlot:
-    def __init__(self, arrays: Arrays, initial: Any) -> None:
+    def __init__(self, arrays: Arrays, initial: _StoredArray) -> None:
         self.held = arrays.stack(initial)
 
-    def get(self) -> Any:
+    def get(self) -> _StoredArray:
         """The array, good until the next `set`."""
         return self.held
 
-    def set(self, array: Any) -> None:
+    def set(self, array: _StoredArray) -> None:
         if array is not self.held:
             self.held.memory.copy_from(array.memory, array.size)
 
@@ -73,10 +73,10 @@ class _Registers:
     def __init__(self, builder: Builder, size: int) -> None:
         self.size, self.chunks = size, [Variable(builder, 0.0, LANES) for _ in range(0, size, LANES)]
 
-    def __getitem__(self, key: slice) -> Any:
+    def __getitem__(self, key: slice) -> np.ndarray:
         return np.array([self.chunks[chunk].value for chunk in _chunks(key, self.size)], object)
 
-    def __setitem__(self, key: slice, new: Any) -> None:
+    def __setitem__(self, key: slice, new: np.ndarray) -> None:
         for chunk, value in zip(_chunks(key, self.size), new, strict=True):
             self.chunks[chunk].value = value
 
@@ -86,23 +86,23 @@ class LoopedArrays(Arrays):
 
     looped = True
 
-    def range(self, start: Any, stop: Any, step: int = 1) -> Iterable[Any]:
+    def range(self, start: Any, stop: Any, step: int = 1) -> Iterable[Value]:
         return self.builder.range(start, stop, step)
 
-    def pivots(self, count: int, backwards: bool = False) -> Iterator[Any]:
+    def pivots(self, count: int, backwards: bool = False) -> Iterator[Value]:
         """A few loops in turn, so that slices in the later ones can leave out the start of each row."""
-        length = padded(-(-count // _MOST_STAGES))
-        for start in range(0, count, length)[:: -1 if backwards else 1]:
+        length = padded(math.ceil(count / _MOST_STAGES))
+        for start in sorted(range(0, count, length), reverse=backwards):
             stop = min(start + length, count)
             for index in self.range(stop - 1, start - 1, -1) if backwards else self.range(start, stop):
                 index.low = start
                 yield index
 
-    def empty(self, *shape: int) -> Any:
-        rows = shape[0] + -shape[0] % _TILE_ROWS if len(shape) > 1 else 1
+    def empty(self, *shape: int) -> _StoredArray:
+        rows = math.ceil(shape[0] / _TILE_ROWS) * _TILE_ROWS if len(shape) > 1 else 1
         return _StoredArray(self.builder.scratch(rows * padded(shape[-1])), shape)
 
-    def accumulator(self, size: int) -> Any:
+    def accumulator(self, size: int) -> _Registers:
         return _Registers(self.builder, size)
 
     def entrywise(self, function: Callable[..., Any], size: int, *vectors: Any) -> Any:
@@ -113,14 +113,12 @@ class LoopedArrays(Arrays):
             result.memory.store(i, function(*(vector.memory.load(i, LANES) for vector in vectors)), LANES)
         return result
 
-    def from_entry(self, row: Any, start: Any) -> Any:
+    def from_entry(self, row: np.ndarray, start: Value) -> np.ndarray:
         """A slice from `start`, with zeros in the entries that come before it."""
         lanes, first = self.builder.pack(list(range(LANES))), start.low // LANES
-        return np.array(
-            [ops.where(lanes + (first + i) * LANES < start, 0.0, chunk) for i, chunk in enumerate(row)], object
-        )
+        return np.array([ops.where(lanes + i * LANES < start, 0.0, part) for i, part in enumerate(row, first)], object)
 
-    def cell(self, value: Any) -> Any:
+    def cell(self, value: Scalar) -> Variable:
         return Variable(self.builder, value)
 
     def array(self, entries: Any) -> Any:
@@ -131,7 +129,7 @@ class LoopedArrays(Arrays):
                 array[index if entries.ndim > 1 else index[0]] = entry
         return array
 
-    def stack(self, *arrays: Any) -> Any:
+    def stack(self, *arrays: _StoredArray) -> _StoredArray:
         result, start = self.empty(sum(map(len, arrays)), *arrays[0].shape[1:]), 0
         for array in arrays:
             size = array.size if len(array.shape) > 1 else len(array)
@@ -143,9 +141,9 @@ class LoopedArrays(Arrays):
         return matrix
 
     def product(self, left: Callable[[Any, Any], Any], count: int, right: Any, inner: Span, upper: bool = False) -> Any:
-        """In tiles that fill the vector registers, over strips of `right` that fit the nearest cache."""
+        """In tiles that fill the vector registers, over strips of `right` that fit the L1 cache."""
         result, chunks = self.empty(count, right.shape[1]), right.stride // LANES
-        strips = -(-chunks // (5 if "+avx512f" in native.processor()[1] else 1))
+        strips = math.ceil(chunks / 5) if "+avx512f" in native.processor()[1] else chunks  # 20 of its 32 registers.
         for strip in range(strips):
             places = range(chunks * strip // strips * LANES, chunks * (strip + 1) // strips * LANES, LANES)
             for i in self.builder.range(0, min(count, places.stop) if upper else count, _TILE_ROWS):
@@ -162,20 +160,20 @@ class LoopedArrays(Arrays):
                         result.memory.at((i + offset) * result.stride).store(place, total.value, LANES)
         return result
 
-    def _copy_rows(self, array: _StoredArray, copy: Callable[[Buffer, Any], None]) -> None:
+    def _copy_rows(self, array: _StoredArray, copy: Callable[[Buffer, Value], None]) -> None:
         for i in self.range(0, math.prod(array.shape[:-1])):
             copy(array.memory.at(i * array.stride), i * array.shape[-1])
 
-    def load(self, memory: Buffer, shape: tuple[int, ...]) -> Any:
+    def load(self, memory: Buffer, shape: tuple[int, ...]) -> _StoredArray:
         array = self.empty(*shape)
         self._copy_rows(array, lambda row, offset: row.copy_from(memory.at(offset), shape[-1]))
         return array
 
-    def save(self, array: Any, memory: Buffer) -> None:
+    def save(self, array: _StoredArray, memory: Buffer) -> None:
         self._copy_rows(array, lambda row, offset: memory.at(offset).copy_from(row, array.shape[-1]))
 
-    def table(self, memory: Buffer, pattern: np.ndarray) -> Any:
+    def table(self, memory: Buffer, pattern: np.ndarray) -> _StoredArray:
         return _StoredArray(memory, pattern.shape)
 
-    def slot(self, array: Any, triangular: bool = False) -> Any:
+    def slot(self, array: _StoredArray, triangular: bool = False) -> _StoredSlot:
         return _StoredSlot(self, array)

@@ -1,49 +1,35 @@
 """Operations that take plain numbers and symbolic values alike."""
 
 import math
-import operator
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from beliefkit.jit.ir.graph import Value
+from beliefkit.jit.ir.graph import BOOL, PRIMITIVES, Scalar, Value, width_of
 
 TINY = float(np.finfo(float).tiny)
 
 
-def _lgamma(x: float) -> float:
-    return math.inf if x <= 0 and x == np.floor(x) else math.lgamma(x)
-
-
-# The C library's functions, by their C names, with what computes each on plain numbers.
-LIBRARY: dict[str, Callable[..., Any]] = {
-    **{name: getattr(np, name) for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "cbrt", "hypot", "fmod")},
-    **{name: getattr(np, name) for name in ("exp", "expm1", "log", "log1p")},
-    **{name: getattr(np, name) for name in ("asin", "acos", "atan", "atan2", "asinh", "acosh", "atanh")},
-    **{"pow": np.float_power, "erf": math.erf, "erfc": math.erfc, "lgamma": _lgamma},
-}
-_PLAIN: dict[str, Callable[..., Any]] = {
-    **LIBRARY,
-    **{name: getattr(operator, name) for name in ["add", "sub", "mul", "neg", "abs", "lt", "le", "eq", "ne", "xor"]},
-    **{name: getattr(np, name) for name in ["sqrt", "floor", "ceil", "trunc", "rint", "copysign"]},
-    **{"div": np.divide, "and": operator.and_, "or": operator.or_, "float": float, "int": int, "any": bool},
-    "fma": lambda a, b, c: float(np.longdouble(a) * b + c),
-    "select": lambda condition, a, b: a if condition else b,
-}
-
-
-def apply(op: str, *args: Any) -> Any:
-    """The operation's result: a number if all arguments are numbers, and otherwise a value."""
+def apply(op: str, *args: Scalar) -> Any:
+    """A primitive's result: a number if all arguments are numbers, and otherwise a value."""
     for arg in args:
         if type(arg) is Value:
             return arg.graph.make(op, *args)
     with np.errstate(all="ignore"):
-        result = _PLAIN[op](*args)
+        result = PRIMITIVES[op].plain(*args)
     return result.item() if isinstance(result, np.generic) else result
 
 
-def where(condition: Any, a: Any, b: Any) -> Any:
+def call(op: str, *args: Scalar) -> Any:
+    """`apply`, but inlined where that is faster than the C library."""
+    primitive = PRIMITIVES[op]
+    if primitive.inlined and Value in map(type, args) and (primitive.always_inline or width_of(*args) > 1):
+        return primitive.inlined(*args)
+    return apply(op, *args)
+
+
+def where(condition: Scalar, a: Any, b: Any) -> Any:
     """`a` where the condition holds and `b` elsewhere. Either may be an array of values."""
     if type(condition) is not Value:
         return a if condition else b
@@ -52,21 +38,28 @@ def where(condition: Any, a: Any, b: Any) -> Any:
     return condition.graph.make("select", condition, a, b)
 
 
-def each(function: Callable[..., Any], *arrays: Any) -> Any:
+def each(function: Callable[..., object], *arrays: Any) -> Any:
     """The function of each entry of arrays that broadcast together."""
     with np.errstate(all="ignore"):
         return np.frompyfunc(function, len(arrays), 1)(*arrays)
 
 
-def equal(a: Any, b: Any) -> Any:
+def as_number(x: Scalar) -> Scalar:
+    """A truth value as 0 or 1; anything else unchanged."""
+    if isinstance(x, Value):
+        return apply("float", x) if x.kind == BOOL else x
+    return float(x)
+
+
+def equal(a: Scalar, b: Scalar) -> Any:
     return apply("eq", a, b)
 
 
-def negate(condition: Any) -> Any:
+def negate(condition: Scalar) -> Any:
     return apply("xor", condition, True)
 
 
-def is_nan(x: Any) -> Any:
+def is_nan(x: Scalar) -> Any:
     return apply("ne", x, x)
 
 
@@ -74,20 +67,25 @@ def is_finite(x: Any) -> Any:
     return abs(x) < math.inf
 
 
-def maximum(a: Any, b: Any) -> Any:
+def maximum(a: Scalar, b: Scalar) -> Any:
     """The greater; `b` if either is NaN."""
     return where(a > b, a, b)
 
 
-def minimum(a: Any, b: Any) -> Any:
+def minimum(a: Scalar, b: Scalar) -> Any:
     """The lesser; `b` if either is NaN."""
     return where(a < b, a, b)
 
 
-def sqrt(x: Any) -> Any:
+def sqrt(x: Scalar) -> Any:
     return apply("sqrt", x)
 
 
-def reciprocal(x: Any) -> Any:
+def divide(a: Scalar, b: Scalar) -> Any:
+    """As in C: a plain 0 for `b` gives an infinity or NaN, and no exception."""
+    return apply("div", a, b)
+
+
+def reciprocal(x: Scalar) -> Any:
     """1/x for a positive x, and 0 where that is out of range: the pseudo-inverse of a variance."""
-    return where(x > TINY, apply("div", 1.0, x), 0.0)
+    return where(x > TINY, divide(1.0, x), 0.0)

@@ -7,47 +7,47 @@ position alone, so neither threads nor lanes can change it.
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from beliefkit.jit.ir.builder import LANES, Builder
 from beliefkit.jit.ir.elementary import log_of_normal, sin_and_cos
+from beliefkit.jit.ir.graph import Scalar, Value
 from beliefkit.jit.ir.ops import apply, sqrt
 from beliefkit.jit.runtime import native
 
 _GAMMA = 0x9E3779B97F4A7C15
-_ITEM_BITS = 40
+_ITEM_BITS = 40  # The counter holds the item in its low bits, and the number of the draw above them.
 
 
 class Draws:
     """The random numbers of one item, such as a particle, under one seed. Both may be lanes."""
 
-    def __init__(self, seed: Any, item: Any) -> None:
+    def __init__(self, seed: Value, item: Scalar) -> None:
         self._start = seed + item * _GAMMA
         self._count = 0
-        self._spare: Any = None
+        self._spare: Value | None = None
 
-    def _bits(self) -> Any:
+    def _bits(self) -> Value:
         self._count += 1
         z = self._start + (self._count << _ITEM_BITS) * _GAMMA % 2**64
         z = (z ^ (z >> 30)) * 0xBF58476D1CE4E5B9
         z = (z ^ (z >> 27)) * 0x94D049BB133111EB
         return z ^ (z >> 31)
 
-    def family(self) -> Callable[[Any], "Draws"]:
+    def family(self) -> Callable[[Value], "Draws"]:
         """What gives independent draws for each turn of a loop at run time, by its index."""
         return partial(Draws, self._bits())
 
     @staticmethod
-    def _between_one_and_two(bits: Any) -> Any:
+    def _between_one_and_two(bits: Value) -> Value:
         return apply("from_bits", (bits >> 12) | 0x3FF0000000000000)
 
-    def uniform(self) -> Any:
+    def uniform(self) -> Value:
         """Strictly between 0 and 1."""
         return self._between_one_and_two(self._bits()) - (1.0 - 2.0**-53)
 
-    def normal(self) -> Any:
+    def normal(self) -> Value:
         """Standard normal, by the Box-Muller transform."""
         if self._spare is not None:
             value, self._spare = self._spare, None

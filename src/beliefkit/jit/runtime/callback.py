@@ -12,6 +12,7 @@ from beliefkit.jit.trace.tracer import STATE
 
 # What an argument holds. An object travels as its place in a list.
 NUMBERS, WHOLE, TRUTHS, OBJECTS = "f", "i", "b", "O"
+Forms = Mapping[str, tuple[tuple[int, ...], str]]  # Each argument's shape, and the kind of thing it holds.
 _SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)
 JACOBIAN = -1
 
@@ -21,7 +22,7 @@ class _Caller(threading.local):
 
     error: BaseException | None = None
     objects: Mapping[str, Sequence[Any]] = {}
-    rng: Any = None
+    rng: np.random.Generator | None = None
 
 
 caller = _Caller()
@@ -50,73 +51,68 @@ def restore(name: str, values: np.ndarray, shape: tuple[int, ...], kind: str) ->
 class Callback:
     """A C function `(buffer, count)`. The buffer holds the inputs, then `count` states, then room for their results.
 
-    With a count of `JACOBIAN` it holds a state and its spread, and gets the result and then its slopes.
+    With a count of `JACOBIAN` it holds a state and its spread, and gets the result and then its Jacobian, transposed.
     After an exception every result is NaN, which stops the kernel, until `raise_pending` is called.
     """
 
-    def __init__(
-        self,
-        function: Callable[..., Any],
-        forms: Mapping[str, tuple[tuple[int, ...], str]],
-        size: int,
-        random: bool,
-    ) -> None:
-        states = math.prod(forms[STATE][0]) if STATE in forms else 0
-        places, inputs = [], 0
+    def __init__(self, function: Callable[..., Any], forms: Forms, size: int, random: bool) -> None:
+        self.function, self.size, self.random = function, size, random
+        self.states = math.prod(forms[STATE][0]) if STATE in forms else 0
+        self.inputs, self.places = 0, []
         for name, (shape, kind) in forms.items():
             if name != STATE:
-                places.append((name, inputs, inputs := inputs + math.prod(shape), shape, kind))
-
-        def evaluate(points: np.ndarray, given: dict[str, Any]) -> np.ndarray:
-            """The function may change the arrays that it gets, and may give back the same array every time."""
-            arrays = [name for name, value in given.items() if type(value) is np.ndarray]
-            values = []
-            for point in points:
-                own = given | {name: given[name].copy() for name in arrays} if arrays else given
-                values.append(np.array(function(point, **own) if states else function(**own), float))
-            return np.array(values).reshape(len(points), size)
-
-        def differentiate(x: np.ndarray, spread: np.ndarray, results: np.ndarray, given: dict[str, Any]) -> None:
-            """Central differences, with steps in proportion to the spread so that units do not matter. They grow if
-            a result changes by little more than its own rounding."""
-            share = 1e-5
-            while True:
-                step = np.maximum(share * spread, 1e-8 * np.abs(x))
-                step[step == 0] = 1e-8
-                points = np.vstack([x, x + np.diag(step), x - np.diag(step)])
-                widths, values = (points[1 : states + 1] - points[states + 1 :]).diagonal(), evaluate(points, given)
-                change = self.minus(values[1 : states + 1], values[states + 1 :])
-                single = values.tobytes() == values.astype(np.float32).astype(float).tobytes()
-                sizes = zip(map(max, np.abs(change.T).tolist()), values[0].tolist(), strict=True)
-                if share > 0.01 or all(most >= (0.6 if single else 1e-9) * abs(value) for most, value in sizes):
-                    break
-                share *= 100
-            results[0], results[1:] = values[0], change / widths[:, None]
-
-        def call(address: int, count: int) -> int:
-            rows_in, rows_out = (2, states + 1) if count == JACOBIAN else (count, count)
-            middle = inputs + rows_in * states
-            memory: Any = (ctypes.c_double * (middle + rows_out * size)).from_address(address)
-            buffer = np.frombuffer(memory)
-            try:
-                if caller.error is None:
-                    given = {name: restore(name, buffer[a:b], shape, kind) for name, a, b, shape, kind in places}
-                    if random:
-                        given["rng"] = caller.rng
-                    points = buffer[inputs:middle].reshape(rows_in, states).copy()
-                    results = buffer[middle:].reshape(rows_out, size)
-                    if count == JACOBIAN:
-                        differentiate(points[0], points[1], results, given)
-                    else:
-                        results[:] = evaluate(points, given)
-                    return 0
-            except BaseException as error:
-                if not (self.forgiving and isinstance(error, ArithmeticError | ValueError)):
-                    caller.error = error
-            buffer[middle:] = np.nan
-            return 1
-
+                self.places.append((name, slice(self.inputs, self.inputs + math.prod(shape)), shape, kind))
+                self.inputs += math.prod(shape)
         self.minus: Callable[[np.ndarray, np.ndarray], np.ndarray] = np.subtract  # How two results differ.
         self.forgiving = False  # Whether leaving the domain only gives NaN, for a caller that then tries elsewhere.
-        self._function = _SIGNATURE(call)
-        self.address = ctypes.cast(self._function, ctypes.c_void_p).value
+        self._pointer = _SIGNATURE(self._call)
+        self.address = ctypes.cast(self._pointer, ctypes.c_void_p).value
+
+    def layout(self, count: int) -> tuple[int, int]:
+        """Where in the buffer the results start, and where they end."""
+        rows_in, rows_out = (2, self.states + 1) if count == JACOBIAN else (count, count)
+        start = self.inputs + rows_in * self.states
+        return start, start + rows_out * self.size
+
+    def _evaluate(self, points: np.ndarray, given: dict[str, Any]) -> np.ndarray:
+        """The function may change the arrays that it gets, and may give back the same array every time."""
+        arrays = [name for name, value in given.items() if type(value) is np.ndarray]
+        values = []
+        for point in points:
+            own = given | {name: given[name].copy() for name in arrays} if arrays else given
+            values.append(np.array(self.function(point, **own) if self.states else self.function(**own), float))
+        return np.array(values).reshape(len(points), self.size)
+
+    def _differentiate(self, x: np.ndarray, spread: np.ndarray, given: dict[str, Any]) -> np.ndarray:
+        """Central differences, with steps in proportion to the spread so that units do not matter. They grow if
+        a result changes by little more than its own rounding, which may be that of single precision."""
+        for share in (1e-5, 1e-3, 1e-1):
+            step = np.maximum(share * spread, 1e-8 * np.abs(x))
+            step[step == 0] = 1e-8
+            values = self._evaluate(np.vstack([x, x + np.diag(step), x - np.diag(step)]), given)
+            change = self.minus(values[1 : len(x) + 1], values[len(x) + 1 :])
+            single = values.tobytes() == values.astype(np.float32).astype(float).tobytes()
+            sizes = zip(map(max, np.abs(change.T).tolist()), values[0].tolist(), strict=True)
+            if all(most >= (0.6 if single else 1e-9) * abs(value) for most, value in sizes):
+                break
+        return np.concatenate([values[:1], change / ((x + step) - (x - step))[:, None]])
+
+    def _call(self, address: int, count: int) -> int:
+        start, end = self.layout(count)
+        buffer = np.frombuffer(memoryview((ctypes.c_double * end).from_address(address)))
+        try:
+            if caller.error is None:
+                given = {name: restore(name, buffer[part], shape, kind) for name, part, shape, kind in self.places}
+                if self.random:
+                    given["rng"] = caller.rng
+                points = buffer[self.inputs : start].reshape(2 if count == JACOBIAN else count, self.states).copy()
+                if count == JACOBIAN:
+                    buffer[start:] = self._differentiate(points[0], points[1], given).ravel()
+                else:
+                    buffer[start:] = self._evaluate(points, given).ravel()
+                return 0
+        except BaseException as error:
+            if not (self.forgiving and isinstance(error, ArithmeticError | ValueError)):
+                caller.error = error
+        buffer[start:] = np.nan
+        return 1

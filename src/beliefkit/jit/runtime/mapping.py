@@ -21,9 +21,9 @@ def apply_to_rows(function: Callable[..., Any], rows: np.ndarray) -> np.ndarray:
 
     def write(k: Builder) -> None:
         ops, constants, source, target = Arrays(k), k.array(0), k.array(1), k.array(2)
-        along, across = source.stride(0), source.stride(1)
+        down, across = source.stride(0), source.stride(1)
         for i in k.range(k.arguments[1], k.arguments[2]):
-            x = ops.array([source[i * along + j * across] for j in range(size)])
+            x = ops.array([source[i * down + j * across] for j in range(size)])
             ops.save(routine.value(ops, constants, x, {}, (routine.size,)), target.at(i * routine.size))
 
     kernel, results = native.kernel(("rows", routine.structure), write), np.empty((count, *routine.shape))

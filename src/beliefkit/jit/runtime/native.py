@@ -14,7 +14,7 @@ from beliefkit.jit.ir.builder import Builder
 from beliefkit.threads import on_large_stack
 
 _SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.py_object, ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)
-_RAW = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * 4)
+ON_POINTERS = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * 4)
 _lock = threading.RLock()
 if hasattr(os, "register_at_fork"):  # A child must not inherit a lock that another thread holds.
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
@@ -41,12 +41,6 @@ def _machine() -> Any:
     return target.create_target_machine(cpu=cpu, features=features, opt=2, codemodel="jitdefault", jit=True)
 
 
-def _passes() -> Any:
-    """A pass builder serves one run only: each run leaves it holding pointers into that thread's stack."""
-    llvm = _llvm()
-    return llvm.create_pass_builder(_machine(), llvm.create_pipeline_tuning_options(speed_level=0))
-
-
 class Kernel:
     """Machine code. Call it with a tuple of arrays and up to three integers; it runs without the GIL."""
 
@@ -59,18 +53,20 @@ class Kernel:
             manager = llvm.create_new_module_pass_manager()
             manager.add_sroa_pass()
             manager.add_aggressive_dce_pass()
-            manager.run(module, _passes())
+            # A pass builder serves one run only: each run leaves it holding pointers into that thread's stack.
+            options = llvm.create_pipeline_tuning_options(speed_level=0)
+            manager.run(module, llvm.create_pass_builder(_machine(), options))
             engine = llvm.create_mcjit_compiler(module, _machine())
             weakref.finalize(self, _free, engine, context).atexit = False
             on_large_stack(engine.finalize_object)
             self.address: int = engine.get_function_address("kernel")
         self._function = _SIGNATURE(self.address)
-        self._raw = _RAW(self.address)
+        self._raw = ON_POINTERS(self.address)
 
-    def __call__(self, arrays: tuple[Any, ...], a: int = 0, b: int = 0, c: int = 0) -> int:
+    def __call__(self, arrays: tuple[object, ...], a: int = 0, b: int = 0, c: int = 0) -> int:
         return _checked(self._function(arrays, a, b, c))
 
-    def on_pointers(self, *pointers: Any) -> int:
+    def on_pointers(self, *pointers: int | bytes) -> int:
         return _checked(self._raw(*pointers))
 
 

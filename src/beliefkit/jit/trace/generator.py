@@ -2,74 +2,76 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from beliefkit.jit.ir.program import Draw
 from beliefkit.jit.trace.symbols import Symbol, Untraceable, is_symbolic, lift, lower, objects
+
+Size = int | tuple[int, ...] | None
 
 
 class TracedGenerator:
     """`draw(kind, index)` gives the next `normal` or `uniform` number: a symbol to trace, or a number to check."""
 
-    def __init__(self, draw: Callable[[str, int], Any]) -> None:
+    def __init__(self, draw: Draw) -> None:
         self._draw, self._counts = draw, Counter[str]()
 
     def __getattr__(self, name: str) -> Any:
         raise Untraceable(f"rng.{name} has no compiled form")
 
-    def _array(self, kind: str, size: Any, *parameters: Any) -> Any:
+    def _array(self, kind: str, size: Size, *parameters: Any) -> Any:
         shape = np.broadcast_shapes(*(objects(parameter).shape for parameter in parameters)) if size is None else size
-        count, first = math.prod(np.atleast_1d(shape).tolist()), self._counts[kind]
+        count, first = int(np.prod(shape)), self._counts[kind]
         self._counts[kind] += count
         draws = np.array([self._draw(kind, first + i) for i in range(count)]).reshape(shape)
         return (lift(draws) if draws.dtype == object else draws)[()]
 
-    def standard_normal(self, size: Any = None) -> Any:
+    def standard_normal(self, size: Size = None) -> Any:
         return self._array("normal", size)
 
-    def random(self, size: Any = None) -> Any:
+    def random(self, size: Size = None) -> Any:
         return self._array("uniform", size)
 
-    def normal(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
+    def normal(self, loc: Any = 0.0, scale: Any = 1.0, size: Size = None) -> Any:
         return _value(loc) + _scale(scale) * self._array("normal", size, loc, scale)
 
-    def lognormal(self, mean: Any = 0.0, sigma: Any = 1.0, size: Any = None) -> Any:
+    def lognormal(self, mean: Any = 0.0, sigma: Any = 1.0, size: Size = None) -> Any:
         return np.exp(self.normal(mean, sigma, size))
 
-    def uniform(self, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> Any:
+    def uniform(self, low: Any = 0.0, high: Any = 1.0, size: Size = None) -> Any:
         return _value(low) + (_value(high) - _value(low)) * self._array("uniform", size, low, high)
 
-    def integers(self, low: Any, high: Any = None, size: Any = None, endpoint: bool = False) -> Any:
+    def integers(self, low: Any, high: Any = None, size: Size = None, endpoint: bool = False) -> Any:
         low, high = (0, low) if high is None else (low, high)
         return _whole(np.floor(self.uniform(low, _value(high) + endpoint, size)))
 
-    def exponential(self, scale: Any = 1.0, size: Any = None) -> Any:
+    def exponential(self, scale: Any = 1.0, size: Size = None) -> Any:
         return -_scale(scale) * np.log(self._array("uniform", size, scale))
 
-    def standard_exponential(self, size: Any = None) -> Any:
+    def standard_exponential(self, size: Size = None) -> Any:
         return self.exponential(1.0, size)
 
-    def laplace(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
+    def laplace(self, loc: Any = 0.0, scale: Any = 1.0, size: Size = None) -> Any:
         ratio = self._array("uniform", size, loc, scale) / self._array("uniform", size, loc, scale)
         return _value(loc) + _scale(scale) * np.log(ratio)
 
-    def standard_t(self, df: Any, size: Any = None) -> Any:
+    def standard_t(self, df: Any, size: Size = None) -> Any:
         """Bailey's polar method, which needs no rejection."""
         df = _value(df)
         radius = np.sqrt(df * np.expm1(-2 / df * np.log(self._array("uniform", size, df))))
         return radius * np.cos(math.tau * self._array("uniform", size, df))
 
-    def standard_cauchy(self, size: Any = None) -> Any:
+    def standard_cauchy(self, size: Size = None) -> Any:
         return np.tan(math.pi * (self.random(size) - 0.5))
 
-    def binomial(self, n: Any, p: Any, size: Any = None) -> Any:
+    def binomial(self, n: Any, p: Any, size: Size = None) -> Any:
         if is_symbolic(n) or np.ndim(n) or n > 64:
             raise Untraceable("rng.binomial compiles only for a fixed number of trials, up to 64")
         return _whole(sum(1.0 * (self._array("uniform", size, p) < _value(p)) for _ in range(n)))
 
-    def multivariate_normal(self, mean: Any, cov: Any, size: Any = None) -> Any:
+    def multivariate_normal(self, mean: Any, cov: Any, size: int | None = None) -> Any:
         if size is not None:
             return _value([self.multivariate_normal(mean, cov) for _ in range(size)])
         result, rest = _value(mean), _value(cov)
@@ -79,11 +81,11 @@ class TracedGenerator:
             result, rest = result + column * self.standard_normal(), rest - column[:, None] * column
         return result
 
-    def choice(self, a: Any, size: Any = None, replace: bool = True, p: Any = None) -> Any:
+    def choice(self, a: Any, size: Size = None, replace: bool = True, p: Any = None) -> Any:
         if not replace:
             raise Untraceable("rng.choice compiles only with replacement")
         if size is not None:
-            return _value([self.choice(a, p=p) for _ in range(math.prod(np.atleast_1d(size).tolist()))]).reshape(size)
+            return _value([self.choice(a, p=p) for _ in range(np.prod(size, dtype=int))]).reshape(size)
         count = a if np.ndim(a) == 0 else len(a)
         if p is None:
             index = self.integers(count)

@@ -9,14 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from beliefkit.jit.ir.graph import BOOL, kind_of
-from beliefkit.jit.ir.ops import apply, where
-from beliefkit.jit.ir.program import as_number
+from beliefkit.jit.ir.graph import BOOL, PRIMITIVES, Scalar, kind_of
+from beliefkit.jit.ir.ops import apply, as_number, where
 from beliefkit.jit.trace.symbols import OVERRIDES, Symbol, Untraceable, elementwise, is_symbolic, lift, lower, objects
 from beliefkit.jit.trace.ufuncs import on_numbers, truth
 
 
-def select(condition: Any, a: Any, b: Any) -> Any:
+def _select(condition: Scalar, a: Scalar, b: Scalar) -> Scalar:
     """`where` on values, of which either choice may be a truth value."""
     if kind_of(a) == kind_of(b) == BOOL:
         return where(truth(condition), a, b)
@@ -24,7 +23,7 @@ def select(condition: Any, a: Any, b: Any) -> Any:
 
 
 def _where(condition: Any, a: Any, b: Any) -> Any:
-    return lift(objects(elementwise(select, 3)(objects(condition), objects(a), objects(b))))
+    return lift(objects(elementwise(_select, 3)(objects(condition), objects(a), objects(b))))
 
 
 def _pick(condition: Any, a: Any, b: Any) -> Any:
@@ -108,8 +107,8 @@ def _block_diag(*blocks: Any) -> Any:
     return np.block([[a if a is b else np.zeros((len(a), b.shape[1])) for b in arrays] for a in arrays])
 
 
-def _of_one(name: str, x: Any) -> Any:
-    return elementwise(on_numbers(partial(apply, name)), 1)(objects(x))
+def _primitive(name: str, *args: Any) -> Any:
+    return elementwise(on_numbers(partial(apply, name)), len(args))(*map(objects, args))
 
 
 def _full(shape: Any, fill_value: Any, dtype: Any = None) -> Any:
@@ -120,7 +119,10 @@ def _like(fill: float) -> Callable[..., Any]:
     return lambda x, dtype=None: np.full(np.shape(x), fill, dtype or float)
 
 
+_AS_IN_NUMPY = ("pow", "exp2", "log2", "log10", "degrees", "radians", "isnan", "isinf", "isfinite")
 OVERRIDES |= {
+    **{getattr(math, name): partial(_primitive, name) for name in PRIMITIVES if hasattr(math, name)},
+    **{getattr(math, name): getattr(np, name) for name in _AS_IN_NUMPY},
     "block_diag": _block_diag,
     np.array: _array,
     np.copy: _array,
@@ -156,11 +158,7 @@ OVERRIDES |= {
     ),
     math.fsum: sum,
     math.prod: math.prod,
-    **{getattr(math, name): partial(_of_one, name) for name in ("erf", "erfc", "lgamma")},
 }
-_SHARED = "sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh exp exp2 expm1 log2 log10 log1p sqrt cbrt"
-_SHARED += " pow fabs fmod floor ceil trunc copysign degrees radians isnan isinf isfinite"
-OVERRIDES |= {getattr(math, name): getattr(np, name) for name in _SHARED.split()}
 
 
 def _extremum(plain: Callable[..., Any], better: np.ufunc) -> Callable[..., Any]:

@@ -8,6 +8,7 @@ import builtins
 import dis
 import enum
 import functools
+import itertools
 import sys
 import types
 from collections.abc import Callable, Iterator
@@ -18,21 +19,8 @@ import numpy as np
 from beliefkit.jit.trace.overrides import STAND_INS
 from beliefkit.jit.trace.symbols import Symbol, Untraceable, call_numpy, choose, lift
 
-_IMMUTABLE = (
-    int,
-    float,
-    complex,
-    str,
-    bytes,
-    type(None),
-    np.number,
-    np.bool_,
-    np.dtype,
-    enum.Enum,
-    range,
-    slice,
-    frozenset,
-)
+_NUMBERS = (int, float, complex, np.number, np.bool_)
+_IMMUTABLE = (*_NUMBERS, str, bytes, type(None), np.dtype, enum.Enum, range, slice, frozenset)
 _NUMERICAL = {"numpy", "scipy", "math", "cmath"}
 _PURE = {"operator", "_operator", "itertools", "functools", "_functools", "copy", "typing", "builtins"}
 _IMPURE = {"random", "load", "loadtxt", "genfromtxt", "fromfile", "print", "input", "open", "eval", "exec", "globals"}
@@ -56,19 +44,19 @@ class _Dict(dict[Any, Any]):
 class _Proxy:
     """Stands for an object or module, and passes whatever is read from it through the sandbox."""
 
-    def __init__(self, target: Any, sandbox: "Sandbox") -> None:
+    def __init__(self, target: object, sandbox: "Sandbox") -> None:
         object.__setattr__(self, "parts", (target, sandbox))
 
     def __getattribute__(self, name: str) -> Any:
         target, sandbox = object.__getattribute__(self, "parts")
         if name != "__class__":
             return sandbox.attribute(target, name)
-        for key in dir(type(target)):  # The class itself goes out, as `isinstance` needs, so watch all of it.
+        for key in dir(type(target)):  # `isinstance` needs the real class, so guard all of its data attributes.
             if not key.startswith("__") and not hasattr(value := getattr(type(target), key), "__get__"):
                 sandbox.read(f"{sandbox.name(type(target))}.{key}", value)
         return type(target)
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         raise Untraceable(f"it changes the attribute {name}")
 
     def __call__(self, *args: Any, **options: Any) -> Any:
@@ -94,7 +82,7 @@ class _Proxy:
         return bool(sandbox.read(f"bool({sandbox.name(target)})", bool(target)))
 
 
-def _home(item: Any) -> list[str]:
+def _home(item: object) -> list[str]:
     """The dotted name of the module that the item is or comes from."""
     if isinstance(item, types.ModuleType):
         return item.__name__.split(".")
@@ -104,13 +92,11 @@ def _home(item: Any) -> list[str]:
 
 
 def _global_names(code: types.CodeType) -> Iterator[str]:
-    instructions = list(dis.get_instructions(code))
-    for instruction, following in zip(instructions, [*instructions[1:], instructions[-1]], strict=True):
+    for instruction, following in itertools.pairwise(dis.get_instructions(code)):  # The last is a return or a jump.
         if instruction.opname == "CHECK_EXC_MATCH" or (instruction.opname, following.opname) == _BARE_EXCEPT:
             raise Untraceable(f"{code.co_name} catches exceptions, which compiled code does not raise")
-        if instruction.opname == "STORE_GLOBAL" or (
-            instruction.opname == "STORE_DEREF" and instruction.argval in code.co_freevars
-        ):
+        is_nonlocal = instruction.opname == "STORE_DEREF" and instruction.argval in code.co_freevars
+        if is_nonlocal or instruction.opname == "STORE_GLOBAL":
             raise Untraceable(f"{code.co_name} changes the variable {instruction.argval}")
         if instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
             yield instruction.argval
@@ -132,7 +118,7 @@ class Sandbox:
         self._tests: dict[str, None] = {}
         self._swapped: dict[int, Any] = {}
 
-    def name(self, item: Any) -> str:
+    def name(self, item: object) -> str:
         name = self._names.setdefault(id(item), f"o{len(self._names)}")
         self._objects[name] = item
         return name
@@ -145,7 +131,7 @@ class Sandbox:
         exec(_compile(f"def fresh():\n try: return {tests}\n except Exception: return False"), scope)
         return scope.pop("fresh")
 
-    def read(self, expression: str, item: Any) -> Any:
+    def read(self, expression: str, item: object) -> Any:
         """Swap an item that `expression` gives now, and may not give later."""
         name = self.name(item)
         if isinstance(item, _IMMUTABLE) or type(item) is types.MethodType:
@@ -154,7 +140,7 @@ class Sandbox:
             self._tests[f"{expression} is {name}"] = None
         return self.swap(item)
 
-    def attribute(self, target: Any, name: str) -> Any:
+    def attribute(self, target: object, name: str) -> Any:
         if isinstance(target, types.ModuleType) and _home(target)[0] in _NUMERICAL | _PURE:
             return self.swap(getattr(target, name))
         found = getattr(type(target), name, None)
@@ -209,7 +195,7 @@ class Sandbox:
             return self.swap(item.py_func)
         return self._function(item) if type(item) is types.FunctionType else self._swapped[id(item)]
 
-    def _function(self, function: Any) -> Any:
+    def _function(self, function: types.FunctionType) -> types.FunctionType:
         cells = tuple(types.CellType() for _ in function.__closure__ or ())
         scope: dict[str, Any] = {"__builtins__": {"__import__": lambda *args: self.swap(__import__(*args))}}
         copy = self._swapped[id(function)] = types.FunctionType(function.__code__, scope, None, None, cells)
@@ -220,7 +206,7 @@ class Sandbox:
                 scope[name] = self.swap(getattr(builtins, name))
         for cell, original in zip(cells, function.__closure__ or (), strict=True):
             cell.cell_contents = self.read(f"{self.name(original)}.cell_contents", original.cell_contents)
-        self._tests[f"{self.name(function)}.__code__ is {self.name(function.__code__)}"] = None  # Notebooks reload.
+        self._tests[f"{self.name(function)}.__code__ is {self.name(function.__code__)}"] = None  # For autoreload.
         for kind in ("__defaults__", "__kwdefaults__"):
             if getattr(function, kind) is not None:
                 setattr(copy, kind, self.read(f"{self.name(function)}.{kind}", getattr(function, kind)))

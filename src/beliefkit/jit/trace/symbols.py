@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from beliefkit.jit.ir.graph import FLOAT, Value
-from beliefkit.jit.ir.ops import apply, negate, where
-from beliefkit.jit.ir.program import LookupTable, as_number
-from beliefkit.jit.trace.ufuncs import RULES, truth
+from beliefkit.jit.ir.graph import FLOAT, Scalar, Value
+from beliefkit.jit.ir.ops import apply, as_number, negate, where
+from beliefkit.jit.ir.program import LookupTable
+from beliefkit.jit.trace.ufuncs import RULES, Rule, truth
 
 _LARGEST_EDITABLE = 1 << 16
 _A_VIEW = object()
@@ -23,7 +23,7 @@ class Untraceable(Exception):
     """The code does something that a kernel cannot."""
 
 
-def unwrap(item: Any) -> Any:
+def unwrap(item: object) -> Scalar:
     """A symbol's value, or a plain number as a Python one."""
     if type(item) is Symbol:
         return item.value
@@ -36,11 +36,11 @@ def unwrap(item: Any) -> Any:
     raise Untraceable(f"it computes with a {type(item).__name__}")
 
 
-def symbol(value: Any) -> Any:
+def symbol(value: Scalar) -> Any:
     return Symbol(value) if type(value) is Value else value
 
 
-def is_symbolic(item: Any) -> bool:
+def is_symbolic(item: object) -> bool:
     if isinstance(item, np.ndarray):
         return item.dtype == object and any(type(entry) is Symbol for entry in item.flat)
     return any(map(is_symbolic, item)) if isinstance(item, list | tuple) else type(item) is Symbol
@@ -65,13 +65,11 @@ def lower(item: Any) -> Any:
 def objects(item: Any) -> np.ndarray:
     """A plain array of objects, from a symbol, a number, an array or nested lists of them."""
     if isinstance(item, list | tuple):
-        array = np.stack([objects(entry) for entry in item]) if item else np.empty(0, object)
-    else:
-        array = np.asarray(item).astype(object, copy=False)
-    return array
+        return np.stack([objects(entry) for entry in item]) if item else np.empty(0, object)
+    return np.asarray(item).astype(object, copy=False)
 
 
-def elementwise(rule: Callable[..., Any], count: int) -> np.ufunc:
+def elementwise(rule: Rule, count: int) -> np.ufunc:
     """A rule on values, as a ufunc on symbols."""
     return np.frompyfunc(lambda *items: symbol(rule(*map(unwrap, items))), count, 1, identity=None)
 
@@ -101,7 +99,7 @@ class _Traced:
 
 
 def _on_numbers(function: Any, args: Any, options: dict[str, Any]) -> Any:
-    """Call on plain copies of the arrays, and pass on any change to them. A view of a copy is of no use."""
+    """Call on plain copies of the arrays, and pass on any change to them. `_A_VIEW` stands for a view of a copy."""
     given = [*args, *options.values()]
     plain = lower(given)
     result = function(*plain[: len(args)], **dict(zip(options, plain[len(args) :], strict=True)))
@@ -178,15 +176,14 @@ def _method(ufunc: np.ufunc, swapped: bool = False) -> Callable[..., Any]:
     return method
 
 
-_BINARY = "add:add sub:subtract mul:multiply truediv:divide floordiv:floor_divide mod:remainder pow:power"
-for _pair in (_BINARY + " and:bitwise_and or:bitwise_or xor:bitwise_xor").split():
-    _name, _ufunc = _pair.split(":")
+_ARITHMETIC = {"add": "add", "sub": "subtract", "mul": "multiply", "truediv": "divide", "floordiv": "floor_divide"}
+_ARITHMETIC |= {"mod": "remainder", "pow": "power", "and": "bitwise_and", "or": "bitwise_or", "xor": "bitwise_xor"}
+_UNSWAPPED = {"lt": "less", "le": "less_equal", "gt": "greater", "ge": "greater_equal", "eq": "equal"}
+_UNSWAPPED |= {"ne": "not_equal", "neg": "negative", "pos": "positive", "abs": "absolute", "invert": "invert"}
+for _name, _ufunc in (_ARITHMETIC | _UNSWAPPED).items():
     setattr(Symbol, f"__{_name}__", _method(getattr(np, _ufunc)))
-    setattr(Symbol, f"__r{_name}__", _method(getattr(np, _ufunc), swapped=True))
-_COMPARING = "lt:less le:less_equal gt:greater ge:greater_equal eq:equal ne:not_equal"
-for _pair in (_COMPARING + " neg:negative pos:positive abs:absolute invert:invert").split():
-    _name, _ufunc = _pair.split(":")
-    setattr(Symbol, f"__{_name}__", _method(getattr(np, _ufunc)))
+    if _name in _ARITHMETIC:
+        setattr(Symbol, f"__r{_name}__", _method(getattr(np, _ufunc), swapped=True))
 for _rule in RULES:  # On a plain array of objects, NumPy looks for a method with the ufunc's name.
     if not hasattr(Symbol, _rule.__name__):
         setattr(Symbol, _rule.__name__, _method(_rule))
@@ -218,11 +215,13 @@ class SymbolArray(_Traced, np.ndarray):  # type: ignore[misc]
                 shift = shift + where(outside, math.nan, index) * float(math.prod(self.shape[axis + 1 :]))
         first = tuple(0 if type(part) is Symbol else part for part in keys)
         places, entries = np.arange(self.size).reshape(self.shape)[first], lower(self).ravel()
-        if entries.dtype == object:
-            pick = lambda place: choose([symbol(shift) + place == i for i in range(self.size)], list(entries))  # noqa: E731
-        else:
-            table = LookupTable(entries)
-            pick = lambda place: Symbol(shift.graph.make("lookup", table, shift + float(place), kind=FLOAT))  # noqa: E731
+        table = None if entries.dtype == object else LookupTable(entries)
+
+        def pick(place: int) -> Any:
+            if table is None:
+                return choose([symbol(shift) + place == i for i in range(self.size)], list(entries))
+            return Symbol(shift.graph.make("lookup", table, shift + float(place), kind=FLOAT))
+
         return lift(np.frompyfunc(pick, 1, 1)(places))
 
     def __setitem__(self, key: Any, new: Any) -> None:

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from beliefkit.jit.ir.graph import FLOAT, Graph, Value
-from beliefkit.jit.ir.ops import each, where
-from beliefkit.jit.ir.program import Program, as_number
+from beliefkit.jit.ir.ops import as_number, each, where
+from beliefkit.jit.ir.program import Program
 from beliefkit.jit.trace.generator import TracedGenerator
 from beliefkit.jit.trace.sandbox import Sandbox
 from beliefkit.jit.trace.symbols import Symbol, Untraceable, lift, objects, unwrap
