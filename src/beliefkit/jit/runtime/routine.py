@@ -109,10 +109,13 @@ class Routine:
 
     def dependence(self) -> tuple[int, ...]:
         """For each entry of the result, a bit for each component of the state that it varies with."""
-        (n,) = self.forms[STATE][0]
-        if self.trace is not None:
-            return self.trace.program.dependence(n)
-        sample, masks = self.samples[-1], [0] * self.size
+        if self.trace is None:
+            return self.probe(self.samples[-1])
+        return self.trace.program.dependence(self.trace.states)
+
+    def probe(self, sample: Mapping[str, np.ndarray]) -> tuple[int, ...]:
+        """`dependence` at one sample, found by moving each component in plain Python."""
+        n, masks = len(sample[STATE]), [0] * self.size
         try:
             before = self.python(sample)
             for i, component in enumerate(sample[STATE]):
