@@ -36,7 +36,7 @@ class WholeWriter(io.RawIOBase):
         return self.raw.fileno()
 
     def isatty(self) -> bool:
-        return self.raw.isatty()
+        return not self.raw.closed and self.raw.isatty()  # Colorama asks at exit, when the stream may be closed.
 
     def write(self, data: Any) -> int:
         rest = whole = memoryview(data).cast("B")

@@ -128,3 +128,18 @@ def test_fitting_a_python_file_again_keeps_what_was_added_after_the_first_fit(co
     assert names["columns"] == {"observation": "z"}
     assert names["fitted"]["noise"] == pytest.approx(8, rel=1e-2)
     assert twice.count("fitted = ") == 1
+
+
+def test_a_model_file_is_fitted_in_place(command):
+    text = """# A walk.
+        motion = {matrix = 1, noise_cov = 1}
+        sensor = {matrix = 1, noise_cov = 1}
+        start = {mean = 0, cov = 1}
+    """
+    log = {"observation": np.cumsum(np.random.default_rng(0).normal(0, 3, 100))}
+    elsewhere = command(
+        "fit", "m.toml", "log.csv", "--free", "motion.noise_cov", files={"m.toml": text, "log.csv": log}
+    )
+    assert command("fit", "m.toml", "log.csv", "--free", "motion.noise_cov", "-o", "m.toml").status == 0
+    assert Path("m.toml").read_text() == elsewhere.out != text and elsewhere.out.startswith("# A walk.")
+    assert "would write over" in command("fit", "m.toml", "log.csv", "-o", "log.csv").error

@@ -8,6 +8,7 @@ import sys
 import pytest
 
 import beliefkit as bk
+from beliefkit.files import WholeWriter
 
 pytestmark = pytest.mark.portability
 
@@ -90,6 +91,7 @@ def test_a_closed_pipe_ends_it_quietly_with_the_state_of_the_rows_written():
 SIGNALLING = """
 import pathlib, signal, threading, time
 import beliefkit as bk
+from beliefkit.files import WholeWriter
 
 def press():
     while not any(path.stat().st_size for path in pathlib.Path().glob(".out.csv.*")):
@@ -111,3 +113,9 @@ def test_a_key_ends_an_idle_pipe_and_keeps_its_rows_and_state(folder, name):
     assert (folder / "out.csv").read_text().splitlines()[1].startswith("2")
     assert bk.load("state.bk")["beliefs"][0].mean == pytest.approx([2])
     assert not list(folder.glob("*.part"))
+
+
+def test_a_wrapped_stream_is_no_terminal_once_it_is_closed():
+    with open(os.devnull, "wb") as stream:
+        writer = WholeWriter(stream)
+    assert writer.isatty() is False  # Colorama asks this at exit.

@@ -106,3 +106,13 @@ def test_a_damaged_file_is_refused_or_unharmed(tmp_path):
 def test_a_lone_date_is_refused_and_not_turned_into_a_number(tmp_path):
     with pytest.raises(bk.ModelError, match="datetime64"):
         bk.save(tmp_path / "date.bk", np.datetime64("2025-01-01", "ns"))
+
+
+def test_a_subclass_is_not_saved_without_its_own_attributes(again):
+    class Aged(bk.Gaussian):
+        def __init__(self, mean, cov, age):
+            super().__init__(mean, cov)
+            self.age = age
+
+    with pytest.raises(bk.ModelError, match="Aged cannot be saved. Give its class to_arrays"):
+        again(Aged([0], 1, 3))

@@ -140,3 +140,21 @@ def test_uneven_tracks_are_checked_together():
     run = bk.KalmanFilter(buoy()).run_many(START, seen, dt=1.0)
     assert bk.check(run).ok
     assert bk.check(run).nis == pytest.approx(np.nanmean(run.steps.nis) / 2)
+
+
+@pytest.mark.parametrize(("scale", "ok"), [(1, True), (3, False), (0.3, False)])
+def test_a_large_ensemble_is_judged_against_the_truth_with_no_covariance(scale, ok):
+    steps, members, size = 40, 20, 1500
+    draws = np.random.default_rng(0).normal(size=(steps, members + 1, size))
+    clouds = [bk.Particles(states) for states in draws[:, 1:]]
+    mean, deviations = np.array([cloud.mean for cloud in clouds]), np.array([cloud.deviations for cloud in clouds])
+    run = bk.Run(bk.Step(log_likelihood=np.zeros(steps)), clouds[-1], mean, deviations=deviations)
+    verdict = bk.check(run, mean + scale * (draws[:, 0] - mean))
+    assert verdict.ok is ok and vars(run)["cov"] is None
+    assert verdict.nees == pytest.approx(scale**2 * (members + 1) / (members - 3), rel=0.03)  # From Student's t.
+
+
+def test_an_error_in_an_angle_goes_the_short_way_round():
+    noise = np.random.default_rng(0).normal(0, 0.1, (200, 1))
+    run = bk.Run(bk.Step(log_likelihood=np.zeros(200)), None, np.pi + noise, np.full((200, 1, 1), 0.01), angles=[0])
+    assert bk.check(run, np.full(200, -np.pi)).nees == pytest.approx(np.mean(noise**2) / 0.01)

@@ -21,6 +21,7 @@ from beliefkit.io.logs.fixes import COLUMNS, Fixes, has_fix, on_earth
 from beliefkit.io.logs.log import Log
 from beliefkit.io.logs.results import Column, FirstSteps
 from beliefkit.io.logs.rows import LogRows, starts_of
+from beliefkit.io.models.files import TomlFile
 from beliefkit.io.models.sections import Section
 from beliefkit.io.models.setup import Setup
 from beliefkit.learning.checking import Verdict, check
@@ -59,8 +60,9 @@ class GpsJob(Job):
     """Switches between steady travel, manoeuvres and wild fixes. `noise` holds the three numbers that size them."""
 
     diagnostics = False
+    file: TomlFile
 
-    def __init__(self, file: Any, log: str, columns: Mapping[str, Any], settings: Mapping[str, Any]) -> None:
+    def __init__(self, file: TomlFile, log: str, columns: Mapping[str, Any], settings: Mapping[str, Any]) -> None:
         if given := [name for name, value in settings.items() if value is not None]:
             raise ModelError(f"{given[0].replace('kind', 'filter')}: the gps preset has its own filter")
         try:

@@ -5,13 +5,16 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from beliefkit.beliefs.base import Belief
 from beliefkit.errors import FormatError
+from beliefkit.filters.base import Filter
 from beliefkit.filters.run import Run
 from beliefkit.io.logs.columns import RowReader
-from beliefkit.io.logs.follow import Answer, Follower
+from beliefkit.io.logs.follow import Answer, Follower, state_size
 from beliefkit.io.logs.log import Log, Steps
 from beliefkit.io.logs.results import Column, FirstSteps, Results, state_columns
 from beliefkit.io.logs.rows import ANSWERED, LogRows
+from beliefkit.io.models.files import ModelFile
 from beliefkit.io.models.setup import Setup
 from beliefkit.io.storage import load
 
@@ -24,7 +27,7 @@ class Job:
 
     diagnostics = True  # Whether the output has the modes and each step's diagnostics.
 
-    def __init__(self, file: Any, log: str, columns: Mapping[str, Any], settings: Mapping[str, Any]) -> None:
+    def __init__(self, file: ModelFile, log: str, columns: Mapping[str, Any], settings: Mapping[str, Any]) -> None:
         self.file, self.settings = file, settings
         self.setup = setup = self.make_setup()
         self.log = Log(log, self.make_reader(columns), setup.predict_first, setup.start_time)
@@ -37,7 +40,7 @@ class Job:
         """The file's setup, with some parameters changed."""
         return self.file.setup(**values)
 
-    def build(self, **values: Any) -> tuple[Any, Any]:
+    def build(self, **values: Any) -> tuple[Filter, Belief]:
         """The filter and the start belief, with some parameters changed."""
         setup = self.make_setup(**values)
         return setup.filter(**self.settings), setup.belief
@@ -53,7 +56,7 @@ class Job:
 
     def answers(self, smooth: bool = False) -> Iterator[Answer]:
         if smooth:
-            yield self.follower.smooth(self.log.whole(self.blocks()))
+            yield self.follower.answer(self.log.whole(self.blocks()), smooth=True)
             return
         for rows in self.blocks():
             yield from self.follower.follow(rows)
@@ -63,7 +66,7 @@ class Job:
 
     def results(self, covariance: bool = False, forecasts: bool = False) -> Results:
         describe = partial(self.describe, covariance=covariance)
-        return Results(self.log, describe, self.setup.modes, self.diagnostics, forecasts)
+        return Results(self.follower, describe, self.setup.modes, self.diagnostics, forecasts)
 
     def notes(self) -> list[str]:
         """Lines for the summary."""
@@ -97,8 +100,8 @@ class Job:
         """Go back to what `state` gave."""
         self.follower.resume(state)
 
-    def _states(self) -> Any:
+    def _states(self) -> int | list[str]:
         names = self.setup.model.states
         if names is None or isinstance(names, range):
-            return len(names or self.setup.belief.mean)
+            return state_size(self.setup.model, self.setup.belief)
         return list(map(str, names))

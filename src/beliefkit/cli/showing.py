@@ -5,7 +5,6 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -47,7 +46,7 @@ def job_scenario(job: Job) -> Scenario:
     if len(tracks) > 1:
         name = tracks[steps.tracks[place]]
         warnings.warn(f"of {len(tracks):,} tracks the explorer shows {name}, which has the most readings", stacklevel=1)
-    keywords: dict[str, Any] = steps.of_one(place)
+    keywords = steps.of_one(place)
     predict_first = keywords.pop("predict_first")
     times = _times(job, steps.rows["time"][steps.row[steps.edges[place] :]]) if "time" in steps.rows else None
     names = _GPS_NAMES if isinstance(job, GpsJob) else None

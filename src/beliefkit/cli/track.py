@@ -73,7 +73,7 @@ def track(
                 raise fault
             for answer in job.follower.forecast(forecast, forecast_step) if forecast else ():
                 writer.write(results.table(answer))
-            lines = [*results.summary(job.follower.tracker), *job.notes()]
+            lines = [*results.summary(), *job.notes()]
             if report:
                 from beliefkit.cli.showing import write_report
 

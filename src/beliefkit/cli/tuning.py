@@ -8,11 +8,12 @@ import numpy as np
 from beliefkit.cli.gps import GpsJob
 from beliefkit.cli.job import Job
 from beliefkit.errors import ImpossibleObservation, ModelError
-from beliefkit.io.models.files import PomdpFile, PythonFile
+from beliefkit.io.models.files import PomdpFile, PythonFile, TomlFile
 from beliefkit.io.tables.table import listing
 from beliefkit.learning.em import PARTS, fit_tables, fit_tables_many
 from beliefkit.learning.fitting import fit, fit_many
 from beliefkit.learning.parameters import Covariance, Free, Multiple, Parameter, Probabilities
+from beliefkit.models.discrete.model import DiscreteModel
 
 _NOISE = {"noise_cov", "noise_density", "turn_density"}
 _POSITIVE = _NOISE | {"cov", "rate", "std", "degrees_of_freedom"}
@@ -34,8 +35,8 @@ def fit_job(job: Job, names: Sequence[str]) -> tuple[str, str, bool]:
     steps = job.all_steps()
     many, arguments = steps.many, steps.of_all()
     try:
-        if parts := _whole_tables(job.file, start):
-            result = (fit_tables_many if many else fit_tables)(job.setup.model, learn=parts, **arguments)
+        if isinstance(model := job.setup.model, DiscreteModel) and (parts := _whole_tables(job.file, start)):
+            result = (fit_tables_many if many else fit_tables)(model, learn=parts, **arguments)
             values = {key: _table_under(key, result.model) for key in start}
             end = "converged" if result.converged else "not converged: fit the new file again to go on"
             report = f"log-likelihood {result.log_likelihood:.4f} after {len(result.history) - 1} steps of EM; {end}"
@@ -47,10 +48,10 @@ def fit_job(job: Job, names: Sequence[str]) -> tuple[str, str, bool]:
     return job.file.with_values(best.parameters), str(best), best.converged
 
 
-def _whole_tables(file: Any, keys: Collection[str]) -> set[str]:
+def _whole_tables(file: TomlFile | PythonFile, keys: Collection[str]) -> set[str]:
     """The parts of a discrete model that the keys make up, if they are nothing but whole parts, which EM can fit."""
     parts = {key.partition(".")[0] for key in keys}
-    if isinstance(file, PythonFile) or "transition" not in file.document or not parts <= set(PARTS):
+    if isinstance(file, PythonFile) or not parts <= set(PARTS):
         return set()
     left = [
         key
@@ -60,11 +61,11 @@ def _whole_tables(file: Any, keys: Collection[str]) -> set[str]:
     return set() if left else parts
 
 
-def _table_under(key: str, model: Any) -> Any:
+def _table_under(key: str, model: DiscreteModel) -> Any:
     part, _, action = key.partition(".")
     if part == "start":
         return model.start.probs
-    tables = getattr(model, part)
+    tables = model.transition if part == "transition" else model.observation
     return tables[action] if isinstance(tables, dict) else tables
 
 
@@ -84,7 +85,7 @@ def _python_start(file: PythonFile, names: Sequence[str]) -> dict[str, Any]:
     return {name: file.parameters[name] for name in _chosen(list(file.parameters), names) or file.parameters}
 
 
-def _toml_start(file: Any, names: Sequence[str]) -> dict[str, Free]:
+def _toml_start(file: TomlFile, names: Sequence[str]) -> dict[str, Free]:
     free = {key: kind for key, value in file.parameters.items() if (kind := _free(key, value)) and len(kind.start)}
     if names:
         return {key: free[key] for key in _chosen(list(free), names)}

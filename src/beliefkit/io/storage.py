@@ -59,7 +59,7 @@ def _encode(value: Any, arrays: dict[str, Any]) -> Any:
     if type(value) is np.ndarray and not value.dtype.hasobject:
         arrays[name := str(len(arrays))] = value
         return {"array": name}
-    if isinstance(value, Belief) and value.kind is not None:
+    if isinstance(value, Belief) and value.kind is not None and not _has_unsaved_attributes(value):
         return {value.kind: each(value.to_arrays())}
     if isinstance(value, Run):
         return {"Run": each(value._fields())}
@@ -70,10 +70,19 @@ def _encode(value: Any, arrays: dict[str, Any]) -> Any:
     if isinstance(value, Stack | list | tuple | range):
         kind = "Stack" if isinstance(value, Stack) else "list" if isinstance(value, list) else "tuple"
         return {kind: [_encode(entry, arrays) for entry in value]}
-    hint = (
-        ". A filter holds no belief: save the belief, and a particle filter's rng" if isinstance(value, Filter) else ""
-    )
+    hint = ""
+    if isinstance(value, Filter):
+        hint = ". A filter holds no belief: save the belief, and a particle filter's rng"
+    elif isinstance(value, Belief):
+        hint = ". Give its class to_arrays and from_arrays"
     raise ModelError(f"value: a {kind} cannot be saved{hint}")
+
+
+def _has_unsaved_attributes(belief: Belief) -> bool:
+    """Whether a user's subclass adds attributes to one of the package's beliefs, as which it would be saved."""
+    own = type(belief)
+    inherits = not own.__module__.startswith("beliefkit.") and "from_arrays" not in vars(own)
+    return inherits and bool(getattr(belief, "__dict__", None))
 
 
 def _decode(node: Any, unread: Members) -> Any:

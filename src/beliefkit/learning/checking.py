@@ -21,8 +21,10 @@ from beliefkit.learning.innovations import (
     settled,
     side,
 )
+from beliefkit.numerics.spaces import Space
 
 SensorNames = str | Sequence[Any] | np.ndarray | None
+_MOST_LABELS = 12
 
 # The size of the innovations and the sign of their correlation, against the process and the sensor noise.
 # Correlation tells the ratio of the two: a filter that trusts its model too much lags, one that trusts its sensor
@@ -98,8 +100,8 @@ def check(run: Run, truth: ArrayLike | None = None, sensor: SensorNames = None) 
     """Test a run's NIS, whiteness and coverage, and its NEES if the true states are given.
 
     `truth` is shaped like `run.mean`, with NaN where it is unknown; for a discrete model it has a state for each
-    step. `sensor` is what was passed to `run`, so that each sensor is judged apart. Only Gaussian filters have
-    innovations, so the others need `truth`.
+    step. `sensor` is what was passed to `run`, so that each sensor is judged apart. The tests of innovations need
+    the steps' `nis`, `innovation` and `innovation_std`, as from a Gaussian or ensemble filter. Others need `truth`.
     """
     if not isinstance(run, Run):
         raise ModelError(f"run: expected the result of a filter's run, not a {type(run).__name__}")
@@ -149,7 +151,7 @@ class _Readings:
 
     @classmethod
     def of(cls, run: Run, sensor: SensorNames) -> "_Readings | None":
-        if "innovation" not in run.steps:
+        if not {"nis", "innovation", "innovation_std"} <= run.steps.keys():
             return None
         steps = run.steps
         seen = ~np.isnan(steps.nis) & (np.isfinite(steps.innovation) & (steps.innovation_std > 0)).any(axis=-1)
@@ -191,6 +193,11 @@ def _sensor_names(sensor: SensorNames, shape: tuple[int, ...]) -> np.ndarray:
     return names.astype(str)
 
 
+def _some_of(labels: Sequence[str]) -> str:
+    rest = len(labels) - _MOST_LABELS
+    return ", ".join(labels[:_MOST_LABELS]) + (f" and {rest:,} more" if rest > 0 else "")
+
+
 def _check_innovations(verdict: Verdict, readings: _Readings) -> Verdict:
     """Judge each component of each sensor, and then all together."""
     channels, cases = readings.channels(), dict[tuple[int, int], list[str]]()
@@ -206,7 +213,7 @@ def _check_innovations(verdict: Verdict, readings: _Readings) -> Verdict:
             signs.append(f"are {ratio:.2g} times the size expected")
         if lag:
             signs.append("keep their sign, so the filter lags" if lag > 0 else "alternate, so the filter chases noise")
-        faults = f"For {', '.join(labels)}, {faults}" if len(channels) > 1 else faults.capitalize()
+        faults = f"For {_some_of(labels)}, {faults}" if len(channels) > 1 else faults.capitalize()
         verdict = _with_finding(verdict, f"{faults}: the innovations {' and '.join(signs)}.")
 
     judged, allowance = readings.judged(), readings.retained**-0.5
@@ -275,9 +282,7 @@ def _check_errors(verdict: Verdict, run: Run, truth: ArrayLike, readings: _Readi
     except (TypeError, ValueError):
         raise ModelError(f"truth: expected shape {run.mean.shape}, as the run's mean, with NaN where unknown") from None
     size = truth.shape[-1]
-    errors, std = (run.mean - truth).reshape(-1, size), run.std.reshape(-1, size)
-    angles = list(run.angles)
-    errors[:, angles] = (errors[:, angles] + np.pi) % (2 * np.pi) - np.pi
+    errors, std = Space(size, tuple(run.angles)).minus(run.mean, truth).reshape(-1, size), run.std.reshape(-1, size)
     known = np.isfinite(errors) & (std > 0)
     steps, allowance = known.any(axis=1), 1.0
     if readings is not None:
@@ -287,18 +292,37 @@ def _check_errors(verdict: Verdict, run: Run, truth: ArrayLike, readings: _Readi
         return verdict
     scale = np.divide(1, std, out=np.zeros_like(std), where=known)[steps]
     scores = np.where(known, errors, 0)[steps] * scale
-    spreads, axes = np.linalg.eigh(run.cov.reshape(-1, size, size)[steps] * scale[:, :, None] * scale[:, None, :])
-    real = spreads > 1e-12
-    nees = np.sum(np.einsum("tij,ti->tj", axes, scores) ** 2 / np.where(real, spreads, np.inf), axis=1)
-    count = real.sum()
-    mean = float(nees.sum() / count)
+    if run.deviations is None:
+        cov = run.cov.reshape(-1, size, size)[steps] * scale[:, :, None] * scale[:, None, :]
+        nees, freedom = _joint_nees(scores, cov)
+        count, covered = freedom.sum(), special.chdtrc(freedom, nees) > 0.05
+        mean = float(nees.sum() / count)
+    else:
+        # Fewer members than components give a singular covariance, so each component is judged by its own spread.
+        members, each = run.deviations.shape[-2], scores[known[steps]] ** 2
+        count = _effective_count(run.deviations.reshape(-1, members, size)[steps] * scale[:, None])
+        mean, covered = float(each.mean()), special.chdtrc(1, each) > 0.05
+        allowance *= (members + 1) / max(members - 3, 1)  # The mean square of one more draw from the members' source.
     limits = bounds(max(1, count / max(map(_correlation_time, scores.T))), 1, allowance)
     if side(mean, limits):
         fault = "overconfident" if mean > 1 else "underconfident"
         finding = f"The filter is {fault}: its errors are {np.sqrt(mean):.2g} times the size that it reports."
         verdict = _with_finding(verdict, finding)
-    covered = special.chdtrc(real.sum(axis=1), nees) > 0.05
     return replace(verdict, nees=mean, nees_bounds=limits, truth_coverage=float(covered.mean()))
+
+
+def _joint_nees(errors: np.ndarray, cov: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each step's e' P⁺ e, and the rank of its P."""
+    variances, axes = np.linalg.eigh(cov)
+    real = variances > 1e-12
+    nees = np.sum(np.einsum("tij,ti->tj", axes, errors) ** 2 / np.where(real, variances, np.inf), axis=1)
+    return nees, real.sum(axis=1)
+
+
+def _effective_count(deviations: np.ndarray) -> float:
+    """Satterthwaite's degrees of freedom (tr C)² / tr C², summed over steps. D D' has the traces of C = D' D."""
+    gram = deviations @ deviations.swapaxes(1, 2)
+    return float(np.sum(np.trace(gram, axis1=1, axis2=2) ** 2 / np.sum(gram**2, axis=(1, 2))))
 
 
 def _check_states(verdict: Verdict, run: Run, truth: Any) -> Verdict:

@@ -83,7 +83,7 @@ def fit(
 
     `build(**parameters)` returns a model, or a filter over one, and the start belief. `start` gives each parameter's
     first value: a positive number or array, which stays positive, or a `Parameter`, `Probabilities` or `Covariance`.
-    A particle filter is given the same random numbers at every evaluation.
+    A filter that draws is given the same random numbers at every evaluation.
     """
 
     def terms(tracker: Filter, belief: Any) -> np.ndarray:
@@ -187,7 +187,7 @@ class _Problem:
     def _values(self, z: np.ndarray) -> dict[str, float | np.ndarray]:
         return {name: free.at(z[self.places[name]]) for name, free in self.free.items()}
 
-    def _built(self, z: np.ndarray, seed: int | None = None) -> tuple[Any, Any]:
+    def _built(self, z: np.ndarray, seed: int | None = None) -> tuple[Filter, Any]:
         built = self.build(**self._values(z))
         if not isinstance(built, tuple | list) or len(built) != 2:
             raise ModelError(f"build: must return (model, belief) or (filter, belief), not a {type(built).__name__}")
@@ -226,6 +226,8 @@ class _Problem:
             z = self._joined(lambda free: free.start)
             terms = self._terms(z)  # A fault at the start is the caller's to see.
             here = Point(z, terms, float(terms.sum()))
+            if np.isnan(here.value):
+                raise ModelError("build: its filter gives no log-likelihood. Put one in the `step` of its beliefs")
             if not np.isfinite(here.value):
                 raise ModelError("start: the log-likelihood is not finite there. Start with more noise")
             if not terms.any():

@@ -76,7 +76,7 @@ def maximise_noisy(objective: Objective, here: Point, noise_at: Callable[[np.nda
             noisy = (
                 np.trace(inverse @ gradient_cov) > 0.25 * count
             )  # The top itself is unsure by half a standard error.
-            failure = "the likelihood is too noisy to place its top. Use more particles" if noisy else ""
+            failure = "the likelihood is too noisy to place its top. Use more particles or members" if noisy else ""
             if not noise_at:
                 if top.value < first - count - 3 * scatter:  # The start was higher than chance explains.
                     break

@@ -8,10 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from beliefkit.beliefs.base import Belief
 from beliefkit.errors import ImpossibleObservation, ModelError, expecting_lost_tracks
-from beliefkit.filters.run import Run
+from beliefkit.filters.base import Filter
+from beliefkit.filters.run import Run, stacked
 from beliefkit.io.logs.log import Log, Steps
 from beliefkit.io.logs.rows import LogRows, starts_of
+from beliefkit.models.discrete.model import DiscreteModel
+from beliefkit.models.model import Model
 
 _FEWEST_TOGETHER = 4
 _MOST_ENTRIES = 1 << 21  # Of the beliefs in one block, which is what bounds the memory for a large state.
@@ -31,9 +35,24 @@ class Answer:
 
 def end_to_end(runs: Sequence[Run], order: np.ndarray | slice = slice(None)) -> Run:
     """One run with the steps of several, one after another, and then taken in `order`."""
-    if len(runs) == 1 and isinstance(order, slice):
-        return runs[0]
-    return Run._combined(runs, lambda _, arrays: np.concatenate(arrays)[order])
+
+    def joined(name: str, arrays: list[np.ndarray]) -> np.ndarray:
+        alike = len({array.shape[1:] for array in arrays}) == 1  # Two blocks may have had sensors of different widths.
+        return (np.concatenate(arrays) if alike else stacked(name, arrays))[order]
+
+    return runs[0] if len(runs) == 1 and isinstance(order, slice) else Run._combined(runs, joined)
+
+
+def state_size(model: Model | DiscreteModel, start: Any) -> int:
+    """The number of discrete states, or of components. Some models leave that to the belief."""
+    return len(model.states or start.mean)
+
+
+def entries_per_step(run: Run) -> int:
+    """How many numbers a run holds for each belief. It forms no covariance to find out."""
+    if run.deviations is not None:
+        return run.deviations[0].size
+    return (run.probs if run.mean is None else run.cov)[0].size
 
 
 def _last_of_each(rows: LogRows) -> LogRows:
@@ -42,25 +61,29 @@ def _last_of_each(rows: LogRows) -> LogRows:
 
 
 class Follower:
-    """Holds the belief, and for a particle filter the random state, of each track in a log."""
+    """Holds the belief, and for a filter that draws the random state, of each track in a log."""
 
-    def __init__(self, tracker: Any, start: Any, log: Log) -> None:
+    def __init__(self, tracker: Filter, start: Belief, log: Log) -> None:
         self.tracker, self.start, self.log = tracker, start, log
-        self.beliefs: dict[int, Any] = {}
+        self.beliefs: dict[int, Belief] = {}
         self.generators: dict[int, np.random.Generator] = {}
-        self._last_rows: list[LogRows] = []
-        self._rng = tracker.rng
-        size = len(start.probs) if log.reader.discrete else len(start.mean) ** 2
-        self._most_rows = min(_MOST_ROWS, max(1, _MOST_ENTRIES // size))
+        self._last_rows: list[LogRows] = []  # Each track's last row, which a forecast repeats.
+        # Until a run shows what a belief takes, allow for a dense covariance.
+        self._fit_blocks_to(state_size(log.reader.model, start) ** (1 if log.reader.discrete else 2))
+
+    def _fit_blocks_to(self, entries: int) -> None:
+        self._most_rows = min(_MOST_ROWS, max(1, _MOST_ENTRIES // entries))
+
+    def _blocks(self, count: int) -> Iterator[slice]:
+        stop = 0
+        while stop < count:
+            start, stop = stop, min(count, stop + self._most_rows)
+            yield slice(start, stop)
 
     def follow(self, rows: LogRows) -> Iterator[Answer]:
         """Filter the next rows."""
-        for start in range(0, rows.size, self._most_rows):
-            yield self._answer(rows.take(slice(start, start + self._most_rows)), "run")
-
-    def smooth(self, rows: LogRows) -> Answer:
-        """Smooth a whole log."""
-        return self._answer(rows, "smooth")
+        for block in self._blocks(rows.size):
+            yield self.answer(rows.take(block))
 
     def forecast(self, count: int, gap: float | None) -> Iterator[Answer]:
         """Predict `count` rows past each track's end, with its last action and inputs, by default at its last gap."""
@@ -76,42 +99,49 @@ class Follower:
                 raise ModelError("forecast: reaches too far ahead for its times to be written")
         elif gap is not None:
             raise ModelError("forecast: its step can be set only for a log with a time column")
-        size = self._most_rows
-        for start in range(0, last.size * count, size):
-            place, ahead = np.divmod(np.arange(start, min(start + size, last.size * count)), count)
+        for block in self._blocks(last.size * count):
+            place, ahead = np.divmod(np.arange(block.start, block.stop), count)
             rows = last.take(place)
             if "time" in rows:
                 rows["time"] += (ahead + 1) * gaps[place] * clock.per_second
-            yield self._answer(rows.take(~np.isnan(rows.get("time", place))), "run")
+                rows = rows.take(~np.isnan(rows["time"]))
+            yield self.answer(rows)
 
     def find_fault(self, steps: Steps) -> None:
         """Run a whole log's steps, so that an error in them names its line."""
         for place in range(len(steps.predicts)):
-            self._alone(steps, place, self.start, "run")
+            self._alone(steps, place, self.start, smooth=False)
 
-    def _answer(self, rows: LogRows, verb: str) -> Answer:
+    def answer(self, rows: LogRows, smooth: bool = False) -> Answer:
+        """Filter the next rows at once, or smooth a whole log."""
         order = rows.by_track()
         steps = self.log.steps(rows.take(order))
-        self._keep_last(steps.rows)
+        self._last_rows = [_last_of_each(LogRows.join([*self._last_rows, _last_of_each(steps.rows)]))]
         starts = [self.beliefs.get(track, self.start) for track in steps.tracks.tolist()]
-        runs, places = [], []
+        groups, runs = self._groups(steps, together=not smooth and self.tracker.rng is None), []
         with expecting_lost_tracks():  # The summary says it once, by line and not by step.
-            for group in self._groups(steps, together=verb == "run" and self._rng is None):
-                runs += self._together(steps, group, starts) or [self._alone(steps, i, starts[i], verb) for i in group]
-                places.append(group)
-        run = end_to_end(runs, self._step_order(steps, np.concatenate(places)))
-        if verb == "smooth" and hasattr(self.tracker, "most_likely_path"):
-            paths = [self.tracker.most_likely_path(start, **steps.of_one(i)) for i, start in enumerate(starts)]
-            return Answer(steps, run, order, np.concatenate(paths))
+            for group in groups:
+                runs += self._together(steps, group, starts) or [
+                    self._alone(steps, i, starts[i], smooth) for i in group
+                ]
+        run = end_to_end(runs, self._step_order(steps, np.concatenate(groups)))
+        self._fit_blocks_to(entries_per_step(run))
+        if smooth and self.log.reader.discrete:
+            from beliefkit.filters.discrete.filter import DiscreteFilter
+
+            if isinstance(self.tracker, DiscreteFilter):
+                paths = [self.tracker.most_likely_path(start, **steps.of_one(i)) for i, start in enumerate(starts)]
+                return Answer(steps, run, order, np.concatenate(paths))
         return Answer(steps, run, order)
 
     @staticmethod
     def _groups(steps: Steps, together: bool) -> list[np.ndarray]:
-        """Tracks that can share a call: they start alike and have one length."""
-        kinds = 2 * np.diff(steps.edges) + steps.predicts
+        """Tracks that can share a call: they have one length, and their first steps all predict or all do not."""
+        lengths = np.diff(steps.edges)
         if not together:
-            return list(np.arange(len(kinds))[:, None])
-        return [np.flatnonzero(kinds == kind) for kind in np.unique(kinds)]
+            return list(np.arange(len(lengths))[:, None])
+        keys = np.where(steps.predicts, lengths, -lengths)
+        return [np.flatnonzero(keys == key) for key in np.unique(keys)]
 
     @staticmethod
     def _step_order(steps: Steps, places: np.ndarray) -> np.ndarray | slice:
@@ -122,7 +152,7 @@ class Follower:
         shifts[places] = np.cumsum(lengths[places]) - lengths[places] - steps.edges[places]
         return np.arange(steps.edges[-1]) + np.repeat(shifts, lengths)
 
-    def _together(self, steps: Steps, group: np.ndarray, starts: list[Any]) -> list[Run]:
+    def _together(self, steps: Steps, group: np.ndarray, starts: list[Belief]) -> list[Run]:
         if len(group) < _FEWEST_TOGETHER:
             return []
         try:
@@ -130,21 +160,19 @@ class Follower:
         except (ModelError, ImpossibleObservation):
             return []  # Taken alone, the track at fault names its line.
         self.beliefs.update(zip(steps.tracks[group].tolist(), run.final, strict=True))
-        return [
-            Run._combined(
-                [run], lambda _, arrays: arrays[0].reshape(run.steps.log_likelihood.size, *arrays[0].shape[2:])
-            )
-        ]
+        count = run.steps.log_likelihood.size
+        return [Run._combined([run], lambda _, arrays: arrays[0].reshape(count, *arrays[0].shape[2:]))]
 
-    def _alone(self, steps: Steps, place: int, belief: Any, verb: str) -> Run:
-        track = int(steps.rows["track"][steps.row[steps.edges[place]]])
-        tracker = self.tracker if self._rng is None else self.tracker.with_rng(self._generator(track, self._rng))
+    def _alone(self, steps: Steps, place: int, belief: Belief, smooth: bool) -> Run:
+        track, tracker = int(steps.rows["track"][steps.row[steps.edges[place]]]), self.tracker
+        if tracker.rng is not None:
+            tracker = tracker.with_rng(self._generator(track, tracker.rng))
         try:
-            run = getattr(tracker, verb)(belief, **steps.of_one(place))
+            run = (tracker.smooth if smooth else tracker.run)(belief, **steps.of_one(place))
         except (ModelError, ImpossibleObservation) as error:
             if error.step is None:
                 raise
-            if isinstance(error, ImpossibleObservation) and self.log.reader.discrete:
+            if isinstance(error, ImpossibleObservation) and isinstance(self.log.reader.model, DiscreteModel):
                 labels = self.log.reader.model.observation_names
                 error.observation = labels.labels[labels.index(error.observation)] if labels else error.observation
             line = steps.rows["line"][steps.row[steps.edges[place] + error.step]]
@@ -159,10 +187,6 @@ class Follower:
             self.generators[track] = np.random.default_rng([*seed.generate_state(4), track]) if track else first
         self.generators[track] = copy.deepcopy(self.generators[track])  # An earlier `state` holds the original.
         return self.generators[track]
-
-    def _keep_last(self, rows: LogRows) -> None:
-        """Keep each track's last row, which a forecast repeats."""
-        self._last_rows = [_last_of_each(LogRows.join([*self._last_rows, _last_of_each(rows)]))]
 
     def state(self) -> dict[str, Any]:
         """What `resume` needs, for `save`. A track has None while all its rows are held in the window."""

@@ -2,18 +2,18 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 import numpy as np
 import polars as pl
 
+from beliefkit.beliefs.particles import Particles
+from beliefkit.filters.base import Filter
 from beliefkit.filters.run import Run
-from beliefkit.io.logs.follow import Answer, end_to_end
-from beliefkit.io.logs.log import Log
+from beliefkit.io.logs.follow import Answer, Follower, end_to_end, entries_per_step
 from beliefkit.io.logs.rows import ANSWERED, LogRows, starts_of
 from beliefkit.io.tables.output import as_text
 
-Column = tuple[str, Any]
+Column = tuple[str, np.ndarray | pl.Series]
 
 _MOST_LINES_NAMED = 5
 MOST_FIRST_STEPS = 1_000_000
@@ -39,6 +39,16 @@ def state_columns(run: Run, covariance: bool = False) -> Iterator[Column]:
         yield from ((f"cov_{names[i]}_{names[j]}", run.cov[:, i, j]) for i, j in pairs)
 
 
+def _diagnostic_fields(tracker: Filter, run: Run) -> list[str]:
+    """Those of the first block, and the usual ones for such a filter, which a block with no reading may not show."""
+    usual = set() if run.mean is None else {"nis", "rejected", "lost"}
+    if type(run.final) is Particles:  # An `Ensemble` has no weights.
+        from beliefkit.filters.particle.filter import ParticleFilter
+
+        usual = {"ess", "rejected", "lost"} if isinstance(tracker, ParticleFilter) else usual | {"ess"}
+    return [name for name in ("nis", "ess", "rejected", "lost") if name in usual or name in run.steps]
+
+
 class Results:
     """Turns answers into tables in the log's order, and counts what the summary tells.
 
@@ -51,17 +61,18 @@ class Results:
 
     def __init__(
         self,
-        log: Log,
+        follower: Follower,
         describe: Callable[[Run, LogRows], Iterator[Column]],
         modes: Sequence[str],
         diagnostics: bool,
         forecasts: bool,
     ) -> None:
-        self._log, self._describe, self._modes, self._forecasts = log, describe, modes, forecasts
-        self._diagnostics = diagnostics
+        self._follower, self._reader, self._describe = follower, follower.log.reader, describe
+        self._modes, self._diagnostics, self._forecasts = modes, diagnostics, forecasts
         self._totals: Counter[str] = Counter()
         self._lines: dict[str, list[int]] = {"rejected": [], "lost": []}
         self._track_names, self._has_path = as_text([]), False
+        self._fields: list[str] | None = None  # The diagnostics that have columns.
 
     def table(self, answer: Answer) -> pl.DataFrame:
         self._count(answer)
@@ -78,7 +89,7 @@ class Results:
         return frame.filter(lines != ANSWERED) if (lines == ANSWERED).any() else frame
 
     def _columns(self, answer: Answer) -> Iterator[Column]:
-        rows, run, reader = answer.steps.rows, answer.run, self._log.reader
+        rows, run, reader = answer.steps.rows, answer.run, self._reader
         if reader.tracked:
             if len(self._track_names) < len(reader.tracks):
                 self._track_names = as_text(list(reader.tracks))
@@ -91,17 +102,16 @@ class Results:
         firsts = starts_of(answer.steps.row)
         lasts = slice(None) if len(run) == rows.size else np.append(firsts[1:], len(run)) - 1
         by_row = Run._combined([run], lambda _, arrays: arrays[0][lasts])
-        mean, probs = by_row.mean, by_row.probs
         yield from self._describe(by_row, rows)
         if answer.path is not None:
             self._has_path = True
             yield "path", as_text(answer.path.astype(str))
         elif self._has_path:
             yield "path", as_text([None] * rows.size)
-        if self._diagnostics and mean is not None and probs is not None:
-            modes = self._modes or [f"mode{i}" for i in range(probs.shape[1])]
-            yield from zip((f"p_{name}" for name in modes), probs.T, strict=True)
         if self._diagnostics:
+            if run.mean is not None and run.probs is not None:
+                modes = self._modes or [f"mode{i}" for i in range(run.probs.shape[1])]
+                yield from zip((f"p_{name}" for name in modes), by_row.probs.T, strict=True)
             yield from self._step_columns(run, firsts)
         if self._forecasts:
             yield "forecast", (rows["line"] < 0).astype(np.int8)
@@ -113,12 +123,18 @@ class Results:
             return values if len(run) == len(firsts) else operation.reduceat(values, firsts)
 
         yield "log_likelihood", total(run.steps.log_likelihood)
-        if "nis" in run.steps:
-            seen = ~np.isnan(run.steps.nis)
-            yield "nis", np.where(total(seen, np.logical_or), total(np.where(seen, run.steps.nis, 0)), np.nan)
-        if "ess" in run.steps:
-            yield "ess", total(run.steps.ess, np.fmin)
-        yield from ((name, total(run.steps[name].astype(np.int32))) for name in self._lines if name in run.steps)
+        if self._fields is None:
+            self._fields = _diagnostic_fields(self._follower.tracker, run)
+        for name in self._fields:
+            if name in self._lines:
+                yield name, total(run.steps.get(name, np.zeros(len(run))).astype(np.int32))
+                continue
+            values = run.steps.get(name, np.broadcast_to(np.nan, len(run))).astype(float, copy=False)
+            if name == "ess":
+                yield name, total(values, np.fmin)
+            else:
+                seen = ~np.isnan(values)
+                yield name, np.where(total(seen, np.logical_or), total(np.where(seen, values, 0)), np.nan)
 
     def _count(self, answer: Answer) -> None:
         rows, steps, totals = answer.steps.rows, answer.run.steps, self._totals
@@ -132,13 +148,17 @@ class Results:
                 found = rows["line"][answer.steps.row[np.flatnonzero(steps[name] * counted)]]
                 totals[name] += len(found)
                 lines += np.sort(found)[: _MOST_LINES_NAMED - len(lines)].tolist()
-        if "nis" in steps:
-            used = counted & ~(np.isnan(steps.nis) | steps.rejected | steps.lost)
+        if "nis" in steps and "innovation" in steps:
+            used = counted & ~np.isnan(steps.nis)
+            for name in self._lines.keys() & steps.keys():
+                used &= steps[name] == 0
             totals["nis"] += steps.nis.sum(where=used)
-            totals["components"] += int(np.count_nonzero(~np.isnan(steps.innovation) & used[:, None]))
+            totals["components"] += int(
+                np.count_nonzero(~np.isnan(steps.innovation).reshape(len(used), -1) & used[:, None])
+            )
 
-    def summary(self, tracker: Any) -> list[str]:
-        totals, tracks = self._totals, len(self._log.reader.tracks)
+    def summary(self) -> list[str]:
+        totals, tracks, tracker = self._totals, len(self._reader.tracks), self._follower.tracker
         where = f" in {tracks:,} tracks" if tracks > 1 else ""
         speed = "" if tracker.compiled else ", calling Python"
         lines = [
@@ -148,10 +168,10 @@ class Results:
         ]
         if totals["components"]:
             lines[0] += f"; mean NIS per component {totals['nis'] / totals['components']:.3g} (1 is ideal)"
-        for name, story in (("rejected", "readings rejected by the gate"), ("lost", "times the track was lost")):
+        for name, event in (("rejected", "readings rejected by the gate"), ("lost", "times the track was lost")):
             if totals[name]:
                 more = ", ..." if totals[name] > _MOST_LINES_NAMED else ""
-                lines.append(f"{story}: {totals[name]:,} (line {', '.join(map(str, self._lines[name]))}{more})")
+                lines.append(f"{event}: {totals[name]:,} (line {', '.join(map(str, self._lines[name]))}{more})")
         return lines
 
 
@@ -163,11 +183,9 @@ class FirstSteps:
         self._steps, self.is_cut = 0, False
 
     def add(self, answer: Answer) -> None:
-        run = answer.run
-        width = (run.probs if run.cov is None else run.cov)[0].size
-        if self._steps < min(MOST_FIRST_STEPS, _MOST_FIRST_ENTRIES // width):
+        if self._steps < min(MOST_FIRST_STEPS, _MOST_FIRST_ENTRIES / entries_per_step(answer.run)):
             self.answers.append(answer)
-            self._steps += len(run)
+            self._steps += len(answer.run)
         else:
             self.is_cut = True
 

@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from beliefkit.beliefs.base import Belief
 from beliefkit.errors import FormatError, ModelError
 from beliefkit.filters.base import Filter
 from beliefkit.io.logs.columns import Columns
@@ -24,6 +25,7 @@ from beliefkit.io.models.toml import setup_from
 from beliefkit.io.text import read_text
 from beliefkit.models.discrete.model import DiscreteModel
 from beliefkit.models.discrete.tables import dense
+from beliefkit.models.model import Model
 
 _MOST_MEGABYTES, _MOST_ENTRIES = 16, 200_000
 _FITTED = "# Fitted by beliefkit.\n"
@@ -99,7 +101,7 @@ class PythonFile:
     def setup(self, **values: Any) -> Setup:
         names = self._names
         model, belief = names.get("tracker", names.get("model")), names.get("belief")
-        if belief is None and hasattr(names.get("start"), "sample"):
+        if belief is None and isinstance(names.get("start"), Belief):
             belief = names["start"]
         if "build" in names:
             with self._naming_errors():
@@ -108,12 +110,15 @@ class PythonFile:
                 given = {name: np.array(value) if isinstance(value, list) else value for name, value in given.items()}
                 model, belief = names["build"](**given | values)
         tracker = model if isinstance(model, Filter) else None
-        model = model if tracker is None else tracker.model
-        belief = model.belief(model.start if belief is None else belief) if isinstance(model, DiscreteModel) else belief
-        if not hasattr(model, "simulate") or not hasattr(belief, "sample"):
+        if tracker is not None and (model := tracker.model) is None:
             raise FormatError(
-                f"{self.source}: must set `model`, or `tracker`, and the start `belief`; or define `build`"
+                f"{self.source}: its {type(tracker).__name__} needs a `model`, which says what a log holds"
             )
+        if isinstance(model, DiscreteModel):
+            belief = model.belief(model.start if belief is None else belief)
+        if not isinstance(model, Model | DiscreteModel) or not isinstance(belief, Belief):
+            needed = "`model`, or `tracker`, and the start `belief`, a bk.Belief"
+            raise FormatError(f"{self.source}: must set {needed}; or define `build`")
         try:
             columns = Columns().changed(dict(names.get("columns", {})))
         except (ValueError, TypeError) as error:
@@ -155,17 +160,22 @@ class PomdpFile:
         document: dict[str, Any] = {
             key: list(map(str, getattr(model, key))) for key in ("states", "actions", "observations")
         }
-        document |= {} if model.discount is None else {"discount": model.discount}
-        tables = {key: getattr(model, key) for key in ("transition", "observation", "reward")}
+        if model.discount is not None:
+            document["discount"] = model.discount
+        tables = {"transition": model.transition, "observation": model.observation, "reward": model.reward}
         document |= {key: entry(value) for key, value in tables.items() if value is not None}
         return TomlFile(self.source, tomlkit.dumps(document | {"start": {"probs": model.start.probs.tolist()}}))
 
 
-def open_model(path: str | os.PathLike[str]) -> TomlFile | PythonFile | PomdpFile:
+ModelFile = TomlFile | PythonFile | PomdpFile
+
+
+def open_model(path: str | os.PathLike[str]) -> ModelFile:
     """A model file, by the end of its name: .py, .pomdp, and otherwise TOML."""
     source, suffix = os.fspath(path), Path(path).suffix.lower()
     if suffix in (".csv", ".tsv", ".gpx"):
         raise FormatError(f"{source}: this is a log. The model comes first: MODEL LOG")
     if suffix == ".pomdp":
         return PomdpFile(source)
-    return (PythonFile if suffix == ".py" else TomlFile)(source, read_text(path, _MOST_MEGABYTES, strict=True))
+    text = read_text(path, _MOST_MEGABYTES, strict=True)
+    return PythonFile(source, text) if suffix == ".py" else TomlFile(source, text)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
@@ -11,14 +11,18 @@ from beliefkit.beliefs.uniform import Uniform
 from beliefkit.errors import ModelError
 from beliefkit.io.logs.columns import Columns
 from beliefkit.io.models.sections import Section
-from beliefkit.io.models.setup import PARTICLE_SETTINGS, Setup
+from beliefkit.io.models.setup import Setup, implied_kind, settings_of
 from beliefkit.io.tables.table import listing
 from beliefkit.models.discrete.model import DiscreteModel
 from beliefkit.models.model import Model
 from beliefkit.models.motion import Motion
 from beliefkit.models.sensor import Sensor
 
-_ALONG_AXES = ("random_walk", "constant_velocity", "constant_acceleration")
+_ALONG_AXES = {
+    "random_walk": Motion.random_walk,
+    "constant_velocity": Motion.constant_velocity,
+    "constant_acceleration": Motion.constant_acceleration,
+}
 _MOST_DIMENSIONS = 64
 
 
@@ -37,12 +41,20 @@ def setup_from(document: Mapping[str, Any]) -> Setup:
             }
         with (section := top.section("columns", {})).naming_errors():
             columns = setup.columns.changed(section.entries)
-        with top.section("filter", {}) as section:
-            kinds = {"kind": str, "iterations": int, **PARTICLE_SETTINGS}
-            settings = {
-                key: value for key, kind in kinds.items() if (value := section.get(key, kind, None)) is not None
-            }
+        settings = _filter_settings(top.section("filter", {}))
     return replace(setup, columns=columns, settings=settings, **timing)
+
+
+def _filter_settings(section: Section) -> dict[str, Any]:
+    """The keys are those of the filter's signature. Their plain types are checked here, and the rest by the filter."""
+    with section:
+        kind = section.get("kind", str, None)
+        section.get("seed", int, None)
+        if section.entries.keys() - {"kind", "seed"}:
+            for name, annotation in settings_of(kind or implied_kind(section.entries)).items():
+                plain = {bool, int, float, str}.intersection(get_args(annotation) or [annotation])
+                section.get(name, plain.pop() if len(plain) == 1 else object, None)
+    return dict(section.entries)
 
 
 def _discrete(top: Section, start: Section) -> Setup:
@@ -66,7 +78,7 @@ def _discrete(top: Section, start: Section) -> Setup:
     return Setup([model], model.start)
 
 
-def _distribution(section: Section) -> Callable[[Any], Any]:
+def _distribution(section: Section) -> Callable[[float], np.ndarray]:
     """Every state's log-likelihood of a reading that is a count or a measurement."""
     from scipy.special import gammaln
 
@@ -81,11 +93,11 @@ def _distribution(section: Section) -> Callable[[Any], Any]:
     if np.ndim(mean) != 1 or np.shape(spread) not in ((), np.shape(mean)):
         raise ModelError("sensor: expected lists with one number for each state")
 
-    def poisson(observation: Any) -> Any:
+    def poisson(observation: float) -> np.ndarray:
         logs = observation * np.log(mean) - mean - gammaln(observation + 1)
         return np.where((observation >= 0) & (observation % 1 == 0), logs, -np.inf)
 
-    def gaussian(observation: Any) -> Any:
+    def gaussian(observation: float) -> np.ndarray:
         return -0.5 * ((observation - mean) / spread) ** 2 - np.log(np.sqrt(2 * np.pi) * spread)
 
     return poisson if kind == "poisson" else gaussian
@@ -111,7 +123,7 @@ def _continuous(top: Section, start: Section) -> Setup:
     return replace(setup, modes=list(modes), switching=top.numbers("switching")) if "modes" in top else setup
 
 
-def _places(section: Section, key: str, states: Sequence[Any]) -> list[int]:
+def _places(section: Section, key: str, states: Sequence[str | int]) -> list[int]:
     """The indices of states that are given by name or by index."""
     names = section.names(key, [])
     for name in names:
@@ -120,7 +132,7 @@ def _places(section: Section, key: str, states: Sequence[Any]) -> list[int]:
     return [states.index(name) if name in states else name for name in names]
 
 
-def _motion(section: Section, states: Sequence[Any] | None) -> tuple[Any, Any]:
+def _motion(section: Section, states: Sequence[str | int] | None) -> tuple[Motion, Any]:
     """The motion, and names for its states."""
     with section, section.naming_errors():
         kind = section.get("kind", str, "matrix")
@@ -137,11 +149,11 @@ def _motion(section: Section, states: Sequence[Any] | None) -> tuple[Any, Any]:
             raise ModelError(f"kind: {kind!r} is none of {listing(['matrix', *_ALONG_AXES, 'coordinated_turn'])}")
         if not 1 <= (dimensions := section.get("dimensions", int)) <= _MOST_DIMENSIONS:
             raise ModelError(f"dimensions: expected 1 to {_MOST_DIMENSIONS}, not {dimensions}")
-        motion = getattr(Motion, kind)(dimensions, section.numbers("noise_density"))
+        motion = _ALONG_AXES[kind](dimensions, section.numbers("noise_density"))
         return motion, motion.names
 
 
-def _sensor(section: Section, states: Sequence[Any]) -> Any:
+def _sensor(section: Section, states: Sequence[str | int]) -> Sensor:
     with section, section.naming_errors():
         if "sees" in section:
             matrix = np.eye(len(states))[_places(section, "sees", states)]
@@ -151,7 +163,7 @@ def _sensor(section: Section, states: Sequence[Any]) -> Any:
         return Sensor(matrix, noise_cov=section.numbers("noise_cov"), angles=section.names("angles", []), **options)
 
 
-def _start(section: Section, size: int) -> Any:
+def _start(section: Section, size: int) -> Gaussian | Uniform:
     def vector(key: str) -> np.ndarray:
         if np.shape(value := section.numbers(key)) not in ((), (size,)):
             raise ModelError(f"{key}: expected one number, or one for each of the {size} states")
