@@ -1,4 +1,5 @@
 import math
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -114,3 +115,68 @@ def test_a_reward_function_is_averaged_over_a_continuous_belief():
 
     assert bk.expected_reward(reward, bk.Particles([0, 4], [0.75, 0.25]), [0, 1]) == pytest.approx({0: -4, 1: -3})
     assert bk.expected_reward(reward, bk.Gaussian([1], 2), [1, 3]) == pytest.approx({1: -2, 3: -6}, rel=0.02)
+
+
+class Point(bk.Belief):
+    def __init__(self, mean, cov):
+        self.mean, self.cov = mean, cov
+
+
+class Widening(bk.Filter):
+    def predict(self, belief, action=None, **inputs):
+        return Point(belief.mean, 4 * belief.cov)
+
+    def correct(self, belief, observation, action=None, **inputs):
+        return belief
+
+
+class WideningKalman(bk.ExtendedKalmanFilter):
+    def predict(self, belief, action=None, **inputs):
+        return bk.Mixture([bk.Gaussian(belief.mean, 4 * belief.cov)] * 2)
+
+
+@pytest.mark.parametrize("kind", [Widening, WideningKalman])
+def test_a_prediction_of_ones_own_is_what_is_looked_at(kind):
+    assert bk.observation_distribution(kind(MODEL), BELIEF, sensor="east").cov[0, 0] == pytest.approx(13)
+    assert bk.information_gain(kind(MODEL), BELIEF, sensor="east") == pytest.approx(math.log(13) / 2)
+
+
+def test_a_discrete_prediction_of_ones_own_counts_even_if_the_filter_draws():
+    class Forgetting(bk.Filter):
+        rng = np.random.default_rng(0)
+
+        def predict(self, belief, action=None, **inputs):
+            return bk.Categorical([0.25, 0.75])
+
+        correct = Widening.correct
+
+    model = bk.DiscreteModel(np.eye(2), np.eye(2))
+    assert bk.observation_distribution(Forgetting(model), model.start).probs == pytest.approx([0.25, 0.75])
+    assert bk.information_gain(Forgetting(model), model.start) == pytest.approx(stats.entropy([0.25, 0.75]))
+    with pytest.raises(bk.ModelError, match="a filter that has one"):
+        bk.information_gain(Forgetting(), model.start)
+
+
+@pytest.mark.parametrize("noise", [np.diag([1e-6, 2]), np.array([[1e-6, 1e-3], [1e-3, 2]])])
+def test_an_ensembles_gain_is_the_kalman_filters_however_few_its_members(noise):
+    tracker = bk.EnsembleKalmanFilter(bk.Model(bk.Motion(np.eye(2), 0), bk.Sensor(np.eye(2), noise)), 4, rng=0)
+    gain = math.log(np.linalg.det(BELIEF.cov + noise) / np.linalg.det(noise)) / 2
+    assert bk.information_gain(tracker, BELIEF) == pytest.approx(gain) and gain > math.log(4)
+    with pytest.raises(bk.ModelError, match="needs noise in every component"):
+        bk.information_gain(bk.EnsembleKalmanFilter(MODEL), BELIEF, sensor="exact", dt=0)
+
+
+def test_a_large_localized_ensemble_looks_ahead_without_its_covariance():
+    size = 2000
+    model = bk.Model(bk.Motion(lambda x: x, 0), bk.Sensor(lambda x: x, 1))
+    tracker = bk.EnsembleKalmanFilter(model, localization=sparse.eye_array(size), rng=0)
+    cloud = bk.Particles(np.random.default_rng(0).normal(size=(8, size)))
+    tracker.update(cloud, np.zeros(size))
+    tracemalloc.start()
+    try:
+        gain, readings = bk.information_gain(tracker, cloud), bk.observation_distribution(tracker, cloud, samples=100)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert gain == pytest.approx(np.log1p(cloud.std**2).sum() / 2) and peak < 8 * size**2
+    assert np.mean(readings.std**2) == pytest.approx(np.mean(cloud.std**2) + 1, rel=0.05)

@@ -97,3 +97,51 @@ def test_misuse_is_named(tiger):
     for action in (-1, 3, 0.5, [0, 1]):
         with pytest.raises(bk.ModelError, match="action"):
             env.step(action)
+
+
+class Gauge(gymnasium.Env):
+    observation_space, action_space = gymnasium.spaces.Box(-9, 9, (1,), float), gymnasium.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        return np.array([2.0]), {}
+
+    def step(self, action):
+        return np.array([4.0]), 0.0, False, False, {}
+
+
+def test_a_filter_and_a_belief_of_ones_own_are_observed():
+    class Point(bk.Belief):
+        def __init__(self, x):
+            self.mean, self.cov = np.array(x, float), np.eye(1)
+
+    class Halfway(bk.Filter):
+        def predict(self, belief, action=None, **inputs):
+            return Point(belief.mean + action)
+
+        def correct(self, belief, observation, action=None, **inputs):
+            return Point((belief.mean + observation) / 2)
+
+    env = BeliefObservation(Gauge(), Halfway(), Point([0]))
+    np.testing.assert_allclose([env.reset(seed=0)[0], env.step(1)[0]], [[1, 1], [3, 1]])
+    with pytest.raises(bk.ModelError, match="start: expected a belief"):
+        BeliefObservation(Gauge(), Halfway())
+
+
+def test_an_overridden_verb_reaches_the_observation(tiger):
+    class Deaf(bk.DiscreteFilter):
+        def correct(self, belief, observation, action=None, **inputs):
+            return belief
+
+    env = BeliefObservation(ModelEnv(tiger), Deaf(tiger))
+    env.reset(seed=0)
+    assert env.step(0)[0].tolist() == [0.5, 0.5]
+
+
+def test_a_large_ensemble_shows_its_variances_and_a_seed_leaves_the_callers_filter_alone():
+    model = bk.Model(bk.Motion(lambda x: x, 0.1), bk.Sensor(lambda x: x[:1], 1))
+    tracker = bk.EnsembleKalmanFilter(model, 8, rng=5)
+    env = BeliefObservation(Gauge(), tracker, bk.Gaussian(np.zeros(600), 1))
+    first, second = ((env.reset(seed=1), env.step(0)[0])[1] for _ in range(2))
+    np.testing.assert_allclose(first, np.append(env.belief.states.mean(0), env.belief.states.var(0)), atol=1e-12)
+    assert np.array_equal(first, second) and first in env.observation_space
+    assert tracker.rng.random() == np.random.default_rng(5).random()

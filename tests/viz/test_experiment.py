@@ -42,6 +42,16 @@ def test_looking_inside_a_step_ends_where_the_run_does(name):
         np.testing.assert_allclose(getattr(experiment.inside(step)[1], field), getattr(experiment.run, field)[step])
 
 
+@pytest.mark.parametrize("name", examples.EXAMPLES)
+def test_a_filter_that_has_been_used_is_retuned_like_a_new_one(name):
+    new, used = (examples.EXAMPLES[name](0) for _ in range(2))
+    tracker = used.tracker
+    tracker.smooth(used.start, predict_first=used.predict_first, **used.keywords)
+    tracker.predict(used.start, **{key: values[0] for key, values in used.keywords.items() if key != "observations"})
+    tracker.rng = new.tracker.rng
+    assert Experiment(used, 2, 3).run.log_likelihood == Experiment(new, 2, 3).run.log_likelihood
+
+
 @pytest.mark.parametrize("form", [np.array, sparse.csr_array])
 def test_more_noise_flattens_a_table_and_keeps_its_zeros(form):
     tracker = bk.DiscreteFilter(bk.DiscreteModel(form([[0.9, 0.1], [0, 1.0]]), np.eye(2)))

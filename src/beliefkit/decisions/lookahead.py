@@ -11,10 +11,12 @@ from beliefkit.beliefs.continuous import Continuous
 from beliefkit.beliefs.mixture import Mixture
 from beliefkit.beliefs.particles import Particles
 from beliefkit.beliefs.stack import Stack
+from beliefkit.decisions.stock_beliefs import as_stock
 from beliefkit.decisions.views import View, view
 from beliefkit.errors import ImpossibleObservation, ModelError, expecting_lost_tracks
 from beliefkit.filters.base import Filter
 from beliefkit.filters.choose import choose_filter
+from beliefkit.filters.ensemble import EnsembleKalmanFilter
 from beliefkit.filters.gaussian.driver import GaussianFilter
 from beliefkit.filters.particle.filter import ParticleFilter
 from beliefkit.models.discrete.model import DiscreteModel
@@ -51,20 +53,19 @@ def expected_reward(model: Any, belief: Any, actions: Iterable[Any] | None = Non
 
 def observation_distribution(
     tracker: Any, belief: Any, action: Any = None, samples: int = 1000, rng: Any = 0, **inputs: Any
-) -> Any:
+) -> Categorical | Continuous:
     """What `tracker.update` is likely to be shown. `tracker` is a filter or a model; `dt=0` looks without moving.
 
     Gives a `Categorical` for an observation table, a `Gaussian` for a Gaussian filter, a `Mixture` for an
-    interacting one, and otherwise `samples` readings as `Particles`.
+    interacting one, and otherwise `samples` readings as `Particles`. A filter of one's own makes the prediction, and
+    the stock filter that suits the result does the rest.
     """
     ahead = _Ahead(tracker, belief, action, samples, rng, inputs)
     if (table := ahead.table()) is not None:
         return Categorical._of(ahead.belief.probs @ table, ahead.model.observation_names)
     if not (views := ahead.views()):
-        return Particles(
-            ahead.readings(),
-            angles=ahead.model.sensor_named(inputs.get("sensor")).angles if isinstance(ahead.model, Model) else (),
-        )
+        angles = ahead.model.sensor_named(inputs.get("sensor")).angles if isinstance(ahead.model, Model) else ()
+        return Particles(ahead.readings(), angles=angles)
     parts = [each.to_gaussian() for each in views]
     return parts[0] if len(parts) == 1 else Mixture(parts, ahead.belief.weights, views[0].space.angles)
 
@@ -75,8 +76,8 @@ def information_gain(
     """The mutual information, in nats, between the state after `action` and the observation of it.
 
     The arguments are those of `observation_distribution`; `sensor=` picks a sensor. The result is exact for tables and
-    linear Gaussian models, follows the filter's own approximation for other Gaussian ones, and is otherwise a mean
-    over `samples` readings, which cannot exceed the entropy of the particles' weights.
+    linear Gaussian models, follows the filter's own approximation for other Gaussian ones and for an ensemble, and is
+    otherwise a mean over `samples` readings, which cannot exceed the entropy of the particles' weights.
     """
     ahead = _Ahead(tracker, belief, action, samples, rng, inputs)
     if (table := ahead.table()) is not None:
@@ -84,9 +85,24 @@ def information_gain(
         joint = np.repeat(ahead.belief.probs, np.diff(starts).astype(np.int64)) * values
         chances, held = np.bincount(columns, joint)[columns], joint > 0
         return max(0.0, float(joint[held] @ (np.log(values[held]) - np.log(chances[held]))))
+    if isinstance(ahead.tracker, EnsembleKalmanFilter):
+        return _ensemble_gain(ahead.tracker, ahead.belief, ahead.inputs)
     if not (views := ahead.views()):
         return ahead.mean_divergence()
     return (views[0] if len(views) == 1 else _pooled(views, ahead.belief.weights)).information()
+
+
+def _ensemble_gain(tracker: EnsembleKalmanFilter, belief: Continuous, inputs: dict[str, Any]) -> float:
+    """½ log(det S / det R), with S taken from the log-likelihood of a correction, so that localization counts."""
+    model = tracker.model.compile()
+    R = model.sensor_noise(belief.mean, **inputs)
+    variances = R if R.ndim == 1 else np.linalg.eigvalsh(R)
+    if variances.min() <= 0:
+        raise ModelError("sensor: an ensemble's information gain needs noise in every component of the reading")
+    step = EnsembleKalmanFilter.correct(tracker, belief, model.observe(belief.mean, **inputs), **inputs).step
+    assert step is not None
+    # log-likelihood = −½ (NIS + log det 2πS)
+    return max(0.0, float(-step.log_likelihood - step.nis / 2 - np.log(2 * np.pi * variances).sum() / 2))
 
 
 def _pooled(views: list[View], weights: np.ndarray) -> View:
@@ -105,14 +121,21 @@ class _Ahead:
         self.samples, self.rng = checks.whole("samples", samples, 1), checks.generator(rng)
         self.model = tracker.model if isinstance(tracker, Filter) else tracker
         if not isinstance(self.model, Model | DiscreteModel):
-            raise ModelError(f"tracker: expected a filter or a model, not a {type(tracker).__name__}")
+            raise ModelError(f"tracker: expected a model, or a filter that has one, not a {type(tracker).__name__}")
         if isinstance(belief, Stack):
             raise ModelError("belief: expected one belief. Loop over a Stack")
-        if not isinstance(tracker, Filter) or (tracker.rng is not None and isinstance(self.model, DiscreteModel)):
+        is_discrete = isinstance(self.model, DiscreteModel)
+        if not isinstance(tracker, Filter) or (is_discrete and type(tracker) is ParticleFilter):
             tracker = choose_filter(self.model, belief, self.rng)
-        tracker = tracker.with_rng(self.rng)  # Its own draws stay as they were.
-        self.tracker, self.inputs = tracker, {"action": action, **inputs}
-        self.belief = tracker.predict(belief, **self.inputs)
+        self.tracker: Filter = tracker.with_rng(self.rng)  # Its own draws stay as they were.
+        self.inputs = {"action": action, **inputs}
+        self.belief: Any = as_stock(self.tracker.predict(belief, **self.inputs))
+        if isinstance(self.model, DiscreteModel):
+            self.belief = self.model.belief(self.belief)
+        if is_discrete or not isinstance(tracker, GaussianFilter | EnsembleKalmanFilter | ParticleFilter):
+            self.tracker = choose_filter(self.model, self.belief, self.rng)
+        if isinstance(self.tracker, GaussianFilter):  # An overridden `predict` may give any kind of belief.
+            self.belief = self.tracker._belief(self.tracker._packed(self.belief))
 
     def table(self) -> Any:
         if isinstance(self.model, Model) or not self.model.observation_tables:
@@ -125,35 +148,32 @@ class _Ahead:
         if not isinstance(self.tracker, GaussianFilter):
             return []
         filters: Any = self.tracker._modes
-        modes = zip(filters, getattr(self.belief, "components", [self.belief]), strict=True)
-        return [view(tracker, belief, self.inputs) for tracker, belief in modes]
+        beliefs = self.belief.components if isinstance(self.belief, Mixture) else [self.belief]
+        return [view(tracker, belief, self.inputs) for tracker, belief in zip(filters, beliefs, strict=True)]
 
     def readings(self) -> np.ndarray:
-        if isinstance(self.model, DiscreteModel):
-            states = self.belief.sample_indices(self.samples, self.rng)
-            each = {
-                name: [value] * self.samples
-                for name, value in self.inputs.items()
-                if name != "dt" or name in self.model.inputs
-            }
-            actions = self.model.action_indices(each.pop("action"), self.samples, self.model.sensing_needs_action)
-            return self.model.draw_readings(states, actions, self.rng, each)
-        return self.model.compile().draw_observation(
-            self.belief.sample(self.samples, self.rng), rng=self.rng, **self.inputs
-        )
+        if isinstance(self.model, Model):
+            states = self.belief.sample(self.samples, self.rng)
+            return self.model.compile().draw_observation(states, rng=self.rng, **self.inputs)
+        states = self.belief.sample_indices(self.samples, self.rng)
+        each = {name: [value] * self.samples for name, value in self.inputs.items()}
+        if "dt" not in self.model.inputs:
+            each.pop("dt", None)
+        actions = self.model.action_indices(each.pop("action"), self.samples, self.model.sensing_needs_action)
+        return self.model.draw_readings(states, actions, self.rng, each)
 
     def mean_divergence(self) -> float:
         """The mean, over readings, of the Kullback-Leibler divergence from the belief to its correction."""
-        tracker, name, divergences = self.tracker, "log_probs", []
+        tracker, divergences = self.tracker, []
         if isinstance(self.model, Model):
-            tracker, name = ParticleFilter(self.model, rng=self.rng, resample_below=0, rescue=False), "log_weights"
+            tracker = ParticleFilter(self.model, rng=self.rng, resample_below=0, rescue=False)
             if not isinstance(self.belief, Particles):
                 self.belief = self.belief.to_particles(self.samples, self.rng)
-        before = getattr(self.belief, name)
+        before = _logs(self.belief)
         with expecting_lost_tracks():
             for reading in self.readings():
                 try:
-                    after = getattr(tracker.correct(self.belief, reading, **self.inputs), name)
+                    after = _logs(tracker.correct(self.belief, reading, **self.inputs))
                 except ImpossibleObservation:  # A sensor that only draws can fail to repeat its own rare reading.
                     continue
                 held = after > -np.inf
@@ -161,3 +181,7 @@ class _Ahead:
         if not divergences:
             raise ModelError("sensor: no reading that it drew was possible under the belief")
         return max(0.0, float(np.mean(divergences)))
+
+
+def _logs(belief: Categorical | Particles) -> np.ndarray:
+    return belief.log_weights if isinstance(belief, Particles) else belief.log_probs

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.animation import FuncAnimation
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.transforms import Bbox
 
@@ -12,20 +13,13 @@ from beliefkit.beliefs import checks
 from beliefkit.beliefs.categorical import Categorical
 from beliefkit.beliefs.gaussian import Gaussian
 from beliefkit.errors import ModelError
-from beliefkit.filters.run import Run
-from beliefkit.viz import arguments, style
+from beliefkit.viz import arguments, shapes, style
 from beliefkit.viz.beliefs import plot_belief
 
 
 class _Film(FuncAnimation):
     def _repr_html_(self) -> str:
         return self.to_jshtml()
-
-
-def _belief_at(run: Run, step: int) -> Any:
-    if run.clouds is not None:
-        return run.clouds[step]
-    return Categorical(run.probs[step], run.names) if run.mean is None else Gaussian(run.mean[step], run.cov[step])
 
 
 def animate(
@@ -50,19 +44,29 @@ def animate(
         raise ModelError(f"truth: expected a state for each of the {count} steps")
     steps = np.unique(np.linspace(0, count - 1, checks.whole("frames", frames, 1)).round().astype(int)).tolist()
     names = names or (run.names if run else None)
+    if run is not None and run.clouds is not None:
+        beliefs = run.clouds
+    elif run is not None and run.mean is None:
+        beliefs = {step: Categorical(run.probs[step], run.names) for step in steps}
+    elif run is not None:  # Only the components that are drawn, since the state may be large.
+        names = arguments.names_of(names, run.mean.shape[1])
+        chosen = arguments.places(components, names, (1, 2))
+        covs = shapes.marginal_covs(run, chosen)
+        beliefs = {step: Gaussian(run.mean[step, chosen], covs[step]) for step in steps}
+        truth = None if truth is None else arguments.by_step("truth", truth, run.mean.shape, chosen)
+        names, components = [names[i] for i in chosen], None
     canvas = style.axes(ax, 5)
 
     def draw(step: int) -> Bbox:
         canvas.clear()
-        belief = beliefs[step] if run is None else _belief_at(run, step)
-        plot_belief(belief, components, truth=None if truth is None else truth[step], names=names, ax=canvas)
+        plot_belief(beliefs[step], components, truth=None if truth is None else truth[step], names=names, ax=canvas)
         style.title(canvas, f"step {step}")
         return canvas.dataLim.frozen()
 
     view = Bbox.union([draw(step) for step in steps])  # One view for all frames, so that the belief moves in it.
     aspect = canvas.get_aspect()
 
-    def frame(step: int) -> list[Any]:
+    def frame(step: int) -> list[Artist]:
         draw(step)
         canvas.update_datalim(view.get_points())
         canvas.set_aspect(aspect)

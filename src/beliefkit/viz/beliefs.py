@@ -11,6 +11,7 @@ from beliefkit.beliefs.continuous import Continuous
 from beliefkit.beliefs.names import MISSING, Names
 from beliefkit.beliefs.particles import Particles
 from beliefkit.beliefs.stack import Stack
+from beliefkit.decisions.stock_beliefs import as_stock
 from beliefkit.errors import ModelError
 from beliefkit.viz import arguments, shapes, style
 
@@ -18,7 +19,7 @@ _MOST_BARS, _MOST_STACKED = 100, 200
 TRUTH: dict[str, Any] = {"color": shapes.INK, "marker": "*", "markersize": 13, "markeredgecolor": "white", "ls": ""}
 
 
-def as_categorical(belief: Any) -> Categorical | None:
+def as_categorical(belief: Categorical | Continuous) -> Categorical | None:
     """The probabilities by state, if the belief is over a discrete state."""
     if isinstance(belief, Particles) and hasattr(belief, "probs"):
         return belief.to_categorical()
@@ -41,19 +42,20 @@ def plot_belief(
     `components` are one or two indices, or entries of `names`; by default the first two. `truth` is a state to mark.
     A `Stack` shows its first 200 tracks together.
     """
-    beliefs: list[Any] = list(belief[:_MOST_STACKED]) if isinstance(belief, Stack) else [belief]
-    if not beliefs or not isinstance(beliefs[0], Categorical | Continuous):
-        raise ModelError(f"belief: expected a belief, not a {type(belief).__name__}")
+    beliefs: list[Any] = list(map(as_stock, belief[:_MOST_STACKED] if isinstance(belief, Stack) else [belief]))
+    if not beliefs:
+        raise ModelError("belief: expected a belief, not an empty Stack")
     look = {"color": color, "label": label and style.literal(label)}
     if (discrete := as_categorical(beliefs[0])) is not None:
         if len(beliefs) > 1:
             raise ModelError("belief: bars show one track. Choose it, as in stack[0]")
         ax = _bars(discrete, truth, look, ax)
     else:
-        names = arguments.names_of(names, belief.mean.shape[-1])
+        shape = np.shape(belief.mean)
+        names = arguments.names_of(names, shape[-1])
         chosen = arguments.places(components, names, (1, 2))
         if truth is not None:
-            truth = arguments.by_step("truth", truth, belief.mean.shape, chosen).reshape(-1, len(chosen))
+            truth = arguments.by_step("truth", truth, shape, chosen).reshape(-1, len(chosen))
         ax = style.axes(ax, 1.8 + 1.6 * len(chosen))
         if len(chosen) == 1:
             _densities(ax, beliefs, chosen[0], truth, look)
@@ -83,7 +85,7 @@ def _bars(belief: Categorical, truth: Any, look: dict[str, Any], ax: Axes | None
     return ax
 
 
-def _densities(ax: Axes, beliefs: list[Any], component: int, truth: Any, look: dict[str, Any]) -> None:
+def _densities(ax: Axes, beliefs: list[Continuous], component: int, truth: Any, look: dict[str, Any]) -> None:
     for belief in beliefs:
         x, y = shapes.density(belief, component)
         ax.fill_between(x, y, color=look["color"], alpha=0.2, linewidth=0).sticky_edges.y[:] = [0]  # type: ignore[index]
@@ -93,12 +95,14 @@ def _densities(ax: Axes, beliefs: list[Any], component: int, truth: Any, look: d
             ax.axvline(value, color=shapes.INK, linestyle="--", linewidth=1.2, label="truth")
 
 
-def _regions(ax: Axes, beliefs: list[Any], pair: list[int], level: float, truth: Any, look: dict[str, Any]) -> None:
+def _regions(
+    ax: Axes, beliefs: list[Continuous], pair: list[int], level: float, truth: Any, look: dict[str, Any]
+) -> None:
     for belief in beliefs:
         if isinstance(belief, Particles):
-            states, shares = shapes.dots(belief)
-            sizes = np.clip(300 / np.sqrt(len(states)), 3, 25) * np.minimum(shares, 8)
-            ax.scatter(states[:, pair[0]], states[:, pair[1]], sizes, alpha=0.45, linewidths=0, rasterized=True, **look)
+            points, shares = shapes.dots(belief, pair)
+            sizes = np.clip(300 / np.sqrt(len(points)), 3, 25) * np.minimum(shares, 8)
+            ax.scatter(points[:, 0], points[:, 1], sizes, alpha=0.45, linewidths=0, rasterized=True, **look)
             continue
         for points, weight in shapes.outlines(belief, pair, level):
             ax.fill(*points.T, color=look["color"], alpha=0.25 * weight, linewidth=0)

@@ -118,22 +118,25 @@ class Diagnostic(Timeline):
     }
 
     def __init__(self, steps: models.Range1d, run: Run) -> None:
-        self._field = next(field for field in self._TITLES if field in run.steps)
+        has_gain = np.ndim(run.steps.get("gain", 0)) == 3  # Steps, state and reading.
+        self._field = "gain" if has_gain else "ess" if "ess" in run.steps else "log_likelihood"
         super().__init__(*self._TITLES[self._field], 210, steps)
-        count = min(run.steps.gain.shape[2], _MOST_GAINS) if self._field == "gain" else 1
+        count = min(run.steps.gain.shape[2], _MOST_GAINS) if has_gain else 1
         self._lines = []
         for i in range(count):
             look = {"color": shapes.COLOURS[i], "line_width": 2}
             if count > 1:
                 look["legend_label"] = f"reading {i}"
             self._lines.append(self.add("line", f"{self._field} {i}", "x", "y", **look))
-        self.figure.line([0, 0], [0, float(self._field == "gain" and count == 1)], alpha=0)  # Fixes the y range.
+        self.figure.line([0, 0], [0, float(has_gain and count == 1)], alpha=0)  # Fixes the y range.
 
     def show(self, run: Run, component: int, name: str) -> None:
         for i, source in enumerate(self._lines):
             values = run.steps[self._field]
             if self._field == "gain":
-                values = np.where(np.isfinite(run.steps.innovation[:, i]), values[:, component, i], np.nan)
+                values = values[:, component, i]
+                if "innovation" in run.steps:
+                    values = np.where(np.isfinite(run.steps.innovation.reshape(len(run), -1)[:, i]), values, np.nan)
             source.data = _points(values)
 
 
@@ -171,7 +174,7 @@ class Now(Chart):
         self._shown.data, self._other.data = self._outlines(belief, component), self._outlines(other, component)
         self.figure.title.text = title
         if self._plane and isinstance(belief, Particles):
-            states, _ = shapes.dots(belief, evenly=True)
+            states, _ = shapes.dots(belief, [0, 1], evenly=True)
             self._dots.data = {"x": states[:, 0], "y": states[:, 1]}
         if truth is not None:
             x, y = truth[:2] if self._plane else (np.ravel(truth)[component], 0)

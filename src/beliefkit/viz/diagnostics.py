@@ -48,16 +48,18 @@ def plot_innovations(
     """One component of each reading less its prediction, in the band that should hold `level` of them."""
     reach = shapes.half_width(level)
     steps, x, ax = _begin(run, "innovation", times, track, ax)
-    (place,) = arguments.places(component, range(steps.innovation.shape[1]), (1,))
-    values = steps.innovation[:, place]
-    seen = np.isfinite(values)
-    bound = reach * steps.innovation_std[seen, place]
+    innovations = steps.innovation.reshape(len(x), -1)
+    (place,) = arguments.places(component, range(innovations.shape[1]), (1,))
+    values = innovations[:, place]
     ax.axhline(0, color=shapes.GREY, linewidth=0.7, zorder=1)
     strokes.dots(ax, x, values, color=shapes.BLUE, label="innovation")
-    _bound(ax, x[seen], -bound, bound, f"{100 * level:g}% expected")
-    if limits := shapes.view(-bound, bound, values[seen][np.abs(values[seen]) > bound]):
-        ax.set_ylim(limits)
-    ax.set_ylabel(f"innovation {place}" if steps.innovation.shape[1] > 1 else "innovation")
+    if "innovation_std" in steps:
+        seen = np.isfinite(values)
+        bound = reach * steps.innovation_std.reshape(len(x), -1)[seen, place]
+        _bound(ax, x[seen], -bound, bound, f"{100 * level:g}% expected")
+        if limits := shapes.view(-bound, bound, values[seen][np.abs(values[seen]) > bound]):
+            ax.set_ylim(limits)
+    ax.set_ylabel(f"innovation {place}" if innovations.shape[1] > 1 else "innovation")
     _mark_faults(ax, steps, x, values)
     return ax
 
@@ -68,13 +70,15 @@ def plot_nis(
     """The normalised innovation squared, under the chi-squared bound that should hold `level` of it."""
     level = checks.between("level", level, 0, 1, ends=False)
     steps, x, ax = _begin(run, "nis", times, track, ax)
-    seen = ~np.isnan(steps.nis)
-    sizes = np.count_nonzero(np.isfinite(steps.innovation), axis=1)[seen]
-    bound = chdtri(np.arange(steps.innovation.shape[1] + 1), 1 - level)[sizes]
-    inside = f" (holds {np.mean(steps.nis[seen] <= bound):.0%})" if seen.any() else ""
+    seen, highest = ~np.isnan(steps.nis), np.inf
     strokes.dots(ax, x, steps.nis, color=shapes.BLUE, label="NIS")
-    _bound(ax, x[seen], np.zeros(len(bound)), bound, f"{100 * level:g}% bound{inside}")
-    if seen.any() and np.nanmax(steps.nis) > 8 * bound.max():
+    if "innovation" in steps and seen.any():  # Only the innovations tell the degrees of freedom.
+        sizes = np.isfinite(steps.innovation).reshape(len(x), -1).sum(axis=1)
+        bound = chdtri(np.arange(sizes.max() + 1), 1 - level)[sizes[seen]]
+        label = f"{100 * level:g}% bound (holds {np.mean(steps.nis[seen] <= bound):.0%})"
+        _bound(ax, x[seen], np.zeros(len(bound)), bound, label)
+        highest = bound.max()
+    if (steps.nis > 8 * highest).any():
         ax.set_yscale("symlog", linthresh=10, linscale=1.5)
         top = int(np.clip(np.log10(np.nanmax(steps.nis)), 1, 300))
         ticks = [0, 5, *10.0 ** np.arange(1, top + 1, 1 + top // 4)]
@@ -88,8 +92,9 @@ def plot_ess(run: Run, *, times: Any = None, track: int | None = None, ax: Axes 
     """A particle filter's effective sample size before resampling, with the steps that resampled or refreshed."""
     steps, x, ax = _begin(run, "ess", times, track, ax)
     strokes.line(ax, x, steps.ess, color=shapes.BLUE, label="effective sample size")
-    strokes.dots(ax, x, np.where(steps.resampled, steps.ess, np.nan), color=shapes.ORANGE, label="resampled")
-    strokes.dots(ax, x, np.where(steps.refreshed, steps.ess, np.nan), color=shapes.INK, marker="s", label="refreshed")
+    for field, marker, colour in (("resampled", "o", shapes.ORANGE), ("refreshed", "s", shapes.INK)):
+        if field in steps:
+            strokes.dots(ax, x, np.where(steps[field], steps.ess, np.nan), color=colour, marker=marker, label=field)
     ax.set(ylabel="particles", ylim=(0, None))
     _mark_faults(ax, steps, x, steps.ess)
     return ax

@@ -17,6 +17,8 @@ try:
 except ImportError:
     raise ImportError('the explorer needs Bokeh: in the clone, pip install ".[explore]"') from None
 
+from beliefkit.beliefs.continuous import Continuous
+from beliefkit.beliefs.names import Names
 from beliefkit.errors import LostTrackWarning
 from beliefkit.learning.checking import check
 from beliefkit.viz import arguments, charts, shapes
@@ -42,20 +44,21 @@ class Page:
         self._drawn: tuple[tuple[float, ...], int] | None = None
         run, model = first.run, scenario.tracker.model
         self._discrete = run.mean is None
+        states = (run.names or range(run.probs.shape[1])) if self._discrete else None
         names = ["state"] if self._discrete else scenario.names or arguments.component_names(run)
         self._names = [shapes.label_of(name, 40) for name in names]
-        self._truth = model.state_indices(scenario.truth) if self._discrete and scenario.truth else scenario.truth
+        self._truth = Names("truth", states).indices(scenario.truth) if states and scenario.truth else scenario.truth
 
         steps = models.Range1d(-0.5, first.steps - 0.5)
-        if self._discrete:
-            course: charts.Heat | charts.Estimate = charts.Heat(steps, model.states, self._truth)
+        if states is not None:
+            course: charts.Heat | charts.Estimate = charts.Heat(steps, states, self._truth)
         else:
             course = charts.Estimate(steps, self._truth, direct_readings(model, scenario.keywords, len(self._names)))
         self._timelines: list[charts.Heat | charts.Estimate | charts.Diagnostic] = [
             course,
             charts.Diagnostic(steps, run),
         ]
-        self._now = [charts.Now(model.states if self._discrete else None)]
+        self._now = [charts.Now(states)]
         if len(self._names) > 1:
             self._now.append(charts.Now(None, self._names[:2]))
 
@@ -79,13 +82,11 @@ class Page:
         self._component = models.Select(
             title="Component", value="0", options=choices, visible=len(choices) > 1, **_WIDE
         )
-        parts = getattr(self._scenario.tracker, "filters", [self._scenario.tracker])
-        usable = np.any([adjustable(each.model) for each in parts], axis=0).tolist()
         times = models.CustomJSTickFormatter(code='return "× " + Number((10 ** tick).toPrecision(2))')
         scale = {"start": -reach, "end": reach, "value": 0, "step": 0.05, "format": times, **_WIDE}
         self._noises = [
             models.Slider(title=f"Assumed {name} noise", visible=shown, name=name, **scale)
-            for name, shown in zip(("process", "sensor"), usable, strict=True)
+            for name, shown in zip(("process", "sensor"), adjustable(self._scenario.tracker), strict=True)
         ]
         for widget in (self._step, self._component, *self._noises):
             widget.on_change("value", self._changed)
@@ -141,8 +142,8 @@ class Page:
             timeline.cursor.location = step
         facts = self._scenario.describe(step)
         facts["normalizer"] = f"{np.exp(self._experiment.run.steps.log_likelihood[step]):.4g}"
-        if not self._discrete:
-            name, belief = self._names[component], beliefs[phase]
+        if isinstance(belief := beliefs[phase], Continuous) and not self._discrete:
+            name = self._names[component]
             self._now[0].figure.xaxis.axis_label = charts.plain(name)
             facts[name] = f"{belief.mean[component]:.6g} ± {belief.std[component]:.3g}"
         self._facts.text = "\n".join(f"{name}: {value}" for name, value in facts.items())

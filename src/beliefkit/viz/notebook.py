@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from beliefkit.decisions.stock_beliefs import as_stock
+from beliefkit.errors import ModelError
 from beliefkit.filters.run import Run
 from beliefkit.viz import arguments, html, style
 from beliefkit.viz.beliefs import as_categorical, plot_belief
@@ -12,13 +14,17 @@ from beliefkit.viz.overview import belief_panels, stacked
 _MOST_ROWS, _MOST_PANELS = 12, 3
 
 
-def as_html(subject: Any) -> str:
+def as_html(subject: object) -> str:
     """The `repr`, then a picture."""
     heading = f"<p>{html.tag('code', repr(subject))}</p>"
     if not isinstance(subject, Run):
+        try:
+            belief = as_stock(subject)
+        except ModelError:  # A belief of one's own need have nothing to draw.
+            return heading
         page = style.figure(4.6, 2.8)
-        plot_belief(subject, ax=page.subplots())
-        parts = html.picture(page, "The belief") + _numbers(subject)
+        plot_belief(belief, ax=page.subplots())
+        parts = html.picture(page, "The belief") + _numbers(belief)
         return f'{heading}<div style="display: flex; flex-wrap: wrap; gap: 1em; align-items: start">{parts}</div>'
     if not subject.steps.log_likelihood.size:
         return heading

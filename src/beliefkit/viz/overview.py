@@ -32,10 +32,15 @@ def belief_panels(run: Run, truth: Any = None, readings: Any = None, modes: Sequ
 
 def diagnostic_panels(run: Run, readings: int = MOST_PANELS) -> list[Panel]:
     """The innovations of the first `readings` components and the NIS, or the effective sample size."""
-    if "nis" not in run.steps:
-        return [partial(plot_ess, run)] * ("ess" in run.steps)
-    seen = np.flatnonzero(np.isfinite(run.steps.innovation).any(axis=0)).tolist()
-    return [*(partial(plot_innovations, run, i) for i in seen[:readings]), *[partial(plot_nis, run)] * bool(seen)]
+    panels: list[Panel] = []
+    if "innovation" in run.steps:
+        seen = np.flatnonzero(np.isfinite(run.steps.innovation).reshape(len(run), -1).any(axis=0)).tolist()
+        panels += [partial(plot_innovations, run, i) for i in seen[:readings]]
+    if not np.isnan(run.steps.get("nis", np.nan)).all():
+        panels.append(partial(plot_nis, run))
+    elif "ess" in run.steps:
+        panels.append(partial(plot_ess, run))
+    return panels
 
 
 def stacked(panels: Sequence[Panel], times: Any = None, managed: bool = False) -> Figure:

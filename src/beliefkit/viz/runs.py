@@ -37,7 +37,7 @@ def plot_estimate(
     run = arguments.one_track(run, track)
     names = arguments.component_names(run)
     (place,) = chosen = arguments.places(component, names, (1,))
-    reach = shapes.half_width(level) * np.sqrt(run.cov[:, place, place])
+    reach = shapes.half_width(level) * run.std[:, place]
     given = {"truth": truth, "readings": readings}
     marks = {k: arguments.by_step(k, v, run.mean.shape, chosen)[:, 0] for k, v in given.items() if v is not None}
     mean, marks = shapes.unwrapped(run.mean[:, place], marks, place in run.angles)
@@ -114,13 +114,14 @@ def plot_track(
     shape, ellipses = run.mean.shape[-2:], checks.whole("ellipses", ellipses)
     given = {"truth": truth, "readings": readings}
     marks = {k: arguments.by_step(k, v, run.mean.shape, pair) for k, v in given.items() if v is not None}
-    means, covs = (run.mean, run.cov) if run.mean.ndim == 3 else (run.mean[None], run.cov[None])
+    means = run.mean[..., pair].reshape(-1, shape[0], 2)
+    covs = shapes.marginal_covs(run, pair).reshape(*means.shape, 2)
     ax = style.axes(ax, 5)
     for number, (mean, cov) in enumerate(zip(means[:_MOST_TRACKS], covs, strict=False)):
         colour = color or shapes.COLOURS[number % len(shapes.COLOURS)]
-        _path(ax, mean[:, pair], color=colour, linewidth=1.7, label=None if number else style.literal(label))
+        _path(ax, mean, color=colour, linewidth=1.7, label=None if number else style.literal(label))
         count = ellipses if len(means) <= len(shapes.COLOURS) else min(ellipses, 1)
-        _ellipses(ax, mean[:, pair], cov, pair, count, level, colour, labelled=not number)
+        _ellipses(ax, mean, cov, count, level, colour, labelled=not number)
     if "truth" in marks:
         for points in marks["truth"].reshape(-1, shape[0], 2)[:_MOST_TRACKS]:
             _path(ax, points[np.isfinite(points).all(axis=1)], **_TRUTH)
@@ -138,13 +139,13 @@ def _path(ax: Axes, points: np.ndarray, **look: Any) -> None:
 
 
 def _ellipses(
-    ax: Axes, mean: np.ndarray, cov: np.ndarray, pair: list[int], count: int, level: float, color: Any, labelled: bool
+    ax: Axes, mean: np.ndarray, cov: np.ndarray, count: int, level: float, color: Any, labelled: bool
 ) -> None:
     known = np.flatnonzero(np.isfinite(mean).all(axis=1))
     if not (count and len(known)):
         return
     steps = known[np.unique(np.linspace(len(known) - 1, 0, count).round().astype(int))]
-    rings = [shapes.ellipse(mean[step], cov[step][np.ix_(pair, pair)], level) for step in steps]
+    rings = [shapes.ellipse(mean[step], cov[step], level) for step in steps]
     sizes = np.array([np.ptp(ring, axis=0) for ring in rings])
     room = 5 * np.maximum(np.median(sizes, axis=0), np.ptp(mean[known], axis=0))
     for ring, size in zip(rings, sizes, strict=True):

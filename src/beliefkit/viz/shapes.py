@@ -7,10 +7,13 @@ import numpy as np
 from scipy.special import ndtri
 
 from beliefkit.beliefs import checks
+from beliefkit.beliefs.continuous import Continuous
+from beliefkit.beliefs.gaussian import _Diagonal
 from beliefkit.beliefs.mixture import Mixture
 from beliefkit.beliefs.particles import Particles
 from beliefkit.beliefs.uniform import Uniform
 from beliefkit.filters.particle.resampling import at_points
+from beliefkit.filters.run import Run
 from beliefkit.numerics.spaces import wrap
 
 # Okabe and Ito's colours, which stay apart under each kind of colour blindness.
@@ -43,15 +46,25 @@ def ellipse(mean: np.ndarray, cov: np.ndarray, level: float) -> np.ndarray:
     return mean + radius * std * np.cos(np.linspace(0, 2 * np.pi, 121)[:, None] - [0, phase])
 
 
-def outlines(belief: Any, pair: list[int], level: float) -> list[tuple[np.ndarray, float]]:
+def marginal_covs(run: Run, chosen: list[int]) -> np.ndarray:
+    """Each step's covariance of some components, without forming that of all."""
+    if run.deviations is None:
+        return run.cov[(..., *np.ix_(chosen, chosen))]
+    deviations = run.deviations[..., chosen]
+    return deviations.mT @ deviations
+
+
+def outlines(belief: Continuous, pair: list[int], level: float) -> list[tuple[np.ndarray, float]]:
     """The box, or each mode's ellipse, in the plane of two components, with its weight."""
     if isinstance(belief, Uniform):
         (left, bottom), (right, top) = belief.low[pair], belief.high[pair]
         return [(np.array([[left, bottom], [right, bottom], [right, top], [left, top], [left, bottom]]), 1.0)]
+    if isinstance(belief, _Diagonal):
+        return [(ellipse(belief.mean[pair], np.diag(belief.std[pair] ** 2), level), 1.0)]
     return [(ellipse(part.mean[pair], part.cov[np.ix_(pair, pair)], level), weight) for part, weight in _modes(belief)]
 
 
-def _modes(belief: Any) -> list[tuple[Any, float]]:
+def _modes(belief: Continuous) -> list[tuple[Continuous, float]]:
     return list(zip(belief.components, belief.weights, strict=True)) if isinstance(belief, Mixture) else [(belief, 1.0)]
 
 
@@ -60,14 +73,15 @@ def _states(cloud: Particles) -> np.ndarray:
     return cloud.mean + cloud.space.minus(cloud.states, cloud.mean) if cloud.angles else cloud.states
 
 
-def dots(cloud: Particles, evenly: bool = False) -> tuple[np.ndarray, np.ndarray]:
-    """States to draw, and their weights as multiples of an even share. A large cloud is resampled `evenly`."""
+def dots(cloud: Particles, pair: list[int], evenly: bool = False) -> tuple[np.ndarray, np.ndarray]:
+    """Points (n, 2) to draw, and their weights as multiples of an even share. A large cloud is resampled `evenly`."""
+    points = _states(cloud)[:, pair]
     if len(cloud) <= MOST_DOTS and not evenly:
-        return _states(cloud), cloud.weights * len(cloud)
-    return _states(cloud)[at_points(cloud.weights, (np.arange(MOST_DOTS) + 0.5) / MOST_DOTS)], np.ones(MOST_DOTS)
+        return points, cloud.weights * len(cloud)
+    return points[at_points(cloud.weights, (np.arange(MOST_DOTS) + 0.5) / MOST_DOTS)], np.ones(MOST_DOTS)
 
 
-def density(belief: Any, component: int) -> tuple[np.ndarray, np.ndarray]:
+def density(belief: Continuous, component: int) -> tuple[np.ndarray, np.ndarray]:
     """Points along one component's density. An exactly known value is a stroke as high as its probability."""
     if isinstance(belief, Particles) and belief.std[component] > 0:
         values, span = _states(belief)[:, component], belief.quantile([1e-4, 1 - 1e-4])[:, component]
