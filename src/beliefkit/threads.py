@@ -5,11 +5,11 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from beliefkit.errors import ModelError
 
@@ -71,22 +71,6 @@ if hasattr(os, "register_at_fork"):
     )
 
 
-def split(work: Callable[[int, int], object], size: int, grain: int = 1) -> None:
-    """Call `work(start, stop)` on ranges that cover `range(size)`, side by side, none shorter than `grain`."""
-    parts = min(count(), size // grain) if size >= 2 * grain else 1
-    if parts == 1:
-        work(0, size)
-        return
-    edges = [size * part // parts for part in range(parts + 1)]
-    others = [pool().submit(work, edges[part], edges[part + 1]) for part in range(1, parts)]
-    try:
-        work(0, edges[1])
-    finally:
-        wait(others)  # Native code may still be writing to the caller's arrays.
-    for other in others:
-        other.result()
-
-
 class _LargeThread(threading.Thread):
     """A thread with a stack of `_LARGE_STACK` bytes."""
 
@@ -99,7 +83,7 @@ class _LargeThread(threading.Thread):
                 threading.stack_size(before)
 
 
-def on_large_stack(function: Callable[..., T], *args: Any) -> T:
+def on_large_stack(function: Callable[..., T], *args: object) -> T:
     """`function(*args)`, on a thread of its own unless this one is known to have a large stack.
 
     LLVM needs one: its AArch64 printer takes 493 KB in a single frame, and a thread on macOS may have only 512 KB.

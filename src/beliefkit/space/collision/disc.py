@@ -1,18 +1,22 @@
 """The classic 2-D collision probability: a Gaussian integrated over a disc or a square, for many cases at once."""
 
 import math
+from functools import cache
 from typing import Any
 
 import numba
 import numpy as np
 
-from beliefkit import threads
 from beliefkit.errors import ModelError
+from beliefkit.jit.ir.builder import Builder
+from beliefkit.jit.runtime import parallel
 from beliefkit.jit.runtime.cached import cached
+from beliefkit.jit.runtime.native import Kernel
 
 TOLERANCE = 1e-7
 _NARROWEST = 1e-7  # A standard deviation below this share of the radius is lost in rounding.
-_CHUNK = 20_000
+_CHUNK = 20_000  # Cases between two looks for Ctrl-C.
+_CASES_FOR_A_THREAD = 1000
 
 
 def plane_probability(miss: Any, cov: Any, radius: Any, square: bool = False) -> Any:
@@ -29,10 +33,11 @@ def plane_probability(miss: Any, cov: Any, radius: Any, square: bool = False) ->
             f"not {miss.shape}, {cov.shape} and {radius.shape}"
         )
     cases = np.column_stack([miss.reshape(-1, 2), cov.reshape(-1, 4), np.broadcast_to(radius, shape).reshape(-1)])
-    result = np.empty(len(cases))
+    cases, result = np.ascontiguousarray(cases), np.empty(len(cases))
+    kernel, _function = _compiled()
     for start in range(0, len(cases), _CHUNK):
-        part, out = cases[start : start + _CHUNK], result[start : start + _CHUNK]
-        threads.split(lambda i, j, part=part, out=out: _integrate(part[i:j], square, out[i:j]), len(part), 1000)  # type: ignore[misc]
+        end = min(start + _CHUNK, len(cases))
+        parallel.share(kernel, (cases, result), start, end, int(square), _CASES_FOR_A_THREAD)
     if np.isnan(result).any():
         raise ModelError(
             f"miss, cov or radius: case {np.isnan(result).argmax()} needs finite numbers, "
@@ -41,9 +46,19 @@ def plane_probability(miss: Any, cov: Any, radius: Any, square: bool = False) ->
     return result.reshape(shape)[()]
 
 
-@cached(numba.njit, nogil=True, error_model="numpy")
-def _integrate(cases: np.ndarray, square: bool, out: np.ndarray) -> None:
-    for i in range(len(cases)):
+@cache
+def _compiled() -> tuple[Kernel, object]:
+    """A kernel that calls `_integrate`, and the C function that must outlive it."""
+    doubles, integer = numba.types.CPointer(numba.float64), numba.int64
+    signature = integer(doubles, doubles, integer, integer, integer)
+    function, k = cached(numba.cfunc, signature, error_model="numpy")(_integrate), Builder()
+    k.call(function.address, k.array(0).address, k.array(1).address, *k.arguments[1:])
+    return Kernel(k), function
+
+
+def _integrate(rows: Any, out: Any, first: int, end: int, square: int) -> int:
+    cases = numba.carray(rows, (end, 7))
+    for i in range(first, end):
         radius = cases[i, 6]
         u, v = cases[i, 0] / radius, cases[i, 1] / radius
         a, b, c = cases[i, 2] / radius**2, cases[i, 3] / radius**2, cases[i, 5] / radius**2
@@ -58,6 +73,7 @@ def _integrate(cases: np.ndarray, square: bool, out: np.ndarray) -> None:
         x, y = abs(v * math.cos(turn) - u * math.sin(turn)), abs(u * math.cos(turn) + v * math.sin(turn))
         sx, sy = math.sqrt(max(narrow, _NARROWEST**2)), math.sqrt(max(wide, _NARROWEST**2))
         out[i] = _within(1.0, x, sx) * _within(1.0, y, sy) if square else min(_disc(x, y, sx, sy), 1.0)
+    return 0
 
 
 @cached(numba.njit, error_model="numpy")
