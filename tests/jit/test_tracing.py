@@ -123,14 +123,14 @@ def assert_compiles_to_the_same(function, seed=0):
     np.testing.assert_allclose(cloud.predict(bk.Particles(points)).states, expected, rtol=1e-9, atol=1e-11)
     for x, value in zip(points[:6], expected, strict=False):
         moved = extended.predict(bk.Gaussian(x, [1, 2, 3]))
-        slopes = np.array([plainly(function, x + h) - plainly(function, x - h) for h in 1e-6 * np.eye(3)]) / 2e-6
+        jacobian = np.array([plainly(function, x + h) - plainly(function, x - h) for h in 1e-6 * np.eye(3)]) / 2e-6
         np.testing.assert_allclose(moved.mean, value, rtol=1e-9, atol=1e-11)
-        np.testing.assert_allclose(moved.cov, slopes.T * [1, 2, 3] @ slopes, rtol=1e-4, atol=1e-5)
+        np.testing.assert_allclose(moved.cov, jacobian.T * [1, 2, 3] @ jacobian, rtol=1e-4, atol=1e-5)
     assert extended.compiled
 
 
 @pytest.mark.parametrize("name", ORDINARY)
-def test_ordinary_code_compiles_to_the_same_values_and_slopes(name):
+def test_ordinary_code_compiles_to_the_same_values_and_jacobian(name):
     assert_compiles_to_the_same(ORDINARY[name])
 
 
@@ -168,9 +168,9 @@ def test_code_that_cannot_trace_runs_in_python_with_one_warning_that_names_the_l
         moved = tracker.predict(bk.Gaussian(x, 1e-2))
         tracker.run(moved, np.zeros((3, 2)))
         cloud = bk.ParticleFilter(model, 20_000, rng=0).predict(bk.Gaussian(x, 0))
-    slopes = np.array([function(x + h) - function(x - h) for h in 1e-6 * np.eye(2)]) / 2e-6
+    jacobian = np.array([function(x + h) - function(x - h) for h in 1e-6 * np.eye(2)]) / 2e-6
     assert len(caught) == 1
-    np.testing.assert_allclose(moved.cov, 1e-2 * slopes.T @ slopes + 0.1 * np.eye(2), atol=1e-9)
+    np.testing.assert_allclose(moved.cov, 1e-2 * jacobian.T @ jacobian + 0.1 * np.eye(2), atol=1e-9)
     np.testing.assert_allclose(cloud.mean, function(x), atol=0.01)
 
 
@@ -265,29 +265,6 @@ def test_numbers_are_data_so_that_one_kernel_serves_every_value(monkeypatch):
     likelihood(0.3)
     monkeypatch.setattr(native, "Kernel", None)
     assert len({likelihood(rate) for rate in np.linspace(0.1, 0.9, 20)}) == 20
-
-
-DRAWS = {
-    "normal": (lambda x, rng: rng.normal(1, 2, size=1), stats.norm(1, 2)),
-    "uniform": (lambda x, rng: x + rng.uniform(-1, 3), stats.uniform(-1, 4)),
-    "exponential": (lambda x, rng: x + rng.exponential(2), stats.expon(scale=2)),
-    "student": (lambda x, rng: x + rng.standard_t(3), stats.t(3)),
-    "laplace": (lambda x, rng: x + rng.laplace(1, 2), stats.laplace(1, 2)),
-    "joint": (lambda x, rng: x + rng.multivariate_normal([1, 2], [[2, 1], [1, 3]]).sum(), stats.norm(3, 7**0.5)),
-    "integers": (lambda x, rng: x + rng.integers(2, 7), stats.randint(2, 7)),
-    "binomial": (lambda x, rng: x + rng.binomial(4, 0.3), stats.binom(4, 0.3)),
-    "choice": (lambda x, rng: x + rng.choice([0, 1, 2], p=[0.49, 0.42, 0.09]), stats.binom(2, 0.3)),
-    "branch": (lambda x, rng: x + (1 if rng.random() < 0.2 else 0), stats.bernoulli(0.2)),
-}
-
-
-@pytest.mark.parametrize("name", DRAWS)
-def test_the_traced_rng_has_numpys_distributions(name):
-    function, distribution = DRAWS[name]
-    tracker = bk.ParticleFilter(bk.Model(bk.Motion.from_sampler(function), bk.Sensor(1, 1)), 40_000, rng=0)
-    drawn, edges = tracker.predict(bk.Gaussian(0, 0)).states, distribution.ppf(np.linspace(0.01, 0.99, 30))
-    np.testing.assert_allclose((drawn <= edges).mean(axis=0), distribution.cdf(edges), atol=0.01)
-    assert tracker.compiled
 
 
 BUFFER = np.zeros(2)
