@@ -5,6 +5,7 @@ which brings the cloud back, and is then done by the same code as without a card
 """
 
 import math
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
@@ -18,12 +19,13 @@ from beliefkit.jit.backends.cuda import GROUP, OPTIONS, emit_cuda
 from beliefkit.jit.ir import ops
 from beliefkit.jit.ir.arrays import Arrays
 from beliefkit.jit.ir.builder import Array, Builder, Variable
-from beliefkit.jit.ir.graph import FLOAT, INT
+from beliefkit.jit.ir.graph import FLOAT, INT, Scalar, Value
 from beliefkit.jit.ir.random import Draws
+from beliefkit.jit.runtime.native import Kernel
 from beliefkit.models.compiled.launcher import Reader
 
 _HOST_ARRAYS = ("states", "spare", "logs", "new_logs", "weights")
-_MOST_GROUPS = 512  # Of threads, each of which takes every so-manyth particle.
+_MOST_GROUPS = 512  # CUDA blocks in a launch. In a larger cloud each thread takes several particles.
 
 
 def cupy() -> Any:
@@ -42,7 +44,8 @@ class _Builder(Builder):
         row = self.memory(self.arguments[0], INT).at(5 * position)
         return Array(self, row[0], row.at(1), row.at(3), kind)
 
-    def items(self, count: Any) -> Any:
+    def items(self, count: Value) -> Iterator[Value]:
+        """A grid-stride loop."""
         place = Variable(self, self.statement("thread", kind=INT))
         with self.repeat_while(lambda: place.value < count):
             yield place.value
@@ -67,10 +70,10 @@ def _write_pass(kernels: ParticleKernels) -> Builder:
         index: kernels.weigher(context, sensor, reader.observation(step)) for index, sensor in kernels.sensors.items()
     }
 
-    def state(i: Any) -> list[Any]:
+    def state(i: Value) -> list[Value]:
         return [states[j * count + i] for j in range(size)]
 
-    def over_group(op: str, value: Any) -> Any:
+    def over_group(op: str, value: Scalar) -> Value:
         return k.statement(f"group_{op}", value, kind=FLOAT)
 
     nearest, top, place = Variable(k, math.inf), Variable(k, -1e308), Variable(k, 0)
@@ -90,10 +93,8 @@ def _write_pass(kernels: ParticleKernels) -> Builder:
 
     best = over_group("max", top.value)
     heaviest = over_group("max", ops.where(ops.equal(top.value, best), ops.apply("float", place.value), 0.0))
-    centre, totals = (
-        state(ops.apply("int", heaviest)),
-        [Variable(k, 0.0) for _ in range(3 + size + len(layout.pairs(size)))],
-    )
+    centre = state(ops.apply("int", heaviest))
+    totals = [Variable(k, 0.0) for _ in range(3 + size + len(layout.pairs(size)))]
     for i in k.items(count):
         layout.add_moments(k, totals, ops.apply("exp", new_logs[i] - best), state(i), centre, space)
     own = sums.at(k.statement("group", kind=INT) * layout.sums_width(size))
@@ -110,13 +111,11 @@ class DeviceCloud(Cloud):
         if model.grain != BLOCKS_FOR_A_THREAD or self.size > layout.MOST_MOMENTS:
             limit = f"at most {layout.MOST_MOMENTS} components, functions that compile and no differential equation"
             raise ModelError(f'device: "cuda" needs a model with {limit}')
-        self._kernel, self._held = (
-            _compiled(emit_cuda(_write_pass(model.kernels))),
-            [cp.asarray(a) for a in model.arrays],
-        )
+        self._kernel = _compiled(emit_cuda(_write_pass(model.kernels)))
+        self._held = [cp.asarray(array) for array in model.arrays]
         rows = [(held.data.ptr, *(*held.shape, 0)[:2], *(*held.strides, 0)[:2]) for held in self._held]
         self._table, self._merge = cp.asarray(rows, np.int64), layout.summary_kernel(self.space)
-        groups = min(_MOST_GROUPS, -(-self.count // GROUP))
+        groups = min(_MOST_GROUPS, math.ceil(len(self.logs) / GROUP))  # By its room, since a cloud may grow.
         self._sums = cp.zeros((groups + 1, layout.sums_width(self.size)))
         self._blocks = np.array([groups * layout.BLOCK])
         return self
@@ -141,7 +140,7 @@ class DeviceCloud(Cloud):
         return self._card
 
     def sweep(
-        self, kernel: Any, flags: int, step: int = 0, model: tuple[Any, ...] = (), grain: int = BLOCKS_FOR_A_THREAD
+        self, kernel: Kernel, flags: int, step: int = 0, model: tuple[Any, ...] = (), grain: int = BLOCKS_FOR_A_THREAD
     ) -> Totals:
         if flags & layout.PROPOSE or not flags & layout.MERGE or not model:
             return super().sweep(kernel, flags, step, model, grain)
@@ -155,10 +154,10 @@ class DeviceCloud(Cloud):
         return self._totals()
 
     def accept(self, log_total: float) -> None:
-        if "_host" not in vars(self):
-            return super().accept(log_total)
-        self._card[1], self._card[2], self.totals[layout.SHIFT] = self._card[2], self._card[1], log_total
-        return None
+        if "_host" in vars(self):
+            self._card[1], self._card[2], self.totals[layout.SHIFT] = self._card[2], self._card[1], log_total
+        else:
+            super().accept(log_total)
 
     def summarize(self, change: Any = None) -> Totals:
         return self._pass(0, 0) if change is None and "_host" in vars(self) else super().summarize(change)
