@@ -3,15 +3,16 @@
 import numpy as np
 from scipy.special import logsumexp, softmax
 
+from beliefkit.numerics.spaces import Space
+
 _MOST_COMPONENTS = 8
 _MOST_FITTED = 4000
 
 
 def moments(points: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The weighted mean, and a square root of the covariance that does not depend on the axes' units."""
-    weights = weights / weights.sum()
-    mean = points[0] + weights @ (points - points[0])
-    upper = np.linalg.qr((points - mean) * np.sqrt(weights)[:, None], mode="r")
+    mean, deviations = Space(points.shape[1]).moments(points, weights / weights.sum())
+    upper = np.linalg.qr(deviations, mode="r")
     return mean, np.pad(upper, ((0, points.shape[1] - len(upper)), (0, 0))).T
 
 

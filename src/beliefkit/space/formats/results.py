@@ -26,8 +26,10 @@ def residual_columns(fit: OrbitFit) -> dict[str, np.ndarray]:
     """A table with a row for each reading: its time, its station, its residuals and the filter's NIS."""
     seen = fit.observations
     columns = {"time": iso(seen.times), "station": seen.stations}
-    for kind in (kind for kind in PARTS if kind in seen.kinds):
-        for index, part in enumerate(PARTS[kind]):
+    for kind, parts in PARTS.items():
+        if kind not in seen.kinds:
+            continue
+        for index, part in enumerate(parts):
             unit, size = _unit(part)
             columns[f"{part}_residual_{unit}"] = np.where(seen.kinds == kind, fit.residuals[:, index] / size, np.nan)
     return columns | {"nis": fit.run.steps.nis}

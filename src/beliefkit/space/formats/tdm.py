@@ -72,7 +72,8 @@ class TrackingData:
         others = {field.key for segment in self.segments for field, _ in segment.records}
         unused = ", ".join(sorted(others - {*_USED, "MAG", "RCS", "PRESSURE", "RHUMIDITY", "TEMPERATURE"}))[:200]
         if not parts:
-            raise FormatError(f"{self.path}: holds no angles or ranges{unused and ', only ' + unused}")
+            only = f", only {unused}" if unused else ""
+            raise FormatError(f"{self.path}: holds no angles or ranges{only}")
         if unused:
             warnings.warn(f"{self.path}: only angles and ranges are used, not {unused}", stacklevel=2)
         return Observations.joined(parts)

@@ -161,10 +161,7 @@ def orbit_prior(state: Any, position_std: float = 10e3, velocity_std: float | No
 
 def _mapped(belief: Gaussian, orbit: np.ndarray, derivative: np.ndarray) -> Gaussian:
     """Through a square root, since a singular covariance would come out of the plain product indefinite."""
-    std = belief.std
-    scale = np.where(std > 0, std, 1.0)
-    values, vectors = np.linalg.eigh(belief.cov / scale / scale[:, None])
-    root = std[:, None] * vectors * np.sqrt(values.clip(0))
+    root = belief._root.T.copy()
     root[:6] = derivative @ root[:6]
     return Gaussian(np.append(orbit, belief.mean[6:]), root @ root.T)
 

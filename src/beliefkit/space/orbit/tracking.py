@@ -60,7 +60,8 @@ class Tracking:
             names[rows] = name = f"{station.name} {kind}" if bias[kind] else kind
             if name not in self.sensors:
                 self.sensors[name] = makers[kind](noise[kind], bias=6 + len(self.biases) if bias[kind] else None)
-                self.biases |= {f"{station.name} {part}".strip(): bias[kind] for part in PARTS[kind] if bias[kind]}
+                if bias[kind]:
+                    self.biases |= {f"{station.name} {part}".strip(): bias[kind] for part in PARTS[kind]}
         if len(self.biases) > _MOST_BIASES:
             raise ModelError(f"bias: adds {len(self.biases)} states, past the limit of {_MOST_BIASES}. Set it to 0")
         self.values = values[:, : max(len(PARTS[kind]) for kind in set(seen.kinds))]
