@@ -4,7 +4,7 @@ import struct
 from typing import Any
 
 from beliefkit.jit.ir.builder import Builder
-from beliefkit.jit.ir.graph import BOOL, FLOAT, INT, POINTER, PRIMITIVES, Block, Value
+from beliefkit.jit.ir.graph import BOOL, FLOAT, INT, POINTER, PRIMITIVES, Block, Value, kind_of
 
 _TYPES = {FLOAT: "double", INT: "long long", BOOL: "bool", POINTER: "char*"}
 # What is not a primitive: addresses, control flow and threads.
@@ -46,8 +46,8 @@ def emit_cuda(builder: Builder) -> str:
         return f"(long long){int(arg) % 2**64:#x}ULL"
 
     def primitive(op: str, args: tuple[Any, ...]) -> str:
-        kinds = PRIMITIVES[op].operand_kinds(args)
-        return PRIMITIVES[op].forms[kinds[-1]].cuda.format(*map(text, args, kinds))
+        kind = kind_of(*args[PRIMITIVES[op].conditions :])
+        return PRIMITIVES[op].forms[kind].cuda.format(*[text(arg, kind) for arg in args])
 
     def expression(value: Value) -> str:
         op, args = value.op, value.args

@@ -42,19 +42,19 @@ class _Emitter:
         self.label = label
 
     def operand(self, arg: Scalar, kind: str, width: int) -> str:
-        """The argument's name or literal, spread over lanes if need be."""
+        """The argument's name, or a literal of this kind, spread over lanes if need be."""
         if not isinstance(arg, Value):
             text = _literal(arg, kind)
             return text if width == 1 else f"splat ({kind} {text})"
         if arg.op == "constant":
             pointer = self.line(f"getelementptr i64, ptr {self.names[arg.args[0]]}, i64 {arg.args[1]}")
-            name = self.line(f"load {kind}, ptr {pointer}, !invariant.load !1")
+            name = self.line(f"load {arg.kind}, ptr {pointer}, !invariant.load !1")
         else:
             name = self.names[arg]
         if arg.width == width:
             return name
-        vector = _type(kind, width)
-        first = self.line(f"insertelement {vector} poison, {kind} {name}, i32 0")
+        vector = _type(arg.kind, width)
+        first = self.line(f"insertelement {vector} poison, {arg.kind} {name}, i32 0")
         return self.line(f"shufflevector {vector} {first}, {vector} poison, <{width} x i32> zeroinitializer")
 
     def typed(self, arg: Scalar, kind: str = "", width: int = 0) -> str:
@@ -79,9 +79,9 @@ class _Emitter:
         return f"{name}.{width}"
 
     def primitive(self, op: str, args: tuple[Scalar, ...], kind: str, width: int) -> str:
-        kinds = PRIMITIVES[op].operand_kinds(args)
-        form, given, result = PRIMITIVES[op].forms[kinds[-1]].llvm, _type(kinds[-1], width), _type(kind, width)
-        operands = [self.operand(arg, own, width) for arg, own in zip(args, kinds, strict=True)]
+        shared = kind_of(*args[PRIMITIVES[op].conditions :])
+        form, given, result = PRIMITIVES[op].forms[shared].llvm, _type(shared, width), _type(kind, width)
+        operands = [self.operand(arg, shared, width) for arg in args]
         if not form.startswith("@"):
             return self.line(form.format(*operands, T=given, R=result, B=_type(BOOL, width)))
         name = form[1:]

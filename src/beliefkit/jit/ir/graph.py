@@ -107,9 +107,6 @@ class Primitive(NamedTuple):
     inlined: Callable[..., Scalar] | None = None
     always_inline: bool = False
 
-    def operand_kinds(self, args: Sequence[Scalar]) -> list[str]:
-        return [BOOL] * self.conditions + [kind_of(*args[self.conditions :])] * (self.arity - self.conditions)
-
 
 PRIMITIVES: dict[str, Primitive] = {}  # `primitives.py` holds the records.
 
