@@ -36,18 +36,18 @@ def _in_forked_worker() -> bool:
 
 
 # If this module is first imported after the fork, what the parent did with Polars is not known.
-_stranded = "polars" in sys.modules and _in_forked_worker()
-_strands_child = False
+_polars_hangs = "polars" in sys.modules and _in_forked_worker()
+_hangs_in_child = False
 
 
 def _before_fork() -> None:
-    global _strands_child
-    _strands_child = _stranded or _has_workers()
+    global _hangs_in_child
+    _hangs_in_child = _polars_hangs or _has_workers()
 
 
 def _in_child() -> None:
-    global _stranded
-    _stranded = _strands_child
+    global _polars_hangs
+    _polars_hangs = _hangs_in_child
 
 
 if hasattr(os, "register_at_fork"):
@@ -56,7 +56,7 @@ if hasattr(os, "register_at_fork"):
 
 def check_polars() -> None:
     """Raise an error if Polars would hang."""
-    if _stranded:
+    if _polars_hangs:
         raise RuntimeError(f"{_CAUSE}. {_ADVICE}")
 
 
@@ -65,12 +65,12 @@ def uses_polars(function: Callable[_Arguments, _Result]) -> Callable[_Arguments,
 
     @wraps(function)
     def reader(*arguments: _Arguments.args, **keywords: _Arguments.kwargs) -> _Result:
-        return _call_afresh(reader, arguments, keywords) if _stranded else function(*arguments, **keywords)
+        return _call_elsewhere(reader, arguments, keywords) if _polars_hangs else function(*arguments, **keywords)
 
     return reader
 
 
-def _call_afresh(function: Callable[..., Any], arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+def _call_elsewhere(function: Callable[..., Any], arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     import pickle
     import subprocess
     import tempfile
@@ -88,8 +88,8 @@ def _call_afresh(function: Callable[..., Any], arguments: tuple[Any, ...], keywo
         except Exception as error:
             raise RuntimeError(f"{_CAUSE}, and a new one could not take over: {error}. {_ADVICE}") from error
         with open(file.name, "rb") as stream:
-            result, failure, said = pickle.load(stream)
-    for message in said:
+            result, failure, warned = pickle.load(stream)
+    for message in warned:
         warnings.warn(message, stacklevel=3)
     if failure:
         raise failure
@@ -103,10 +103,10 @@ def _answer(path: str) -> None:
     with open(path, "rb") as stream:
         function, arguments, keywords = pickle.load(stream)
     result = failure = None
-    with warnings.catch_warnings(record=True) as said:
+    with warnings.catch_warnings(record=True) as warned:
         try:
             result = function(*arguments, **keywords)
         except Exception as error:
             failure = error
     with open(path, "wb") as stream:
-        pickle.dump((result, failure, [warning.message for warning in said]), stream)
+        pickle.dump((result, failure, [warning.message for warning in warned]), stream)

@@ -4,9 +4,9 @@ import io
 import os
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
-from typing import Any, NoReturn
+from typing import Any, BinaryIO, NoReturn, TextIO
 
 from beliefkit.cli.signals import signals
 from beliefkit.files import WholeWriter
@@ -14,9 +14,13 @@ from beliefkit.files import WholeWriter
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # What a shell reports for SIGINT and SIGPIPE.
 
 
+def printable(text: str) -> str:
+    """Text from a file, with nothing in it that a terminal would act on."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
 def _say(kind: str, message: object) -> None:
-    text = "".join(c if c.isprintable() else repr(c)[1:-1] for c in " ".join(str(message).split()))
-    print(f"beliefkit: {kind}: {text}", file=sys.stderr)
+    print(f"beliefkit: {kind}: {printable(' '.join(str(message).split()))}", file=sys.stderr)
 
 
 def _fail(message: object) -> NoReturn:
@@ -24,7 +28,7 @@ def _fail(message: object) -> NoReturn:
     raise SystemExit(1)
 
 
-def _show_warning(message: object, *_: Any, **__: Any) -> None:
+def _show_warning(message: object, *_: object, **__: object) -> None:
     _say("warning", message)
 
 
@@ -41,7 +45,7 @@ class _Messages(WholeWriter):
 def _standard_streams() -> Iterator[None]:
     """Make standard output and error write all that they are given, at once, and in UTF-8 unless to a terminal."""
 
-    def wrapped(stream: Any, writer: Any) -> Any:
+    def wrapped(stream: TextIO, writer: Callable[[BinaryIO], Any]) -> TextIO:
         if not hasattr(stream, "buffer"):  # A notebook's stream, or a caller's StringIO.
             return stream
         stream.flush()

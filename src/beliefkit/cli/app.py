@@ -1,24 +1,11 @@
 """The list of commands. Each module imports what is heavy inside its function, so that start-up stays quick."""
 
-from importlib import import_module
 from typing import Annotated
 
 import typer
 
 from beliefkit import __version__
-
-# The name of each command, and its function or Typer group in this folder as "module:name".
-_COMMANDS: dict[str, str] = {
-    "demo": "demo:demo",
-    "track": "track:track",
-    "fit": "fit:fit",
-    "explore": "explore:explore",
-    "solve": "solve:solve",
-    "train": "train:train",
-    "orbit": "orbit:orbit",
-    "manoeuvres": "manoeuvres:manoeuvres",
-    "conjunction": "conjunction:conjunction",
-}
+from beliefkit.cli import conjunction, demo, explore, fit, manoeuvres, orbit, solve, track, train
 
 app = typer.Typer(
     add_completion=False,
@@ -42,10 +29,12 @@ def _root(
     """Track a hidden state from noisy readings."""
 
 
-for _name, _home in _COMMANDS.items():
-    _module, _, _attribute = _home.partition(":")
-    _command = getattr(import_module(f"beliefkit.cli.{_module}"), _attribute)
-    if isinstance(_command, typer.Typer):
-        app.add_typer(_command, name=_name)
-    else:
-        app.command(_name)(_command)
+app.command()(demo.demo)
+app.command()(track.track)
+app.command()(fit.fit)
+app.command()(explore.explore)
+app.command()(solve.solve)
+app.command()(train.train)
+app.command()(orbit.orbit)
+app.command()(manoeuvres.manoeuvres)
+app.command()(conjunction.conjunction)

@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from beliefkit.cli import options
-from beliefkit.cli.listing import Format, Output, fail_for, printable, problem_with, write_rows
+from beliefkit.cli import options, printable
+from beliefkit.cli.listing import Format, Output, fail_for, problem_with, write_rows
 from beliefkit.errors import ModelError
 
 _FIELDS = (
@@ -69,12 +69,24 @@ def _row(file: Path, result: Any) -> dict[str, Any]:
     if isinstance(result, Exception):
         return dict.fromkeys(_FIELDS) | {"file": str(file), "problem": problem_with(file, result)}
     found = result.conjunction
-    values = (
-        *(str(file), *found.names, str(iso(found.time)), found.miss_distance, found.speed, result.radius),
-        *(result.value, result.error, result.is_bound, result.method, result.reason),
-        *(result.value_2d, found.stated_probability, "; ".join(result.notes) or None, None),
-    )
-    return dict(zip(_FIELDS, values, strict=True))
+    return {
+        "file": str(file),
+        "first": found.names[0],
+        "second": found.names[1],
+        "tca": str(iso(found.time)),
+        "miss_m": found.miss_distance,
+        "speed_mps": found.speed,
+        "radius_m": result.radius,
+        "probability": result.value,
+        "standard_error": result.error,
+        "is_bound": result.is_bound,
+        "method": result.method,
+        "reason": result.reason,
+        "probability_2d": result.value_2d,
+        "probability_in_message": found.stated_probability,
+        "notes": "; ".join(result.notes) or None,
+        "problem": None,
+    }
 
 
 def _rank(row: dict[str, Any]) -> tuple[int, float]:

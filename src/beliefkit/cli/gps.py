@@ -44,7 +44,7 @@ _SIGNIFICANT_GAIN, _LEAST_GAIN_PER_FIX = 7.0, 0.01
 _MODES = ("steady", "manoeuvre", "outlier")
 _SWITCHING = [[0.96, 0.03, 0.01], [0.2, 0.79, 0.01], [0.6, 0.1, 0.3]]
 _TURNING_SECONDS = 200.0  # A manoeuvre can change the velocity by the speed itself in this time.
-_WILD_STD, _GATE = 500.0, 0.9999  # The gate takes what is too far off even for the outlier mode.
+_OUTLIER_STD, _GATE = 500.0, 0.9999  # The gate takes what is too far off even for the outlier mode.
 
 
 @lru_cache(maxsize=16)  # A fit varies one number at a time, and a model that is kept is not traced again.
@@ -57,7 +57,7 @@ def _mode(density: float, variance: float, turning: bool) -> Model:
 
 
 class GpsJob(Job):
-    """Switches between steady travel, manoeuvres and wild fixes. `noise` holds the three numbers that size them."""
+    """Switches between steady travel, manoeuvres and outliers. `noise` holds the three numbers that size them."""
 
     diagnostics = False
     file: TomlFile
@@ -91,7 +91,7 @@ class GpsJob(Job):
         models = [
             _mode(noise["noise_density"], variance, turning=False),
             _mode(manoeuvre, variance, turning=True),
-            _mode(manoeuvre, 100 * variance + _WILD_STD**2, turning=True),
+            _mode(manoeuvre, 100 * variance + _OUTLIER_STD**2, turning=True),
         ]
         start = Mixture([Gaussian(np.zeros(4), [1e8, 1e8, 1e4, 1e4])] * 3, [0.8, 0.2, 1e-5])
         return Setup(models, start, self._columns, _MODES, _SWITCHING)
@@ -172,9 +172,9 @@ class GpsJob(Job):
     def describe(self, run: Run, rows: LogRows, covariance: bool = False) -> Iterator[Column]:
         if covariance:
             raise ModelError("covariance: the gps preset writes only position_std and speed_std")
-        wild = np.where(has_fix(rows), np.maximum(run.probs[:, 2], run.steps.rejected), np.nan)
-        self._outliers += int(np.count_nonzero(wild > 0.5))
-        return on_earth(run, rows, p_manoeuvre=run.probs[:, 1], p_outlier=wild)
+        p_outlier = np.where(has_fix(rows), np.maximum(run.probs[:, 2], run.steps.rejected), np.nan)
+        self._outliers += int(np.count_nonzero(p_outlier > 0.5))
+        return on_earth(run, rows, p_manoeuvre=run.probs[:, 1], p_outlier=p_outlier)
 
     def notes(self) -> list[str]:
         if self._outliers > max(10, 0.1 * self._fixes.count):

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
+from beliefkit.cli import printable
 from beliefkit.errors import ModelError
 from beliefkit.files import replacing
 
@@ -17,11 +18,6 @@ Format = Annotated[
     typer.Option("--format", help="By default the ending of --output, or else a table."),
 ]
 Output = Annotated[Path | None, typer.Option("--output", "-o", help="Write the result here.")]
-
-
-def printable(text: str) -> str:
-    """Text from a file, with nothing in it that a terminal would act on."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def show(label: str, value: object) -> None:

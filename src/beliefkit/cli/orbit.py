@@ -6,13 +6,18 @@ import sys
 import warnings
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from beliefkit.cli import options
-from beliefkit.cli.listing import Output, printable, write_text
+from beliefkit.cli import options, printable
+from beliefkit.cli.listing import Output, write_text
 from beliefkit.errors import ModelError
+
+if TYPE_CHECKING:
+    from numpy import datetime64
+
+    from beliefkit.space.formats.catalogue import ElementSet
 
 
 def _option(panel: str, metavar: str | None, text: str, *names: str) -> Any:
@@ -102,17 +107,20 @@ def orbit(
         seen, stations, belief, start, earth, noise, bias, noise_density, aberration, refraction
     )
     record = orbit_record(fit, None if at is None else utc(at, "--at"))
+    summary = _summary(record)
+    if earth is None:
+        summary.append("no --earth-orientation was given, so stations may be up to 400 m out of place")
     if report:
         from beliefkit.viz.report import orbit_report
 
-        title = f"Orbit from {files[0].name}" + f" and {len(files) - 1} more" * (len(files) > 1)
-        orbit_report(report, title, _summary(record, earth is not None), record, fit.run)
+        title = f"Orbit from {files[0].name}" + (f" and {len(files) - 1} more" if len(files) > 1 else "")
+        orbit_report(report, title, summary, record, fit.run)
     if residuals:
         from beliefkit.io.tables.output import write_csv
 
         write_csv(residuals, residual_columns(fit))
     write_text(json.dumps(record, indent=1), output)
-    print(*map(printable, _summary(record, earth is not None)), sep="\n", file=sys.stderr)
+    print(*map(printable, summary), sep="\n", file=sys.stderr)
     if not fit.good:
         raise ModelError(f"this is not a good fit: {'; '.join(fit.problems)}")
 
@@ -141,7 +149,7 @@ def _picked(seen: Any, target: str | None) -> Any:
     return seen if target is None else seen[seen.targets == target]
 
 
-def _nearest(path: Path, wanted: str | None, observed: str, time: Any) -> Any:
+def _nearest(path: Path, wanted: str | None, observed: str, time: "datetime64") -> "ElementSet":
     """The chosen object's element set that is nearest in time. Without a choice, the name `observed` is tried."""
     from beliefkit.space.formats.catalogue import read_elements
 
@@ -155,12 +163,11 @@ def _nearest(path: Path, wanted: str | None, observed: str, time: Any) -> Any:
     return min(sets, key=lambda s: abs(s.epoch - time))
 
 
-def _summary(record: dict[str, Any], oriented: bool) -> list[str]:
+def _summary(record: dict[str, Any]) -> list[str]:
     spread = math.sqrt(sum(record["covariance"][axis][axis] for axis in range(3)))
     rms = (f"{name.split('_')[0]} {value:.3g} {name.split('_')[-1]}" for name, value in record["rms"].items())
-    lines = [
+    return [
         f"{len(record['residuals'])} readings; RMS residuals: {', '.join(rms)}",
         f"orbit: {record['perigee_height_km']:.0f} by {record['apogee_height_km']:.0f} km at "
         f"{record['inclination_deg']:.2f} degrees; position known to {spread:,.0f} m (1 sigma) at {record['epoch']}",
     ]
-    return lines + ["no --earth-orientation was given, so stations may be up to 400 m out of place"] * (not oriented)

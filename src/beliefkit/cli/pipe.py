@@ -79,11 +79,11 @@ class Pipe:
 
     def _go_back(self) -> None:
         """Undo the table that failed, and end the log with what may be good of it."""
-        table, size = self._table, len(self._table or ())
-        if self._writer.failed:  # Only the state is still needed, for the rows that did go out.
-            parts = [slice(self._writer.rows - self._kept_rows)]
-        else:
-            parts = [slice(size // 2), slice(size // 2, size)] if size > 1 else []
-        self._source = filter(len, map(table.part, parts) if table else ())
+        table, parts = self._table, []
+        if table and self._writer.failed:  # Only the state is still needed, for the rows that did go out.
+            parts = [table.part(slice(self._writer.rows - self._kept_rows))]
+        elif table and len(table) > 1:
+            parts = [table.part(slice(len(table) // 2)), table.part(slice(len(table) // 2, None))]
+        self._source = (part for part in parts if len(part))
         self._table, self._frames, self._kept_rows = None, [], self._writer.rows
         self._job.restore(self._kept)

@@ -27,7 +27,7 @@ class Signals:
     _since: float = 0.0
     _replaced: dict[int, Any] = field(default_factory=dict)
 
-    def _handle(self, number: int, _: Any) -> None:
+    def _handle(self, number: int, _: object) -> None:
         now = time.monotonic()
         if not self.received:
             self.received, self._since = number, now
@@ -51,8 +51,9 @@ class Signals:
     def handled(self) -> Iterator[None]:
         """Handle the signals that are not ignored, as under `nohup`. If one came, exit as a shell would report it."""
         self.received, self.patience, self._replaced = 0, 0.0, {}
-        for number in _NUMBERS if threading.current_thread() is threading.main_thread() else ():
-            if signal.getsignal(number) in (signal.SIG_DFL, signal.default_int_handler):
+        may_handle = threading.current_thread() is threading.main_thread()
+        for number in _NUMBERS:
+            if may_handle and signal.getsignal(number) in (signal.SIG_DFL, signal.default_int_handler):
                 self._replaced[number] = signal.signal(number, self._handle)
         try:
             yield

@@ -75,5 +75,5 @@ def solve(
         show("Simulated", "not without --steps, since the discount is so near 1")
     elif episodes != 0:
         score = simulation.evaluate(model, found, episodes, steps, seed, ends)
-        sample = f"standard error; {score.episodes:,} episodes of {'up to ' * bool(ends)}{score.steps:,} steps"
+        sample = f"standard error; {score.episodes:,} episodes of {'up to ' if ends else ''}{score.steps:,} steps"
         show("Simulated", f"{score.mean:.6g} +/- {score.standard_error:.2g} ({sample})")

@@ -38,6 +38,8 @@ def track(
     if output and output.suffix.lower() == ".gpx":
         raise ModelError(f"{output}: the output is CSV, not GPX")
 
+    import polars as pl
+
     from beliefkit.cli.pipe import Pipe, until_signal
     from beliefkit.io import storage
     from beliefkit.io.logs.results import FirstSteps
@@ -53,7 +55,7 @@ def track(
     if keeps:
         job.log.tables = tables = until_signal(job.log.read_tables())
 
-    def frames() -> Iterator[Any]:
+    def frames() -> Iterator[pl.DataFrame]:
         for answer in job.answers(smooth):
             if check or report:
                 first_steps.add(answer)
@@ -71,8 +73,9 @@ def track(
         try:
             if fault:
                 raise fault
-            for answer in job.follower.forecast(forecast, forecast_step) if forecast else ():
-                writer.write(results.table(answer))
+            if forecast:
+                for answer in job.follower.forecast(forecast, forecast_step):
+                    writer.write(results.table(answer))
             lines = [*results.summary(), *job.notes()]
             if report:
                 from beliefkit.cli.showing import write_report

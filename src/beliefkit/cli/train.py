@@ -2,13 +2,17 @@
 
 import time
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from beliefkit.cli.listing import show
 from beliefkit.cli.options import check_outputs, panel
 from beliefkit.errors import ModelError
+
+if TYPE_CHECKING:
+    from beliefkit.models.discrete.model import DiscreteModel
+    from beliefkit.neural.network import DRQN
 
 _MODEL_FILES = (".pomdp", ".toml", ".py")
 _setting = panel("Training")
@@ -71,19 +75,20 @@ def train(
         _score(network, found, episodes, discount, seed)
 
 
-def _task(name: str) -> Any:
+def _task(name: str) -> "DiscreteModel | str":
     """The model in a file, or a Gymnasium id."""
     if Path(name).suffix.lower() not in _MODEL_FILES and not Path(name).exists():
         return name
     from beliefkit.io.models.files import open_model
+    from beliefkit.models.discrete.model import DiscreteModel
 
     model = open_model(name).setup().models[0]
-    if getattr(model, "rewards", None) is None:
+    if not isinstance(model, DiscreteModel) or model.rewards is None:
         raise ModelError(f"{name}: training needs a discrete model with rewards")
     return model
 
 
-def _score(agent: Any, task: Any, episodes: int | None, discount: float | None, seed: int) -> None:
+def _score(agent: "DRQN", task: "DiscreteModel | str", episodes: int | None, discount: float | None, seed: int) -> None:
     from beliefkit.decisions.episodes import default_steps
     from beliefkit.neural.probing import probe
     from beliefkit.neural.scoring import evaluate
@@ -91,7 +96,8 @@ def _score(agent: Any, task: Any, episodes: int | None, discount: float | None, 
     if isinstance(task, str):
         score, kind = evaluate(agent, task, episodes, discount=1, rng=seed), "undiscounted"
     else:
-        discount = next(value for value in (discount, task.discount, 0.99) if value is not None)
+        if discount is None:
+            discount = 0.99 if task.discount is None else task.discount
         score = evaluate(agent, task, episodes, default_steps(discount) or 1000, discount, seed)
         kind = f"up to {score.steps:,} steps, discount {discount:g}"
     sample = f"standard error; {score.episodes:,} episodes, {kind}"

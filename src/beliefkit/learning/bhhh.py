@@ -256,9 +256,9 @@ def _shortened(step: np.ndarray, objective: Objective) -> np.ndarray:
 def _null_space(scores: np.ndarray, curvature: np.ndarray) -> np.ndarray:
     """Directions with no score and no curvature. The scores come first, as first differences round less."""
     information, directions = np.linalg.eigh(scores @ scores.T)
-    level = directions[:, information < 1e-7]
-    eigenvalues, eigenvectors = np.linalg.eigh(level.T @ curvature @ level)
-    return level @ eigenvectors[:, np.abs(eigenvalues) < 0.02]
+    unscored = directions[:, information < 1e-7]
+    eigenvalues, eigenvectors = np.linalg.eigh(unscored.T @ curvature @ unscored)
+    return unscored @ eigenvectors[:, np.abs(eigenvalues) < 0.02]
 
 
 def _confirm(objective: Objective, here: Point, increments: np.ndarray) -> Optimum | Point:
@@ -279,22 +279,22 @@ def _confirm(objective: Objective, here: Point, increments: np.ndarray) -> Optim
     # Principal axes, in units of each coordinate's standard error with the others held.
     kept = ~(at_bound | undetermined)
     units = np.diag(np.abs(steps) / np.sqrt(np.maximum(diagonal * steps**2, 1e-12)))[:, kept]
-    ridges = _null_space(units.T @ scores, units.T @ curvature @ units)
-    undetermined[kept] = (np.abs(ridges) > 0.03).any(axis=1)
-    units = units @ np.linalg.svd(ridges)[0][:, ridges.shape[1] :]
+    null = _null_space(units.T @ scores, units.T @ curvature @ units)
+    undetermined[kept] = (np.abs(null) > 0.03).any(axis=1)
+    units = units @ np.linalg.svd(null)[0][:, null.shape[1] :]
     eigenvalues, eigenvectors = np.linalg.eigh(units.T @ curvature @ units)
     axes = units @ eigenvectors
     cov = (axes / np.abs(eigenvalues)) @ axes.T
     step = cov @ gradient
     slope = float(gradient @ step)
     if slope < 2 * NO_GAIN and (eigenvalues > 0).all():
-        top = highest(here, objective.at(here.z + step))
-        # Two standard errors away it must be lower, or this is only a bump on a rough slope.
+        best = highest(here, objective.at(here.z + step))
+        # Two standard errors away it must be lower, or this is only local noise in the likelihood.
         for move in (2 * axes / np.sqrt(eigenvalues)).T:
             for sign in (1, -1):
-                if (there := objective.at(top.z + sign * _shortened(move, objective))).value > top.value + NO_GAIN:
+                if (there := objective.at(best.z + sign * _shortened(move, objective))).value > best.value + NO_GAIN:
                     return there
-        return Optimum(top, "", cov, at_bound, undetermined)
+        return Optimum(best, "", cov, at_bound, undetermined)
     step = _shortened(step, objective)
     there = _line_search(objective, here, step, float(gradient @ step)) if slope > 0 else here
     if eigenvalues[0] <= 0:  # A saddle, as when two states start alike: follow the negative curvature.

@@ -107,15 +107,15 @@ def check(run: Run, truth: ArrayLike | None = None, sensor: SensorNames = None) 
         raise ModelError(f"run: expected the result of a filter's run, not a {type(run).__name__}")
     lost = np.ravel(run.steps.get("lost", False))
     verdict = Verdict(None, (), lost=int(lost.sum()))
-    readings = _Readings.of(run, sensor)
+    readings = _readings_of(run, sensor)
     if readings is not None:
         verdict = _check_gate(_check_innovations(verdict, readings), readings)
     elif verdict.lost:
         verdict = _with_finding(verdict, f"The track was lost at {verdict.lost} of {lost.size} steps.")
-    if truth is not None:
-        verdict = (
-            _check_states(verdict, run, truth) if run.mean is None else _check_errors(verdict, run, truth, readings)
-        )
+    if truth is not None and run.mean is None:
+        verdict = _check_states(verdict, run, truth)
+    elif truth is not None:
+        verdict = _check_errors(verdict, run, truth, readings)
     tested = verdict.findings or verdict.coverage is not None or verdict.truth_coverage is not None
     return replace(verdict, ok=not verdict.findings if tested else None)
 
@@ -141,27 +141,19 @@ class _Readings:
             if run.probs is not None:
                 # A mixture's spread allows for modes that rarely happen, so its innovations tell only their sign.
                 self.scores = np.sign(self.scores) * np.sqrt(mean_square)
-            self.wild, disturbed = find_outliers(
+            self.outlying, disturbed = find_outliers(
                 np.hstack([self.scores**2, mean_square]), self.sensors, self.rejected, self.lost
             )
-        self.sound = ~self.wild & ~disturbed
-        if self.sound.sum() < MIN_READINGS:
-            self.sound = ~self.wild
+        self.inlying = ~self.outlying & ~disturbed
+        if self.inlying.sum() < MIN_READINGS:
+            self.inlying = ~self.outlying
         self.retained = retained_variance(self.nis[self.rejected], self.sizes[self.rejected])
-
-    @classmethod
-    def of(cls, run: Run, sensor: SensorNames) -> "_Readings | None":
-        if not {"nis", "innovation", "innovation_std"} <= run.steps.keys():
-            return None
-        steps = run.steps
-        seen = ~np.isnan(steps.nis) & (np.isfinite(steps.innovation) & (steps.innovation_std > 0)).any(axis=-1)
-        return cls(run, seen, sensor) if seen.sum() >= MIN_READINGS else None
 
     def judged(self) -> np.ndarray:
         """The readings whose NIS is chi-square if the filter is tuned."""
-        judged = self.sound.copy()
-        for name in np.unique(self.sensors[self.sound]):
-            own = self.sound & (self.sensors == name)
+        judged = self.inlying.copy()
+        for name in np.unique(self.sensors[self.inlying]):
+            own = self.inlying & (self.sensors == name)
             judged[own] = settled(self.rejected[own])
         return judged
 
@@ -169,13 +161,21 @@ class _Readings:
         """Each component of each sensor that has readings enough, by a label for it."""
         channels = {}
         for name in np.unique(self.sensors):
-            present = ~np.isnan(self.scores) & (self.sound & (self.sensors == name))[:, None]
+            present = ~np.isnan(self.scores) & (self.inlying & (self.sensors == name))[:, None]
             for place in np.flatnonzero(present.sum(axis=0) >= MIN_READINGS):
                 own = present[:, place]
                 scores, rejected = self.scores[own, place], self.rejected[own]
                 label = f"{name or 'reading'}[{place}]" if present[:, 1:].any() else str(name)
                 channels[label] = Channel(scores[settled(rejected)], scores[~rejected], self.retained)
         return channels
+
+
+def _readings_of(run: Run, sensor: SensorNames) -> _Readings | None:
+    steps = run.steps
+    if not {"nis", "innovation", "innovation_std"} <= steps.keys():
+        return None
+    seen = ~np.isnan(steps.nis) & (np.isfinite(steps.innovation) & (steps.innovation_std > 0)).any(axis=-1)
+    return _Readings(run, seen, sensor) if seen.sum() >= MIN_READINGS else None
 
 
 def _sensor_names(sensor: SensorNames, shape: tuple[int, ...]) -> np.ndarray:
@@ -200,7 +200,8 @@ def _some_of(labels: Sequence[str]) -> str:
 
 def _check_innovations(verdict: Verdict, readings: _Readings) -> Verdict:
     """Judge each component of each sensor, and then all together."""
-    channels, cases = readings.channels(), dict[tuple[int, int], list[str]]()
+    channels = readings.channels()
+    cases: dict[tuple[int, int], list[str]] = {}  # The labels, by their key in `_DIAGNOSES`.
     for label, channel in channels.items():
         if (case := channel.test(len(channels))) != (0, 0):
             cases.setdefault(case, []).append(label)
@@ -241,28 +242,32 @@ def _check_innovations(verdict: Verdict, readings: _Readings) -> Verdict:
 
 def _check_gate(verdict: Verdict, readings: _Readings) -> Verdict:
     """Report outliers, rejections and lost tracks. Those that a gate brings on a true model are only notes."""
-    wild, rejected, count = readings.wild, readings.rejected, len(readings.nis)
+    outlying, rejected, count = readings.outlying, readings.rejected, len(readings.nis)
     many, mistuned = max(3, 0.05 * count), bool(verdict.findings)
     findings, notes = list(verdict.findings), []
-    if (wild & ~rejected).any():
+    if (outlying & ~rejected).any():
         findings.append(
-            f"{wild.sum()} of {count} readings are far outside the spread of the others. "
+            f"{outlying.sum()} of {count} readings are far outside the spread of the others. "
             "If they are outliers, give the sensor a gate; if the motion changes, try mode switching."
         )
-    elif wild.any():
-        notes.append(f"{wild.sum()} of {count} readings are outliers, which the gate rejected.")
-    if (wild & rejected).sum() > many or (mistuned and rejected.sum() > many):
+    elif outlying.any():
+        notes.append(f"{outlying.sum()} of {count} readings are outliers, which the gate rejected.")
+    if (outlying & rejected).sum() > many or (mistuned and rejected.sum() > many):
         findings.append(f"The gate rejected {rejected.sum()} of {count} readings: too little noise, or outliers.")
     if verdict.lost:
         where = f"The track was lost at {verdict.lost} of {readings.seen.size} steps"
         # A tight gate leaves the belief overconfident, so the readings that it shuts out look farther than they are.
-        far = wild & (readings.nis * readings.retained**2 > 25)
+        far = outlying & (readings.nis * readings.retained**2 > 25)
         if mistuned or (readings.lost & (far | ~rejected)).any():
             findings.append(f"{where}.")
         else:
             notes.append(f"{where}, where the gate shut out sound readings. A wider gate would keep it.")
     return replace(
-        verdict, findings=tuple(findings), notes=tuple(notes), rejected=int(rejected.sum()), outliers=int(wild.sum())
+        verdict,
+        findings=tuple(findings),
+        notes=tuple(notes),
+        rejected=int(rejected.sum()),
+        outliers=int(outlying.sum()),
     )
 
 

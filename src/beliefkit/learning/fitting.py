@@ -37,8 +37,8 @@ class Fit:
 
     Attributes:
         parameters: The best values found, by name.
-        standard_errors: From the curvature at the top, shaped like the values. NaN for a value at its bound or
-            where no top was found, and infinite for one that the data do not determine.
+        standard_errors: From the curvature at the maximum, shaped like the values. NaN for a value at its bound or
+            where no maximum was found, and infinite for one that the data do not determine.
         log_likelihood: At `parameters`.
         converged: Whether `parameters` is confirmed as a maximum, which may be a local one, that determines them all.
         message: Why it did not converge, or which parameters are at a bound.
@@ -181,9 +181,6 @@ class _Problem:
         self.evaluations = 0
         self.report: Callable[[float], None] = lambda done: None
 
-    def _joined(self, attribute: Callable[[Free], np.ndarray]) -> np.ndarray:
-        return np.concatenate([attribute(free) for free in self.free.values()])
-
     def _values(self, z: np.ndarray) -> dict[str, float | np.ndarray]:
         return {name: free.at(z[self.places[name]]) for name, free in self.free.items()}
 
@@ -220,10 +217,12 @@ class _Problem:
         return float(np.std(totals, ddof=1)) if len(totals) > 1 else 0.0
 
     def fit(self) -> Fit:
-        objective = Objective(self._terms_if_valid, self._joined(lambda free: free.bounded))
+        parts = [(free.start, free.bounded, free.logits, free.scales) for free in self.free.values()]
+        z, bounded, logits, scales = map(np.concatenate, zip(*parts, strict=True))
+        objective = Objective(self._terms_if_valid, bounded)
         # Poor trial values are bound to overflow, and to lose the track.
-        with progress("Fitting") as self.report, np.errstate(all="ignore"), expecting_lost_tracks():
-            z = self._joined(lambda free: free.start)
+        with progress("Fitting") as report, np.errstate(all="ignore"), expecting_lost_tracks():
+            self.report = report
             terms = self._terms(z)  # A fault at the start is the caller's to see.
             here = Point(z, terms, float(terms.sum()))
             if np.isnan(here.value):
@@ -232,12 +231,11 @@ class _Problem:
                 raise ModelError("start: the log-likelihood is not finite there. Start with more noise")
             if not terms.any():
                 raise ModelError("observations: there is no reading to fit to")
-            scales = self._joined(lambda free: free.scales)
             if scales.any():  # Data in other units need every variance scaled alike.
                 here = objective.bracket(here, 1.5 * scales)
             if self.rng is not None:
                 return self._result(maximise_noisy(objective, here, self._noise))
-            optimum = maximise_with_restarts(objective, here, self._joined(lambda free: free.logits))
+            optimum = maximise_with_restarts(objective, here, logits)
             if optimum.failure and len(z) <= _MAX_FOR_SECOND_TRY:  # A gate makes the likelihood jump too.
                 second = maximise_noisy(objective, optimum.point)
                 if np.isfinite(second.cov).all() or second.point.value > optimum.point.value + 1:

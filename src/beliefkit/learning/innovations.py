@@ -37,7 +37,7 @@ class Channel:
         return size, self._correlation(tests, retained)
 
     def _correlation(self, tests: int, retained: float) -> int:
-        """A slow filter's correlation is faint but long, so lags are summed."""
+        """The sign of the autocorrelation, summed over lags: a slow filter's is small at each lag, but lasts."""
         count = len(self.accepted)
         if count < MIN_READINGS:
             return 0
@@ -98,27 +98,27 @@ def settled(rejected: np.ndarray) -> np.ndarray:
 def find_outliers(
     squares: np.ndarray, sensors: np.ndarray, rejected: np.ndarray, lost: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Which readings are wild, and which follow a wild one that threw the belief off.
+    """Which readings are outliers, and which follow one that threw the belief off.
 
     `squares` has a row for each reading, with NaN where missing. Each column of each sensor is scaled by its own
     median, so that a wrong noise neither makes outliers nor hides them.
     """
-    wild, disturbed = np.zeros((2, len(squares)), bool)
+    outlying, disturbed = np.zeros((2, len(squares)), bool)
     tail = FALSE_ALARMS / 3 / np.count_nonzero(~np.isnan(squares)) / 2
     for _ in range(2):  # The first pass's scale is inflated by the disturbed readings, which it finds.
         scaled, limits = np.full((2, *squares.shape), np.nan)
         for name in np.unique(sensors):
             for column, values in enumerate(squares.T):
                 own = (sensors == name) & ~np.isnan(values)
-                sample = values[own & ~wild & ~disturbed]
+                sample = values[own & ~outlying & ~disturbed]
                 scale, freedom = 1.0, np.inf
                 if len(sample) >= MIN_READINGS and (middle := np.median(sample)) > 0:
                     scale, freedom = middle / special.chdtri(1, 0.5), _MAD_EFFICIENCY * len(sample)
                 scaled[own, column], limits[own, column] = values[own] / scale, special.stdtrit(freedom, tail) ** 2
-        # Within 4 of the filter's own deviations nothing is wild: a coarse sensor's median innovation is near 0.
-        wild = ((scaled > limits) & (squares > 16)).any(axis=1)
-        disturbed = _transients(np.nanmean(scaled, axis=1), (wild & ~rejected) | lost)
-    return wild, disturbed
+        # Within 4 of the filter's own deviations nothing is an outlier: a coarse sensor's median may be 0.
+        outlying = ((scaled > limits) & (squares > 16)).any(axis=1)
+        disturbed = _transients(np.nanmean(scaled, axis=1), (outlying & ~rejected) | lost)
+    return outlying, disturbed
 
 
 def _transients(power: np.ndarray, shocks: np.ndarray) -> np.ndarray:
@@ -130,5 +130,5 @@ def _transients(power: np.ndarray, shocks: np.ndarray) -> np.ndarray:
         own = sums[start:stop]
         ended = np.maximum.accumulate(own) - own > 30
         length = int(own[: ended.argmax() if ended.any() else None].argmax())
-        disturbed[start + 1 : start + 2 + length + length // 2] = True  # Its tail lasts on, below the noise.
+        disturbed[start + 1 : start + 2 + length + length // 2] = True  # Half as long again, for its tail.
     return disturbed

@@ -73,9 +73,8 @@ def maximise_noisy(objective: Objective, here: Point, noise_at: Callable[[np.nda
             settled = []
         elif len(settled) >= _SETTLED_ROUNDS * len(points) and (top := objective.at(z)).value > -np.inf:
             inverse = (axes / eigenvalues) @ axes.T
-            noisy = (
-                np.trace(inverse @ gradient_cov) > 0.25 * count
-            )  # The top itself is unsure by half a standard error.
+            # The position of the maximum is itself uncertain by half a standard error.
+            noisy = np.trace(inverse @ gradient_cov) > 0.25 * count
             failure = "the likelihood is too noisy to place its top. Use more particles or members" if noisy else ""
             if not noise_at:
                 if top.value < first - count - 3 * scatter:  # The start was higher than chance explains.

@@ -1,8 +1,8 @@
 """Multi-start search from a degenerate optimum.
 
-With a variance at 0, whatever acts only through it leaves the likelihood flat, and so do the transitions between two
-states that are alike. Some point of that flat may lead uphill, and no derivative at another point shows it (Davies,
-1977). So the search starts again from points that are off the flat and spread along it.
+With a variance at 0, the parameters that act only through it are not identified, and nor are the transitions between
+two states that are alike. The gradient may point uphill for some values of those parameters and not for others (Davies,
+1977). So the search starts again from several of their values, with the variance lifted off 0.
 """
 
 import numpy as np
@@ -22,7 +22,7 @@ def maximise_with_restarts(objective: Objective, here: Point, logits: np.ndarray
         degenerate = best.at_bound | best.undetermined | weak
         if not degenerate.any():
             break
-        # Among variances that are all determined there is no flat to spread along, and one start does.
+        # Among variances that are all determined nothing is unidentified, and one start does.
         variances = (objective.bounded & ~logits).all() and not best.undetermined.any()
         count = 1 if variances and np.count_nonzero(degenerate & ~best.at_bound) <= 1 else _RESTARTS
         higher = _higher_point(objective, best.point, degenerate, logits, count, rng)

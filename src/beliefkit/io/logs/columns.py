@@ -14,12 +14,15 @@ from beliefkit.io.tables.delimited import Wanted
 from beliefkit.io.tables.table import TextTable, listing
 from beliefkit.io.tables.times import Clock
 from beliefkit.models.discrete.model import DiscreteModel
+from beliefkit.models.model import Model
+
+ColumnNames = str | int | Sequence[str | int]
 
 MOST_TRACKS = 1_000_000
 _TRACK_NAMES = re.compile(r"(?i)((track|vehicle|device|object|target|trip)[\W_]*(id)?|id|mmsi|icao24)")
 
 
-def _names(key: str, value: Any) -> list[str]:
+def _names(key: str, value: object) -> list[str]:
     """One or more column names. Whole numbers are places in a file that has no header."""
     names = list(value) if isinstance(value, list | tuple) else [value]
     if not names or not all(isinstance(name, str | int) and not isinstance(name, bool) and name for name in names):
@@ -47,13 +50,13 @@ class Columns:
         aliases: Other names to look for where a column is not there.
     """
 
-    observation: Any = None
-    time: Any = None
-    action: Any = None
+    observation: ColumnNames | Mapping[Any, ColumnNames] | None = None
+    time: ColumnNames | None = None
+    action: ColumnNames | None = None
     hold_action: bool = False
-    sensor: Any = None
-    track: Any = None
-    inputs: Mapping[str, Any] = field(default_factory=dict)
+    sensor: ColumnNames | None = None
+    track: ColumnNames | None = None
+    inputs: Mapping[str, ColumnNames] = field(default_factory=dict)
     dt: float | None = None
     time_format: str | None = None
     time_unit: str | None = None
@@ -82,6 +85,7 @@ class RowReader:
     """Reads the tables of one log into `LogRows` for one model. `derived` inputs come from no column.
 
     Attributes:
+        observations, actions: A discrete model's labels; otherwise empty.
         sensors: The sensors' names; empty for a model with one unnamed sensor.
         tracks: The number of each track by name, in order of appearance.
         time_columns: The time's column, or those of a date and a time of day, once they are known.
@@ -89,10 +93,17 @@ class RowReader:
         untimed: Whether a row may lack its time.
     """
 
-    def __init__(self, model: Any, columns: Columns, untimed: bool = False, derived: Sequence[str] = ()) -> None:
+    def __init__(
+        self, model: Model | DiscreteModel, columns: Columns, untimed: bool = False, derived: Sequence[str] = ()
+    ) -> None:
         self.model, self.columns, self.untimed = model, columns, untimed
         self.discrete = isinstance(model, DiscreteModel)
-        self.sensors = [] if self.discrete else [name for name in model.sensors if name is not None]
+        if isinstance(model, DiscreteModel):
+            self.observations, self.actions, self.sensors, self._functions = model.observations, model.actions, [], []
+        else:
+            self.observations = self.actions = ()
+            self.sensors = [name for name in model.sensors if name is not None]
+            self._functions = [function for part in model.parts for function in part.functions]
         self.clock = Clock(columns.time_format, columns.time_unit)
         self.tracks: dict[str, int] = {}
         self.tracked = columns.track is not None
@@ -102,14 +113,13 @@ class RowReader:
         self._sensor = _names("sensor", columns.sensor or "sensor")[0] if columns.sensor or shared else None
         if self._sensor and not self.sensors:
             raise ModelError("sensor: the model has no named sensors for this column to choose from")
-        takes_action = model.actions if self.discrete else self.takes("action", True)
+        takes_action = self.actions if self.discrete else self.takes("action", True)
         if columns.action is not None and not takes_action:
             raise ModelError("action: the model takes none")
         if columns.hold_action and (self.discrete or not takes_action):
             raise ModelError("hold_action: goes only with a model whose action is a number or a vector")
-        self._action = (
-            _names("action", columns.action or "action") if columns.action or "action" in model.inputs else []
-        )
+        has_action = columns.action or "action" in model.inputs
+        self._action = _names("action", columns.action or "action") if has_action else []
         if unknown := [name for name in columns.inputs if not self.takes(name, True)]:
             raise ModelError(f"inputs: the model has no input called {unknown[0]!r}")
         needed = {name: name for name in sorted(set(model.inputs) - {"action", "dt", "t", *derived})}
@@ -120,8 +130,7 @@ class RowReader:
 
     def takes(self, name: str, offered: bool) -> bool:
         """Whether the model needs an input, or has a default for it that gives way when the log offers it."""
-        functions = () if self.discrete else (f for part in self.model.parts for f in part.functions)
-        return name in self.model.inputs or (offered and any(name in function.accepts for function in functions))
+        return name in self.model.inputs or (offered and any(name in function.accepts for function in self._functions))
 
     def _reading_columns(self) -> list[list[str]]:
         given = self.columns.observation
@@ -160,8 +169,8 @@ class RowReader:
             rows["time"] = self.clock.read(table, self.time_columns)
             if not self.untimed:
                 table.refuse(np.isnan(rows["time"]), self.time_columns[0], "but every row needs a time")
-        if self.discrete and self.model.observations:
-            rows["reading"] = self._labels(table, self._readings[0], self.model.observations)[:, None, None]
+        if self.observations:
+            rows["reading"] = self._labels(table, self._readings[0], self.observations)[:, None, None]
         else:
             rows["reading"] = np.full((len(table), len(self._readings), max(map(len, self._readings))), np.nan)
             for place, names in enumerate(self._readings):
@@ -173,7 +182,7 @@ class RowReader:
             if len(self._readings) > 1:
                 rows["reading"] = rows["reading"][np.arange(len(table)), chosen][:, None]
         if self._action and self.discrete:
-            rows["action"] = self._labels(table, self._action, self.model.actions)
+            rows["action"] = self._labels(table, self._action, self.actions)
         elif self._action:
             rows["action"] = self._numbers(table, self._action)
         rows.update({f"input {name}": self._numbers(table, names) for name, names in self._inputs.items()})
@@ -183,15 +192,16 @@ class RowReader:
         """Take up the columns that need not be there: the time, and inputs for which the model has a default."""
         taken = {self._column(table, name) for name in (*self._used(), *self.time_columns)}
         free = [name for name in table.columns if name not in taken and table.columns.count(name) == 1]
-        functions = () if self.discrete else (f for part in self.model.parts for f in part.functions)
-        optional = {name for function in functions for name in function.parameters().values()}
-        if "action" in optional and not self._action:
-            self._action = [name for name in [table.find("action", "u")] if name in free and name]
+        optional = {name for function in self._functions for name in function.parameters().values()}
+        if "action" in optional and not self._action and (column := table.find("action", "u")) and column in free:
+            self._action = [column]
         for name in sorted(optional & set(free) - {"action", "observation", "dt", "t", *self._derived}):
             self._inputs.setdefault(name, [name])
         if self.columns.dt is None and not self.time_columns:
             self._find_time(table, taken)
-        for name in filter(_TRACK_NAMES.fullmatch, () if self._track or self._inputs else free):
+        if self._track or self._inputs:
+            return
+        for name in filter(_TRACK_NAMES.fullmatch, free):
             cells = table.text(name)
             if 1 < cells.n_unique() <= len(cells) / 4 and not cells.str.contains(r"^\d*[.,]\d+$").any():
                 self.likely_track = name
@@ -215,7 +225,7 @@ class RowReader:
     def _numbers(self, table: TextTable, names: Sequence[str]) -> np.ndarray:
         return np.column_stack([table.numbers(self._column(table, name)) for name in names])
 
-    def _labels(self, table: TextTable, names: Sequence[str], known: Sequence[Any]) -> np.ndarray:
+    def _labels(self, table: TextTable, names: Sequence[str], known: Sequence[object]) -> np.ndarray:
         if len(names) > 1:
             raise ModelError(f"columns: a discrete observation or action is one column, not {names}")
         indices = table.labels(self._column(table, names[0]), known)

@@ -71,7 +71,7 @@ class Fixes:
         return rows
 
     def _pace(self, rows: LogRows) -> np.ndarray:
-        """The least speed over the three legs before each row, which one wild fix cannot raise."""
+        """The least speed over the three legs before each row, which one outlier cannot raise."""
         carry, tracks, reader = self._log.memory.carry, rows["track"], self._log.reader
         places = rows["reading"][:, 0]
         lengths = np.hypot(*(places - carry("place", tracks, places)[0]).T)
@@ -127,8 +127,8 @@ class Fixes:
         if self._untimed:
             warnings.warn(f"{self._untimed:,} fixes have no time, so they are copied unfiltered", stacklevel=1)
         if self._long_gap:
-            story = f"the times are taken for seconds, which puts the fixes {self._long_gap:g} s apart"
-            warnings.warn(f"{story}. Give --time-unit ms if they are milliseconds, or s if not", stacklevel=1)
+            cause = f"the times are taken for seconds, which puts the fixes {self._long_gap:g} s apart"
+            warnings.warn(f"{cause}. Give --time-unit ms if they are milliseconds, or s if not", stacklevel=1)
         if self._zeros:
             warnings.warn(f"{self._zeros:,} fixes are exactly 0, 0, which is taken as no fix", stacklevel=1)
 

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from itertools import chain
@@ -13,6 +13,7 @@ import polars as pl
 
 from beliefkit.errors import FormatError, ModelError
 from beliefkit.files import is_regular
+from beliefkit.filters.base import Filter
 from beliefkit.forks import uses_polars
 from beliefkit.io.logs.columns import Columns, RowReader
 from beliefkit.io.logs.rows import LogRows, TrackMemory, Window, running, starts_of
@@ -20,6 +21,8 @@ from beliefkit.io.logs.warnings import LogWarnings
 from beliefkit.io.tables.delimited import byte_blocks, read_blocks
 from beliefkit.io.tables.gpx import read_gpx
 from beliefkit.io.tables.table import TextTable, from_frame
+from beliefkit.models.discrete.model import DiscreteModel
+from beliefkit.models.model import Model
 from beliefkit.progress import progress
 
 MOST_ROWS_AT_ONCE = 20_000_000
@@ -59,9 +62,8 @@ class Steps:
     def of_one(self, place: int) -> dict[str, Any]:
         """The arguments of `run` for the track at this place."""
         part = slice(self.edges[place], self.edges[place + 1])
-        return {name: values[part] for name, values in self.keywords.items()} | {
-            "predict_first": bool(self.predicts[place])
-        }
+        keywords: dict[str, Any] = {name: values[part] for name, values in self.keywords.items()}
+        return keywords | {"predict_first": bool(self.predicts[place])}
 
     def of_many(self, places: np.ndarray | None = None) -> dict[str, Any]:
         """The arguments of `run_many` for all tracks, or some. Their first steps all predict, or all do not."""
@@ -87,7 +89,7 @@ class Log:
     """
 
     def __init__(
-        self, source: Any, reader: RowReader, predict_first: bool | None = None, start_time: Any = None
+        self, source: Any, reader: RowReader, predict_first: bool | None = None, start_time: object = None
     ) -> None:
         self._source, self.reader, self.memory = source, reader, TrackMemory()
         self._predict_first, self._start_time = predict_first, start_time
@@ -164,7 +166,8 @@ class Log:
         if predict_first is None:
             predict_first = not timed or self._start_time is not None
         gaps = keywords.pop("dt", self._gaps(rows)).copy()
-        gaps[starts[fresh]] = np.nan_to_num(gaps[starts[fresh]], nan=not takes_dt) * predict_first
+        # A track's first row may have no time before it. Then a model with a `dt` stands still, and any other steps.
+        gaps[starts[fresh]] = np.nan_to_num(gaps[starts[fresh]], nan=0 if takes_dt else 1) if predict_first else 0
         if "time" in rows and reader.untimed:
             gaps = np.nan_to_num(gaps)
         if reader.takes("t", "time" in rows) and "t" not in keywords:
@@ -187,7 +190,7 @@ class Log:
         if reader.sensors:
             keywords["sensor"] = np.array(reader.sensors)[rows.get("sensor", sensor)]
         if reader.discrete:
-            readings = _labelled(_flat(readings), reader.model.observations)
+            readings = _labelled(_flat(readings), reader.observations)
         return Steps(rows, row, {"observations": readings, **keywords}, edges, predicts)
 
     def _gaps(self, rows: LogRows) -> np.ndarray:
@@ -197,10 +200,8 @@ class Log:
             return np.full(rows.size, 1.0 if dt is None else dt)
         before, _ = self.memory.carry("time", rows["track"], rows["time"])
         if self._start_time is not None:
-            cells = pl.DataFrame([[str(self._start_time)]])
-            start = replace(clock, last=None).read(
-                TextTable("the model's start", ["time"], cells, np.ones(1, int)), "time"
-            )
+            cell = TextTable("the model's start", ["time"], pl.DataFrame([[str(self._start_time)]]), np.ones(1, int))
+            start = replace(clock, last=None).read(cell, "time")
             before = np.where(np.isnan(before), start, before)
         gaps = (rows["time"] - before) / clock.per_second
         if (back := np.flatnonzero(gaps < 0)).size:
@@ -224,7 +225,7 @@ class Log:
 
     def _actions(self, rows: LogRows) -> np.ndarray:
         if self.reader.discrete:
-            return _labelled(rows["action"], self.reader.model.actions)
+            return _labelled(rows["action"], self.reader.actions)
         if self.reader.columns.hold_action:
             return _flat(np.nan_to_num(self.memory.carry("held action", rows["track"], rows["action"])[0]))
         return _flat(rows["action"])
@@ -235,7 +236,7 @@ def _flat(values: np.ndarray) -> np.ndarray:
     return values[:, 0] if values.shape[1] == 1 else values
 
 
-def _labelled(indices: np.ndarray, labels: Any) -> np.ndarray:
+def _labelled(indices: np.ndarray, labels: Sequence[object]) -> np.ndarray:
     """Indices serve, unless some labels are numbers themselves."""
     if isinstance(labels, range) or all(isinstance(label, str) for label in labels):
         return indices
@@ -268,15 +269,17 @@ class LogSeries(Mapping[str, Any]):
 
 
 @uses_polars
-def read_log(source: Any, model: Any, predict_first: bool | None = None, **columns: Any) -> LogSeries:
+def read_log(
+    source: Any, model: Model | DiscreteModel | Filter, predict_first: bool | None = None, **columns: Any
+) -> LogSeries:
     """A CSV file, GPX file or data frame as arguments for a filter: `tracker.run(belief, **read_log(...))`.
 
     The keywords say which columns hold what, as the `[columns]` of a model file do: `observation` (a list, or a
     mapping from each sensor to its list), `time`, `action`, `hold_action`, `sensor`, `track`, `inputs`, `dt`,
     `time_format`, `time_unit`, `decimal` and `window`. A row on which several sensors read becomes a step for each.
     """
-    model = getattr(model, "model", model)  # A filter serves too.
-    if not hasattr(model, "simulate"):
+    model = model.model if isinstance(model, Filter) else model
+    if not isinstance(model, Model | DiscreteModel):
         raise ModelError(f"model: expected a model, not a {type(model).__name__}. The order is read_log(source, model)")
     reader = RowReader(model, Columns().changed(columns))
     log = Log(source, reader, predict_first)
@@ -285,7 +288,7 @@ def read_log(source: Any, model: Any, predict_first: bool | None = None, **colum
     log.warnings.warn()
     many = columns.get("track") is not None or steps.many
 
-    def by_step(values: np.ndarray) -> Any:
+    def by_step(values: np.ndarray) -> np.ndarray | list[np.ndarray]:
         return np.split(values[steps.row], steps.edges[1:-1]) if many else values[steps.row]
 
     times = steps.rows.get("time")

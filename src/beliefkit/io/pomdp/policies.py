@@ -50,7 +50,10 @@ def read_policy(path: str | os.PathLike[str], model: DiscreteModel) -> Policy:
     if not isinstance(model, DiscreteModel):
         raise ModelError(f"model: a policy needs a DiscreteModel, not a {type(model).__name__}")
     reader, text = _Reader(path, model), read_text(path, MOST_MEGABYTES)
-    (reader.read_xml if text.lstrip().startswith("<") else reader.read_alpha)(text)
+    if text.lstrip().startswith("<"):
+        reader.read_xml(text)
+    else:
+        reader.read_alpha(text)
     if not reader.vectors:
         raise reader.error("the file holds no vectors")
     return Policy(model, reader.vectors, reader.actions)

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from beliefkit.io.pomdp.entries import ANY, Entries
 from beliefkit.io.pomdp.statements import Source, Statement
@@ -57,7 +58,7 @@ class _Set:
     def unknown(self, word: str) -> str:
         return f"{reprlib.repr(word)} is not one of the {self.size} {self.kind}"
 
-    def label(self, index: int) -> Any:
+    def label(self, index: int) -> str | int:
         return self.names[index] if self.names else int(index)
 
 
@@ -69,7 +70,7 @@ def _is_number(word: str) -> bool:
     return word[0] in "+-.0123456789" and not word.strip("+-.0123456789eE")
 
 
-def _slack(values: np.ndarray) -> np.ndarray:
+def _rounding(values: np.ndarray) -> np.ndarray:
     """How far printing may have moved each value, if it shows three decimals or more."""
     slack = np.zeros(len(values))
     for decimals in range(8, 1, -1):
@@ -77,7 +78,7 @@ def _slack(values: np.ndarray) -> np.ndarray:
     return slack
 
 
-def _off(sums: Any, slack: Any) -> Any:
+def _not_one(sums: np.ndarray, slack: np.ndarray | float) -> np.ndarray:
     return abs(sums - 1) > np.minimum(1e-4 + slack, 0.01)
 
 
@@ -162,7 +163,7 @@ class _Reader:
         is_state = len(words) == 1 and (states.find(words[0]) is not None or (states.size > 1 and _is_index(words[0])))
         if keyword == "start" and not is_state and _is_number(words[0].replace(",", ".")):
             values = self.source.numbers(words, states.size, body_place, True)
-            if _off(values.sum(), _slack(values).sum()):
+            if _not_one(values.sum(), _rounding(values).sum()):
                 raise self.source.error(place, f"start sums to {values.sum():.9g}, not 1")
             return values / values.sum()
         chosen = np.zeros(states.size, bool)
@@ -175,10 +176,8 @@ class _Reader:
             raise self.source.error(place, "start excludes every state")
         return chosen / chosen.sum()
 
-    def _distributions(self, name: str) -> Any:
+    def _distributions(self, name: str) -> csr_array:
         """T or O as one sparse matrix with a row for each action and state, checked and rescaled."""
-        from scipy.sparse import csr_array
-
         table = self.tables[name]
         actions, states, width = table.shape
         cells = table.support(MOST_ENTRIES)
@@ -187,7 +186,7 @@ class _Reader:
         values, places = table.at(cells)
         rows = cells[0] * states + cells[1]
         sums = np.bincount(rows, values, actions * states)
-        if _off(sums, 0).any() and (wrong := _off(sums, np.bincount(rows, _slack(values), len(sums)))).any():
+        if _not_one(sums, 0).any() and (wrong := _not_one(sums, np.bincount(rows, _rounding(values), len(sums)))).any():
             row = int(wrong.argmax())
             action, state = self.sets["actions"].label(row // states), self.sets["states"].label(row % states)
             place = int(places[rows == row].max()) if row in rows else self.source.end
@@ -198,18 +197,20 @@ class _Reader:
         matrix.eliminate_zeros()
         return matrix
 
-    def _rewards(self, transitions: Any, emissions: Any) -> np.ndarray:
+    def _rewards(self, transitions: csr_array, emissions: csr_array) -> np.ndarray:
         """The expectation of R over whichever of the next state and the observation it depends on."""
         table = self.tables["R"]
         (actions, states), depth = table.shape[:2], table.depth()
         rows, weights = np.arange(actions * states), np.ones(actions * states)
         cells = list(np.divmod(rows, states))
-        for matrix in (transitions, emissions)[: max(0, depth - 2)]:
+        for axis, matrix in ((2, transitions), (3, emissions)):
+            if axis >= depth:
+                break
             sources = cells[0] * states + cells[-1]
             if np.diff(matrix.indptr)[sources].sum() > MOST_ENTRIES:
                 raise self._too_many("R", self.source.end)
             outcomes = matrix[sources].tocoo()
-            cells = [*(axis[outcomes.row] for axis in cells), outcomes.col]
+            cells = [*(indices[outcomes.row] for indices in cells), outcomes.col]
             rows, weights = rows[outcomes.row], weights[outcomes.row] * outcomes.data
         return np.bincount(rows, weights * table.at(cells)[0]).reshape(actions, states)
 

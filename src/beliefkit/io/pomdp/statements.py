@@ -72,7 +72,8 @@ class Source:
         """The values of `words`, which start at `place` and must number `count`."""
         values = [self.number(word, place, at, probability) for at, word in enumerate(words)]
         if len(values) != count:
-            position = min(count, len(values) - 1)
-            where = (place, position) if values else (max(0, place - 1), 0)
-            raise self.error(where[0], f"expected {count} number{'s' * (count != 1)}, found {len(values)}", where[1])
+            message = f"expected {count} {'number' if count == 1 else 'numbers'}, found {len(values)}"
+            if not values:
+                raise self.error(max(0, place - 1), message)
+            raise self.error(place, message, min(count, len(values) - 1))
         return np.array(values)

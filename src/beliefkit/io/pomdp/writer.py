@@ -18,12 +18,13 @@ def write_pomdp(model: DiscreteModel, path: str | os.PathLike[str]) -> None:
     """Write a model's nonzero entries in full precision. Names are written as text, and must be single words."""
     check_tables(model, "a .pomdp file")
     action_names = model.action_names if model.actions else Names("action", 1)
-    states, actions, observations = sets = [*map(_words, (model.state_names, action_names, model.observation_names))]
+    named = model.state_names, action_names, model.observation_names
+    states, actions, observations = map(_words, named)
     with replacing(path) as stream:
         if model.discount is not None:
             stream.write(f"discount: {_decimal(model.discount)}\n")
         stream.write("values: reward\n")
-        for names, words in zip((model.state_names, action_names, model.observation_names), sets, strict=True):
+        for names, words in zip(named, (states, actions, observations), strict=True):
             stream.write(f"{names.kind}s: {' '.join(words) if names.named else len(words)}\n")
         stream.write(f"start: {' '.join(map(_decimal, model.start.probs.tolist()))}\n\n")
         stream.writelines(_entries("T", model.transitions, actions, states, states))
@@ -43,7 +44,9 @@ def _decimal(value: float) -> str:
 
 def _words(names: Names) -> list[str]:
     words = list(map(str, names.labels))
-    for word in words if names.named else ():
+    if not names.named:
+        return words
+    for word in words:
         counts = len(words) == 1 and re.fullmatch(r"[-+.\d][-+.\deE]*", word)
         if counts or word == "*" or not re.fullmatch(r"[^\s:#\0]+", word):
             raise ModelError(f"{names.kind}s: {word!r} cannot be a name in a .pomdp file. Use one word, without : or #")

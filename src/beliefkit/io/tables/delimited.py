@@ -71,7 +71,8 @@ def read_blocks(
     for text in chain([rest], texts):
         text = unfinished + text
         cells, offsets, unfinished, fault = _split(text, separator, len(columns))
-        table = _without_filler(replace(empty, cells=cells, lines=line + offsets), keep_empty)
+        table = replace(empty, cells=cells, lines=line + offsets)
+        table = table if keep_empty else _without_empty_rows(table)
         line += text.count("\n") - unfinished.count("\n")
         if not count:
             _refuse_units(table)
@@ -196,10 +197,9 @@ def _refuse_units(table: TextTable) -> None:
                 table.fail(0, f"{above.strip()[:40]!r} is not a number. If this row holds units, remove it")
 
 
-def _without_filler(table: TextTable, keep_empty: bool) -> TextTable:
-    """Leave out empty rows."""
+def _without_empty_rows(table: TextTable) -> TextTable:
     first = table.cells.to_series()
-    if not keep_empty and (first.null_count() or (first < "!").any()):  # Only a blank can sort before "!".
+    if first.null_count() or (first < "!").any():  # Only a blank can sort before "!".
         filled = pl.any_horizontal(pl.all().str.strip_chars(" \t-").str.len_bytes().fill_null(0) > 0)
         table = table.take(table.cells.select(filled).to_series().to_numpy())
     return table
@@ -207,7 +207,9 @@ def _without_filler(table: TextTable, keep_empty: bool) -> TextTable:
 
 def _total(table: TextTable) -> str | None:
     """The word that marks the last row as one of totals, if it is."""
-    for place, cell in enumerate(table.cells.row(-1) if len(table) > 1 else ()):
+    if len(table) < 2:
+        return None
+    for place, cell in enumerate(table.cells.row(-1)):
         if cell and _TOTAL.fullmatch(cell) and (table.cells.to_series(place) == cell).sum() == 1:
             return cell.strip()
     return None

@@ -38,7 +38,7 @@ def matching(columns: Sequence[str], names: str | Sequence[str]) -> list[int]:
     return []
 
 
-def listing(names: Sequence[Any], most: int = 12) -> str:
+def listing(names: Sequence[object], most: int = 12) -> str:
     """Some names for a message."""
     return ", ".join(repr(str(name)[:40]) for name in names[:most]) + (", ..." if len(names) > most else "")
 
@@ -77,7 +77,7 @@ class TextTable:
         """Raise a `FormatError` that names the file and the row's line."""
         raise FormatError(f"{self.source}, line {self.lines[row]}: {message}")
 
-    def refuse(self, bad: Any, column: str, cause: str) -> None:
+    def refuse(self, bad: np.ndarray | pl.Series, column: str, cause: str) -> None:
         """Fail at the first row at which `bad` is true, quoting its cell."""
         if bad.any():
             row = int(bad.arg_max() if isinstance(bad, pl.Series) else bad.argmax())  # type: ignore[arg-type]
@@ -136,7 +136,7 @@ class TextTable:
                 self.refuse(marked, column, f"in which {mark!r} may mark thousands or decimals. {advice}")
         self.marks.add(mark)
 
-    def labels(self, column: str, known: Sequence[Any]) -> np.ndarray:
+    def labels(self, column: str, known: Sequence[object]) -> np.ndarray:
         """The index in `known` of each cell of a column, letter case aside; -1 for a blank or a word such as "n/a"."""
         text = self.text(column)
         exact = {str(name): index for index, name in enumerate(known)}
@@ -148,6 +148,19 @@ class TextTable:
         if unknown := [cell for cell, code in codes.items() if code is None]:
             self.refuse(text.is_in(unknown), column, f"which is none of {listing(known)}")
         return text.replace_strict(codes, default=-1, return_dtype=pl.Int64).to_numpy()
+
+
+def _from_pandas(column: Any) -> pl.Series:
+    """Polars' own conversion would need PyArrow."""
+    if column.dtype.kind == "f":
+        return pl.Series(column.to_numpy(float, na_value=np.nan), nan_to_null=True)
+    if column.dtype.kind == "M":
+        return pl.Series(column.to_numpy("datetime64[us]"))
+    if column.dtype.kind == "m":
+        return pl.Series(column.dt.total_seconds().to_numpy(), nan_to_null=True)
+    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "iub":
+        return pl.Series(column.to_numpy())
+    return pl.Series(column.astype("string").to_numpy(object, na_value=None).tolist(), dtype=pl.String)
 
 
 def from_frame(frame: Any) -> TextTable:
@@ -166,20 +179,7 @@ def from_frame(frame: Any) -> TextTable:
         if frame.index.name is None and frame.index.dtype.kind in "Mm":
             frame = frame.rename_axis("time")
         frame = frame.reset_index([name for name in frame.index.names if name and name not in frame])
-        names, series = [str(name) for name in frame], []
-        for _, column in frame.items():
-            if column.dtype.kind == "f":
-                series.append(pl.Series(column.to_numpy(float, na_value=np.nan), nan_to_null=True))
-            elif column.dtype.kind == "M":
-                series.append(pl.Series(column.to_numpy("datetime64[us]")))
-            elif column.dtype.kind == "m":
-                series.append(pl.Series(column.dt.total_seconds().to_numpy(), nan_to_null=True))
-            elif isinstance(column.dtype, np.dtype) and column.dtype.kind in "iub":
-                series.append(pl.Series(column.to_numpy()))
-            else:
-                series.append(
-                    pl.Series(column.astype("string").to_numpy(object, na_value=None).tolist(), dtype=pl.String)
-                )
+        names, series = [str(name) for name in frame], [_from_pandas(column) for _, column in frame.items()]
     if not series or not len(series[0]):
         raise ModelError("source: the table has no rows")
     cells = pl.DataFrame({str(place): column for place, column in enumerate(series)})

@@ -34,7 +34,7 @@ _NUMBER = re.compile(r"[-+\N{MINUS SIGN}]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 _ANY_DAY = "1970-01-01 "
 _DAY, _HOUR = 86400e6, 3600e6
 
-_TIME_NAMES = ("time", "timestamp", "datetime", "date time", "utc", "date", "t")
+_TIME_NAMES = ("time", "timestamp", "datetime", "date time", "utc")
 _DAY_NAMES = ("date", "date utc", "utc date", "local date", "gps date")
 _HOUR_NAMES = ("clock", "hour", "time of day", "local time", "utc time", "gps time")
 _UNIT_WORDS = {
@@ -109,7 +109,8 @@ class Clock:
         """The time's column, or those of a date and a time of day, among the columns that are not `taken`."""
         free = [name for name in table.columns if name and name not in taken]
         plain = [re.sub(r"(?i)[\W_]+(s|secs?|seconds|utc|gmt|local|iso)\W*$", "", name) for name in free]
-        found = [free[place] for place in matching(free, _TIME_NAMES[:-2]) or matching(plain, _TIME_NAMES)][:1]
+        places = matching(free, _TIME_NAMES) or matching(plain, [*_TIME_NAMES, "date", "t"])
+        found = [free[place] for place in places[:1]]
         if not found and self.seconds:
             names = ("seconds", "epoch", "unix time", "gps time", "millis")
             found = [free[place] for place in matching(free, names)][:1]
@@ -124,7 +125,7 @@ class Clock:
             return []
         if found[0] in hours:
             return [free[place] for place in matching(free, _DAY_NAMES) if free[place] not in hours] + found
-        return found + [hours[place] for place in matching(hours, _HOUR_NAMES) if found[0] in days]
+        return found + [hours[place] for place in matching(hours, _HOUR_NAMES)] if found[0] in days else found
 
     def _past_midnight(self, ticks: np.ndarray) -> np.ndarray:
         """Count a day wherever the time of day crosses midnight within an hour."""
@@ -148,9 +149,8 @@ class Clock:
                 pattern = pattern.format(*self._day_and_month(table, row, text, pattern))
             found = _parse(text, pattern) if pattern else ticks
             if not pattern or found[row] is None:
-                advice = (
-                    f"fit the format {self.format}" if self.format else "read as a time such as 2024-01-31 14:30:00"
-                )
+                usual = "read as a time such as 2024-01-31 14:30:00"
+                advice = f"fit the format {self.format}" if self.format else usual
                 table.fail(row, f"{name} is {cell[:60]!r}, which does not {advice}")
             kind = _kind_of(pattern)
             if self.kind not in (None, kind):
