@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from beliefkit.beliefs.gaussian import Gaussian
 from beliefkit.beliefs.stack import Stack
-from beliefkit.errors import ModelError
+from beliefkit.errors import ModelError, expecting_lost_tracks
 from beliefkit.filters.base import Filter
 from beliefkit.filters.run import Run
 from beliefkit.models.model import Model
@@ -35,6 +35,7 @@ class Case:
     """
 
     def __init__(self, make: Callable[[Any], Filter], model: Any = None, start: Any = None, **inputs: Any) -> None:
+        self.is_default = model is None
         if model is None:
             motion = Motion([[0.9, 0.1], [0, 0.9]], 0.2, control=[1, 1])
             model, start = Model(motion, Sensor(np.eye(2), [[2, 1], [1, 2]])), Gaussian([0, 0], 1)
@@ -234,6 +235,15 @@ def a_stack_steps_together(case: Case) -> None:
         inputs: dict[str, Any] = {name: np.array([value] * 3) for name, value in case._at(t).items()}
         stack = tracker.update(stack, np.array([case.observations[t]] * 3), **inputs)
     case._like_the_run(case._value(stack), 2)
+
+
+@_check
+def a_gate_that_has_locked_out_the_truth_gives_way(case: Case) -> None:
+    if case.is_default:
+        tracker = case.make(Model(Motion(np.eye(2), 0.01), Sensor(np.eye(2), 1, gate=0.999)))
+        with expecting_lost_tracks():
+            run = tracker.run(case.start, np.repeat([[0, 0], [50, 50]], [20, 60], axis=0))
+        _require(not run.steps.get("rejected", [False])[-1], "it forgets its rejections. Keep the belief's gate")
 
 
 @_check

@@ -126,3 +126,21 @@ def test_the_covariance_is_there_when_asked_for():
 def test_bad_settings_are_named(options):
     with pytest.raises(bk.ModelError, match=f"^{next(iter(options))}"):
         bk.EnsembleKalmanFilter(bk.Model(bk.Motion(1), bk.Sensor(1, 1)), **options).update(bk.Gaussian(0, 1), 0)
+
+
+@pytest.mark.parametrize(
+    ("sensor", "inputs"), [(lambda H: H, {"H": np.eye(40)[[20]]}), (lambda x, i: x[int(i)], {"i": 20})]
+)
+def test_localization_follows_the_input_that_picks_what_is_read(sensor, inputs):
+    tracker = bk.EnsembleKalmanFilter(bk.Model(bk.Motion(np.eye(40)), bk.Sensor(sensor, 1)), localization=1, rng=0)
+    before = bk.Gaussian(np.zeros(40), 1).to_particles(6, rng=0)
+    moved = tracker.correct(before, 2, **inputs).mean - before.mean
+    assert np.flatnonzero(abs(moved) > 1e-12).tolist() == list(range(17, 24))
+
+
+def test_a_localized_gate_leaves_out_single_components():
+    model = bk.Model(bk.Motion(lambda x: 0.9 * x, 1), bk.Sensor(lambda x: x, 1, gate=0.999))
+    truth, z = model.simulate(start := bk.Gaussian(np.zeros(2500), 1), 10, rng=0)
+    z[5, 7] = 9999
+    run = bk.EnsembleKalmanFilter(model, 20, localization=0.2, rng=0).run(start, z)
+    assert not run.steps.rejected.any() and np.std(run.mean - truth) < 0.85 and abs(run.mean[5, 7]) < 9

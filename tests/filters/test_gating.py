@@ -155,3 +155,51 @@ def test_a_rejected_reading_scores_alike_in_every_filter(make):
     tracker = make(bk.Model(bk.Motion(1), bk.Sensor(1, 1, gate=0.999)))
     score = tracker.correct(bk.Gaussian(0, 0.001), 50).step.log_likelihood
     assert score == pytest.approx(expected, abs=0.01 if make in RANDOM else 1e-9)
+
+
+def drive(x):
+    return x + 0.5 * np.array([np.cos(x[2]), np.sin(x[2]), 0.1])
+
+
+def sight(x, landmark):
+    dx, dy = landmark - x[:2]
+    return np.array([np.hypot(dx, dy), np.arctan2(dy, dx) - x[2]])
+
+
+@pytest.mark.parametrize("kind", [bk.ExtendedKalmanFilter, bk.UnscentedKalmanFilter])
+@pytest.mark.parametrize("named", [False, True])
+def test_a_kidnapped_robot_is_found_though_one_landmark_still_fits(kind, named):
+    landmarks, turns = np.array([[10.0, 0], [-10, 5], [0, 20]]), np.arange(500) % 3
+    options = {"noise_cov": [0.04, 4e-4], "angles": [1], "gate": 0.999}
+    sensors = {i: bk.Sensor(lambda x, i=i: sight(x, landmarks[i]), **options) for i in range(3)}
+    model = bk.Model(
+        bk.Motion(drive, [2e-3, 2e-3, 5e-4], angles=[2]), sensors if named else bk.Sensor(sight, **options)
+    )
+    inputs, tracker = {"sensor": turns} if named else {"landmark": landmarks[turns]}, kind(model)
+    found = []
+    for seed in range(40):
+        elsewhere = bk.Uniform([-8, -8, -3], [8, 8, 3])
+        truth, z = model.simulate(elsewhere, 500, rng=seed, **inputs)
+        run = tracker.run(bk.Gaussian([0, 0, 0], 0.01), z, **inputs)
+        found.append(abs(run.mean - truth)[-50:, :2].max() < 1)
+        assert found[-1] or run.steps.lost[-50:].any()
+    # With the heading half a turn out, a linearization can lead further astray.
+    assert sum(found) >= (38 if named and kind is bk.ExtendedKalmanFilter else 40)
+
+
+@pytest.mark.parametrize("other", [np.eye(2), [[1, -1], [1, -1]]])
+def test_a_sensor_holds_no_more_than_its_readings_determine(make, other):
+    sensors = {"x": bk.Sensor([1, 0], 1, gate=0.999), "other": bk.Sensor(other, 1, gate=0.999)}
+    z = np.tile([[0.0, np.nan], [np.nan, 0]], (100, 1))
+    z[100::2, 0] = 50
+    run = make(bk.Model(bk.Motion(np.eye(2), 0.01), sensors)).run(
+        bk.Gaussian([0, 0], 1), z, sensor=["x", "other"] * 100
+    )
+    assert run.final.mean[0] == pytest.approx(50, abs=1)
+
+
+def test_a_sensor_that_is_wild_every_other_time_is_not_taken_for_a_lock_out(make):
+    z = np.random.default_rng(0).normal(size=300)
+    z[::2] = 9999
+    run = make(bk.Model(bk.Motion(1, 0.01), bk.Sensor(1, 1, gate=0.999))).run(bk.Gaussian(0, 1), z)
+    assert not run.steps.lost.any() and abs(run.mean[10:]).max() < 1

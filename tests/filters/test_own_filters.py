@@ -123,7 +123,7 @@ def test_padded_readings_of_several_sensors_reach_an_override():
 def test_a_belief_of_ones_own_runs_and_is_saved(tmp_path):
     class Point(bk.Belief):
         def __init__(self, x):
-            self.mean, self.cov = np.array(x, float), np.eye(1)
+            self.mean, self.cov, self.step = np.array(x, float), np.eye(1), None
 
         def to_arrays(self):
             return {"x": self.mean}
@@ -143,3 +143,28 @@ def test_a_belief_of_ones_own_runs_and_is_saved(tmp_path):
     bk.save(tmp_path / "run", run)
     assert run.mean.ravel().tolist() == [2, 2, 4] and bk.load(tmp_path / "run").final.mean == 4
     assert run.steps.log_likelihood[:2] == pytest.approx([-4 - np.log(4 * np.pi) / 2, 0])
+
+
+@pytest.mark.filterwarnings("ignore::beliefkit.LostTrackWarning")
+@pytest.mark.parametrize("verb", ["predict", "correct"])
+@pytest.mark.parametrize("stock", [bk.KalmanFilter, bk.ParticleFilter, bk.EnsembleKalmanFilter])
+def test_a_belief_that_an_override_makes_afresh_keeps_its_gates_memory(stock, verb):
+    def afresh(belief):
+        if isinstance(belief, bk.Gaussian):
+            return bk.Gaussian(belief.mean, belief.cov)
+        return bk.Particles(belief.states, log_weights=belief.log_weights)
+
+    def rebuilt(self, belief, *arguments, **inputs):
+        return afresh(getattr(stock, verb)(self, afresh(belief), *arguments, **inputs))
+
+    tracker = type("Rebuilding", (stock,), {verb: rebuilt})(bk.Model(bk.Motion(1, 0.01), bk.Sensor(1, 1, gate=0.999)))
+    assert tracker.run(START, np.repeat([0, 50], [20, 40])).final.mean == pytest.approx([50], abs=0.5)
+
+
+def test_an_overridden_update_acts_once_on_a_stack():
+    class Feet(bk.KalmanFilter):
+        def update(self, belief, observation, action=None, **inputs):
+            return super().update(belief, 0.3048 * np.asarray(observation), action, **inputs)
+
+    tracker = Feet(MODEL)
+    assert tracker.update(bk.Stack([START] * 2), [5, 5]).mean.ravel() == pytest.approx([0.6 * 1.524] * 2)

@@ -44,3 +44,11 @@ def test_a_push_that_takes_no_time_is_given_once():
     timeline = bk.Timeline(bk.KalmanFilter(model), bk.Gaussian(0, 1), time=0, window=5)
     timeline.add(2, None, action=10)
     assert timeline.add(1, 0.0).mean == pytest.approx([10])
+
+
+@pytest.mark.parametrize("motion", [bk.Motion(lambda x, u, dt: x + u * dt), bk.Motion(1, control=lambda dt: [[dt]])])
+def test_until_the_next_action_comes_the_last_one_holds(motion):
+    timeline = bk.Timeline(bk.KalmanFilter(bk.Model(motion, bk.Sensor(1, 1))), bk.Gaussian(0, 0), time=0, window=5)
+    timeline.add(2, None, action=10)
+    assert timeline.add(2.5, 25.0).mean == pytest.approx([25])
+    assert timeline.add(3, None, action=20).mean == pytest.approx([40])

@@ -124,3 +124,9 @@ def test_a_space_steps_round_the_circle_in_numpy_and_in_a_traced_function():
     model = bk.Model(bk.Motion(lambda x: space.plus(x, np.array([1, 3.0])), 1), bk.Sensor([1, 0], 1)).compile()
     close(model.move([0, 1]), [1, 4 - 2 * np.pi])
     assert model.compiled
+
+
+def test_results_that_are_all_zeros_and_ones():
+    compiled = bk.Model(bk.Motion(np.eye(2)), bk.Sensor(np.eye(2), 1)).compile()
+    close(compiled.sensor_jacobian(STATES[:, :2]), [np.eye(2)] * 21)
+    close([compiled.sensor_noise([3, 4]), compiled.motion_noise([3, 4])], [[1, 1], [0, 0]])

@@ -1,12 +1,14 @@
 """What every belief has in common."""
 
 from collections.abc import Mapping
-from typing import ClassVar, Self
+from typing import TYPE_CHECKING, ClassVar, Self, TypeVar
 
 import numpy as np
 
 from beliefkit.beliefs.step import Step
 from beliefkit.display import Displayed
+
+BeliefT = TypeVar("BeliefT")
 
 
 class Belief(Displayed):
@@ -25,10 +27,16 @@ class Belief(Displayed):
             cls.kind = cls.__name__ if ours else f"user.{cls.__qualname__}"
             Belief.kinds[cls.kind] = cls
 
-    @property
-    def step(self) -> Step | None:
-        """What the correction that led here found, or None if there was none."""
-        return None
+    if TYPE_CHECKING:
+
+        @property
+        def step(self) -> Step | None: ...
+    else:
+        step = None  # What the correction that led here found. A subclass may set it, or give a property.
+
+    def succeeded_by(self, belief: BeliefT) -> BeliefT:
+        """A belief that was made afresh from this one, with what this one remembers of its sensors' gates."""
+        return belief
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         """What a file holds of this belief."""

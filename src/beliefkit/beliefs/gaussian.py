@@ -54,7 +54,7 @@ class Gaussian(Continuous):
         mean, cov = checks.vector("mean", mean), checks.finite("cov", cov)
         factor = checks.factorize("cov", cov, len(mean))
         if factor.rows is None and len(mean) > _LARGEST_PACKED_AT_ONCE and type(self) is Gaussian:
-            self.__class__, self._diagonal = _Diagonal, (mean, factor.weights)
+            self.__class__, self._diagonal = DiagonalGaussian, (mean, factor.weights)
             return
         cov = checks.covariance("cov", cov, len(mean))
         self._packed, self._cov = _pack(mean, factor), checks.frozen(cov / 2 + cov.T / 2)
@@ -109,6 +109,11 @@ class Gaussian(Continuous):
     def to_gaussian(self) -> "Gaussian":
         return self
 
+    def succeeded_by(self, belief: Any) -> Any:
+        if type(self) is DiagonalGaussian or type(belief) is not Gaussian or not packed.Layout.of(self._packed).sensors:
+            return belief
+        return Gaussian._of(packed.inheriting(belief._packed, self._packed))
+
     def _draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
         states = (self._root.T @ normals(len(self.mean) * count, rng).reshape(len(self.mean), count)).T
         states += self.mean
@@ -138,7 +143,7 @@ class Gaussian(Continuous):
         return belief
 
 
-class _Diagonal(Gaussian):
+class DiagonalGaussian(Gaussian):
     """A large Gaussian with independent components, held as its mean and its variances."""
 
     __slots__ = ()

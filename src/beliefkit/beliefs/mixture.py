@@ -1,6 +1,7 @@
 """A weighted set of Gaussians."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -78,6 +79,11 @@ class Mixture(Continuous):
     def step(self) -> Step | None:
         """What the correction that led here found, or None if there was none."""
         return packed.step_of(self._packed)
+
+    def succeeded_by(self, belief: Any) -> Any:
+        if type(belief) is not Mixture or not packed.Layout.of(self._packed).sensors:
+            return belief
+        return Mixture._of(packed.inheriting(belief._packed, self._packed), belief.angles)
 
     def _draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
         counts = rng.multinomial(count, self.weights / self.weights.sum())

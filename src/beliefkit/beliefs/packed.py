@@ -16,7 +16,7 @@ from beliefkit.errors import ModelError
 from beliefkit.numerics.factored import Factor
 
 SIZE, MODES, SENSORS, HEADER = range(4)
-RECORD = 6  # The numbers that a gate remembers of each sensor. The first is its count of rejections.
+RECORD = 8  # The numbers that a gate remembers of each sensor. The first is its count of rejections.
 _STORED_HEADER = 4  # In a file: the size, the modes, a count of rejections, and the sensor that made them.
 REPORT = ("log_likelihood", "nis", "verdict", "innovation", "innovation_std", "gain")
 LARGEST_UNROLLED = 6
@@ -87,6 +87,15 @@ def with_records(packed: bytes, sensors: int) -> bytes:
     data[: kept.state] = np.frombuffer(packed, count=kept.state)
     data[SENSORS] = sensors
     return data.tobytes() + packed[8 * layout.state :]
+
+
+def inheriting(packed: bytes, earlier: bytes) -> bytes:
+    """The belief with the records of an earlier one, if it has none of its own."""
+    layout, old = Layout.of(packed), Layout.of(earlier)
+    if layout.sensors or not old.sensors:
+        return packed
+    data, place = with_records(packed, old.sensors), 8 * layout.records
+    return data[:place] + earlier[8 * old.records : 8 * old.state] + packed[place:]
 
 
 def to_arrays(packed: bytes) -> dict[str, np.ndarray]:

@@ -1,5 +1,6 @@
 """A belief as weighted samples."""
 
+import copy
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -15,7 +16,7 @@ from beliefkit.errors import ModelError
 from beliefkit.jit.runtime.mapping import apply_to_rows
 from beliefkit.numerics.spaces import Space
 
-HISTORY_FIELDS = 10  # What a filter remembers of each sensor.
+HISTORY_FIELDS = 12  # What a filter remembers of each sensor.
 
 
 class Particles(Continuous):
@@ -178,6 +179,13 @@ class Particles(Continuous):
                 high[i] - low[i] >= 2 * np.pi or (self._states[:, i] - low[i]) % (2 * np.pi) <= high[i] - low[i]
             )
         return min(1.0, float(self.weights @ inside.all(axis=1)))
+
+    def succeeded_by(self, belief: Any) -> Any:
+        if type(belief) is not Particles or len(belief._history) or not len(self._history):
+            return belief
+        twin = copy.copy(belief)
+        twin._history = self._history
+        return twin
 
     def _draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
         return self._states[rng.choice(len(self), count, p=self.weights)]

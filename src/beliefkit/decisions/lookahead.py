@@ -11,7 +11,7 @@ from beliefkit.beliefs.continuous import Continuous
 from beliefkit.beliefs.mixture import Mixture
 from beliefkit.beliefs.particles import Particles
 from beliefkit.beliefs.stack import Stack
-from beliefkit.decisions.stock_beliefs import as_stock
+from beliefkit.beliefs.stock import as_stock
 from beliefkit.decisions.views import View, view
 from beliefkit.errors import ImpossibleObservation, ModelError, expecting_lost_tracks
 from beliefkit.filters.base import Filter

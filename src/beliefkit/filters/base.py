@@ -1,16 +1,20 @@
 """The verbs that every filter shares, and the driver that gives them to any subclass."""
 
 import copy
+import inspect
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
+from contextvars import ContextVar
 from dataclasses import replace
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from functools import wraps
+from typing import Any, ClassVar, Generic, Self, cast
 
 import numpy as np
 
 from beliefkit.beliefs import checks
+from beliefkit.beliefs.base import Belief, BeliefT
 from beliefkit.beliefs.stack import Stack
 from beliefkit.errors import ImpossibleObservation, LostTrackWarning, ModelError, expecting_lost_tracks, warn
 from beliefkit.filters.recording import Recorder
@@ -21,7 +25,7 @@ from beliefkit.models.model import Model
 from beliefkit.models.series import at_step, each_step, is_blank
 from beliefkit.progress import progress
 
-BeliefT = TypeVar("BeliefT")
+_latest: ContextVar[list[Any] | None] = ContextVar("latest", default=None)  # The last belief of the verb in progress.
 
 
 def warn_lost(lost: np.ndarray | None) -> None:
@@ -34,6 +38,28 @@ def warn_lost(lost: np.ndarray | None) -> None:
         where = f"at step {step}" + "".join(f" of track {n}" for n in track) + f" ({lost.sum()} in all; see steps.lost)"
     message = f"the belief does not explain the readings {where}: the state may be lost, or the noise set too low"
     warn(message, LostTrackWarning)
+
+
+def remembered(verb: Callable[[Any], BeliefT], belief: Any) -> BeliefT:
+    """`verb(belief)`, where both beliefs keep what the gates remember, though a subclass may have made them afresh."""
+    latest = _latest.get()
+    if latest is None:
+        token = _latest.set([belief])
+        try:
+            return remembered(verb, belief)
+        finally:
+            _latest.reset(token)
+    result = verb(latest[0].succeeded_by(belief) if isinstance(latest[0], Belief) else belief)
+    latest[0] = result = latest[0].succeeded_by(result) if isinstance(latest[0], Belief) else result
+    return result
+
+
+def _remembering(verb: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(verb)
+    def wrapped(self: "Filter", belief: Any, *args: Any, **inputs: Any) -> Any:
+        return remembered(lambda belief: verb(self, belief, *args, **inputs), belief)
+
+    return wrapped
 
 
 class Filter(ABC, Generic[BeliefT]):
@@ -54,6 +80,9 @@ class Filter(ABC, Generic[BeliefT]):
     def __init_subclass__(cls, kind: str | None = None) -> None:
         if kind is not None:
             Filter.kinds[kind] = cls
+        for name in ("predict", "correct"):
+            if inspect.isfunction(verb := vars(cls).get(name)) and not cls.__module__.endswith("filters.fused"):
+                setattr(cls, name, _remembering(verb))
 
     def __init__(self, model: Any = None) -> None:
         self.model = model
@@ -61,7 +90,9 @@ class Filter(ABC, Generic[BeliefT]):
     @property
     def compiled(self) -> bool:
         """Whether the model runs natively, with no call back into Python."""
-        return would_compile(self.model) if isinstance(self.model, Model) else not callable(self.model.observation)
+        if isinstance(self.model, Model):
+            return would_compile(self.model)
+        return self.model is not None and not callable(self.model.observation)
 
     def with_rng(self, rng: np.random.Generator) -> Self:
         """The same filter, drawing from another generator if it draws at all."""
@@ -83,12 +114,17 @@ class Filter(ABC, Generic[BeliefT]):
         """Predict, then correct."""
         inputs = inputs if action is None else {"action": action, **inputs}
         if isinstance(belief, Stack):
-            return self._run_tracks(self._seeded(Tracks.of_one_step(belief, observation, inputs, True))).final
+            tracks = self._seeded(Tracks.of_one_step(belief, observation, inputs, True))
+            return cast(BeliefT, Stack(self._each_track(tracks, Filter._update_one)))
         with expecting_lost_tracks():
             after = self._seen(self.predict(belief, **inputs), observation, inputs)
         if (getattr(after, "step", None) or {}).get("lost"):
             warn_lost(None)
         return after
+
+    def _update_one(self, belief: BeliefT, observations: Any, predict_first: bool, **inputs: Any) -> BeliefT:
+        ((observation, inputs),) = each_step(observations, inputs)
+        return Filter.update(self, belief, observation, **inputs)
 
     def _overrides_update(self) -> bool:
         return getattr(self.update, "__func__", None) is not Filter.update
@@ -163,16 +199,16 @@ class Filter(ABC, Generic[BeliefT]):
         return tracks if self.rng is None else replace(tracks, seed=int(self.rng.integers(2**63)))
 
     def _run_tracks(self, tracks: Tracks) -> Run:
-        return self._each_track(tracks, type(self).run)
+        return join_runs(self._each_track(tracks, type(self).run))
 
-    def _each_track(self, tracks: Tracks, run: Callable[..., Run]) -> Run:
+    def _each_track(self, tracks: Tracks, work: Callable[..., Any]) -> list[Any]:
         """Each track draws from a stream of its own, so that it does not matter who runs it."""
 
-        def one(number: int, *series: Any, **keywords: Any) -> Run:
+        def one(number: int, *series: Any, **keywords: Any) -> Any:
             own = self if self.rng is None else self.with_rng(np.random.default_rng([tracks.seed, number]))
-            return run(own, *series, **keywords)
+            return work(own, *series, **keywords)
 
-        return join_runs(tracks.each(one))
+        return tracks.each(one)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.model!r})"

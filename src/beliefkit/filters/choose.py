@@ -3,9 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from beliefkit.beliefs.categorical import Categorical
-from beliefkit.beliefs.continuous import Continuous
 from beliefkit.beliefs.gaussian import Gaussian
+from beliefkit.beliefs.stock import as_stock
 from beliefkit.errors import ModelError
 from beliefkit.filters.base import Filter
 from beliefkit.filters.extended import KalmanFilter
@@ -40,10 +39,7 @@ class Scorer:
         if prediction is None or self.model is None:
             return {}
         try:
-            if not isinstance(prediction, Continuous | Categorical):
-                prediction = (
-                    Gaussian(prediction.mean, prediction.cov) if hasattr(prediction, "cov") else prediction.probs
-                )
+            prediction = as_stock(prediction)
             if type(prediction) not in self._judges:
                 self._judges[type(prediction)] = choose_filter(self.model, prediction)
             return self._judges[type(prediction)].correct(prediction, observation, **inputs).step

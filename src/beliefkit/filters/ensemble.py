@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
+from scipy import sparse, special
 
 from beliefkit import CompiledModel, Filter, Gate, Model, ModelError, Particles, Step
 
@@ -28,6 +28,12 @@ class Ensemble(Particles):
     def __init__(self, states: Any, angles: Any = (), step: Step | None = None, gate: Gate | None = None) -> None:
         super().__init__(states, angles=angles, step=step)
         self.gate = gate or Gate()
+
+    def succeeded_by(self, belief: Any) -> Any:
+        fresh = type(belief) is Particles or (type(belief) is Ensemble and not belief.gate.records)
+        if not (fresh and self.gate.records) or np.ptp(belief.log_weights):
+            return belief
+        return Ensemble(belief.states, belief.angles, belief.step, self.gate)
 
     def __reduce__(self) -> Any:
         return Ensemble, (self.states, self.angles, self.step, self.gate)
@@ -111,7 +117,8 @@ class EnsembleKalmanFilter(Filter, kind="ensemble"):  # type: ignore[call-arg]  
         expected, HX = readings.centred(model.observe(ensemble.states, action, **inputs))
         R, spread = model.sensor_noise(x, action, **inputs), np.mean(HX**2, axis=0)
         # y = z − mean of h(x)
-        y = readings.minus(z, expected)
+        y, variances = readings.minus(z, expected), spread + (R if R.ndim == 1 else R.diagonal())
+        seen, screened = self._screened(name, y, variances, seen)
         # With Y = R^(−½) H X / √N, S is R^½ (I + Y' Y) R^½.
         white, log_det_R = _whitened(np.vstack([y, HX / math.sqrt(len(X))]), R, spread, seen)
         if self.localization is None:
@@ -119,13 +126,27 @@ class EnsembleKalmanFilter(Filter, kind="ensemble"):  # type: ignore[call-arg]  
         else:
             analysis = _local_transforms(X, white[1:], white[0], self._taper(x, len(z), action, inputs), seen)
 
-        count, variances = int(seen.sum()), spread + (R if R.ndim == 1 else R.diagonal())
+        count = int(seen.sum())
         log_likelihood = -0.5 * (analysis.nis + analysis.log_det + log_det_R + count * math.log(math.tau))
         gain = spread[seen].sum() / max(variances[seen].sum(), np.finfo(float).tiny)
-        gate, found, scale = ensemble.gate.judge(model, len(x), name, analysis.nis, count, gain, log_likelihood)
+        gate, found, scale = ensemble.gate.judge(
+            model, len(x), name, analysis.nis, count, gain, log_likelihood, screened
+        )
         steps = scale * X if found["rejected"] else self._rotated(analysis.steps)
         step = Step(**found, innovation=y, innovation_std=np.sqrt(variances))
         return Ensemble(space.plus(x, steps), ensemble.angles, step, gate)
+
+    def _advance(self, belief: Any, observation: Any, inputs: dict[str, Any], moves: bool) -> tuple[Any, Any]:
+        return super()._advance(belief if moves else self._ensemble(belief), observation, inputs, moves)
+
+    def _screened(self, name: Any, y: np.ndarray, variances: np.ndarray, seen: np.ndarray) -> tuple[np.ndarray, bool]:
+        """With localization a gate judges each component alone, unless most fail: the components to use, and whether
+        it did. A small ensemble's spread is never exact enough for a chi-squared test on thousands at once."""
+        gate = self.model.sensor_named(name).gate
+        if gate is None or self.localization is None:
+            return seen, False
+        sound = y**2 <= special.chdtri(1, 1 - gate) * variances
+        return (sound, True) if 2 * sound.sum() > seen.sum() else (seen, False)
 
     def _ensemble(self, belief: Any) -> Ensemble:
         """The members of any belief. Drawn ones have its exact mean, and its covariance too if they are enough."""

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from beliefkit.beliefs.stack import Stack
-from beliefkit.filters.base import Filter
+from beliefkit.filters.base import Filter, remembered
 from beliefkit.filters.run import Run
-from beliefkit.filters.tracks import Tracks
+from beliefkit.filters.tracks import Tracks, join_runs
 
 _VERBS = ("predict", "correct", "update")
 
@@ -39,10 +39,17 @@ class FusedFilter(Filter):
         return None
 
     def predict(self, belief: Any, action: Any = None, **inputs: Any) -> Any:
-        return self._step("predict", belief, None, action, inputs)
+        if self._fused:
+            return self._step("predict", belief, None, action, inputs)
+        return self._remembered_step("predict", belief, None, action, inputs)
 
     def correct(self, belief: Any, observation: Any, action: Any = None, **inputs: Any) -> Any:
-        return self._step("correct", belief, observation, action, inputs)
+        if self._fused:
+            return self._step("correct", belief, observation, action, inputs)
+        return self._remembered_step("correct", belief, observation, action, inputs)
+
+    def _remembered_step(self, verb: str, belief: Any, *rest: Any) -> Any:
+        return remembered(lambda belief: self._step(verb, belief, *rest), belief)
 
     def update(self, belief: Any, observation: Any, action: Any = None, **inputs: Any) -> Any:
         if self._fused:
@@ -79,7 +86,7 @@ class FusedFilter(Filter):
             return own._run(belief, observations, predict_first, False, {"action": None, **inputs})
 
         together = self._run_together(tracks)
-        return self._each_track(tracks, alone) if together is None else together
+        return join_runs(self._each_track(tracks, alone)) if together is None else together
 
     def _step_stack(self, verb: str, stack: Stack, observations: Any, inputs: dict[str, Any]) -> Any:
         """`predict`, `correct` or `update` for a `Stack`: a run of one step on every track."""

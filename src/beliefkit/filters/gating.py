@@ -24,8 +24,9 @@ from beliefkit.models.compiled.bound import gate_limit
 from beliefkit.models.compiled.observability import Observability, Tables
 
 PATIENCE = 8.0  # Rejections that make a lock-out. A sound sensor behind a 95% gate gives them once in 1e10 readings.
-WIDENING = 4.0  # Each rejection from then on multiplies the variance that the sensor observes by this,
+_WIDENING = 4.0  # Each rejection from then on multiplies the variance that the sensor observes by this,
 _MOST_WIDENINGS = 40.0  # up to 1e12 standard deviations in all, which keeps the covariance finite.
+_OUTVOTING = 64.0  # The factor when an outvoted sensor narrows the belief again between rejections.
 # A belief can also be wrong yet fit some of a sensor's readings, such as those of one landmark in three. A cumulative
 # sum catches that: it drifts up once over 5 in 9 are rejected, and 40% of clutter takes it this high once in 1e4 tries.
 _PASS_CREDIT, _MOST_EXCESS = 1.25, 16.0
@@ -115,27 +116,31 @@ def _contradicts(witness: Record, accused: Record, reading: Reading) -> Any:
 def lock_out(
     ops: Arrays, records: Sequence[Record], sensor: int, reading: Reading, tables: Tables
 ) -> tuple[Any, Any, Any]:
-    """For a sensor that is locked out: whether the belief is to blame, whether it is to be widened, and 1 for each
-    component that gives way."""
+    """For a sensor that is locked out: whether the belief is to blame, what to multiply its variance by, and 1 for
+    each component that gives way."""
     reads, observes, fixed = tables
     size, accusing, holding = reads.shape[1], reading.count, 0.0
     free, loose = ops.vector(observes[sensor], size), ops.vector(0.0 * observes[sensor], size)
+    unheld = ops.vector(1.0 + loose[:], size)
     for other, witness in enumerate(records):
         if other != sensor:
             holds = where(_contradicts(witness, records[sensor], reading), 1.0, 0.0)
-            free[:] = free[:] * (1.0 - holds * (observes[other] - fixed[other]))
+            unheld[:] = unheld[:] * (1.0 - holds * (observes[other] - fixed[other]))
             loose[:] = ops.each(maximum, loose[:], holds * fixed[other])
             holding += holds * apply("ceil", witness.components)
             accusing += (1.0 - holds) * where(witness.rejections >= PATIENCE, witness.components, 0.0)
-    unknowns, overlap = ops.cell(0.0), ops.cell(0.0)
+    unknowns, shared, overlap = ops.cell(0.0), ops.cell(0.0), ops.cell(0.0)
     for i in ops.range(0, size):
         unknowns.value += loose[i]
-    outvoted = (holding < unknowns.value) & ((holding < accusing) | (holding <= 1.0))
-    free[:] = free[:] * (1.0 - where(outvoted, 0.0, 1.0) * loose[:])
+        shared.value += loose[i] * free[i]
+    outvoted = (shared.value > 0.0) & (holding < unknowns.value) & ((holding < accusing) | (holding <= 1.0))
+    # An outvoted sensor ties its components together, so they give way together.
+    free[:] = (free[:] * (1.0 - loose[:]) + where(outvoted, 1.0, 0.0) * loose[:]) * unheld[:]
     for i in ops.range(0, size):
         overlap.value += free[i] * reads[sensor, i]
     lost = overlap.value > 0.0
-    return lost, lost & (records[sensor].rejections < PATIENCE + _MOST_WIDENINGS), free
+    widens = lost & (records[sensor].rejections < PATIENCE + _MOST_WIDENINGS)
+    return lost, where(widens, where(outvoted, _OUTVOTING, _WIDENING), 1.0), free
 
 
 @dataclass(frozen=True)
@@ -149,16 +154,17 @@ class Gate:
 
     def after(
         self, sensor: int, rejected: bool, reading: Reading, observability: Observability
-    ) -> tuple["Gate", bool, np.ndarray]:
-        """One reading on: the gate, whether it has locked out the truth, and the components to widen."""
+    ) -> tuple["Gate", bool, np.ndarray | None]:
+        """One reading on: the gate, whether it has locked out the truth, and what to multiply each component's
+        deviations by, or None."""
         blank, count = [0.0] * len(Record._fields), len(observability.tables.reads)
         records = [Record(*record) for record in [*self.records, *[blank] * count][:count]]
         records[sensor] = own = recorded(records, sensor, rejected, reading)
         if not rejected or own.rejections < PATIENCE:
-            return Gate(records), False, np.empty(0, int)
-        lost, widens, free = lock_out(Arrays(), records, sensor, reading, observability.tables)
+            return Gate(records), False, None
+        lost, widening, free = lock_out(Arrays(), records, sensor, reading, observability.tables)
         records[sensor] = own if lost else own._replace(rejections=PATIENCE)
-        return Gate(records), bool(lost), np.flatnonzero(free * widens)
+        return Gate(records), bool(lost), np.sqrt(widening) ** free if widening > 1 else None
 
     def judge(
         self,
@@ -174,16 +180,16 @@ class Gate:
         """Judge a reading of `count` components from the sensor of this name, for a state of `size` components.
 
         `gain` is the share H P H' / S of the innovation's variance that is the belief's. `passed` says that the
-        filter has screened the components itself. Gives the next gate; the step's `log_likelihood`, `nis`, `rejected` and `lost`;
-        and what to multiply each component's deviations by.
+        filter has screened the components itself. Gives the next gate; the step's `log_likelihood`, `nis`, `rejected`
+        and `lost`; and what to multiply each component's deviations by.
         """
         part, scale = model.model.sensor_named(sensor), np.ones(size)
         limit = math.inf if part.gate is None or passed else float(gate_limit(part.gate, count))
         gate, rejected, lost = self, nis > limit, limit >= nis > far(count)
         if model.model.is_gated:
             index = 0 if sensor is None else list(model.model.sensors).index(sensor)
-            gate, locked, free = self.after(index, rejected, Reading(nis, count, gain), model._observability[size])
-            lost, scale[free] = lost or locked, math.sqrt(WIDENING)
+            gate, locked, wider = self.after(index, rejected, Reading(nis, count, gain), model._observability[size])
+            lost, scale = lost or locked, scale if wider is None else wider
         if rejected:
             log_likelihood = rejected_log_likelihood(log_likelihood, nis, limit, count)
         return gate, {"log_likelihood": log_likelihood, "nis": nis, "rejected": rejected, "lost": lost}, scale

@@ -3,7 +3,7 @@
 import bisect
 import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from beliefkit.beliefs import checks
@@ -19,6 +19,7 @@ class _Event(NamedTuple):
     belief: Any
     random_state: Any
     late: bool = False
+    holding: Mapping[str, tuple[Any, Any]] = {}  # The last of each of the motion's inputs, with its source.
 
     @property
     def source(self) -> Any:
@@ -30,7 +31,7 @@ class Timeline:
 
     `belief` holds at `time`. Each step gets `dt` from the stamps, and `t` if the model takes it. An action that
     the motion applies over `dt` also covers the readings before it that brought none, if they came late or from
-    another sensor. So does any other input of such a motion.
+    another sensor. Until it comes, the last action holds. The same goes for any other input of such a motion.
     """
 
     def __init__(self, tracker: Filter, belief: Any, time: float, window: float) -> None:
@@ -71,11 +72,18 @@ class Timeline:
         try:
             self._rewind(redone[0])
             for i, event in enumerate(pending, 1):
-                given = {"dt": event.time - redone[-1].time} | self._borrowed(event, itertools.islice(pending, i, None))
+                holding = redone[-1].holding
+                given = {name: value for name, (value, source) in holding.items() if source != event.source}
+                given |= {"dt": event.time - redone[-1].time} | self._borrowed(
+                    event, itertools.islice(pending, i, None)
+                )
+                own = {name: (event.keywords[name], event.source) for name in self._rates & set(event.keywords)}
                 if "t" in self.tracker.model.inputs:
                     given["t"] = event.time
                 belief = self.tracker.update(redone[-1].belief, event.observation, **given | event.keywords)
-                redone.append(event._replace(belief=belief, random_state=self._random_state))
+                redone.append(
+                    event._replace(belief=belief, random_state=self._random_state, holding={**holding, **own})
+                )
             events[place:] = redone[1:]
         finally:
             self._rewind(events[-1])

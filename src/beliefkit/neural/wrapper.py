@@ -10,7 +10,7 @@ from gymnasium.utils import RecordConstructorArgs
 from beliefkit.beliefs.base import Belief
 from beliefkit.beliefs.categorical import Categorical
 from beliefkit.beliefs.particles import Particles
-from beliefkit.decisions.stock_beliefs import as_stock
+from beliefkit.beliefs.stock import as_stock
 from beliefkit.errors import ModelError
 from beliefkit.filters.base import Filter
 from beliefkit.filters.discrete.filter import DiscreteFilter

@@ -11,7 +11,7 @@ from beliefkit.beliefs.continuous import Continuous
 from beliefkit.beliefs.names import MISSING, Names
 from beliefkit.beliefs.particles import Particles
 from beliefkit.beliefs.stack import Stack
-from beliefkit.decisions.stock_beliefs import as_stock
+from beliefkit.beliefs.stock import as_stock
 from beliefkit.errors import ModelError
 from beliefkit.viz import arguments, shapes, style
 

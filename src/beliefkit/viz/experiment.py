@@ -9,7 +9,7 @@ import numpy as np
 
 from beliefkit.beliefs.categorical import Categorical
 from beliefkit.beliefs.continuous import Continuous
-from beliefkit.decisions.stock_beliefs import as_stock
+from beliefkit.beliefs.stock import as_stock
 from beliefkit.errors import ModelError
 from beliefkit.filters.base import Filter
 from beliefkit.filters.fused import FusedFilter

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from beliefkit.decisions.stock_beliefs import as_stock
+from beliefkit.beliefs.stock import as_stock
 from beliefkit.errors import ModelError
 from beliefkit.filters.run import Run
 from beliefkit.viz import arguments, html, style

@@ -8,7 +8,7 @@ from scipy.special import ndtri
 
 from beliefkit.beliefs import checks
 from beliefkit.beliefs.continuous import Continuous
-from beliefkit.beliefs.gaussian import _Diagonal
+from beliefkit.beliefs.gaussian import DiagonalGaussian
 from beliefkit.beliefs.mixture import Mixture
 from beliefkit.beliefs.particles import Particles
 from beliefkit.beliefs.uniform import Uniform
@@ -59,7 +59,7 @@ def outlines(belief: Continuous, pair: list[int], level: float) -> list[tuple[np
     if isinstance(belief, Uniform):
         (left, bottom), (right, top) = belief.low[pair], belief.high[pair]
         return [(np.array([[left, bottom], [right, bottom], [right, top], [left, top], [left, bottom]]), 1.0)]
-    if isinstance(belief, _Diagonal):
+    if isinstance(belief, DiagonalGaussian):
         return [(ellipse(belief.mean[pair], np.diag(belief.std[pair] ** 2), level), 1.0)]
     return [(ellipse(part.mean[pair], part.cov[np.ix_(pair, pair)], level), weight) for part, weight in _modes(belief)]
 

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 from beliefkit.beliefs import packed
 from beliefkit.filters import gating
-from beliefkit.filters.gating import PATIENCE, WIDENING, Record
+from beliefkit.filters.gating import PATIENCE, Record
 from beliefkit.filters.gaussian.state import Estimate, LoopCarry, Report, State, Transformed
 from beliefkit.jit.ir.arrays import Arrays
 from beliefkit.jit.ir.builder import Buffer
-from beliefkit.jit.ir.ops import apply, maximum, negate, where
+from beliefkit.jit.ir.ops import apply, call, maximum, negate, where
 from beliefkit.models.compiled.terms import StepContext
 from beliefkit.numerics.factored import Factor, combine, condition, distance, triangularize
 
@@ -59,15 +59,15 @@ class GatedCarry(LoopCarry):
 
         verdict = ops.variable(where(rejected, packed.REJECTED, verdict))
         with k.when(rejected & (own.rejections >= PATIENCE)):
-            reads, observes = launcher.observability.get(context)
-            lost, widens, free = gating.lock_out(ops, records, index, reading, reads, observes)
+            tables = launcher.observability.get(context)
+            lost, widening, free = gating.lock_out(ops, records, index, reading, tables)
             verdict.value = where(lost, packed.LOCKED_OUT, packed.REJECTED)
             self.records[index].rejections.value = where(lost, own.rejections, PATIENCE)
-            with k.when(widens):
+            with k.when(widening > 1.0):
                 state, wider = self.get(), []
                 for tracker, sensor, mode in zip(self.kernels.tracker._modes, sensors, state.modes, strict=True):
                     expected = tracker._transform(context, sensor, mode, mode)
-                    wider.append(_widened(ops, mode, expected, seen, reads[index], free[:]))
+                    wider.append(_widened(ops, mode, expected, seen, tables.reads[index], free[:], widening))
                 self.set(state._replace(modes=wider))
         tail = gating.rejected_log_likelihood(report.log_likelihood, nis, limit, count)
         return report._replace(log_likelihood=where(rejected, tail, report.log_likelihood)), verdict.value
@@ -79,8 +79,10 @@ def _shift(context: StepContext, old: State, new: State) -> Any:
     return reduce(maximum, (distance(ops, a.factor, context.space.minus(b.mean, a.mean, ops)) for a, b in pairs))
 
 
-def _widened(ops: Arrays, belief: Estimate, expected: Transformed, seen: Any, reads: Any, free: Any) -> Estimate:
-    """Multiply the variance that a sensor observes by `WIDENING`, in the components where `free` is 1.
+def _widened(
+    ops: Arrays, belief: Estimate, expected: Transformed, seen: Any, reads: Any, free: Any, widening: Any
+) -> Estimate:
+    """Multiply the variance that a sensor observes by `widening`, in the components where `free` is 1.
 
     Among those that it `reads`, only the part P H' (H P H')⁻¹ H P grows, which an exact reading would settle.
     Those that the motion feeds into them, such as a velocity, are scaled whole.
@@ -91,6 +93,6 @@ def _widened(ops: Arrays, belief: Estimate, expected: Transformed, seen: Any, re
     for i in ops.range(0, m):
         settled[i] = combine(ops, 0.0, ops.vector(HPH.rows[i], m), K)[:] * (free * reads)
     for j in ops.range(0, n):
-        scaled[j] = P.rows[j] * (1.0 + (math.sqrt(WIDENING) - 1.0) * free * (1.0 - reads))
-    added = Factor(settled, ops.vector((WIDENING - 1.0) * HPH.weights[:], m), m)
+        scaled[j] = P.rows[j] * (1.0 + (call("sqrt", widening) - 1.0) * free * (1.0 - reads))
+    added = Factor(settled, ops.vector((widening - 1.0) * HPH.weights[:], m), m)
     return Estimate(belief.mean, triangularize(ops, added, Factor(scaled, P.weights)))

@@ -144,7 +144,7 @@ class ParticleFilter(FusedFilter, kind="particle"):
             while step < model.steps:
                 report(step)
                 totals = None
-                if native is not None and not (model.observability and stepper.history.rejections.any()):
+                if native is not None and (model.observability is None or stepper.history.is_clean):
                     first, (step, totals) = step, native(step)
                     stepper.passed_natively(first, step)
                     if totals is None:

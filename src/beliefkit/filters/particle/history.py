@@ -14,20 +14,24 @@ _RECORD_ROWS = [1, *range(5, HISTORY_FIELDS)]
 
 
 class History:
-    """`table` has a column for each sensor, and these rows:
+    """`table` has a column for each sensor, and rows for the fields of its `gating.Record` and for these:
 
     Attributes:
         last: The log-likelihood of its last reading that the cloud explained.
-        rejections: The first field of its `gating.Record`. The other fields are the last rows.
         seen, slow, fast: For adaptive injection: a count, and the logarithms of two averages of the likelihood.
     """
 
     def __init__(self, table: Any, sensors: int) -> None:
         known = np.shape(table) == (HISTORY_FIELDS, sensors)
         self.table: Any = np.array(table) if known else np.zeros((HISTORY_FIELDS, sensors))
-        self.last, self.rejections, self.seen, self.slow, self.fast, *_ = self.table
+        self.last, _, self.seen, self.slow, self.fast, *_ = self.table
         if not known:
             self.last[:] = _UNKNOWN
+
+    @property
+    def is_clean(self) -> bool:
+        """Whether no gate has rejected anything of late."""
+        return not self.table[_RECORD_ROWS[:2]].any()
 
     @property
     def gate(self) -> Gate:

@@ -7,7 +7,6 @@ import numpy as np
 
 from beliefkit.beliefs.categorical import Categorical
 from beliefkit.errors import ModelError
-from beliefkit.filters.gating import WIDENING
 from beliefkit.filters.particle.cloud import Cloud
 from beliefkit.filters.particle.clusters import on_grid
 from beliefkit.numerics.spaces import Space
@@ -43,12 +42,11 @@ def _continuous(cloud: Cloud) -> np.ndarray:
     return np.array([not on_grid(np.unique(values)) for values in cloud.points[:: 1 + cloud.count // 2000].T])
 
 
-def widened(cloud: Cloud, components: np.ndarray) -> np.ndarray:
-    """The points with the variance of these components multiplied by `WIDENING`, sparing discrete ones."""
-    space, points, stretch = cloud.space, cloud.points, np.zeros(cloud.size)
-    stretch[components] = math.sqrt(WIDENING) - 1
+def widened(cloud: Cloud, scale: np.ndarray) -> np.ndarray:
+    """The points with each component's deviations multiplied by its `scale`, sparing discrete ones."""
+    space, points = cloud.space, cloud.points
     _, deviations = space.centred(points, np.exp(cloud.log_weights))
-    return space.plus(points, deviations * stretch * _continuous(cloud))
+    return space.plus(points, deviations * (scale - 1) * _continuous(cloud))
 
 
 def roughen(cloud: Cloud, strength: float, rng: np.random.Generator) -> None:

@@ -26,7 +26,6 @@ if TYPE_CHECKING:
 
 _DEFAULT_COUNT = 1000
 _COLLAPSED = 3.0  # An effective sample size, in a cloud of 20 times as many or more.
-_UNREMARKABLE = gating.Reading(nis=1.0, count=1.0, gain=0.0)
 
 
 class Diagnostics(NamedTuple):
@@ -158,10 +157,10 @@ class Stepper:
         cloud, history, rejected = self.cloud, self.history, bool(weighing.nis > weighing.limit)
         if self.model.observability is None:
             return False, False
-        history.gate, lost, free = history.gate.after(weighing.sensor, rejected, reading, self.model.observability)
-        if len(free):
+        history.gate, lost, scale = history.gate.after(weighing.sensor, rejected, reading, self.model.observability)
+        if scale is not None:
             before, logs = cloud.points.copy(), cloud.log_weights
-            cloud.points[:] = widened(cloud, free)
+            cloud.points[:] = widened(cloud, scale)
             cloud.settle(logs)
             undefined = np.isnan(self.model.log_likelihoods(cloud, weighing.step)[0])
             cloud.points[undefined] = before[undefined]
@@ -234,8 +233,14 @@ class Stepper:
         """Bring the sensors' records up to date with steps that the native loop did."""
         observability, history = self.model.observability, self.history
         if observability is not None and self.model.sensor_count > 1:
-            for sensor in (sensor for sensor in self.model.sensors[first:end] if sensor >= 0):
-                history.gate = history.gate.after(sensor, False, _UNREMARKABLE, observability)[0]
+            for step, sensor in enumerate(self.model.sensors[first:end], first):
+                if sensor >= 0:
+                    history.gate = history.gate.after(sensor, False, self._unremarkable(step), observability)[0]
+
+    def _unremarkable(self, step: int) -> gating.Reading:
+        """A reading that fits, of which nothing more has been worked out."""
+        count = 1 if self.model.observability is None else self.model.count(step)
+        return gating.Reading(nis=count, count=count, gain=0.0)
 
     def _few(self) -> float:
         """The effective sample size below which a reading is tempered."""
@@ -273,8 +278,8 @@ class Stepper:
         variance.
         """
         cloud, suspect = self.cloud, weighing.nis > weighing.limit or weighing.ess < self._few()
-        if self.model.observability is None or not (suspect or self.history.rejections.any()):
-            return _UNREMARKABLE, 0.0
+        if self.model.observability is None or (self.history.is_clean and not suspect):
+            return self._unremarkable(weighing.step), 0.0
         before, count = cloud.log_weights, self.model.count(weighing.step)
         with np.errstate(all="ignore"):
             scores = cloud.new_logs[: cloud.count] - before

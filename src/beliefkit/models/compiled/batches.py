@@ -124,11 +124,12 @@ class CompiledModel:
     def sensor_dependence(self, states: ArrayLike, action: Any = None, **inputs: Any) -> list[np.ndarray]:
         """For each component of a reading, the indices of the state's components that it depends on.
 
-        The same list comes back for as long as the sensor's function is unchanged.
+        The same list comes back for as long as the answer is the same.
         """
-        launcher, part = self._launcher("observe", _cloud(states), {"action": action, **inputs})
-        assert part is not None
-        return _indices(part.dependence, launcher.space.size)
+        launcher, part = self._launcher("observe", cloud := _cloud(states), {"action": action, **inputs})
+        if not isinstance(part, Additive):
+            raise ModelError("sensor: one that draws or scores by itself has no mean to depend on the state")
+        return _indices(part.dependence_at(cloud.states[0], launcher.series.row(0, 0)), launcher.space.size)
 
     def pointer(
         self, method: str, states: ArrayLike, observation: Any = None, action: Any = None, **inputs: Any

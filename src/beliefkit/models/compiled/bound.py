@@ -12,7 +12,7 @@ from beliefkit.errors import ModelError
 from beliefkit.jit.ir.arrays import Arrays
 from beliefkit.jit.ir.random import Draws
 from beliefkit.jit.runtime.callback import OBJECTS
-from beliefkit.models.compiled.terms import Call, Constant, Matrix, Noise, Signature, StepContext, Term
+from beliefkit.models.compiled.terms import Call, Constant, Matrix, Noise, Signature, StepContext, Term, row_masks
 from beliefkit.models.functions import UserFunction
 from beliefkit.models.part import Part
 from beliefkit.numerics.factored import Factor, combine, distance, masked, normalizer, triangularize
@@ -39,6 +39,7 @@ class Bound(ABC):
         terms: The matrices and functions whose numbers the kernel reads.
         definite: Whether the noise is known not to be singular.
         affine: Whether the result is a constant plus a matrix times the state.
+        turns: Whether what it depends on, and how, may change with the inputs.
         gate: For each number of seen components, the NIS past which a reading is rejected.
         freedom: The degrees of freedom of Student's t noise.
     """
@@ -46,7 +47,7 @@ class Bound(ABC):
     space: Space
     terms: list[Term]
     definite = affine = False
-    has_density = True
+    has_density = turns = True
     gate: Constant | None = None
     freedom: Constant | None = None
 
@@ -157,6 +158,7 @@ class Additive(Bound):
             if self.map.shape != (size, n) or not size:
                 raise ModelError(f"{part.role}: the matrix has shape {mean.shape}, but the state has {n} components")
             self.terms, self.space = [self.map.term], part.space(size)
+        self.turns = isinstance(self.terms[0], Call) and bool(self.terms[0].sources)
         self.control = self._control(part, signature)
         name = "noise_density" if part.tolerance else "noise_cov"
         self.noise = Noise(name, np.zeros(()) if part.noise is None else part.noise, signature, size)
@@ -260,6 +262,14 @@ class Additive(Bound):
     @cached_property
     def dependence(self) -> tuple[int, ...]:
         return self.map.dependence() if isinstance(self.map, Matrix) else self.map.routine.dependence()
+
+    def dependence_at(self, x: np.ndarray, inputs: Mapping[str, Any]) -> tuple[int, ...]:
+        """The same for one step's inputs, which may pick what is read."""
+        if not self.turns or (self.terms[0].compiled and max(map(int.bit_count, self.dependence)) <= 1):
+            return self.dependence
+        if isinstance(self.map, Matrix):
+            return row_masks(self.map.python(x, inputs) != 0)
+        return self.map.routine.probe(self.map.arguments(x, inputs))
 
     def python(self, x: np.ndarray, inputs: Mapping[str, Any]) -> np.ndarray:
         result = self.map.python(x, inputs)

@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,15 +23,25 @@ def _union(masks: Iterable[int]) -> int:
     return reduce(operator.or_, masks, 0)
 
 
-class Observability(Constant):
-    """Structural observability (Lin, 1974), as far as a filter has met the model's parts.
+class Tables(NamedTuple):
+    """1 or 0 for each component of the state, with a row for each sensor. One not yet met reads everything.
 
-    A sensor *reads* the components that its reading depends on. It *observes* those, and all that the motion feeds
-    into them. `reads` and `observes` hold 1 or 0, with a row for each sensor. One not yet met reads everything.
+    Attributes:
+        reads: What its reading depends on.
+        observes: That, and all that the motion feeds into it.
+        fixed: What it reads if it always looks the same way; nothing if an input, such as a landmark, turns it.
     """
 
-    def __init__(self, size: int, sensors: int, patterns: Patterns) -> None:
-        self.patterns, motion = patterns, patterns.get(None, (0,) * size)
+    reads: Any
+    observes: Any
+    fixed: Any
+
+
+class Observability(Constant):
+    """Structural observability (Lin, 1974), as far as a filter has met the model's parts."""
+
+    def __init__(self, size: int, sensors: int, patterns: Patterns, fixed: frozenset[int | None]) -> None:
+        self.patterns, self.fixed, motion = patterns, fixed, patterns.get(None, (0,) * size)
         reads, observes = [_union(patterns.get(i, [(1 << size) - 1])) for i in range(sensors)], []
         for observed in reads:
             new = observed
@@ -39,8 +49,9 @@ class Observability(Constant):
                 new = _union(motion[i] for i in np.flatnonzero(bits(new, size))) & ~observed
                 observed |= new
             observes.append(observed)
-        super().__init__(np.array([bits(mask, size) for mask in reads + observes], float))
-        self.reads, self.observes = np.split(self.array, 2)
+        masks = [*reads, *observes, *(mask if i in fixed else 0 for i, mask in enumerate(reads))]
+        super().__init__(np.array([bits(mask, size) for mask in masks], float))
+        self.tables = Tables(*np.split(self.array, 3))
 
     @classmethod
     def updated(
@@ -48,17 +59,17 @@ class Observability(Constant):
     ) -> "Observability":
         """The entry of `known` for this size, once it covers these parts, which are given for each mode."""
         table = known.get(size)
-        patterns = dict(table.patterns) if table else {}
+        patterns, fixed = (dict(table.patterns), table.fixed) if table else ({}, frozenset())
         for key, modes in parts.items():
             patterns[key] = tuple(map(_union, zip(*(part.dependence for part in modes), strict=True)))
         if table is None or patterns != table.patterns:
-            table = known[size] = cls(size, sensors, patterns)
+            fixed |= {key for key, modes in parts.items() if not any(part.turns for part in modes)}
+            table = known[size] = cls(size, sensors, patterns, fixed)
         return table
 
     def structure(self, looped: bool) -> Hashable:
         return self.shape
 
-    def get(self, context: StepContext) -> tuple[Any, Any]:
-        """In a kernel: `reads` and `observes`."""
-        memory, unknown = context.memory(self), np.full(self.reads.shape, np.nan)
-        return context.ops.table(memory, unknown), context.ops.table(memory.at(len(self.constants) // 2), unknown)
+    def get(self, context: StepContext) -> Tables:
+        memory, unknown, step = context.memory(self), np.full(self.tables.reads.shape, np.nan), len(self.constants) // 3
+        return Tables(*(context.ops.table(memory.at(i * step), unknown) for i in range(3)))

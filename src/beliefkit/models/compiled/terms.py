@@ -169,6 +169,11 @@ class Call(Term):
             raise ModelError(f"{self.function.role}: {self.function!r} gives shape {self.shape}; expected {shapes[0]}")
 
 
+def row_masks(flags: np.ndarray) -> tuple[int, ...]:
+    """Each row of truth values as the bits of an integer."""
+    return tuple(int.from_bytes(row.tobytes(), "little") for row in np.packbits(flags, axis=1, bitorder="little"))
+
+
 class Matrix:
     """A matrix that is constant or a function of the inputs. `get` gives its transpose."""
 
@@ -185,8 +190,7 @@ class Matrix:
     def dependence(self) -> tuple[int, ...]:
         """For each row, a bit for each entry that can be other than 0."""
         nonzero = self.term.array.T != 0 if isinstance(self.term, Constant) else self.term.routine.nonzero()
-        rows = np.packbits(nonzero.reshape(self.shape), axis=1, bitorder="little")
-        return tuple(int.from_bytes(row.tobytes(), "little") for row in rows)
+        return row_masks(nonzero.reshape(self.shape))
 
     def python(self, x: np.ndarray, inputs: Mapping[str, Any]) -> np.ndarray:
         return self.term.array.T if isinstance(self.term, Constant) else self.term.python(x, inputs).reshape(self.shape)
