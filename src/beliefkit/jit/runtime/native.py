@@ -15,6 +15,7 @@ from beliefkit.threads import on_large_stack
 
 _SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.py_object, ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)
 ON_POINTERS = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * 4)
+_SMALL = 800  # Lines of LLVM code: a Kalman filter of up to three components.
 _lock = threading.RLock()
 if hasattr(os, "register_at_fork"):  # A child must not inherit a lock that another thread holds.
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
@@ -35,8 +36,11 @@ def processor() -> tuple[str, str]:
     return (chosen, "") if chosen else (llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
 
 
-def _machine() -> Any:
+def _machine(code: str) -> Any:
     llvm, (cpu, features) = _llvm(), processor()
+    # A small scalar kernel has no use for AVX-512's registers, and its masked moves can chain one step to the last.
+    if "+avx512f" in features and code.count("\n") < _SMALL and " x double>" not in code:
+        features += ",-avx512f"
     target = llvm.Target.from_triple(llvm.get_process_triple())
     return target.create_target_machine(cpu=cpu, features=features, opt=2, codemodel="jitdefault", jit=True)
 
@@ -45,18 +49,18 @@ class Kernel:
     """Machine code. Call it with a tuple of arrays and up to three integers; it runs without the GIL."""
 
     def __init__(self, builder: Builder) -> None:
-        llvm = _llvm()
+        llvm, code = _llvm(), emit(builder)
         with _lock:
             context = llvm.create_context()
-            module = llvm.parse_assembly(emit(builder), context)
+            module = llvm.parse_assembly(code, context)
             # The graph is already folded, shared and hoisted, so LLVM has only to put variables in registers.
             manager = llvm.create_new_module_pass_manager()
             manager.add_sroa_pass()
             manager.add_aggressive_dce_pass()
             # A pass builder serves one run only: each run leaves it holding pointers into that thread's stack.
             options = llvm.create_pipeline_tuning_options(speed_level=0)
-            manager.run(module, llvm.create_pass_builder(_machine(), options))
-            engine = llvm.create_mcjit_compiler(module, _machine())
+            manager.run(module, llvm.create_pass_builder(_machine(code), options))
+            engine = llvm.create_mcjit_compiler(module, _machine(code))
             weakref.finalize(self, _free, engine, context).atexit = False
             on_large_stack(engine.finalize_object)
             self.address: int = engine.get_function_address("kernel")
