@@ -158,3 +158,17 @@ def test_an_error_in_an_angle_goes_the_short_way_round():
     noise = np.random.default_rng(0).normal(0, 0.1, (200, 1))
     run = bk.Run(bk.Step(log_likelihood=np.zeros(200)), None, np.pi + noise, np.full((200, 1, 1), 0.01), angles=[0])
     assert bk.check(run, np.full(200, -np.pi)).nees == pytest.approx(np.mean(noise**2) / 0.01)
+
+
+@pytest.mark.filterwarnings("ignore::beliefkit.LostTrackWarning")
+@pytest.mark.parametrize("size", [0, 12, 15])
+def test_outliers_just_past_the_gate_are_not_blamed_on_the_noise(size):
+    model = bk.Model(bk.Motion.constant_velocity(1, 0.1), bk.Sensor([[1, 0]], 4, gate=0.999))
+    start, verdicts = bk.Gaussian([0, 0], 100), []
+    for seed in range(50):
+        rng = np.random.default_rng(seed)
+        z = model.simulate(start, 600, dt=1, rng=rng).observations
+        z = z + size * rng.choice([-1, 0, 1], z.shape, p=[0.015, 0.97, 0.015])
+        verdicts.append(bk.check(bk.KalmanFilter(model).run(start, z, dt=1)))
+    assert sum(bool(verdict.process_noise or verdict.sensor_noise) for verdict in verdicts) <= 3
+    assert sum(bool(verdict.outliers) for verdict in verdicts) == pytest.approx(50 if size else 0, abs=1)

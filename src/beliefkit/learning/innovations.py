@@ -104,9 +104,9 @@ def find_outliers(
     median, so that a wrong noise neither makes outliers nor hides them.
     """
     outlying, disturbed = np.zeros((2, len(squares)), bool)
-    tail = FALSE_ALARMS / 3 / np.count_nonzero(~np.isnan(squares)) / 2
+    count = np.count_nonzero(~np.isnan(squares))
     for _ in range(2):  # The first pass's scale is inflated by the disturbed readings, which it finds.
-        scaled, limits = np.full((2, *squares.shape), np.nan)
+        scaled, chances = np.full((2, *squares.shape), np.nan)
         for name in np.unique(sensors):
             for column, values in enumerate(squares.T):
                 own = (sensors == name) & ~np.isnan(values)
@@ -114,11 +114,25 @@ def find_outliers(
                 scale, freedom = 1.0, np.inf
                 if len(sample) >= MIN_READINGS and (middle := np.median(sample)) > 0:
                     scale, freedom = middle / special.chdtri(1, 0.5), _MAD_EFFICIENCY * len(sample)
-                scaled[own, column], limits[own, column] = values[own] / scale, special.stdtrit(freedom, tail) ** 2
+                scaled[own, column] = values[own] / scale
+                chances[own, column] = 2 * special.stdtr(freedom, -np.sqrt(scaled[own, column]))
         # Within 4 of the filter's own deviations nothing is an outlier: a coarse sensor's median may be 0.
-        outlying = ((scaled > limits) & (squares > 16)).any(axis=1)
+        outlying = ((chances < FALSE_ALARMS / 3 / count) & (squares > 16)).any(axis=1)
+        least = np.fmin.reduce(chances, axis=1)
+        outlying |= rejected & (least <= _crowded_tail(least[rejected], count))
         disturbed = _transients(np.nanmean(scaled, axis=1), (outlying & ~rejected) | lost)
     return outlying, disturbed
+
+
+def _crowded_tail(chances: np.ndarray, count: int) -> float:
+    """The tail probability below which so many of `count` readings lie that nine in ten must be outliers, or -1.
+
+    This is Benjamini and Hochberg's step-up rule, applied only where the crowd is itself significant.
+    """
+    ordered = np.sort(chances[chances < 0.01])
+    ranks = np.arange(1, len(ordered) + 1)
+    significant = special.bdtrc(ranks - 1, count, ordered) < FALSE_ALARMS / 100
+    return float(ordered[significant & (ordered * count <= 0.1 * ranks)].max(initial=-1))
 
 
 def _transients(power: np.ndarray, shocks: np.ndarray) -> np.ndarray:
