@@ -226,12 +226,13 @@ import beliefkit as bk
 
 model = bk.Model(bk.Motion(lambda x: 0.9 * x, noise_cov=0.2), bk.Sensor(lambda x: x[::1000], noise_cov=1))
 tracker, belief = bk.EnsembleKalmanFilter(model, 8, localization=2, rng=0), bk.Gaussian(np.zeros({size}), 1)
-columns = {{"observation": list("abcd")}}
+columns, predict_first = {{"observation": list("abcd")}}, False
 """
     log = pd.DataFrame(np.random.default_rng(0).normal(size=(12, 4)), columns=list("abcd"))
     assert (
         command("track", "m.py", "log.csv", "--report", "r.html", files={"m.py": text, "log.csv": log[:1]}).status == 0
     )
+    log.iloc[0] = np.nan  # The first belief is then the start itself.
     tracemalloc.start()
     try:
         options = "--check", "--report", "r.html", "--forecast", 1, "--save", "s.bk"
