@@ -104,7 +104,7 @@ def find_outliers(
     median, so that a wrong noise neither makes outliers nor hides them.
     """
     outlying, disturbed = np.zeros((2, len(squares)), bool)
-    count = np.count_nonzero(~np.isnan(squares))
+    count = int(np.count_nonzero(~np.isnan(squares)))
     for _ in range(2):  # The first pass's scale is inflated by the disturbed readings, which it finds.
         scaled, chances = np.full((2, *squares.shape), np.nan)
         for name in np.unique(sensors):
