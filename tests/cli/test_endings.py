@@ -312,6 +312,14 @@ def test_a_name_for_standard_output_adds_to_the_file_behind_it(start):
     assert [line.split(",")[0] for line in lines("all.csv")] == ["old", "time", "7"]
 
 
+def test_a_fitted_model_is_not_appended_to_its_own_file():
+    before = Path("m.toml").read_text()
+    with open("m.toml", "a") as stream:
+        arguments = [sys.executable, "-m", "beliefkit", "fit", "m.toml"]
+        done = subprocess.run(arguments, input=b"time,z\n0,1\n1,2\n", stdout=stream, stderr=subprocess.PIPE)
+    assert b"a file that this command reads" in done.stderr and Path("m.toml").read_text() == before
+
+
 @pytest.mark.parametrize("name", ["nowhere/x", "m.toml/x", "loop", "x" * 300, "."])
 @pytest.mark.parametrize("option", ["-o", "--save", "--report"])
 def test_an_output_that_cannot_be_written_is_found_before_the_log_is_read(command, option, name):

@@ -26,7 +26,7 @@ def fit(
 ) -> None:
     """Fit a model's numbers to a log by maximum likelihood, and write a model file that `track` reads."""
     output = options.output_file(output)
-    options.check_outputs([log], output)  # A model file may be fitted in place: only its numbers change.
+    options.check_outputs([log, None if output else model], output)  # With -o, a model may be fitted in place.
     if output and (output.suffix.lower() == ".py") != (python := model.lower().endswith(".py")):
         raise ModelError(f"{output}: the fitted model is {'Python' if python else 'TOML'}, so name it that way")
     if output and output.suffix.lower() in (".pomdp", ".csv", ".tsv", ".gpx"):
