@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 import beliefkit as bk
-from beliefkit.jit.trace.generator import TracedGenerator
+from beliefkit.jit.library.draws import Generator
 
 COUNT = 200_000
 COV = [[2, 1, 0], [1, 3, -1], [0, -1, 1]]
@@ -47,7 +47,7 @@ CALLS = {
 
 
 @pytest.mark.filterwarnings("error::beliefkit.CompileWarning")
-@pytest.mark.parametrize("method", [name for name in vars(TracedGenerator) if not name.startswith("_")])
+@pytest.mark.parametrize("method", [name for name in vars(Generator) if not name.startswith("_")])
 def test_a_compiled_draw_has_numpys_distribution(method):
     for call, distribution in CALLS[method]:
         motion = bk.Motion.from_sampler(lambda x, rng, call=call: [call(getattr(rng, method), x[0])])

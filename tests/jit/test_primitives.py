@@ -16,6 +16,7 @@ import pytest
 import beliefkit as bk
 from beliefkit.jit.backends.cuda import OPTIONS, emit_cuda
 from beliefkit.jit.ir.builder import LANES, Builder
+from beliefkit.jit.ir.evaluation import Evaluator
 from beliefkit.jit.ir.graph import BOOL, FLOAT, INT, PRIMITIVES, kind_of
 from beliefkit.jit.ir.ops import call, where
 from beliefkit.jit.ir.program import Instruction, Program
@@ -48,6 +49,8 @@ EXACT = {
     "fma": lambda a, b, c: a * b + c,
     "copysign": lambda a, b: abs(a) * mpmath.sign(b),
     "trunc": toward_zero,
+    "single": lambda x: mpmath.mpf(float(np.float32(x))) + (x - float(x)),
+    "log2": lambda x: mpmath.log(x, 2),
     "rint": mpmath.nint,
     "fmod": lambda a, b: a - b * toward_zero(a / b),
     "cbrt": lambda x: mpmath.sign(x) * mpmath.cbrt(abs(x)),
@@ -55,7 +58,9 @@ EXACT = {
     "lgamma": lambda x: mpmath.log(abs(mpmath.gamma(x))),
 }
 # The range of the first operand, where that is not from -6 to 6.
-DOMAINS = dict.fromkeys(("asin", "acos", "atanh"), (-1, 1)) | dict.fromkeys(("sqrt", "log", "pow"), (0, 6))
+DOMAINS = dict.fromkeys(("asin", "acos", "atanh"), (-1, 1)) | dict.fromkeys(
+    ("sqrt", "log", "log2", "log10", "pow"), (0, 6)
+)
 DOMAINS |= {"log1p": (-1, 6), "acosh": (1, 6)}
 FORMS = [(name, kind) for name, primitive in PRIMITIVES.items() for kind in primitive.forms]
 DIFFERENTIABLE = [name for name, kind in FORMS if kind == FLOAT and PRIMITIVES[name].derivative]
@@ -147,8 +152,12 @@ def alone(name):
     return Program((*inputs, Instruction(name, tuple(range(arity)))), (arity,))
 
 
+def jacobian(program, row, constants):
+    return Evaluator(constants).differentiate(program, row, len(row)).jacobian(len(row))[:, 0]
+
+
 def derivative_job(name, columns):
-    return lambda row, constants: alone(name).differentiate(row, constants, len(row))[1][:, 0], columns, np.empty(0)
+    return lambda row, constants: jacobian(alone(name), row, constants), columns, np.empty(0)
 
 
 @pytest.fixture(scope="module")
@@ -229,12 +238,12 @@ def test_a_derivative_holds_at_delicate_points(name, at, expected, derivatives):
 
 @pytest.mark.parametrize("name", sorted(PRIMITIVES.keys() - DIFFERENTIABLE))
 def test_a_derivative_is_zero_on_whole_numbers_and_raises_if_it_is_missing(name):
-    differentiate = functools.partial(alone(name).differentiate, [1] * PRIMITIVES[name].arity, np.empty(0), 1)
+    differentiate = functools.partial(jacobian, alone(name), [1] * PRIMITIVES[name].arity, np.empty(0))
     if PRIMITIVES[name].derivative is None:
         with pytest.raises(NotImplementedError, match=f"{name} has no derivative"):
             differentiate()
     else:
-        assert differentiate()[1] == 0
+        assert not differentiate().any()
 
 
 def test_folding_a_literal_operand_changes_no_value(evaluate):
@@ -250,8 +259,8 @@ def test_folding_a_literal_operand_changes_no_value(evaluate):
 
 
 def traced_values(function, columns):
-    traced = trace(lambda x: function(*x), {STATE: (len(columns),)})
-    return [traced.program.run(row, traced.constants, None)[0] for row in rows_of(columns)]
+    traced = trace(lambda x: function(*x), {STATE: ((len(columns),), "f")})
+    return [Evaluator(traced.constants).sweep(traced.program, row).outputs[0] for row in rows_of(columns)]
 
 
 @pytest.mark.parametrize("name", [name for name in PRIMITIVES if hasattr(math, name)])
@@ -263,8 +272,12 @@ def test_the_function_of_math_with_a_primitives_name_traces(name):
 
 @pytest.mark.parametrize("ufunc", RULES, ids=lambda ufunc: ufunc.__name__)
 def test_a_traced_ufunc_gives_numpys_values(ufunc):
-    on_bits = ufunc in (np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert)
-    function = (lambda *x: ufunc(*[entry > 0 for entry in x])) if on_bits else (lambda *x: ufunc(*x))
+    on_bits = "d" not in "".join(ufunc.types)
+    function = (
+        (lambda *x: ufunc(*[np.int64(np.fmax(abs(entry), 0) * 3) for entry in x]))
+        if on_bits
+        else (lambda *x: ufunc(*x))
+    )
     ties = np.transpose(list(itertools.product([-1, 0, 0.5, 2, np.nan], repeat=2)))
     columns = np.hstack([operands("add", FLOAT), ties])[: ufunc.nin]
     with np.errstate(all="ignore"):
@@ -276,27 +289,28 @@ def test_a_traced_ufunc_gives_numpys_values(ufunc):
 GRID = np.arange(10.0, 22).reshape(3, 4)
 
 
-def test_a_look_up_outside_its_table_gives_nan_and_not_a_neighbour(evaluate):
+@pytest.mark.parametrize("dtype", ["f8", "f4", "i8", "i4", "i2", "i1", "u4", "u1", "?"])
+def test_a_look_up_reads_its_table_in_place_and_outside_it_is_a_fault(evaluate, dtype):
+    table = (GRID * 11 - 130).astype(int).astype(dtype)[::-1].T
+
     def python(i, j):
         try:
-            return 7 * GRID[int(i), int(j)] + 3
+            return 7.0 * table[int(i), int(j)] + 3
         except (IndexError, ValueError, OverflowError):
             return math.nan
 
-    traced = trace(lambda x: 7 * GRID[int(x[0]), int(x[1])] + 3, {STATE: (2,)})
+    def job(row, constants):
+        swept = Evaluator(constants).sweep(traced.program, row)
+        return [where(swept.fault, math.nan, swept.outputs[0])]
+
+    traced = trace(lambda x: 7.0 * table[int(x[0]), int(x[1])] + 3, {STATE: ((2,), "f")})
     pairs = np.transpose(
-        list(itertools.product([-4, -3, -0.5, 1, 2.9, 3, 1e18, np.nan], [-5, -4, -1, 0, 3, 4, 5, np.inf]))
+        list(itertools.product([-5, -4, -1, 0, 3, 4, 5, np.inf], [-4, -3, -0.5, 1, 2.9, 3, 1e18, np.nan]))
     )
-    three_from_two = Program((Instruction("input"), Instruction("lookup", (0,), 2, 3)), (1,))
-    entries = np.resize([-1, 0, 1, 2, 3, 1e18, -np.inf, np.nan], COUNT)
-    found = evaluate(
-        {
-            "traced": (lambda row, constants: traced.program.run(row, constants, None), pairs, traced.constants),
-            "bare": (lambda row, constants: three_from_two.run(row, constants, None), [entries], GRID.ravel()),
-        }
-    )
+    table[0, 1] = 0
+    found = evaluate({"traced": (job, pairs, traced.constants)})
     np.testing.assert_array_equal(found["traced"][0], [python(*row) for row in rows_of(pairs)])
-    np.testing.assert_array_equal(found["bare"][0][:8], [np.nan, 12, 13, 14, *[np.nan] * 4])
+    assert traced.fresh()
 
 
 def test_a_filter_that_leaves_a_table_names_the_step():

@@ -151,14 +151,8 @@ def test_random_expressions_compile_to_the_same(seed, monkeypatch):
     assert_compiles_to_the_same(function, seed)
 
 
-def open_ended(x):
-    while x[0] > 1:
-        x = x - 0.3
-    return x
-
-
 @pytest.mark.parametrize(
-    "function", [lambda x: special.j0(x), open_ended, lambda x: 2 * np.array(json.loads(json.dumps(x.tolist())))]
+    "function", [lambda x: np.frombuffer(x.tobytes()) ** 2, lambda x: 2 * np.array(json.loads(json.dumps(x.tolist())))]
 )
 def test_code_that_cannot_trace_runs_in_python_with_one_warning_that_names_the_line(function):
     model = bk.Model(bk.Motion(function, 0.1), bk.Sensor(np.eye(2), 1))
@@ -186,8 +180,7 @@ def test_code_that_cannot_trace_runs_in_python_with_one_warning_that_names_the_l
 )
 def test_a_draw_from_elsewhere_is_not_frozen(function):
     tracker = bk.ParticleFilter(bk.Model(bk.Motion.from_sampler(function), bk.Sensor(1, 1)), 500, rng=0)
-    with pytest.warns(bk.CompileWarning):
-        assert 0.7 < tracker.predict(bk.Gaussian(0, 0)).std[0] < 1.4
+    assert 0.7 < tracker.predict(bk.Gaussian(0, 0)).std[0] < 1.4
 
 
 SHIFT, TABLE, SETTINGS = 1.0, np.array([1.0]), {"shift": [1.0]}
@@ -231,7 +224,11 @@ def test_a_function_with_side_effects_keeps_them():
 
 
 def test_a_trace_that_disagrees_with_python_is_not_used():
-    tracker = bk.ExtendedKalmanFilter(bk.Model(bk.Motion(lambda x: x + (x.dtype == np.float64)), bk.Sensor(1, 1)))
+    tracker = bk.ExtendedKalmanFilter(
+        bk.Model(
+            bk.Motion(lambda x: x + (type(x).__module__ == "numpy" and hasattr(x, "__array_struct__"))), bk.Sensor(1, 1)
+        )
+    )
     with pytest.warns(bk.CompileWarning, match="another answer"):
         assert tracker.predict(bk.Gaussian(0, 1)).mean == 1
 

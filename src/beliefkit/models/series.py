@@ -10,7 +10,7 @@ import numpy as np
 
 from beliefkit.beliefs.checks import floats, is_masked_array, is_missing
 from beliefkit.errors import ImpossibleObservation, ModelError
-from beliefkit.jit.runtime.callback import NUMBERS, OBJECTS, TRUTHS, WHOLE
+from beliefkit.jit.trace.tracer import NUMBERS, OBJECTS, TRUTHS, WHOLE
 
 _KINDS = {"f": NUMBERS, "b": TRUTHS}
 

@@ -24,12 +24,13 @@ from beliefkit.filters.gaussian.state import Estimate, Report, State, Transforme
 from beliefkit.filters.run import Run
 from beliefkit.filters.tracks import Tracks
 from beliefkit.jit.runtime import entry
-from beliefkit.jit.runtime.callback import NUMBERS, WHOLE, raise_pending
+from beliefkit.jit.runtime.callback import raise_pending
+from beliefkit.jit.trace.tracer import NUMBERS, WHOLE
 from beliefkit.models.compiled.binding import check_dense, would_compile
 from beliefkit.models.compiled.bound import Additive
 from beliefkit.models.compiled.launcher import Launcher
 from beliefkit.models.compiled.observability import Observability
-from beliefkit.models.compiled.terms import Constant, StepContext
+from beliefkit.models.compiled.terms import Call, Constant, StepContext
 from beliefkit.models.model import Model
 from beliefkit.models.series import Series, many_tracks, merge, one_track
 
@@ -110,6 +111,8 @@ class GaussianFilter(FusedFilter):
         launcher = Launcher(self._models, belief, series, moves, senses, largest_unrolled=LARGEST_UNROLLED, known=known)
         for parts in filter(None, [launcher.motions, *launcher.sensors.values()]):
             self._admit(parts)
+            for call in (term for part in parts for term in part.terms if isinstance(term, Call)):
+                call.refuse_draws()
             if len({part.size for part in parts}) > 1:
                 raise ModelError("filters: their sensors give readings of different lengths")
         launcher.extras += self._tables

@@ -40,6 +40,8 @@ def cupy() -> Any:
 class _Builder(Builder):
     """Argument 0 is a table of the model's arrays: the address, two lengths and two strides of each."""
 
+    on_host = False
+
     def array(self, position: int, kind: str = FLOAT) -> Array:
         row = self.memory(self.arguments[0], INT).at(5 * position)
         return Array(self, row[0], row.at(1), row.at(3), kind)
@@ -112,7 +114,8 @@ class DeviceCloud(Cloud):
             limit = f"at most {layout.MOST_MOMENTS} components, functions that compile and no differential equation"
             raise ModelError(f'device: "cuda" needs a model with {limit}')
         self._kernel = _compiled(emit_cuda(_write_pass(model.kernels)))
-        self._held = [cp.asarray(array) for array in model.arrays]
+        constants, self._tables = model.launcher.constants.relocated(cp.asarray)
+        self._held = [cp.asarray(array) for array in (constants, *model.arrays[1:])]
         rows = [(held.data.ptr, *(*held.shape, 0)[:2], *(*held.strides, 0)[:2]) for held in self._held]
         self._table, self._merge = cp.asarray(rows, np.int64), layout.summary_kernel(self.space)
         groups = min(_MOST_GROUPS, math.ceil(len(self.logs) / GROUP))  # By its room, since a cloud may grow.

@@ -14,7 +14,8 @@ from beliefkit.filters.particle import cloud_kernels as layout
 from beliefkit.filters.particle.cloud import ALONE, BLOCKS_FOR_A_THREAD, Cloud, Totals
 from beliefkit.filters.particle.cloud_kernels import MERGE, MOVE, PROPOSE, SUMMARIZE, WEIGH
 from beliefkit.filters.particle.kernels import ParticleKernels
-from beliefkit.jit.runtime.callback import NUMBERS, caller
+from beliefkit.jit.runtime.callback import caller
+from beliefkit.jit.trace.tracer import NUMBERS
 from beliefkit.models.compiled.binding import FILTERING, SMOOTHING, check_dense, signature_of
 from beliefkit.models.compiled.bound import Additive, Bound
 from beliefkit.models.compiled.custom import Custom

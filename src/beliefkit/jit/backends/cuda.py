@@ -7,6 +7,8 @@ from beliefkit.jit.ir.builder import Builder
 from beliefkit.jit.ir.graph import BOOL, FLOAT, INT, POINTER, PRIMITIVES, Block, Value, kind_of
 
 _TYPES = {FLOAT: "double", INT: "long long", BOOL: "bool", POINTER: "char*"}
+_ITEMS = {1: "char", 2: "short", 4: "int", 8: "long long"}, {4: "float", 8: "double"}  # Of tables, by their size.
+_SIGNS = {"f": "", "i": "signed "}
 # What is not a primitive: addresses, control flow and threads.
 _STRUCTURE = {
     "pointer": "(char*){0}",
@@ -57,6 +59,9 @@ def emit_cuda(builder: Builder) -> str:
             return f"(({_TYPES[value.kind]}*){names[args[0]]})[{args[1] if op == 'constant' else 0}]"
         if op == "store":
             return f"*({_TYPES[args[2]]}*){names[args[0]]} = {text(args[1], args[2])}"
+        if op == "gather":
+            item = _ITEMS[args[1] == "f"][args[2]]
+            return f"(double)*({_SIGNS.get(args[1], 'unsigned ')}{item}*){names[args[0]]}"
         if op == "unless":
             return f"{names[args[0]]} ? {primitive(args[2], args[3:])} : {names[args[1]]}"
         return primitive(op, args) if op in PRIMITIVES else _STRUCTURE[op].format(*map(text, args))

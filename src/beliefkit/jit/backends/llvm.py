@@ -83,7 +83,10 @@ class _Emitter:
         form, given, result = PRIMITIVES[op].forms[shared].llvm, _type(shared, width), _type(kind, width)
         operands = [self.operand(arg, shared, width) for arg in args]
         if not form.startswith("@"):
-            return self.line(form.format(*operands, T=given, R=result, B=_type(BOOL, width)))
+            last, types = "", {"T": given, "R": result, "B": _type(BOOL, width), "S": _type("float", width)}
+            for line in form.splitlines():
+                last = self.line(line.format(*operands, last=last, **types))
+            return last
         name = form[1:]
         if name.startswith("llvm."):
             name += f".v{width}f64" if width > 1 else ".f64"
@@ -135,6 +138,20 @@ class _Emitter:
 
     def _load(self, value: Value, pointer: Value) -> str:
         return self.line(f"load {_type(value.kind, value.width)}, {self.typed(pointer)}, align 1")
+
+    def _gather(self, value: Value, address: Value, letter: str, size: int) -> str:
+        """A number of the NumPy dtype with this letter and size, from each lane's address."""
+        item, width = {4: "float", 8: FLOAT}[size] if letter == "f" else f"i{8 * size}", value.width
+        pointer = self.line(f"inttoptr {self.typed(address)} to {_type('ptr', width)}")
+        if width == 1:
+            number = self.line(f"load {item}, ptr {pointer}, align 1")
+        else:
+            types = [_type("ptr", width), "i32", _type(BOOL, width), _type(item, width)]
+            given = map(" ".join, zip(types, [pointer, str(size), "splat (i1 1)", "poison"], strict=True))
+            name = f"llvm.masked.gather.v{width}{'f' if letter == 'f' else 'i'}{8 * size}.v{width}p0"
+            number = self.call(name, types[-1], list(given), types)
+        cast = {"f": "fpext", "i": "sitofp"}.get(letter, "uitofp")
+        return number if item == FLOAT else self.line(f"{cast} {_type(item, width)} {number} to {_type(FLOAT, width)}")
 
     def _store(self, value: Value, pointer: Value, new: Scalar, kind: str, width: int) -> None:
         self.lines.append(f"store {self.typed(new, kind, width)}, {self.typed(pointer)}, align 1")

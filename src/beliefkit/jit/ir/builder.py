@@ -11,10 +11,13 @@ from beliefkit.jit.ir import ops
 from beliefkit.jit.ir.graph import BOOL, FLOAT, INT, POINTER, Block, Graph, Scalar, Value, kind_of, width_of
 
 LANES = 8
+_LARGEST_ON_STACK = 1024
 
 
 class Builder(Graph):
     """A function of 64-bit arguments that returns a 64-bit integer."""
+
+    on_host = True  # Whether it has scratch memory and can call functions.
 
     def __init__(self, arguments: int = 4) -> None:
         super().__init__()
@@ -85,6 +88,12 @@ class Builder(Graph):
         memory = Buffer(self, [self._scratch]).at(self.scratch_size)
         self.scratch_size += -(-size // LANES) * LANES
         return memory
+
+    def stack(self, size: int) -> Buffer:
+        """Doubles that start with any value. A few of them cost nothing to get."""
+        if size > _LARGEST_ON_STACK:
+            return self.scratch(size)
+        return Buffer(self, [self.statement("variable", FLOAT, max(size, 2), kind=POINTER)])
 
     def array(self, position: int, kind: str = FLOAT) -> Array:
         """One of the NumPy arrays in the tuple that is the kernel's first argument."""

@@ -79,8 +79,9 @@ Derivative = Callable[[Scalar, Sequence[Scalar], Sequence[Tangent]], Tangent]
 
 
 class Form(NamedTuple):
-    """Source with `{0}`, `{1}`... for the operands. In LLVM's, `{T}` is their type, `{R}` the result's and `{B}` a
-    condition's, and `@name` alone is a call of an intrinsic or a C function."""
+    """Source with `{0}`, `{1}`... for the operands. In LLVM's, `{T}` is their type, `{R}` the result's `{B}` a
+    condition's, `{S}` that of single precision and `{last}` the line before. `@name` alone is a call of an intrinsic or
+    a C function."""
 
     llvm: str
     cuda: str
@@ -119,6 +120,8 @@ def _fold(op: str, args: tuple[Any, ...]) -> Scalar | None:
     """What the operation comes to without any work at run time, or None."""
     if op == "neg":
         return args[0].args[0] if args[0].op == "neg" else None
+    if op == "xor" and args[1] is True and args[0].op == "xor" and args[0].args[1] is True:
+        return args[0].args[0]
     if op == "select":
         condition, a, b = args
         if type(condition) is not Value:

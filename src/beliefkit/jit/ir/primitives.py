@@ -99,6 +99,7 @@ def _function(name: str, arity: int, plain: Any, partials: Partials | None, llvm
 
 _NEGATE = {FLOAT: Form("fneg {T} {0}", "-{0}"), INT: Form("sub {T} zeroinitializer, {0}", "-(u64){0}")}
 _SELECT = dict.fromkeys((FLOAT, INT, BOOL), Form("select {B} {0}, {T} {1}, {T} {2}", "{0} ? {1} : {2}"))
+_ROUND_TO_SINGLE = Form("fptrunc {T} {0} to {S}\nfpext {S} {last} to {T}", "(double)(float){0}")
 _TO_FLOAT = {INT: _cast("sitofp", "(double)"), BOOL: _cast("uitofp", "(double)")}
 
 PRIMITIVES |= {
@@ -122,6 +123,7 @@ PRIMITIVES |= {
     "ashr": Primitive(2, operator.rshift, _zero, {INT: _infix("ashr", ">>")}),
     "float": Primitive(1, float, _zero, _TO_FLOAT, FLOAT),
     "int": Primitive(1, int, _zero, {FLOAT: _cast("fptosi", "(long long)")}, INT),
+    "single": Primitive(1, lambda x: float(np.float32(x)), _chain(lambda r, a: (1.0,)), {FLOAT: _ROUND_TO_SINGLE}),
     "bits": Primitive(
         1, lambda x: np.float64(x).view(np.int64), None, {FLOAT: _cast("bitcast", "__double_as_longlong")}, INT
     ),
@@ -143,6 +145,8 @@ _function("pow", 2, np.float_power, _pow_partials)
 _function("exp", 1, np.exp, lambda r, a: (r,), inlined=exp)
 _function("expm1", 1, np.expm1, lambda r, a: (call("exp", a),), inlined=expm1)
 _function("log", 1, np.log, lambda r, a: (divide(1.0, a),), inlined=log)
+_function("log2", 1, np.log2, lambda r, a: (divide(1 / math.log(2), a),))
+_function("log10", 1, np.log10, lambda r, a: (divide(1 / math.log(10), a),))
 _function("log1p", 1, np.log1p, lambda r, a: (divide(1.0, 1.0 + a),), inlined=log1p)
 _function("sin", 1, np.sin, lambda r, a: (call("cos", a),), inlined=sin)
 _function("cos", 1, np.cos, lambda r, a: (-call("sin", a),), inlined=cos)

@@ -1,148 +1,119 @@
 """A traced function as a list of instructions, with its numbers set apart as data."""
 
-import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from beliefkit.jit.ir.builder import Buffer
-from beliefkit.jit.ir.graph import PRIMITIVES, Graph, Scalar, Tangent, Value
-from beliefkit.jit.ir.ops import apply, call, where
+from beliefkit.jit.ir.graph import PRIMITIVES, Scalar, Value
 
-Draw = Callable[[str, int], Any]  # From "normal" or "uniform", and how many of that kind came before.
+DRAWS = ("normal", "uniform")
 
 
-class LookupTable:
-    """An array that a traced function indexes by a traced value."""
+class Table:
+    """An array that a traced function indexes by a traced value. Kernels read it where it lies."""
 
-    def __init__(self, values: np.ndarray) -> None:
-        self.values = np.array(values, float).ravel()
+    def __init__(self, array: np.ndarray) -> None:
+        self.array, self.address = array, float(array.ctypes.data)
 
 
 class Instruction(NamedTuple):
     """A primitive of earlier instructions' results, or one of these.
 
-    `input`, `normal`, `uniform` and `data` give the argument, draw or constant at `place`. `literal` gives `place`
-    itself: 0 or ±1, which fold away. `lookup` indexes the `size` constants from `place`, and gives NaN outside them.
+    | `op` | Gives |
+    |---|---|
+    | `input`, `data` | the argument or constant at `place` |
+    | `table` | the constant at `place`, which is a table's address |
+    | `literal` | `place` itself: 0 or ±1, which fold away |
+    | `normal`, `uniform` | the draw of that kind whose number is the operand, or else `place` |
+    | `lookup` | the number of the dtype `place` at the operand's address |
+    | `loop` | the last outputs of the program `place`, which are fed back as its first inputs while the first is true |
+    | `result` | a loop's output number `place` |
     """
 
     op: str
     operands: tuple[int, ...] = ()
     place: Any = 0
-    size: int = 0
 
 
 @dataclass(frozen=True)
 class Program:
-    """Equal programs differ only in their constants, and so share a kernel."""
+    """Equal programs differ only in their constants, and so share a kernel.
+
+    Where one of the `faults` holds, the outputs mean nothing, and only plain Python can give the result.
+    """
 
     instructions: tuple[Instruction, ...]
     outputs: tuple[int, ...]
+    faults: tuple[int, ...] = ()
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash((self.instructions, self.outputs, self.faults))
+
+    def __hash__(self) -> int:
+        return self._hash
 
     @classmethod
-    def extract(cls, graph: Graph, outputs: Sequence[Scalar]) -> tuple["Program", np.ndarray]:
-        """The part of the graph that the outputs need, and its constants."""
-        needed = graph.needed(*outputs)
+    def extract(
+        cls, outputs: Sequence[Scalar], faults: Sequence[Scalar], outside: Callable[[Any], Instruction | None]
+    ) -> "Program":
+        """What the outputs and faults need. `outside` stands in for numbers, and may do so for values."""
         instructions: list[Instruction] = []
-        constants: list[float] = []
         indices: dict[object, int] = {}
-        tables: dict[LookupTable, int] = {}
 
-        def index(arg: Any) -> int:
-            key = arg if type(arg) is Value else (type(arg) is bool, arg)
-            if key not in indices:
-                indices[key] = len(instructions)
-                if arg in (0, 1, -1):
-                    instructions.append(Instruction("literal", (), arg if type(arg) is bool else float(arg)))
-                else:
-                    instructions.append(Instruction("data", (), len(constants)))
-                    constants.append(arg)
-            return indices[key]
+        def key(arg: Any) -> object:
+            return arg if type(arg) is Value else (type(arg) is bool, arg)
 
-        for value in filter(needed.__contains__, graph.root.statements):
-            if value.op in PRIMITIVES:
-                instruction = Instruction(value.op, tuple(map(index, value.args)))
-            elif value.op == "lookup":
-                table, entry = value.args
-                if table not in tables:
-                    tables[table] = len(constants)
-                    constants += table.values.tolist()
-                instruction = Instruction("lookup", (index(entry),), tables[table], len(table.values))
+        pending = [(arg, False) for arg in reversed([*outputs, *faults])]
+        while pending:
+            arg, ready = pending.pop()
+            if key(arg) in indices:
+                continue
+            if ready:
+                place, operands = _split(arg)
+                instruction = Instruction(arg.op, tuple(indices[key(operand)] for operand in operands), place)
+            elif type(arg) is not Value and arg in (0, 1, -1):
+                instruction = Instruction("literal", (), arg if type(arg) is bool else float(arg))
+            elif (given := outside(arg)) is not None:
+                instruction = given
             else:
-                instruction = Instruction(value.op, (), value.args[0])
-            indices[value] = len(instructions)
+                pending += [(arg, True), *((operand, False) for operand in reversed(_split(arg)[1]))]
+                continue
+            indices[key(arg)] = len(instructions)
             instructions.append(instruction)
-        results = tuple(map(index, outputs))
-        return cls(tuple(instructions), results), np.array(constants, float)
+        return cls(tuple(instructions), *(tuple(indices[key(arg)] for arg in args) for args in (outputs, faults)))
 
-    def _values(self, inputs: Sequence[Scalar], constants: Buffer | np.ndarray, draw: Draw) -> list[Scalar]:
-        values: list[Scalar] = []
-        read = constants.constant if isinstance(constants, Buffer) else constants.item
-        for op, operands, place, size in self.instructions:
-            if op in PRIMITIVES:
-                values.append(call(op, *(values[i] for i in operands)))
-            elif op == "input":
-                values.append(inputs[place])
-            elif op == "literal":
-                values.append(place)
-            elif op == "data":
-                values.append(read(place))
-            elif op == "lookup":
-                entry = values[operands[0]]
-                inside = (entry >= 0.0) & (entry < float(size))
-                values.append(where(inside, constants[apply("int", where(inside, entry, 0.0)) + place], math.nan))
-            else:
-                values.append(draw(op, place))
-        return values
-
-    def run(self, inputs: Sequence[Scalar], constants: Buffer | np.ndarray, draw: Draw) -> list[Scalar]:
-        """The outputs: numbers from numbers, or values in a kernel when `constants` is its buffer."""
-        values = self._values(inputs, constants, draw)
-        return [values[output] for output in self.outputs]
-
-    def differentiate(
-        self, inputs: Sequence[Scalar], constants: Buffer | np.ndarray, count: int, source: str = "input"
-    ) -> tuple[list[Scalar], np.ndarray]:
-        """The outputs with every draw 0, and by forward mode their Jacobian, transposed: it has a row for each of the
-        first `count` inputs, or normal draws."""
-        values = self._values(inputs, constants, lambda op, index: 0.0)
-        tangents: list[Tangent] = []
-        for (op, operands, place, _), value in zip(self.instructions, values, strict=True):
-            inner = [tangents[i] for i in operands]
-            if op == source and place < count:
-                tangents.append({place: 1.0})
-            elif op == "lookup" or not any(inner):  # A look-up is constant between whole numbers.
-                tangents.append({})
-            elif derivative := PRIMITIVES[op].derivative:
-                tangents.append(derivative(value, [values[i] for i in operands], inner))
-            else:
-                raise NotImplementedError(f"the primitive {op} has no derivative")
-        rows = [[tangents[output].get(i, 0.0) for output in self.outputs] for i in range(count)]
-        return [values[output] for output in self.outputs], np.array(rows, object).reshape(count, len(self.outputs))
+    def needed_by(self, results: Iterable[int]) -> set[int]:
+        """These instructions, and all that they use."""
+        needed = set(results)
+        for index in reversed(range(len(self.instructions))):
+            if index in needed:
+                needed.update(self.instructions[index].operands)
+        return needed
 
     def is_affine(self, count: int, source: str = "input") -> bool:
         """Whether the outputs are a constant plus a matrix times the first `count` inputs, or normal draws."""
         degrees: list[int] = []  # 0 for constant, 1 for affine and 2 for anything else.
-        for op, operands, place, _ in self.instructions:
+        for op, operands, place in self.instructions:
             of = [degrees[i] for i in operands]
             if not operands:
                 degrees.append(int(op == source and place < count))
-            elif op == "mul":
-                degrees.append(min(sum(of), 2))
+            elif op in ("mul", "fma"):
+                degrees.append(min(max([of[0] + of[1], *of[2:]]), 2))
             elif op in ("add", "sub", "neg") or (op == "div" and not of[1]) or (op == "select" and not of[0]):
                 degrees.append(max(of))
             else:
-                degrees.append(2 if any(of) else 0)
+                degrees.append(2 if any(of) or op == source or (op == "loop" and place.is_random()) else 0)
         return all(degrees[output] < 2 for output in self.outputs)
 
     def dependence(self, count: int) -> tuple[int, ...]:
         """For each output, a bit for each of the first `count` inputs that it varies with. Conditions do not count."""
         masks: list[int] = []
-        for op, operands, place, _ in self.instructions:
+        for op, operands, place in self.instructions:
             own = 1 << place if op == "input" and place < count else 0
             masks.append(reduce(operator.or_, (masks[i] for i in (operands[1:] if op == "select" else operands)), own))
         return tuple(masks[output] for output in self.outputs)
@@ -152,5 +123,15 @@ class Program:
         return np.array([self.instructions[output] == Instruction("literal", (), 0) for output in self.outputs])
 
     def draws(self, op: str) -> int:
-        """How many `normal` or `uniform` numbers it may use."""
+        """How many `normal` or `uniform` numbers it may use outside loops."""
         return max((instruction.place + 1 for instruction in self.instructions if instruction.op == op), default=0)
+
+    def is_random(self, results: Iterable[int] | None = None) -> bool:
+        """Whether these instructions, or else any, depend on a draw."""
+        used = self.instructions if results is None else [self.instructions[i] for i in self.needed_by(results)]
+        return any(op in DRAWS or (op == "loop" and place.is_random()) for op, _, place in used)
+
+
+def _split(value: Value) -> tuple[Any, tuple[Scalar, ...]]:
+    """The `place` and the operands of a value's instruction."""
+    return (0, value.args) if value.op in PRIMITIVES else (value.args[0], value.args[1:])

@@ -8,11 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from beliefkit.jit.trace.tracer import STATE
+from beliefkit.jit.trace.tracer import OBJECTS, STATE, TRUTHS, WHOLE, Forms
 
-# What an argument holds. An object travels as its place in a list.
-NUMBERS, WHOLE, TRUTHS, OBJECTS = "f", "i", "b", "O"
-Forms = Mapping[str, tuple[tuple[int, ...], str]]  # Each argument's shape, and the kind of thing it holds.
 _SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)
 JACOBIAN = -1
 
@@ -97,19 +94,23 @@ class Callback:
                 break
         return np.concatenate([values[:1], change / ((x + step) - (x - step))[:, None]])
 
+    def fill(self, buffer: np.ndarray, count: int, rng: Any) -> None:
+        start, _ = self.layout(count)
+        given = {name: restore(name, buffer[part], shape, kind) for name, part, shape, kind in self.places}
+        if self.random:
+            given["rng"] = rng
+        points = buffer[self.inputs : start].reshape(2 if count == JACOBIAN else count, self.states).copy()
+        results = (
+            self._differentiate(points[0], points[1], given) if count == JACOBIAN else self._evaluate(points, given)
+        )
+        buffer[start:] = results.ravel()
+
     def _call(self, address: int, count: int) -> int:
         start, end = self.layout(count)
         buffer = np.frombuffer(memoryview((ctypes.c_double * end).from_address(address)))
         try:
             if caller.error is None:
-                given = {name: restore(name, buffer[part], shape, kind) for name, part, shape, kind in self.places}
-                if self.random:
-                    given["rng"] = caller.rng
-                points = buffer[self.inputs : start].reshape(2 if count == JACOBIAN else count, self.states).copy()
-                if count == JACOBIAN:
-                    buffer[start:] = self._differentiate(points[0], points[1], given).ravel()
-                else:
-                    buffer[start:] = self._evaluate(points, given).ravel()
+                self.fill(buffer, count, caller.rng)
                 return 0
         except BaseException as error:
             if not (self.forgiving and isinstance(error, ArithmeticError | ValueError)):

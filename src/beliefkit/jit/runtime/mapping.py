@@ -8,9 +8,9 @@ import numpy as np
 from beliefkit.jit.ir.arrays import Arrays
 from beliefkit.jit.ir.builder import Builder
 from beliefkit.jit.runtime import native
-from beliefkit.jit.runtime.callback import NUMBERS, raise_pending
+from beliefkit.jit.runtime.callback import raise_pending
 from beliefkit.jit.runtime.routine import Routine
-from beliefkit.jit.trace.tracer import STATE
+from beliefkit.jit.trace.tracer import NUMBERS, STATE
 from beliefkit.threads import paced
 
 

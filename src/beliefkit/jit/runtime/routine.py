@@ -6,22 +6,33 @@ import os
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from beliefkit.jit.ir import slopes
 from beliefkit.jit.ir.arrays import Arrays
-from beliefkit.jit.ir.builder import Buffer
+from beliefkit.jit.ir.builder import Buffer, Variable
+from beliefkit.jit.ir.evaluation import Evaluator, no_draw
 from beliefkit.jit.ir.graph import INT, Scalar
+from beliefkit.jit.ir.ops import where
 from beliefkit.jit.ir.random import Draws
-from beliefkit.jit.runtime.callback import JACOBIAN, OBJECTS, TRUTHS, Callback, Forms, restore
-from beliefkit.jit.trace.generator import TracedGenerator
-from beliefkit.jit.trace.symbols import Untraceable
-from beliefkit.jit.trace.tracer import STATE, Trace, invoke, trace
+from beliefkit.jit.ir.rolling import Rolled
+from beliefkit.jit.library.draws import Generator
+from beliefkit.jit.runtime.callback import JACOBIAN, Callback, restore
+from beliefkit.jit.runtime.redo import Redo, Replay
+from beliefkit.jit.trace.recording import Untraceable
+from beliefkit.jit.trace.tracer import STATE, Forms, Trace, invoke, trace
 
 Samples = Sequence[Mapping[str, np.ndarray]]  # Real arguments, as flat doubles by name.
 Inputs = Mapping[str, Sequence[Scalar]]
-_LIBRARIES = (os.path.dirname(os.path.dirname(__file__)), os.path.dirname(np.__file__))
+_LIBRARIES = (
+    os.path.dirname(os.path.dirname(__file__)),
+    os.path.dirname(os.path.dirname(np.__file__)) + os.sep + "scipy",
+)
+_LIBRARIES += (os.path.dirname(np.__file__),)  # type: ignore[assignment]
+_ATTEMPTS = 200
 
 
 def _fixed_draw(kind: str, index: int) -> float:
@@ -49,27 +60,45 @@ class Routine:
 
     Attributes:
         trace: The trace, or None if the function is called back.
-        obstacle: Why it is called back.
+        obstacle: Why it is called back, always or at times.
         constants: The numbers that the kernel needs.
         structure: Equal for routines that can share a kernel.
     """
 
-    def __init__(self, function: Callable[..., Any], forms: Forms, samples: Samples, random: bool = False) -> None:
-        self.function, self.forms, self.samples, self.random = function, forms, samples, random
+    def __init__(
+        self, function: Callable[..., Any], forms: Forms, samples: Samples, random: bool = False, may_draw: bool = True
+    ) -> None:
+        self.function, self.forms, self.samples, self.random, self.may_draw = function, forms, samples, random, may_draw
         self.obstacle = ""
         self.trace: Trace | None = None
         try:
             self.trace = self._checked_trace()
         except Exception as error:
             self.obstacle = _obstacle(function, error)
-        if self.trace is not None:
-            self.shape, self.constants = self.trace.shape, self.trace.constants
-        else:
-            self.shape = self._first_result().shape
-            self.callback = Callback(function, forms, math.prod(self.shape), random)
-            self.constants = np.array([self.callback.address], np.int64).view(float)
+        self.shape = self._first_result().shape if self.trace is None else self.trace.shape
         self.size = math.prod(self.shape)
         self.structure = (self.trace and self.trace.program, self.shape, tuple(forms.items()))
+        if self.trace is None:
+            self.callback = Callback(function, forms, self.size, random)
+            self.constants = np.array([self.callback.address], np.int64).view(float)
+            return
+        program, refusals = self.trace.program, self.trace.refusals
+        self.obstacle = (
+            _obstacle(function, refusals[0]) if refusals else "it meets errors, or numbers that are not finite"
+        )
+        by_chance = self.trace.foreign and program.is_random(program.faults)
+        self.callback = self.redo = Redo(function, forms, self.size, random, _ATTEMPTS if by_chance else 1)
+        self.rolled = Rolled.of(program, self.trace.states, self.trace.constants)
+        self.constants = np.append((self.rolled or self.trace).constants, float(self.redo.address or 0))
+
+    @cached_property
+    def draws(self) -> bool:
+        """Whether its result is random."""
+        if self.trace is not None:
+            return self.trace.program.is_random()
+        return self.random or any(
+            not np.array_equal(self._first_result(), first, equal_nan=True) for first in [self._first_result()] * 3
+        )
 
     def python(self, sample: Mapping[str, np.ndarray], rng: Any = None) -> np.ndarray:
         """The result in plain Python."""
@@ -89,19 +118,25 @@ class Routine:
         return self.python(self.samples[-1])
 
     def _checked_trace(self) -> Trace:
-        for name, (_, kind) in self.forms.items():
-            if kind == OBJECTS:
-                raise Untraceable(f"its input {name} is not numeric")
-        truths = [name for name, (_, kind) in self.forms.items() if kind == TRUTHS]
-        traced = trace(self.function, {name: shape for name, (shape, _) in self.forms.items()}, self.random, truths)
+        traced = trace(self.function, self.forms, self.random)
+        program, refusals = traced.program, traced.refusals
+        if program.is_random() and not (self.may_draw or self.random):
+            raise Untraceable("it draws random numbers")
+        if traced.foreign and refusals and program.is_random(program.faults):  # Python could not repeat the draws.
+            raise refusals[0]
         for sample in self.samples:
             try:
-                expected = self.python(sample, TracedGenerator(_fixed_draw))
-            except (ArithmeticError, ValueError, LookupError):
+                expected = self.python(sample, Generator(Replay(_fixed_draw)))
+            except Exception:
                 continue
             inputs = [number for name in self.forms for number in sample[name].tolist()]
-            found = np.array(traced.program.run(inputs, traced.constants, _fixed_draw), float)
-            if expected.shape != traced.shape or not _agree(found, expected.ravel(), inputs):
+            swept = Evaluator(traced.constants, _fixed_draw).sweep(program, inputs)
+            if swept.fault and np.isfinite(expected).all() and not traced.foreign:
+                raise (refusals or traced.obstacles or [Untraceable("its numbers are past what compiles")])[0]
+            rounding = 1e-5 if any(op == "single" for op, _, _ in program.instructions) else 1e-9
+            comparable = not (swept.fault or traced.foreign)
+            found = np.array(swept.outputs, float)
+            if expected.shape != traced.shape or (comparable and not _agree(found, expected.ravel(), inputs, rounding)):
                 raise Untraceable("its compiled form would give another answer")
         if traced.fresh is not None and not traced.fresh():
             raise Untraceable("it changes something outside itself")
@@ -154,9 +189,29 @@ class Routine:
         """The result at the state `x`, as an array of the given shape."""
         if self.trace is None:
             return arrays.load(self._call_back(arrays, constants, inputs, 1, x), shape)
-        given = self._inputs(arrays.entries(x) if STATE in self.forms else [], inputs)
-        results = self.trace.program.run(given, constants, lambda kind, index: getattr(draws, kind)())
+        state = arrays.entries(x) if STATE in self.forms else []
+        stream = draws.stream() if draws is not None and self.draws else None
+        results, fault = self._run(constants, self._inputs(state, inputs), stream or no_draw)
+        if self.draws and stream is None:
+            fault = True  # Only Python has a generator to draw from.
+        results = self._mended(constants, fault, stream, lambda: [*self._inputs([], inputs), *state], results)
         return arrays.array(np.array(results, object).reshape(shape))
+
+    def _run(self, constants: Buffer, inputs: list[Scalar], draw: Any) -> tuple[list[Scalar], Any]:
+        """The outputs, and the fault."""
+        assert self.trace is not None
+        if self.rolled is not None and constants.builder.on_host:
+            return self.rolled.write(constants, inputs, draw)
+        swept = Evaluator(constants, draw).sweep(self.trace.program, inputs)
+        return swept.outputs, swept.fault
+
+    def _mended(self, constants: Buffer, fault: Any, stream: Any, given: Callable[[], Any], results: Any) -> Any:
+        """Python's results where the fault holds. Off the host they are NaN, which a filter then looks into."""
+        k = constants.builder
+        if fault is False or not k.on_host:
+            return [where(fault, math.nan, result) for result in results]
+        address = constants.constant(len(self.constants) - 1)
+        return self.redo.write(k, address, fault, 0 if stream is None else stream.start, given, results)
 
     def values(self, arrays: Arrays, constants: Buffer, points: Any, inputs: Inputs) -> Any:
         """A row of results for each row of states, from one call back into Python."""
@@ -166,8 +221,9 @@ class Routine:
         """The result when every normal draw is 0, and a row for what each draw adds."""
         assert self.trace is not None
         program, given = self.trace.program, self._inputs(arrays.entries(x), inputs)
-        value, rows = program.differentiate(given, constants, max(1, program.draws("normal")), "normal")
-        return arrays.array(value), arrays.array(rows)
+        count = max(1, program.draws("normal"))
+        swept = Evaluator(constants).differentiate(program, given, count, "normal")
+        return arrays.array(swept.outputs), arrays.array(swept.jacobian(count))
 
     def linearize(self, arrays: Arrays, constants: Buffer, x: Any, spread: Any, inputs: Inputs) -> tuple[Any, Any]:
         """The result, and its Jacobian, transposed: a row for each component of the state."""
@@ -175,14 +231,36 @@ class Routine:
         if self.trace is None:
             results = self._call_back(arrays, constants, inputs, JACOBIAN, x, spread())
             return arrays.load(results, (self.size,)), arrays.load(results.at(self.size), (n, self.size))
-        value, jacobian = self.trace.program.differentiate(self._inputs(arrays.entries(x), inputs), constants, n)
-        return arrays.array(value), arrays.array(jacobian)
+        k, state = arrays.builder, arrays.entries(x)
+        swept = Evaluator(constants).differentiate(self.trace.program, self._inputs(state, inputs), n)
+        jacobian = swept.jacobian(n)
+
+        def nearby(point: list[Scalar]) -> list[Scalar]:
+            results, fault = self._run(constants, self._inputs(point, inputs), no_draw)
+            return [where(fault, math.nan, result) for result in results]
+
+        if hazards := slopes.Hazards.of(swept):
+            scale = slopes.scales(state, arrays.entries(spread()))
+            varying = slopes.structure(swept, n)
+            held = {index: Variable(k, jacobian[index], arrays.lanes) for index in varying}
+            with k.when(hazards.are_near(scale)):
+                differenced = slopes.differenced(k, nearby, state, scale, {index: jacobian[index] for index in varying})
+                for index, variable in held.items():
+                    variable.value = differenced[index]
+            for index, variable in held.items():
+                jacobian[index] = variable.value
+
+        def given() -> list[Scalar]:
+            return [*self._inputs([], inputs), *state, *arrays.entries(spread())]
+
+        results = np.array(self._mended(constants, swept.fault, None, given, [*swept.outputs, *jacobian.flat]), object)
+        return arrays.array(results[: self.size]), arrays.array(results[self.size :].reshape(n, self.size))
 
 
-def _agree(found: np.ndarray, expected: np.ndarray, inputs: list[float]) -> bool:
+def _agree(found: np.ndarray, expected: np.ndarray, inputs: list[float], rounding: float) -> bool:
     """Equal but for rounding, which cancellation can make as large as that of the largest number involved."""
     involved = np.abs(np.append(expected, inputs))
-    slack = 1e-13 * involved.max(initial=0, where=np.isfinite(involved))
+    slack = max(1e-13, rounding**2 * 1e4) * involved.max(initial=0, where=np.isfinite(involved))
     with np.errstate(all="ignore"):
-        close = np.abs(found - expected) <= 1e-9 * np.abs(expected) + slack
+        close = np.abs(found - expected) <= rounding * np.abs(expected) + slack
     return bool((close | (found == expected) | np.isnan(expected)).all())

@@ -1,237 +1,304 @@
-"""Copies of a user's functions in which globals, closures and attributes are swapped for forms that trace.
+"""Copies of functions and classes in which globals, closures and attributes are swapped for forms that trace.
 
-Everything that the code reads from outside is recorded, so that a later change to it can be noticed.
-No shared module or object is ever altered.
+Everything that the code reads from outside is guarded, so that a later change to it can be noticed. No shared module
+or object is ever altered, and what the sandbox does not model, it refuses.
 """
 
+import abc
 import builtins
 import dis
 import enum
 import functools
-import itertools
+import inspect
+import random
 import sys
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from beliefkit.jit.trace.overrides import STAND_INS
-from beliefkit.jit.trace.symbols import Symbol, Untraceable, call_numpy, choose, lift
+from beliefkit.jit.trace import regions
+from beliefkit.jit.trace.guards import IMMUTABLE, Guards
+from beliefkit.jit.trace.recording import Recording, Untraceable
+from beliefkit.jit.trace.rewriting import HELPERS, rewritten
+from beliefkit.jit.trace.stand_ins import (
+    BUILTINS,
+    Function,
+    Origin,
+    Proxy,
+    SealedDict,
+    SealedList,
+    SealedTuple,
+    StandIn,
+    real_class,
+    refuse_change,
+)
+from beliefkit.jit.trace.values import Array, Sealed, Storage, read_only
 
-_NUMBERS = (int, float, complex, np.number, np.bool_)
-_IMMUTABLE = (*_NUMBERS, str, bytes, type(None), np.dtype, enum.Enum, range, slice, frozenset)
-_NUMERICAL = {"numpy", "scipy", "math", "cmath"}
-_PURE = {"operator", "_operator", "itertools", "functools", "_functools", "copy", "typing", "builtins"}
-_IMPURE = {"random", "load", "loadtxt", "genfromtxt", "fromfile", "print", "input", "open", "eval", "exec", "globals"}
-_IMPURE |= {"vars", "id", "breakpoint"}
+OWN_LIBRARY = "beliefkit.jit.library"
+NUMERICAL = {"numpy", "scipy", "math", "cmath"}
+# The standard library's modules that only compute, and so work on traced values as they are.
+_PURE = {"builtins", "operator", "_operator", "itertools", "functools", "_functools", "typing", "abc", "numbers"}
+_PURE |= {"collections", "types", "contextlib", "_bisect"}
+_IMPURE = {"print", "input", "open", "eval", "exec", "globals", "locals", "id", "breakpoint", "__import__", "hash"}
+_CONVERSIONS = (float, int, bool, range, type)
 _LARGEST_CONTAINER = 10_000
-_BARE_EXCEPT = ("PUSH_EXC_INFO", "POP_TOP")
 
 
-class _List(list[Any]):
-    def __getitem__(self, index: Any) -> Any:
-        return lift(np.array(self))[index] if type(index) is Symbol else super().__getitem__(index)
-
-
-class _Dict(dict[Any, Any]):
-    def __getitem__(self, key: Any) -> Any:
-        if type(key) is Symbol:
-            return choose([key == known for known in self], list(self.values()))
-        return super().__getitem__(key)
-
-
-class _Proxy:
-    """Stands for an object or module, and passes whatever is read from it through the sandbox."""
-
-    def __init__(self, target: object, sandbox: "Sandbox") -> None:
-        object.__setattr__(self, "parts", (target, sandbox))
-
-    def __getattribute__(self, name: str) -> Any:
-        target, sandbox = object.__getattribute__(self, "parts")
-        if name != "__class__":
-            return sandbox.attribute(target, name)
-        for key in dir(type(target)):  # `isinstance` needs the real class, so guard all of its data attributes.
-            if not key.startswith("__") and not hasattr(value := getattr(type(target), key), "__get__"):
-                sandbox.read(f"{sandbox.name(type(target))}.{key}", value)
-        return type(target)
-
-    def __setattr__(self, name: str, value: object) -> None:
-        raise Untraceable(f"it changes the attribute {name}")
-
-    def __call__(self, *args: Any, **options: Any) -> Any:
-        target, sandbox = object.__getattribute__(self, "parts")
-        if isinstance(target, type | types.BuiltinFunctionType | types.FunctionType | types.MethodType):
-            raise Untraceable(f"it calls {getattr(target, '__qualname__', target)}")
-        return sandbox.attribute(target, "__call__")(*args, **options)
-
-    def __getitem__(self, key: Any) -> Any:
-        target, sandbox = object.__getattribute__(self, "parts")
-        if target is np.r_ or target is np.c_:
-            return lift(target[key])
-        if isinstance(target, tuple):
-            return sandbox.read(f"{sandbox.name(target)}[{sandbox.name(key)}]", target[key])
-        return sandbox.attribute(target, "__getitem__")(key)
-
-    def __len__(self) -> int:
-        target, sandbox = object.__getattribute__(self, "parts")
-        return int(sandbox.read(f"len({sandbox.name(target)})", len(target)))
-
-    def __bool__(self) -> bool:
-        target, sandbox = object.__getattribute__(self, "parts")
-        return bool(sandbox.read(f"bool({sandbox.name(target)})", bool(target)))
-
-
-def _home(item: object) -> list[str]:
+def home(item: object) -> str:
     """The dotted name of the module that the item is or comes from."""
     if isinstance(item, types.ModuleType):
-        return item.__name__.split(".")
-    owner = getattr(item, "__self__", None)
-    home = getattr(item, "__module__", None) or type(item if owner is None else owner).__module__
-    return str(home).split(".")
+        return item.__name__
+    owner = getattr(item, "__self__", None) if isinstance(item, types.BuiltinFunctionType) else None
+    owner = getattr(item, "__objclass__", item if owner is None else type(owner))
+    return str(getattr(item, "__module__", None) or getattr(owner, "__module__", None) or type(item).__module__)
 
 
-def _global_names(code: types.CodeType) -> Iterator[str]:
-    for instruction, following in itertools.pairwise(dis.get_instructions(code)):  # The last is a return or a jump.
-        if instruction.opname == "CHECK_EXC_MATCH" or (instruction.opname, following.opname) == _BARE_EXCEPT:
-            raise Untraceable(f"{code.co_name} catches exceptions, which compiled code does not raise")
-        is_nonlocal = instruction.opname == "STORE_DEREF" and instruction.argval in code.co_freevars
-        if is_nonlocal or instruction.opname == "STORE_GLOBAL":
-            raise Untraceable(f"{code.co_name} changes the variable {instruction.argval}")
-        if instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
-            yield instruction.argval
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _global_names(constant)
+def package(item: object) -> str:
+    """The top-level package of a library's item, or "" for a user's, even one named like the standard library's."""
+    name = home(item).partition(".")[0]
+    if name in sys.stdlib_module_names:
+        path = getattr(sys.modules.get(name), "__file__", None)
+        return name if path is None or path.startswith(sys.base_prefix) else ""
+    return name if name in NUMERICAL else ""
 
 
-_names_read = functools.lru_cache(maxsize=256)(lambda code: frozenset(_global_names(code)))
-_compile = functools.lru_cache(maxsize=256)(lambda source: compile(source, "<guards>", "exec"))
+@functools.lru_cache(maxsize=512)
+def _effects(code: types.CodeType) -> tuple[frozenset[str], bool]:
+    """The outer variables that the code sets, and whether it may catch an exception."""
+    names, catches = set(), False
+    for step in dis.get_instructions(code):
+        if step.opname == "STORE_GLOBAL" or (step.opname == "STORE_DEREF" and step.argval in code.co_freevars):
+            names.add(step.argval)
+        elif isinstance(step.argval, types.CodeType):
+            inner, inner_catches = _effects(step.argval)
+            names, catches = names | (inner - set(code.co_cellvars)), catches or inner_catches
+        catches = catches or step.opname == "PUSH_EXC_INFO"
+    return frozenset(names), catches
+
+
+class _Globals(dict[str, Any]):
+    """Swaps each name as the code comes to it."""
+
+    def __init__(self, sandbox: "Sandbox", names: dict[str, Any], guarded: bool) -> None:
+        super().__init__(HELPERS, __builtins__={"__import__": sandbox.imported}, __name__=names.get("__name__"))
+        self.sandbox, self.names, self.guarded = sandbox, names, guarded
+
+    def __missing__(self, name: str) -> Any:
+        sandbox = self.sandbox
+        if name in self.names:
+            self[name] = sandbox.read(f"{sandbox.guards.name(self.names)}[{name!r}]", self.names[name], self.guarded)
+        else:
+            self[name] = sandbox.swap(vars(builtins)[name], False)
+        return self[name]
+
+
+class _Inherited:
+    """An attribute of a copied class, which is swapped when it is first used."""
+
+    def __init__(self, swapped: Callable[[], Any]) -> None:
+        self.swapped = functools.cache(swapped)
+
+    def __get__(self, instance: Any, owner: type) -> Any:
+        found = self.swapped()
+        if type(found) is Function and type(found.target) is types.FunctionType and instance is not None:
+            return functools.partial(found, instance)
+        return found.__get__(instance, owner) if hasattr(type(found), "__get__") else found
+
+
+class _Copied(Sealed, abc.ABCMeta):
+    """The class of a copied class."""
+
+    def __setattr__(cls, name: str, value: Any) -> None:
+        super().__setattr__(name, value) if name.startswith(("_abc", "__abstract")) else refuse_change()
+
+    def __instancecheck__(cls, item: Any) -> bool:
+        return issubclass(real_class(item.__class__), real_class(cls))
 
 
 class Sandbox:
-    """Swaps values for one trace, and keeps the tests that they are unchanged."""
+    """Swaps values for one trace. A library's own values are taken never to change, and so are not `guarded`."""
 
-    def __init__(self) -> None:
-        self._objects: dict[str, Any] = {}
-        self._names: dict[int, str] = {}
-        self._tests: dict[str, None] = {}
+    def __init__(self, recording: Recording, generator: Callable[[type], Any]) -> None:
+        self.recording, self.generator, self.guards = recording, generator, Guards()
         self._swapped: dict[int, Any] = {}
+        self._scopes: dict[int, _Globals] = {}
+        self._copies: dict[int, Any] = {}
 
-    def name(self, item: object) -> str:
-        name = self._names.setdefault(id(item), f"o{len(self._names)}")
-        self._objects[name] = item
-        return name
+    def imported(self, name: str, scope: Any = None, _: Any = None, names: Any = (), level: int = 0) -> Any:
+        return self.swap(__import__(name, getattr(scope, "names", scope), None, names, level))
 
-    def guard(self) -> Callable[[], bool] | None:
-        """A quick test that nothing which was read has changed, or None if nothing can."""
-        if not self._tests:
-            return None
-        tests, scope = " and ".join(self._tests), dict(self._objects)
-        exec(_compile(f"def fresh():\n try: return {tests}\n except Exception: return False"), scope)
-        return scope.pop("fresh")
-
-    def read(self, expression: str, item: object) -> Any:
+    def read(self, expression: str, item: object, guarded: bool) -> Any:
         """Swap an item that `expression` gives now, and may not give later."""
-        name = self.name(item)
-        if isinstance(item, _IMMUTABLE) or type(item) is types.MethodType:
-            self._tests[f"((v := {expression}) is {name} or type(v) is type({name}) and v == {name})"] = None
-        elif not (isinstance(item, types.ModuleType) and _home(item)[0] in _NUMERICAL):
-            self._tests[f"{expression} is {name}"] = None
-        return self.swap(item)
+        if guarded and not (isinstance(item, types.ModuleType) and package(item)):
+            self.guards.same(expression, item)
+        return self.swap(item, guarded)
 
-    def attribute(self, target: object, name: str) -> Any:
-        if isinstance(target, types.ModuleType) and _home(target)[0] in _NUMERICAL | _PURE:
-            return self.swap(getattr(target, name))
-        found = getattr(type(target), name, None)
+    def attribute(self, target: Any, name: str, guarded: bool) -> Any:
+        guarded = guarded and not (isinstance(target, types.ModuleType) and package(target) in NUMERICAL | _PURE)
+        found, own = inspect.getattr_static(type(target), name, None), self.guards.name(target)
         if isinstance(found, property) and found.fget is not None:
             return self.swap(found.fget)(self.swap(target))
-        if not hasattr(target, name):
-            self._tests[f"not hasattr({self.name(target)}, {name!r})"] = None
-        return self.read(f"{self.name(target)}.{name}", getattr(target, name))
+        improvises = not isinstance(target, types.ModuleType | type) and hasattr(type(target), "__getattr__")
+        if improvises and inspect.getattr_static(target, name, self) is self:
+            return self.swap(type(target).__getattr__)(self.swap(target), name)
+        if guarded and not hasattr(target, name):
+            self.guards.holds(f"not hasattr({own}, {name!r})")
+        value = getattr(target, name)
+        return self.read(f"{own}.{name}", value, guarded and type(value) is not types.MethodWrapperType)
 
-    def swap(self, item: Any) -> Any:
-        if isinstance(item, _IMMUTABLE):
+    def swap(self, item: Any, guarded: bool = True) -> Any:
+        if isinstance(item, IMMUTABLE) and not _has_own_methods(item) or item is ... or item is NotImplemented:
             return item
         if id(item) not in self._swapped:
-            self.name(item)  # Keeps it alive, so that its id stays its own.
-            self._swapped[id(item)] = _Proxy(item, self)
-            self._swapped[id(item)] = self._replacement(item)
+            self.guards.name(item)
+            self._swapped[id(item)] = Proxy(Origin(item, self, guarded))
+            self._swapped[id(item)] = self._replacement(item, guarded)
         return self._swapped[id(item)]
 
-    def _replacement(self, item: Any) -> Any:
-        name = self.name(item)
-        if type(item) is np.ndarray and item.dtype != object:
-            if item.flags.writeable or not item.flags.owndata or item.size < _LARGEST_CONTAINER:
-                self._tests[f"{name}.tobytes() == {self.name(item.tobytes())}"] = None
-            return lift(item.copy())
-        if type(item) in (list, tuple, dict) and len(item) <= _LARGEST_CONTAINER:
-            keys = list(item) if type(item) is dict else range(len(item))
-            self._tests[f"len({name}) == {len(item)}"] = None
-            entries = [self.read(f"{name}[{self.name(key)}]", item[key]) for key in keys]
-            if type(item) is dict:
-                return _Dict(zip(keys, entries, strict=True))
-            return _List(entries) if type(item) is list else tuple(entries)
-        if type(item) is functools.partial:
+    def _replacement(self, item: Any, guarded: bool) -> Any:
+        kind, name = type(item), self.guards.name(item)
+        if kind in (np.ndarray, np.memmap) and item.dtype != object:
+            if guarded:
+                self.guards.holds(f"{name}.shape == {item.shape}")
+            view = read_only(np.asarray(item))
+            return Array(view, item.dtype, Storage(view, self.guards.contents if guarded else None))
+        if (kind in (list, dict, set) or isinstance(item, tuple)) and len(item) <= _LARGEST_CONTAINER:
+            return self._container(item, guarded)
+        if isinstance(item, np.random.Generator | np.random.RandomState | random.Random):
+            self.recording.foreign = True
+            return self.generator(kind)
+        if kind is functools.partial:
             return functools.partial(self.swap(item.func), *self.swap(item.args), **self.swap(item.keywords))
-        return self._callable(item) if callable(item) else self._swapped[id(item)]
+        if kind in (staticmethod, classmethod):
+            return kind(self.swap(item.__func__))
+        if isinstance(item, type):
+            return self._class(item)
+        if inspect.isdatadescriptor(item) and package(kind):
+            return item
+        return self._callable(item, guarded) if callable(item) else self._swapped[id(item)]
 
-    def _callable(self, item: Any) -> Any:
-        home, owner = _home(item), getattr(item, "__self__", None)
-        if type(item) in (type, types.BuiltinFunctionType) and item in STAND_INS:
-            return STAND_INS[item]
-        unbound = owner is None or isinstance(owner, types.ModuleType | np.ufunc)
-        named = hasattr(item, "__name__") and not isinstance(item, np.vectorize)
-        if not _IMPURE & {*home, getattr(item, "__name__", "")} and unbound and named:
-            if home[0] in _PURE or (home[0] == "numpy" and isinstance(item, type)):
-                return item
-            if home[0] in _NUMERICAL or isinstance(item, np.ufunc):
-                return _Library(item)
-        if home[0] in _NUMERICAL or (home[0] in sys.stdlib_module_names and _is_standard(home[0])):
-            return self._swapped[id(item)]
+    def _container(self, item: Any, guarded: bool) -> Any:
+        name = self.guards.name(item)
+        if type(item) is set:
+            return self.read(f"frozenset({name})", frozenset(item), guarded)
+        if isinstance(item, tuple):
+            kind = SealedTuple if type(item) is tuple else self.copy_class(type(item))
+            return tuple.__new__(kind, [self.swap(entry, guarded) for entry in item])
+        if guarded:
+            self.guards.holds(f"len({name}) == {len(item)}")
+        keys = list(item) if type(item) is dict else range(len(item))
+        entries = [self.read(f"{name}[{self.guards.name(key)}]", item[key], guarded) for key in keys]
+        return (
+            SealedDict(zip(map(self.swap, keys), entries, strict=True)) if type(item) is dict else SealedList(entries)
+        )
+
+    def _callable(self, item: Any, guarded: bool) -> Any:
+        owner, source = getattr(item, "__self__", None), package(item)
+        if isinstance(owner, np.random.Generator | np.random.RandomState | random.Random):
+            return getattr(self.swap(owner), item.__name__)
         if type(item) is types.MethodType:
-            return functools.partial(self.swap(item.__func__), self.swap(owner))
+            return functools.partial(self.swap(item.__func__), self.swap(owner, guarded))
+        if not (owner is None or isinstance(owner, types.ModuleType | np.ufunc | type)):  # A method written in C.
+            return functools.partial(Function(getattr(type(owner), item.__name__)), self.swap(owner, guarded))
         if hasattr(item, "py_func"):  # A function that Numba has compiled.
             return self.swap(item.py_func)
-        return self._function(item) if type(item) is types.FunctionType else self._swapped[id(item)]
+        if not (inspect.isroutine(item) or isinstance(item, np.ufunc) or hasattr(item, "_implementation")):
+            return self._swapped[id(item)]
+        if source in _PURE and item.__name__ not in _IMPURE and type(item) is not functools._lru_cache_wrapper:
+            return BUILTINS.get(item, item)
+        if source or type(item) is not types.FunctionType:
+            return Function(item)
+        return self.copy_function(item)
 
-    def _function(self, function: types.FunctionType) -> types.FunctionType:
-        cells = tuple(types.CellType() for _ in function.__closure__ or ())
-        scope: dict[str, Any] = {"__builtins__": {"__import__": lambda *args: self.swap(__import__(*args))}}
-        copy = self._swapped[id(function)] = types.FunctionType(function.__code__, scope, None, None, cells)
-        for name in sorted(_names_read(function.__code__)):
-            if name in function.__globals__:
-                scope[name] = self.read(f"{self.name(function.__globals__)}[{name!r}]", function.__globals__[name])
-            elif hasattr(builtins, name):
-                scope[name] = self.swap(getattr(builtins, name))
-        for cell, original in zip(cells, function.__closure__ or (), strict=True):
-            cell.cell_contents = self.read(f"{self.name(original)}.cell_contents", original.cell_contents)
-        self._tests[f"{self.name(function)}.__code__ is {self.name(function.__code__)}"] = None  # For autoreload.
+    def _class(self, kind: type) -> Any:
+        source = package(kind)
+        abstract = issubclass(kind, np.generic) and kind not in np.sctypeDict.values()
+        if issubclass(kind, BaseException | np.dtype) or kind is np.ndarray or abstract:
+            return kind
+        if source in _PURE and kind not in _CONVERSIONS:
+            return kind
+        if source:
+            return StandIn(kind.__name__, (), {"stands_for": kind, "sandbox": self})
+        return self.copy_class(kind) if type(kind) in (type, abc.ABCMeta) else self._swapped[id(kind)]
+
+    def copy_class(self, kind: type) -> type:
+        """A class like it whose methods are sandboxed, for instances that the traced code makes."""
+        if package(kind) in _PURE:
+            return kind
+        if id(kind) not in self._copies:
+            name, guarded = self.guards.name(kind), not package(kind) and not home(kind).startswith(OWN_LIBRARY)
+            space: dict[str, Any] = {"stands_for": kind, "__module__": kind.__module__}
+            for key, value in vars(kind).items():
+                swapped = functools.partial(self.read, f"vars({name})[{key!r}]", value, guarded)
+                if isinstance(value, property):
+                    parts = (value.fget, value.fset)
+                    space[key] = property(*(part and (lambda *args, f=part: self.swap(f)(*args)) for part in parts))
+                elif type(value).__name__ == "_tuplegetter" or key in ("__dataclass_fields__", "__match_args__"):
+                    space[key] = value
+                elif key not in _NOT_COPIED and not inspect.isdatadescriptor(value):
+                    space[key] = value if value is None else _Inherited(swapped)
+            self._copies[id(kind)] = _Copied(kind.__name__, tuple(map(self.copy_class, kind.__bases__)), space)
+        return self._copies[id(kind)]
+
+    def copy_function(self, function: types.FunctionType) -> Callable[..., Any]:
+        if id(function) in self._copies:
+            return self._copies[id(function)]
+        name, code, library = self.guards.name(function), function.__code__, package(function)
+        guarded = not library and not home(function).startswith(OWN_LIBRARY)
+        if guarded:
+            self.guards.holds(f"{name}.__code__ is {self.guards.name(code)}")  # For autoreload.
+            changed, catches = _effects(code)
+            self.recording.catches |= catches
+            if changed:
+                return lambda *args, **options: _refuse(f"{code.co_name} changes the variable {min(changed)}")
+        if (scope := self._scopes.get(id(function.__globals__))) is None:
+            scope = self._scopes[id(function.__globals__)] = _Globals(self, function.__globals__, guarded)
+        originals = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
+        code = rewritten(code, code.co_filename) if self.recording.strategy.regions and not library else code
+        cells = {key: types.CellType() for key in code.co_freevars}
+        copy = types.FunctionType(code, scope, None, None, tuple(cells.values()))
+        found = _Region(copy) if self.recording.strategy.regions else copy
+        self._copies[id(function)] = found
+        if not library:  # Its closure may hold the function itself.
+            self._swapped[id(function)] = found
+        for key, cell in cells.items():
+            original = originals[key]
+            cell.cell_contents = self.read(
+                f"{self.guards.name(original)}.cell_contents", original.cell_contents, guarded
+            )
         for kind in ("__defaults__", "__kwdefaults__"):
-            if getattr(function, kind) is not None:
-                setattr(copy, kind, self.read(f"{self.name(function)}.{kind}", getattr(function, kind)))
-        return copy
+            if (defaults := getattr(function, kind)) is not None:
+                swapped = self.read(f"{name}.{kind}", defaults, guarded)
+                setattr(copy, kind, (*swapped,) if kind == "__defaults__" else dict(swapped))
+        return found
 
 
-def _is_standard(package: str) -> bool:
-    """Whether this is the standard library's module, and not a user's with the same name."""
-    path = getattr(sys.modules.get(package), "__file__", None)
-    return path is None or path.startswith(sys.base_prefix)
+class _Region(Sealed):
+    """A function whose paths are merged when it returns."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+
+    def __call__(self, /, *args: Any, **options: Any) -> Any:
+        return regions.region(self.function, *args, **options)
+
+    def __get__(self, instance: Any, owner: type) -> Any:
+        return self if instance is None else functools.partial(self, instance)
 
 
-class _Library:
-    """A function of NumPy, SciPy or `math`."""
+_NOT_COPIED = {"__module__", "__slots__", "__doc__", "_abc_impl", "__abstractmethods__", "__init_subclass__"}
+_NOT_COPIED |= {"__annotations__", "__orig_bases__", "__parameters__", "__firstlineno__", "__static_attributes__"}
 
-    def __init__(self, function: Any) -> None:
-        self._function = function
 
-    def __call__(self, *args: Any, **options: Any) -> Any:
-        def plain(arg: Any) -> Any:
-            if isinstance(arg, type):
-                return getattr(arg, "stands_for", arg)
-            return arg._function if type(arg) is _Library else list(arg) if type(arg) is _List else arg
+def _refuse(reason: str) -> None:
+    raise Untraceable(reason)
 
-        return call_numpy(self._function, tuple(map(plain, args)), {key: plain(arg) for key, arg in options.items()})
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._function, name)
+def _has_own_methods(item: Any) -> bool:
+    """Whether a number or string is a member of an enumeration with methods, which may read anything."""
+    return isinstance(item, enum.Enum) and any(
+        not key.startswith("_") and isinstance(value, types.FunctionType | property)
+        for key, value in vars(type(item)).items()
+    )

@@ -1,60 +1,71 @@
-"""Running a function on symbols, once for each way through its branches."""
+"""Running a function on stand-ins for its arguments, to get a program."""
 
 import math
+import random
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from beliefkit.jit.ir.graph import FLOAT, Graph, Value
-from beliefkit.jit.ir.ops import as_number, each, where
-from beliefkit.jit.ir.program import Program
-from beliefkit.jit.trace.generator import TracedGenerator
+from beliefkit.jit.ir.graph import FLOAT, Scalar, Value
+from beliefkit.jit.ir.program import Instruction, Program
+from beliefkit.jit.library import draws
+from beliefkit.jit.trace.calls import Caller
+from beliefkit.jit.trace.recording import Abandon, Recording, Strategy, Untraceable, active
+from beliefkit.jit.trace.regions import region
 from beliefkit.jit.trace.sandbox import Sandbox
-from beliefkit.jit.trace.symbols import Symbol, Untraceable, lift, objects, unwrap
+from beliefkit.jit.trace.values import DOUBLE, LONG, TRUTH, Array, Sealed, as_array, entries, scalar, truth
 
-MOST_PATHS = 256
-MOST_DECISIONS = 40
-MOST_OPERATIONS = 20_000
 MOST_COMPONENTS = 2000  # LLVM takes time in the square of the loads and stores that stand in a row.
 STATE = ""  # The name of the argument that is passed by position.
-
-
-class _Tracer(Graph):
-    def __init__(self) -> None:
-        super().__init__()
-        self.planned: list[bool] = []
-        self.decisions: dict[Value, bool] = {}
-
-    def make(self, op: str, *args: Any, kind: str = "", width: int = 0) -> Any:
-        if len(self.known) > MOST_OPERATIONS:
-            raise Untraceable(f"it takes more than {MOST_OPERATIONS:,} operations on single numbers")
-        return super().make(op, *args, kind=kind, width=width)
-
-    def decide(self, condition: Value) -> bool:
-        if condition not in self.decisions:
-            made = len(self.decisions)
-            if made >= MOST_DECISIONS:
-                raise Untraceable("it has a loop whose length depends on a traced value")
-            self.decisions[condition] = self.planned[made] if made < len(self.planned) else True
-        return self.decisions[condition]
+# What an argument holds. An object travels as its place in a list.
+NUMBERS, WHOLE, TRUTHS, OBJECTS = "f", "i", "b", "O"
+Forms = Mapping[str, tuple[tuple[int, ...], str]]  # Each argument's shape, and the kind of thing it holds.
+_KEEP_NAN = {"add", "sub", "mul", "div", "neg", "fma", "sin", "cos", "sqrt", "exp", "atan2"}
 
 
 @dataclass(frozen=True)
 class Trace:
-    """What a function does to arguments of given shapes. `fresh` tells whether that still holds."""
+    """What a function does to arguments of given forms.
+
+    Attributes:
+        tables: The arrays whose addresses are among the constants, by their places there.
+        fresh: Tells whether the trace still holds.
+        obstacles: The exceptions that ended the paths which are left to Python.
+        foreign: Whether it draws from a generator that is not its `rng`.
+    """
 
     program: Program
     constants: np.ndarray
+    tables: dict[int, np.ndarray]
     shape: tuple[int, ...]
     fresh: Callable[[], bool] | None
     states: int
+    obstacles: Sequence[Exception]
+    foreign: bool
 
     @property
     def is_affine(self) -> bool:
         """Whether the result is a constant plus a matrix times the state."""
-        return self.program.is_affine(self.states)
+        return self.program.is_affine(self.states) and not self.refusals
+
+    @property
+    def refusals(self) -> list[Untraceable]:
+        """Why paths that Python can take are missing from the program."""
+        return [obstacle for obstacle in self.obstacles if isinstance(obstacle, Untraceable)]
+
+
+class _Source(Sealed):
+    """The draws of a trace, as `draws.Generator` takes them."""
+
+    def __call__(self, kind: str, shape: Any) -> Any:
+        shape = np.broadcast_shapes(shape)
+        drawn = [active.recording.draw(kind) for _ in range(math.prod(shape))]
+        return Array(np.array(drawn, object).reshape(shape), DOUBLE)[()]
+
+    def other(self, name: str) -> Any:
+        raise Untraceable(f"the draw {name} has no compiled form")
 
 
 def invoke(function: Callable[..., Any], arguments: Mapping[str, Any]) -> Any:
@@ -64,47 +75,95 @@ def invoke(function: Callable[..., Any], arguments: Mapping[str, Any]) -> Any:
     return function(arguments[STATE], **{name: value for name, value in arguments.items() if name != STATE})
 
 
-def trace(
-    function: Callable[..., Any],
-    shapes: Mapping[str, tuple[int, ...]],
-    random: bool = False,
-    truths: Sequence[str] = (),
-) -> Trace:
-    """The program's inputs are the arguments' entries, end to end. `random` also passes an `rng`.
-
-    Arguments named in `truths` are passed as real booleans, with a path for each choice.
-    """
-    states = math.prod(shapes.get(STATE, (0,)))
-    if states > MOST_COMPONENTS:
+def trace(function: Callable[..., Any], forms: Forms, random: bool = False) -> Trace:
+    """The program's inputs are the arguments' entries, end to end. `random` also passes an `rng`."""
+    if math.prod(forms.get(STATE, [(0,)])[0]) > MOST_COMPONENTS:
         raise Untraceable(f"its state has more than {MOST_COMPONENTS:,} components")
-    tracer, sandbox = _Tracer(), Sandbox()
-    copy = sandbox.swap(function)
-    arguments, count, paths = {}, 0, 0
-    for name, shape in shapes.items():
-        entries = [Symbol(tracer.make("input", count + i, kind=FLOAT)) for i in range(math.prod(shape))]
-        arguments[name], count = np.array(entries, object).reshape(shape), count + len(entries)
+    strategy, outer = Strategy(), active.recording
+    try:
+        while True:
+            active.recording = Recording(strategy)
+            try:
+                with np.errstate(all="ignore"):
+                    return _attempt(active.recording, function, forms, random)
+            except Abandon as ending:
+                if ending.args:
+                    raise Untraceable(*ending.args).with_traceback(ending.__traceback__) from None
+    finally:
+        active.recording = outer
 
-    def explore(planned: list[bool]) -> np.ndarray:
-        """The result, merged over every path that starts with the planned decisions."""
-        nonlocal paths
-        paths += 1
-        if paths > MOST_PATHS:
-            raise Untraceable(f"it has more than {MOST_PATHS} ways through its branches")
-        tracer.planned, tracer.decisions = planned, {}
-        given = {name: lift(array.copy())[()] for name, array in arguments.items()}
-        for name in truths:
-            given[name] = lift(arguments[name].astype(bool)) if shapes[name] else bool(given[name])
-        if random:
-            given["rng"] = TracedGenerator(lambda kind, index: Symbol(tracer.make(kind, index, kind=FLOAT)))
-        result = np.asarray(each(lambda entry: as_number(unwrap(entry)), objects(invoke(copy, given))), object)
-        decisions = list(tracer.decisions.items())
-        for depth in reversed(range(len(planned), len(decisions))):
-            other = explore([choice for _, choice in decisions[:depth]] + [False])
-            if other.shape != result.shape:
-                raise Untraceable("its branches give results of different shapes")
-            result = np.asarray(where(decisions[depth][0], result, other), object)
-        return result
 
-    with np.errstate(all="ignore"):
-        result = explore([])
-    return Trace(*Program.extract(tracer, list(result.flat)), result.shape, sandbox.guard(), states)
+def _attempt(recording: Recording, function: Callable[..., Any], forms: Forms, takes_rng: bool) -> Trace:
+    def generator(kind: type) -> Any:
+        like = draws.Random if issubclass(kind, random.Random) else draws.Generator
+        return sandbox.copy_class(draws.RandomState if issubclass(kind, np.random.RandomState) else like)(_Source())
+
+    def run() -> Array:
+        given, count = {"rng": generator(np.random.Generator)} if takes_rng else {}, 0
+        for name, (shape, kind) in forms.items():
+            inputs = [recording.make("input", count + i, kind=FLOAT) for i in range(math.prod(shape))]
+            given[name], count = _argument(name, inputs, shape, kind), count + len(inputs)
+        if (result := invoke(sandbox.swap(function), given)) is None:
+            raise TypeError("it returned None")
+        result = entries(as_array(result), DOUBLE).copy()
+        return Array(result, DOUBLE)
+
+    sandbox = Sandbox(recording, generator)
+    recording.call = Caller(sandbox)
+    result = region(_Opaque(run))
+    if recording.made:
+        raise Untraceable("its branches give results of different shapes")
+    outputs, constants, tables = [float(v) if type(v) is not Value else v for v in result.view.flat], [], {}
+
+    def outside(value: Any) -> Instruction | None:
+        if type(value) is Value and value.op != "table":
+            return None
+        if type(value) is Value:
+            tables[len(constants)] = value.args[0].array
+        constants.append(value.args[0].address if type(value) is Value else value)
+        return Instruction("table" if type(value) is Value else "data", (), len(constants) - 1)
+
+    faults = list(recording.faults) if recording.catches else _not_implied(list(recording.faults), outputs)
+    program, states = Program.extract(outputs, faults, outside), math.prod(forms.get(STATE, [(0,)])[0])
+    found = program, np.array(constants, float), tables, result.shape, sandbox.guards.compiled(), states
+    return Trace(*found, recording.obstacles, recording.foreign)
+
+
+class _Opaque(Sealed):
+    """A function that makes all that it changes, so that a region has nothing to save."""
+
+    def __init__(self, function: Callable[[], Any]) -> None:
+        self.function = function
+
+    def __call__(self) -> Any:
+        return self.function()
+
+
+def _argument(name: str, inputs: list[Value], shape: tuple[int, ...], kind: str) -> Any:
+    """A single truth value is passed as a real one, with a path for each choice."""
+    if kind == OBJECTS:
+        raise Untraceable(f"its input {name} is not numeric")
+    dtype, values = (
+        {NUMBERS: DOUBLE, WHOLE: LONG, TRUTHS: TRUTH}[kind],
+        map(truth, inputs) if kind == TRUTHS else inputs,
+    )
+    array = np.array([*values], object).reshape(shape)
+    if shape:
+        return Array(array, dtype)
+    return active.recording.decide(array.item()) if kind == TRUTHS else scalar(array.item(), dtype, True)
+
+
+def _not_implied(faults: list[Scalar], outputs: Sequence[Scalar]) -> list[Scalar]:
+    """Leave out each test for a NaN that is bound to reach the result, since a filter looks into that anyway."""
+    reaching, pending = set(), [output for output in outputs if type(output) is Value]
+    while faults and pending:
+        if (value := pending.pop()) not in reaching:
+            reaching.add(value)
+            pending += [arg for arg in value.args if type(arg) is Value and value.op in _KEEP_NAN]
+
+    def is_implied(fault: Any) -> bool:
+        return (
+            type(fault) is Value and fault.op == "ne" and fault.args[0] is fault.args[1] and fault.args[0] in reaching
+        )
+
+    return [fault for fault in faults if not is_implied(fault)]

@@ -1,32 +1,28 @@
-"""NumPy's ufuncs as operations on graph values. They round as NumPy does, with no fused products."""
+"""NumPy's ufuncs as operations on graph values, for each dtype. They round as NumPy does, with no fused products."""
 
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
-from beliefkit.jit.ir.graph import BOOL, PRIMITIVES, Scalar, Value
+from beliefkit.jit.ir.graph import PRIMITIVES, Scalar, Value
 from beliefkit.jit.ir.ops import apply, as_number, divide, equal, is_finite, is_nan, negate, sqrt, where
+from beliefkit.jit.trace.recording import Untraceable, current
+from beliefkit.jit.trace.values import LONG, SINGLE, TRUTH, in_range, is_modelled, truth
 
 Rule = Callable[..., Scalar]
 
 
-def truth(x: Scalar) -> Any:
-    if type(x) is not Value:
-        return bool(x)
-    return x if x.kind == BOOL else apply("ne", x, 0.0)
-
-
 def _power(x: Scalar, y: Scalar) -> Scalar:
     """Small whole and half powers are products and a root."""
-    if isinstance(y, Value) or abs(y) > 16 or 2 * y != round(2 * y):
+    if isinstance(y, Value) or not abs(y) <= 16 or 2 * y != round(2 * y):
         return apply("pow", x, y)
     if y < 0:
         return divide(1.0, _power(x, -y))
     if y <= 1:
-        return {0: 1.0, 0.5: sqrt(x), 1: x}[y]
+        return sqrt(x) if y == 0.5 else x if y else 1.0
     if y < 2:
         return apply("mul", x, sqrt(x))
     half = _power(x, y // 2)
@@ -49,21 +45,19 @@ def _minimum(a: Scalar, b: Scalar) -> Scalar:
 
 
 def _logaddexp(a: Scalar, b: Scalar) -> Scalar:
-    gap = where(equal(a, b), 0.0, -abs(apply("sub", a, b)))
+    gap = where(equal(a, b), 0.0, where(a > b, apply("sub", b, a), apply("sub", a, b)))
     return apply("add", _maximum(a, b), apply("log1p", apply("exp", gap)))
 
 
-def _of_truths(rule: Rule) -> Rule:
-    def checked(*args: Scalar) -> Scalar:
-        if any(truth(arg) is not arg for arg in args):
-            raise TypeError("it uses the bits of a traced number")
-        return rule(*args)
-
-    return checked
+def _on_bits(op: str) -> Rule:
+    return lambda *args: apply("float", apply(op, *(current().make("int", in_range(arg, LONG)) for arg in args)))
 
 
-_ON_NUMBERS: dict[np.ufunc, Rule] = {
+RULES: dict[np.ufunc, Rule] = {
     **{p.plain: partial(apply, name) for name, p in PRIMITIVES.items() if isinstance(p.plain, np.ufunc)},
+    np.add: partial(apply, "add"),
+    np.subtract: partial(apply, "sub"),
+    np.multiply: partial(apply, "mul"),
     np.negative: partial(apply, "neg"),
     np.absolute: abs,
     np.equal: equal,
@@ -85,43 +79,60 @@ _ON_NUMBERS: dict[np.ufunc, Rule] = {
     np.fmax: lambda a, b: where((a > b) | is_nan(b), a, b),
     np.fmin: lambda a, b: where((a < b) | is_nan(b), a, b),
     np.sign: lambda x: where(x > 0.0, 1.0, where(x < 0.0, -1.0, where(is_nan(x), math.nan, 0.0))),
+    np.signbit: lambda x: apply("copysign", 1.0, x) < 0.0,
     np.heaviside: lambda x, at_zero: where(x > 0.0, 1.0, where(x < 0.0, 0.0, where(is_nan(x), math.nan, at_zero))),
     np.exp2: lambda x: apply("pow", 2.0, x),
-    np.log2: lambda x: divide(apply("log", x), math.log(2)),
-    np.log10: lambda x: divide(apply("log", x), math.log(10)),
     np.logaddexp: _logaddexp,
     np.isnan: is_nan,
     np.isinf: lambda x: equal(abs(x), math.inf),
     np.isfinite: is_finite,
-    **dict.fromkeys((np.radians, np.deg2rad), lambda x: x * (math.pi / 180)),
-    **dict.fromkeys((np.degrees, np.rad2deg), lambda x: x * (180 / math.pi)),
-}
-
-
-def on_numbers(rule: Rule) -> Rule:
-    return lambda *args: rule(*map(as_number, args))
-
-
-def _not_of_truths(name: str) -> Rule:
-    def checked(a: Scalar, b: Scalar) -> Scalar:
-        if truth(a) is a and truth(b) is b:  # True + True is 2 in Python, but True in NumPy.
-            raise TypeError("it adds or subtracts two truth values. Multiply one by 1.0")
-        return apply(name, as_number(a), as_number(b))
-
-    return checked
-
-
-RULES: dict[np.ufunc, Rule] = {
-    **{ufunc: on_numbers(rule) for ufunc, rule in _ON_NUMBERS.items()},
-    np.add: _not_of_truths("add"),
-    np.subtract: _not_of_truths("sub"),
-    np.multiply: lambda a, b: a & b if truth(a) is a and truth(b) is b else apply("mul", as_number(a), as_number(b)),
     np.logical_and: lambda a, b: truth(a) & truth(b),
     np.logical_or: lambda a, b: truth(a) | truth(b),
     np.logical_xor: lambda a, b: apply("xor", truth(a), truth(b)),
     np.logical_not: lambda x: negate(truth(x)),
-    np.bitwise_and: _of_truths(partial(apply, "and")),
-    np.bitwise_or: _of_truths(partial(apply, "or")),
-    np.bitwise_xor: _of_truths(partial(apply, "xor")),
-    np.invert: _of_truths(negate),
+    np.bitwise_and: _on_bits("and"),
+    np.bitwise_or: _on_bits("or"),
+    np.bitwise_xor: _on_bits("xor"),
+    np.invert: lambda x: -1.0 - x,
+    np.left_shift: lambda a, b: a * _power(2.0, b),
+    np.right_shift: lambda a, b: apply("floor", divide(a, _power(2.0, b))),
+    **dict.fromkeys((np.radians, np.deg2rad), lambda x: x * (math.pi / 180)),
+    **dict.fromkeys((np.degrees, np.rad2deg), lambda x: x * (180 / math.pi)),
 }
+_ON_TRUTHS: dict[np.ufunc, Rule] = {
+    **dict.fromkeys((np.add, np.maximum, np.fmax, np.bitwise_or, np.logical_or), partial(apply, "or")),
+    **dict.fromkeys((np.multiply, np.minimum, np.fmin, np.bitwise_and, np.logical_and), partial(apply, "and")),
+    **dict.fromkeys((np.invert, np.logical_not), negate),
+}
+_DIVISIONS = (np.floor_divide, np.remainder, np.fmod)
+_OF_WHOLE_POWERS = (np.power, np.left_shift, np.right_shift)
+
+
+def _on_wholes(ufunc: np.ufunc, dtype: np.dtype) -> Rule:
+    """The rule on doubles, with a fault wherever whole numbers behave otherwise."""
+    if ufunc is np.reciprocal:
+        raise Untraceable("the reciprocal of a whole number has no compiled form")
+
+    def rule(*args: Scalar) -> Scalar:
+        if ufunc in _DIVISIONS:
+            current().fault(equal(in_range(args[1], LONG), 0.0))
+            in_range(args[0], LONG)
+        elif ufunc in _OF_WHOLE_POWERS:
+            current().fault(args[1] < 0.0)
+        result = RULES[ufunc](*args)
+        # Sums of 64-bit numbers take too long to overflow.
+        return in_range(result, dtype) if dtype != LONG or ufunc in (np.multiply, *_OF_WHOLE_POWERS) else result
+
+    return rule
+
+
+@cache
+def rule_for(ufunc: np.ufunc, given: np.dtype, result: np.dtype) -> Rule:
+    """The ufunc on entries of the `given` dtype."""
+    if ufunc not in RULES or not is_modelled(result):
+        raise Untraceable(f"{ufunc.__name__} has no compiled form for {result} numbers")
+    if given == TRUTH and ufunc in _ON_TRUTHS:
+        return _ON_TRUTHS[ufunc]
+    rule = _on_wholes(ufunc, result) if result.kind in "iu" else RULES[ufunc]
+    rounded: Any = partial(apply, "single") if result == SINGLE else truth if result == TRUTH else lambda x: x
+    return lambda *args: rounded(rule(*map(as_number, args)))

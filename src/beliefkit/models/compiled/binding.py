@@ -10,8 +10,8 @@ import numpy as np
 from beliefkit.beliefs.continuous import Continuous
 from beliefkit.errors import ModelError
 from beliefkit.jit.runtime.callback import caller
-from beliefkit.jit.trace.symbols import Untraceable
-from beliefkit.jit.trace.tracer import STATE, Trace, trace
+from beliefkit.jit.trace.recording import Untraceable
+from beliefkit.jit.trace.tracer import NUMBERS, STATE, Trace, trace
 from beliefkit.models.compiled.bound import Additive, Bound
 from beliefkit.models.compiled.custom import Custom
 from beliefkit.models.compiled.ode import Flow
@@ -112,7 +112,8 @@ def probe(function: UserFunction, size: int | None) -> Trace | None:
     for shapes, n in itertools.islice(((shapes, n) for shapes in choices for n in sizes), 1000):
         state = {STATE: (n,)} if function.takes_state() else {}
         try:
-            return trace(function.function, state | dict(zip(names, shapes, strict=True)), "rng" in function.required)
+            forms = {name: (shape, NUMBERS) for name, shape in (state | dict(zip(names, shapes, strict=True))).items()}
+            return trace(function.function, forms, "rng" in function.required)
         except Untraceable:
             break
         except Exception:

@@ -11,7 +11,7 @@ import numpy as np
 from beliefkit.errors import ModelError
 from beliefkit.jit.ir.arrays import Arrays
 from beliefkit.jit.ir.random import Draws
-from beliefkit.jit.runtime.callback import OBJECTS
+from beliefkit.jit.trace.tracer import OBJECTS
 from beliefkit.models.compiled.terms import Call, Constant, Matrix, Noise, Signature, StepContext, Term, row_masks
 from beliefkit.models.functions import UserFunction
 from beliefkit.models.part import Part
@@ -149,8 +149,7 @@ class Additive(Bound):
             size = n if part.role == "motion" else part.size or max(1, math.prod(mean.shape[:1]))
             mean.expect_vector(size)
             self.map, self.terms, self.space = mean, [mean], part.space(size)
-            if mean.routine.trace is None:
-                mean.routine.callback.minus = self.space.minus
+            mean.routine.callback.minus = self.space.minus
             self.affine = mean.routine.trace is not None and mean.routine.trace.is_affine
         else:
             self.map, self.affine = Matrix(mean, n), True
@@ -197,7 +196,7 @@ class Additive(Bound):
     def value(self, context: StepContext, x: Any) -> Any:
         if isinstance(self.map, Matrix):
             return self._controlled(context, combine(context.ops, 0.0, x, self.map.get(context)))
-        return self._controlled(context, self.map.use("value", context, x, shape=(self.size,)))
+        return self._controlled(context, self.map.use("value", context, x, shape=(self.size,), draws=context.draws))
 
     def value_and_jacobian(self, context: StepContext, x: Any) -> tuple[Any, Any]:
         if isinstance(self.map, Matrix):
@@ -228,14 +227,14 @@ class Additive(Bound):
         """Whether the noise of a whole step is diagonal."""
         return self.noise.diagonal
 
-    def _expectation(self, context: StepContext, prepare: Callable[[Factor], Any]) -> Callable[[Any], tuple[Any, Any]]:
+    def _expectation(self, context: StepContext, prepare: Callable[[Factor], Any]) -> Callable[..., tuple[Any, Any]]:
         """What gives the value at a state, and `prepare` of the noise there."""
         if not self.noise_varies:
             prepared = prepare(self.noise.compact(context, None))
-            return lambda x: (self.value(context, x), prepared)
+            return lambda x, draws=None: (self.value(context._replace(draws=draws), x), prepared)
 
-        def expect(x: Any) -> tuple[Any, Any]:
-            value, noise = self.expect(context, x, compact=True)
+        def expect(x: Any, draws: Draws | None = None) -> tuple[Any, Any]:
+            value, noise = self.expect(context._replace(draws=draws), x, compact=True)
             return value, prepare(noise)
 
         return expect
@@ -244,7 +243,7 @@ class Additive(Bound):
         ops, expect = context.ops, self._expectation(context, lambda noise: noise)
 
         def sample(x: Any, draws: Draws) -> Any:
-            value, noise = expect(x)
+            value, noise = expect(x, draws)
             return self.space.plus(value, draw_noise(ops, noise, draws, scale), ops)
 
         return sample

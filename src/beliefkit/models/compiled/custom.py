@@ -36,7 +36,8 @@ class Custom(Bound):
         trace = self.drawing and self.drawing.routine.trace
         if self.scoring is not None or not trace:
             return self.scoring is not None
-        return not trace.program.draws("uniform") and trace.program.is_affine(trace.program.draws("normal"), "normal")
+        normals = trace.program.draws("normal")
+        return not (trace.program.draws("uniform") or trace.refusals) and trace.program.is_affine(normals, "normal")
 
     def sampler(self, context: StepContext) -> Sampler:
         call, shape = self.drawing, (self.size,)

@@ -8,7 +8,7 @@ import numpy as np
 
 from beliefkit.errors import ModelError
 from beliefkit.jit.runtime.callback import caller, raise_pending
-from beliefkit.models.compiled.terms import StepContext
+from beliefkit.models.compiled.terms import Call, StepContext
 from beliefkit.models.series import Series, elapses
 
 
@@ -47,6 +47,8 @@ def explain(
                 x = motion.python(x, inputs)
             if sensor is not None and not np.isnan(inputs["observation"]).all():
                 sensor.python(x, inputs)
+        for term in (term for part in (motion, sensor) if part for term in part.terms if isinstance(term, Call)):
+            term.check_failure()
     except ModelError as error:
         return series.error(step, str(error))
     return None

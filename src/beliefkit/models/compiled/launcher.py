@@ -1,5 +1,6 @@
 """The one way from a model to a kernel: binding, the choice to unroll, cache keys, and the kernel's arguments."""
 
+import ctypes
 import itertools
 import math
 from collections.abc import Callable, Hashable, Sequence
@@ -44,6 +45,16 @@ class Constants:
         self.structure = tuple(member.structure(looped) for member in members), tuple(map(self.offsets.get, terms))
         self.compiled = all(term.compiled for term in terms)
         self.guards = [term.fresh for term in self.offsets if term.fresh is not None]
+
+    def relocated(self, copy: Callable[[np.ndarray], Any]) -> tuple[np.ndarray, list[Any]]:
+        """The values for a device, on which `copy` puts the bytes of each table; and those copies, to keep alive."""
+        values, copies = self.values.copy(), []
+        for term, start in self.offsets.items():
+            for place, table in term.tables.items():
+                low, high = np.lib.array_utils.byte_bounds(table)
+                copies.append(copy(np.frombuffer((ctypes.c_uint8 * (high - low)).from_address(low), np.uint8)))
+                values[start + place] += copies[-1].data.ptr - low
+        return values, copies
 
 
 class Launch(NamedTuple):

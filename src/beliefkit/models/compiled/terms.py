@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,9 +12,8 @@ from beliefkit.beliefs import checks
 from beliefkit.errors import CompileWarning, ModelError, warn
 from beliefkit.jit.ir.arrays import Arrays, padded
 from beliefkit.jit.ir.builder import Buffer
-from beliefkit.jit.runtime.callback import NUMBERS
-from beliefkit.jit.runtime.routine import Forms, Routine
-from beliefkit.jit.trace.tracer import STATE
+from beliefkit.jit.runtime.routine import Routine
+from beliefkit.jit.trace.tracer import NUMBERS, STATE, Forms
 from beliefkit.models.functions import UserFunction
 from beliefkit.models.part import Given
 from beliefkit.numerics.factored import Factor, compose, decompose
@@ -30,6 +29,7 @@ class StepContext(NamedTuple):
         inputs: The step's inputs by name, each as a list of numbers.
         space: Where the state lives.
         spread: Gives the belief's standard deviations, which scale finite differences and an integrator's error.
+        draws: The random numbers of a state that is being drawn, for a function that adds noise of its own.
     """
 
     ops: Arrays
@@ -38,6 +38,7 @@ class StepContext(NamedTuple):
     inputs: Mapping[str, list[Any]]
     space: Space
     spread: Callable[[], Any] = lambda: None
+    draws: Any = None
 
     def memory(self, term: "Term") -> Buffer:
         return self.constants.at(self.offsets[term])
@@ -53,6 +54,7 @@ class Term(ABC):
     """A matrix or function whose numbers a kernel reads as `constants`. `fresh` tells whether they still hold."""
 
     constants: np.ndarray
+    tables: Mapping[int, np.ndarray] = {}  # The arrays whose addresses are among the constants, by place.
     compiled = True
     fresh: Callable[[], bool] | None = None
 
@@ -114,7 +116,9 @@ class Call(Term):
         states, inputs = signature.sample
         samples = [self.arguments(x, {"next_state": x, **inputs}) for x in (states if self.takes_state else states[:1])]
         try:
-            self.routine = Routine(function.function, forms, samples, "rng" in function.required)
+            self.routine = Routine(
+                function.function, forms, samples, "rng" in function.required, function.role == "motion"
+            )
         except Exception as error:
             given = ", ".join(
                 f"{name or 'a state from the belief'} of shape {shape}" for name, (shape, _) in forms.items()
@@ -123,15 +127,15 @@ class Call(Term):
                 f"{function.role}: {function!r} raised {type(error).__name__}: {error} (given {given})"
             ) from error
         self.shape, self.constants, trace = self.routine.shape, self.routine.constants, self.routine.trace
+        self.tables = {} if trace is None else trace.tables
         self.compiled, self.fresh = trace is not None, None if trace is None or function.constant else trace.fresh
 
     def warn(self) -> None:
-        if not self.compiled and not self.function.warned:
-            self.function.warned = True
-            message = (
-                f"{self.function.role}: {self.function!r} runs in Python, which is slower: {self.routine.obstacle}"
-            )
-            warn(message, CompileWarning)
+        """Say that it runs in Python: now, or if its compiled form often leaves a step to Python."""
+        if self.compiled:
+            self.routine.redo.often = partial(_warn, self.function, "often runs", self.routine.obstacle)
+        else:
+            _warn(self.function, "runs", self.routine.obstacle)
 
     def arguments(self, x: Any, inputs: Mapping[str, Any]) -> dict[str, Any]:
         return {STATE: x} | {name: inputs[source] for name, source in self.sources.items()}
@@ -160,6 +164,20 @@ class Call(Term):
             raise ModelError(f"{role}: {self.function!r} {problem}{place}")
         return result
 
+    def refuse_draws(self) -> None:
+        if self.routine.draws:
+            cure = "Give its noise as noise_cov, or use ParticleFilter"
+            raise ModelError(
+                f"{self.function.role}: {self.function!r} draws random numbers, so it has no slope. {cure}"
+            )
+
+    def check_failure(self) -> None:
+        """Raise what Python last raised where the kernel left a state to it."""
+        if self.compiled and (failure := self.routine.redo.failure):
+            (error, x), self.routine.redo.failure = failure, None
+            place = f" at the state {x.tolist()}" if self.takes_state else ""
+            raise ModelError(f"{self.function.role}: {self.function!r} raised {type(error).__name__}: {error}{place}")
+
     def expect_vector(self, size: int) -> None:
         if self.shape or size != 1:
             self.expect_shape((size,), (size, 1))
@@ -167,6 +185,12 @@ class Call(Term):
     def expect_shape(self, *shapes: tuple[int, ...]) -> None:
         if self.shape not in shapes:
             raise ModelError(f"{self.function.role}: {self.function!r} gives shape {self.shape}; expected {shapes[0]}")
+
+
+def _warn(function: UserFunction, how: str, obstacle: str) -> None:
+    if not function.warned:
+        function.warned = True
+        warn(f"{function.role}: {function!r} {how} in Python, which is slower: {obstacle}", CompileWarning)
 
 
 def row_masks(flags: np.ndarray) -> tuple[int, ...]:

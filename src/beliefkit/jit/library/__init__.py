@@ -1,0 +1,29 @@
+"""Functions of NumPy, SciPy and the standard library, written again in NumPy that traces.
+
+One is needed only where the library's own code is compiled, or looks at values in a way that no region can merge.
+Each is ordinary Python, which runs in the sandbox when it is traced and can be tested on plain numbers.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+F = TypeVar("F", bound=Callable[..., Any])
+REPLACEMENTS: dict[Any, Callable[..., Any]] = {}
+# The module here that serves each of a library's. The first that matches is taken.
+MODULES = {
+    "numpy.linalg": "linalg",
+    "numpy.random": "draws",
+    "numpy": "arrays",
+    "math": "standard",
+    "copy": "standard",
+}
+
+
+def replaces(*functions: Any) -> Callable[[F], F]:
+    """Register a replacement for these functions, ufuncs, classes or unbound methods."""
+
+    def register(replacement: F) -> F:
+        REPLACEMENTS.update(dict.fromkeys(functions, replacement))
+        return replacement
+
+    return register

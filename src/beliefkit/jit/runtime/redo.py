@@ -1,0 +1,90 @@
+"""Doing a compiled function again in plain Python, in the lanes where it met a fault."""
+
+import ctypes
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from beliefkit.jit.ir.builder import Builder, Variable
+from beliefkit.jit.ir.graph import Scalar, width_of
+from beliefkit.jit.ir.ops import apply, as_number
+from beliefkit.jit.ir.random import Stream
+from beliefkit.jit.library.draws import Generator
+from beliefkit.jit.runtime.callback import JACOBIAN, Callback, caller
+from beliefkit.jit.trace.tracer import Forms
+
+_OFTEN = 2000
+_HEADER = 2  # A lane's fault and the start of its stream come before what a callback reads.
+
+
+class Replay:
+    """Draws by their numbers, as `draws.Generator` takes them, so that Python can repeat what a kernel drew."""
+
+    def __init__(self, draw: Callable[[str, Any], float], seed: int = 0) -> None:
+        self.draw, self.seed, self.counts = draw, seed, {"normal": 0, "uniform": 0}
+
+    def __call__(self, kind: str, shape: Any) -> Any:
+        drawn = np.empty(shape)
+        drawn.flat = [self.draw(kind, self.counts[kind] + i) for i in range(drawn.size)]
+        self.counts[kind] += drawn.size
+        return drawn[()]
+
+    def other(self, name: str) -> Any:
+        self.seed += 1
+        return getattr(np.random.default_rng(self.seed % 2**64), name)
+
+
+class Redo(Callback):
+    """A C function `(buffer, lanes)`, with a negative count of lanes for a Jacobian. Each number is a row of lanes.
+
+    A lane in which Python raises gets NaN, and the error is kept as `failure` with its state. `often` is called
+    once there have been enough faults to slow a filter.
+
+    Args:
+        attempts: How often to look for an error, if the function draws from a generator that cannot be replayed.
+    """
+
+    def __init__(self, function: Callable[..., Any], forms: Forms, size: int, random: bool, attempts: int) -> None:
+        super().__init__(function, forms, size, random)
+        self.attempts, self.count = attempts, 0
+        self.often: Callable[[], None] = lambda: None
+        self.failure: tuple[Exception, np.ndarray] | None = None
+
+    def write(
+        self, k: Builder, address: Scalar, fault: Any, stream: Any, given: Callable[[], Sequence[Scalar]], results: Any
+    ) -> list[Scalar]:
+        """In a kernel: the results, with Python's where the fault holds. `given` makes a callback's arguments."""
+        lanes, jacobian = width_of(fault, stream, *results), len(results) > self.size
+        variables = [Variable(k, result, lanes) for result in results]
+        with k.when(fault):
+            rows = [as_number(fault & k.mask), apply("from_bits", stream), *given()]
+            buffer = k.stack((len(rows) + len(results)) * lanes)
+            for row, value in enumerate(rows):
+                buffer.store(row * lanes, value, lanes)
+            k.call(apply("int", address), buffer.address, -lanes if jacobian else lanes)
+            for row, variable in enumerate(variables, len(rows)):
+                variable.value = buffer.load(row * lanes, lanes)
+        return [variable.value for variable in variables]
+
+    def _call(self, address: int, lanes: int) -> int:
+        count = JACOBIAN if lanes < 0 else 1
+        start, end = self.layout(count)
+        memory = (ctypes.c_double * ((_HEADER + end) * abs(lanes))).from_address(address)
+        rows = np.frombuffer(memoryview(memory)).reshape(-1, abs(lanes))
+        rows[_HEADER + start :] = np.nan
+        for lane in rows.T:
+            if lane[0] and caller.error is None:
+                seed, self.count = int(lane[1:2].view(np.int64)[0]), self.count + 1
+                try:
+                    if self.count == _OFTEN:
+                        self.often()
+                    with np.errstate(all="ignore"):
+                        for _ in range(self.attempts):
+                            self.fill(lane[_HEADER:], count, Generator(Replay(Stream(seed), seed)))
+                except Exception as error:
+                    lane[_HEADER + start :] = np.nan
+                    self.failure = error, lane[_HEADER + self.inputs :][: self.states].copy()
+                except BaseException as error:
+                    lane[_HEADER + start :], caller.error = np.nan, error
+        return 0

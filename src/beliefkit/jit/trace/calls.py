@@ -1,0 +1,153 @@
+"""Calls of a library's functions from traced code.
+
+A call on plain numbers is simply made. Otherwise it goes to an intrinsic, to a replacement from `jit/library`, or to
+the library's own Python code, run in the sandbox.
+"""
+
+import importlib
+import types
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from beliefkit.jit.library import MODULES, REPLACEMENTS
+from beliefkit.jit.trace.arithmetic import UFUNC_METHODS, call_ufunc, converted
+from beliefkit.jit.trace.guards import IMMUTABLE
+from beliefkit.jit.trace.indexing import numbers_of
+from beliefkit.jit.trace.intrinsics import STRUCTURAL
+from beliefkit.jit.trace.recording import Untraceable
+from beliefkit.jit.trace.sandbox import NUMERICAL, Sandbox, home, package
+from beliefkit.jit.trace.stand_ins import BUILTINS, Function, Proxy, StandIn, origin
+from beliefkit.jit.trace.ufuncs import RULES
+from beliefkit.jit.trace.values import INTRINSICS, Array, is_traced, lift, read_only
+
+# Names of functions, and of modules, whose result rests on more than their arguments, or which have an effect.
+_IMPURE = {"random", "rvs", "sample", "resample", "qmc", "io", "seterr", "set_printoptions", "memmap", "datasets"}
+_IMPURE |= {
+    "load",
+    "loadtxt",
+    "genfromtxt",
+    "fromfile",
+    "tofile",
+    "save",
+    "savez",
+    "savez_compressed",
+    "savetxt",
+    "dump",
+}
+_COMPUTING = {"dataclasses", "statistics"}  # Modules of the standard library whose Python code is sandboxed.
+
+
+class _NotPlain(Exception):
+    pass
+
+
+class Caller:
+    def __init__(self, sandbox: Sandbox) -> None:
+        self.sandbox = sandbox
+
+    def __call__(self, function: Any, /, *args: Any, **options: Any) -> Any:
+        args, options = tuple(map(_unwrapped, args)), {name: _unwrapped(value) for name, value in options.items()}
+        if function in STRUCTURAL and args and is_traced(args[0]):
+            return STRUCTURAL[function](*args, **options)
+        if function is type and len(args) == 1:
+            kind = args[0].__class__
+            return kind if isinstance(kind, StandIn) or "stands_for" in vars(kind) else self.sandbox.swap(kind)
+        source, names = package(function), {*home(function).split("."), getattr(function, "__name__", "")}
+        if (source in NUMERICAL and not names & _IMPURE) or function in (float, int, bool):
+            try:
+                return self._plainly(function, args, options)
+            except _NotPlain:
+                pass
+        return self._traced_form(function, source)(*args, **options)
+
+    def _traced_form(self, function: Any, source: str) -> Any:
+        if isinstance(function, np.ufunc) and function in RULES:
+            return partial(call_ufunc, function)
+        if isinstance(owner := getattr(function, "__self__", None), np.ufunc) and function.__name__ in UFUNC_METHODS:
+            return partial(UFUNC_METHODS[function.__name__], owner)
+        if function in (float, int, bool) or (isinstance(function, type) and issubclass(function, np.generic)):
+            return partial(converted, function)
+        if (replacement := _replacement(function)) is not None:
+            return self.sandbox.swap(replacement, False)
+        if function in INTRINSICS or function in BUILTINS:
+            return INTRINSICS.get(function) or BUILTINS[function]
+        written = getattr(function, "_implementation", function)
+        if source in NUMERICAL | _COMPUTING and type(written) is types.FunctionType:
+            return self.sandbox.copy_function(written)
+        if source in NUMERICAL and isinstance(function, type) and type(function.__init__) is types.FunctionType:  # type: ignore[misc]
+            return self.sandbox.copy_class(function)
+        raise Untraceable(f"{getattr(function, '__qualname__', function.__name__)} has no compiled form")
+
+    def _plainly(self, function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+        """Call on plain copies of the arrays, and pass on any change to them. A view of one would be of no use."""
+        copies: list[tuple[Array, np.ndarray]] = []
+        given = self._plain((args, options), copies)
+        before = [copy.tobytes() if copy.flags.writeable else None for _, copy in copies]
+        result = function(*given[0], **given[1])
+        parts = [part for part in (result if type(result) in (tuple, list) else [result]) if type(part) is np.ndarray]
+        if any(np.may_share_memory(part, copy) for part in parts for _, copy in copies):
+            raise _NotPlain
+        for (array, copy), held in zip(copies, before, strict=True):
+            array.read()
+            if held is not None and copy.tobytes() != held:
+                array[...] = copy
+        return self._lifted(result)
+
+    def _plain(self, item: Any, copies: list[tuple[Array, np.ndarray]]) -> Any:
+        kind = type(item)
+        if kind is Array and (numbers := numbers_of(item)) is not None:
+            copies.append((item, numbers if item.view.flags.writeable else read_only(numbers)))
+            return copies[-1][1]
+        if issubclass(kind, list | tuple):
+            return (list if issubclass(kind, list) else tuple)([self._plain(part, copies) for part in item])
+        if issubclass(kind, dict):
+            return {key: self._plain(part, copies) for key, part in item.items()}
+        if kind is slice:
+            return slice(*self._plain((item.start, item.stop, item.step), copies))
+        if kind is Proxy and package(type(origin(item).target)) in NUMERICAL:
+            return self._library_object(item)
+        if kind in (Function, StandIn):
+            return item.target if kind is Function else item.stands_for
+        if issubclass(kind, (*IMMUTABLE, types.EllipsisType, np.generic)) or kind is type:
+            return item
+        raise _NotPlain
+
+    def _library_object(self, proxy: Proxy) -> Any:
+        """A call on it rests on the numbers that it holds."""
+        target, sandbox, guarded = origin(proxy)
+        if guarded and isinstance(target, np.ndarray):
+            sandbox.guards.contents(np.asarray(target))
+        for name, value in getattr(target, "__dict__", {}).items() if guarded else ():
+            if isinstance(value, np.ndarray | tuple | list | dict | float):
+                held = getattr(proxy, name)
+                for part in (
+                    held.values() if isinstance(value, dict) else held if type(value) in (tuple, list) else [held]
+                ):
+                    if type(part) is Array:
+                        part.read()
+        return target
+
+    def _lifted(self, result: Any) -> Any:
+        if type(result) in (list, tuple):
+            return type(result)(map(self._lifted, result))
+        if isinstance(result, tuple) and hasattr(result, "_fields"):
+            return tuple.__new__(type(result), map(self._lifted, result))
+        if type(result) in (np.ndindex, np.errstate):
+            return result
+        return lift(result) if type(result) is np.ndarray else self.sandbox.swap(result, False)
+
+
+def _unwrapped(item: Any) -> Any:
+    return item.stands_for if type(item) is StandIn else item
+
+
+def _replacement(function: Any) -> Any:
+    """The module that may have one is imported only now, as the library that it replaces already is."""
+    own = home(function) if not isinstance(function, np.ufunc) or hasattr(np, function.__name__) else "scipy.special"
+    for prefix, module in MODULES.items():
+        if f"{own}.".startswith(f"{prefix}."):
+            importlib.import_module(f"beliefkit.jit.library.{module}")
+            break
+    return REPLACEMENTS.get(function)

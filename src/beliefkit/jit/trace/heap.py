@@ -1,0 +1,242 @@
+"""The mutable things that a piece of code can reach: saving them, putting them back, and merging their states."""
+
+import enum
+import functools
+import types
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from beliefkit.jit.ir.graph import Scalar, Value
+from beliefkit.jit.ir.ops import as_number
+from beliefkit.jit.trace.recording import current
+from beliefkit.jit.trace.values import (
+    DOUBLE,
+    LONG,
+    NUMBERS,
+    TRUTH,
+    Array,
+    Number,
+    Sealed,
+    Selection,
+    Storage,
+    described,
+    entries,
+    is_number,
+    read_only,
+    scalar,
+)
+
+UNBOUND, LOST = (type(name, (Sealed,), {})() for name in ("Unbound", "Lost"))
+_ATOMS = (*NUMBERS, Value, Number, Sealed, type, str, bytes, complex, range, frozenset, enum.Enum, np.dtype, np.generic)
+_ATOMS += (types.NoneType, types.EllipsisType, types.MethodDescriptorType, types.ModuleType, np.ufunc)  # type: ignore[assignment]
+Pick = Callable[..., Scalar]  # From what an entry is in each state, what it is in the merged one.
+
+
+class Unmergeable(Exception):
+    """The states differ in more than numbers."""
+
+
+class Maybe(NamedTuple):
+    """A variable that has this value only where `bound` holds. Elsewhere it is `absent`: None or `UNBOUND`."""
+
+    value: Any
+    bound: Any
+    absent: Any
+
+
+class Either(NamedTuple):
+    """A variable whose values on several paths could not be merged. `resolve` takes one path, and gives its place."""
+
+    resolve: Callable[[], int]
+    options: list[Any]
+
+
+def _is_instance(item: object) -> bool:
+    """Whether it is of a class of the sandbox's own making, and so was made inside the trace."""
+    return issubclass(type(type(item)), Sealed) or type(item) is types.SimpleNamespace
+
+
+def _contents(container: Any) -> Any:
+    if type(container) is Storage:
+        return container.base.copy()
+    if type(container) is not types.CellType:
+        return container.copy()
+    try:
+        return container.cell_contents
+    except ValueError:
+        return UNBOUND
+
+
+def _fill(container: Any, contents: Any) -> None:
+    if type(container) is Storage:
+        container.base[...] = contents
+    elif type(container) is list:
+        container[:] = contents
+    elif type(container) is not types.CellType:
+        container.clear()
+        container.update(contents)
+    else:
+        container.cell_contents = contents
+        if contents is UNBOUND:
+            del container.cell_contents
+
+
+def _referents(item: Any) -> Sequence[Any]:
+    kind = type(item)
+    if kind is Array:
+        return [item.storage] if item.storage.base.flags.writeable else []
+    if kind is Either:
+        return item.options
+    if kind in (Selection, types.CellType):
+        return [item.full if kind is Selection else _contents(item)]
+    if kind in (dict, list, set) or issubclass(kind, tuple):
+        return [*item.values()] if kind is dict else [*item]
+    if kind is types.FunctionType:
+        return [*(item.__closure__ or ()), item.__defaults__]
+    if kind in (types.MethodType, types.BuiltinFunctionType):
+        return [item.__self__]
+    if kind is functools.partial:
+        return [item.func, item.args, *item.keywords.values()]
+    if kind in (Storage, slice):
+        return [item.source[0]] if kind is Storage and item.source else []
+    if _is_instance(item):
+        return [vars(item)]
+    raise Unmergeable
+
+
+class Heap:
+    """What is reachable from some roots. Raises `Unmergeable` for a thing that cannot be saved, such as an iterator."""
+
+    def __init__(self, *roots: Any) -> None:
+        self.reached: dict[int, Any] = {}
+        pending = list(roots)
+        while pending:
+            item = pending.pop()
+            if not issubclass(type(item), _ATOMS) and id(item) not in self.reached:
+                self.reached[id(item)] = item
+                pending += _referents(item)
+        kinds = (Storage, types.CellType, list, dict, set)
+        self.containers = [item for item in self.reached.values() if type(item) in kinds]
+
+    def save(self) -> list[Any]:
+        return [_contents(container) for container in self.containers]
+
+    def restore(self, state: list[Any]) -> None:
+        for container, contents in zip(self.containers, state, strict=True):
+            _fill(container, contents)
+
+
+def _identical(items: Sequence[Any]) -> bool:
+    return all(item is items[0] for item in items)
+
+
+class Merger:
+    """Makes one value of several, which differ only in their numbers.
+
+    Args:
+        site: The code that merges, which is to be avoided if that turns out to matter to an array's identity.
+        otherwise: Gives what a variable holds, from values that cannot be merged.
+
+    Attributes:
+        widened: Whether some result is of another type than the first of its values.
+    """
+
+    def __init__(self, pick: Pick, heap: Heap, site: Hashable, otherwise: Callable[[list[Any]], Any]) -> None:
+        self.pick, self.heap, self.site, self.otherwise, self.widened = pick, heap, site, otherwise, False
+        self._made: dict[tuple[int, ...], Any] = {}
+
+    def install(self, states: Sequence[list[Any]], skipped: Callable[[Any], bool] = lambda container: False) -> None:
+        """Arrays go first, since what else is merged may be a view of one."""
+        rows = [row for row in zip(self.heap.containers, *states, strict=True) if not skipped(row[0])]
+        for container, *contents in sorted(rows, key=lambda row: type(row[0]) is not Storage):
+            if type(container) is not Storage:
+                _fill(container, (self.variable if type(container) is types.CellType else self._items)(contents))
+            elif all(np.array_equal(contents[0], other) for other in contents[1:]):
+                _fill(container, contents[0])
+            else:
+                _fill(container, self._entries(contents))
+
+    def _entries(self, arrays: Sequence[np.ndarray]) -> np.ndarray:
+        columns = zip(*(array.flat for array in arrays), strict=True)
+        picked = [self.pick(*(float(value) if type(value) is int else value for value in column)) for column in columns]
+        return np.array(picked, object).reshape(arrays[0].shape)
+
+    def variable(self, values: list[Any]) -> Any:
+        if _identical(values):
+            return values[0]
+        absent = [value.absent if type(value) is Maybe else value for value in values]
+        absent = [value for value in absent if value is None or value is UNBOUND]
+        missing = [value is None or value is UNBOUND for value in values]
+        if all(missing) or not _identical(absent):
+            return self.otherwise(values)
+        bare = [value.value if type(value) is Maybe else value for value in values]
+        filled = [bare[missing.index(False)] if gap else value for gap, value in zip(missing, bare, strict=True)]
+        try:
+            merged = self.value(filled, anew=any(missing))
+        except Unmergeable:
+            return self.otherwise(values)
+        bound = self.pick(*(v.bound if type(v) is Maybe else not gap for gap, v in zip(missing, values, strict=True)))
+        return merged if bound is True else Maybe(merged, bound, absent[0])
+
+    def value(self, values: Sequence[Any], anew: bool = False) -> Any:
+        """`anew` makes a new value even of identical ones."""
+        first, key = values[0], tuple(map(id, values))
+        if all(map(is_number, values)):
+            return self._number(values)
+        if _identical(values) and not (anew and type(first) in (Array, tuple, list)):
+            return first
+        if len(set(map(type, values))) > 1:
+            raise Unmergeable
+        if key not in self._made:
+            self._made[key] = self._array(values) if type(first) is Array else self._object(values, anew)
+        return self._made[key]
+
+    def _number(self, numbers: Sequence[Any]) -> Any:
+        values, dtypes, weak = zip(*map(described, numbers), strict=True)
+        if len(set(dtypes)) > 1 and not set(dtypes) <= {DOUBLE, LONG}:
+            raise Unmergeable
+        dtype, either = np.result_type(*dtypes), weak[0] if len(set(weak)) == 1 else None
+        self.widened |= (dtype, either) != (dtypes[0], weak[0])
+        if (value := self.pick(*(values if dtype == TRUTH else map(as_number, values)))) == values[
+            0
+        ] and either is not None:
+            return numbers[0] if dtype == dtypes[0] else scalar(value, dtype, either)
+        return scalar(value, dtype, either)
+
+    def _array(self, arrays: Sequence[Array]) -> Array:
+        dtypes = {array.dtype for array in arrays}
+        alike = len({array.shape for array in arrays}) == 1 and (len(dtypes) == 1 or dtypes == {DOUBLE, LONG})
+        if not alike or self.site in current().strategy.avoided or arrays[0].size > 1 << 14:
+            raise Unmergeable
+        found = self._entries([entries(array) for array in arrays])
+        writable = all(array.view.flags.writeable for array in arrays)
+        merged = Array(found if writable else read_only(found), np.result_type(*dtypes))
+        merged.storage.may_be([array.storage for array in arrays], self.site)
+        self.widened |= merged.dtype != arrays[0].dtype
+        return merged
+
+    def _object(self, values: Sequence[Any], anew: bool) -> Any:
+        first, kind = values[0], type(values[0])
+        if kind in (str, bytes, complex, range) and len(set(values)) == 1:
+            return first
+        if issubclass(kind, tuple) and kind is not Either:
+            return tuple.__new__(kind, self._items([list(value) for value in values], anew))
+        if any(id(value) in self.heap.reached for value in values):  # It may have other names, or be changed later.
+            raise Unmergeable
+        if kind in (list, dict):
+            return self._items(values, anew)
+        if not _is_instance(first):
+            raise Unmergeable
+        merged = kind.__new__(kind)
+        vars(merged).update(self._items([vars(value) for value in values]))
+        return merged
+
+    def _items(self, containers: Sequence[Any], anew: bool = False) -> Any:
+        first = containers[0]
+        if any(len(other) != len(first) or (type(first) is not list and [*other] != [*first]) for other in containers):
+            raise Unmergeable
+        if type(first) is dict:
+            return {key: self.value([other[key] for other in containers]) for key in first}
+        return first if type(first) is set else [self.value(items, anew) for items in zip(*containers, strict=True)]

@@ -1,0 +1,225 @@
+"""The array methods and NumPy functions that are written in C, and that the rest of NumPy is written with."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from beliefkit.jit.ir.ops import as_number, where
+from beliefkit.jit.trace.arithmetic import filled, over_selections, result_of, stacked, written
+from beliefkit.jit.trace.indexing import numbers_of
+from beliefkit.jit.trace.recording import Untraceable, current
+from beliefkit.jit.trace.values import (
+    DOUBLE,
+    INTRINSICS,
+    LONG,
+    TRUTH,
+    Array,
+    Number,
+    Selection,
+    as_array,
+    cast,
+    described,
+    entries,
+    is_number,
+    is_sequence,
+    is_traced,
+    mapped,
+    read_only,
+    scalar,
+)
+
+_REARRANGING = {"reshape", "ravel", "transpose", "swapaxes", "squeeze", "diagonal", "flatten", "repeat"}
+
+
+def _setting(item: Any) -> Any:
+    """An argument that is a shape, a count or an axis."""
+    if type(item) is Array and (numbers := numbers_of(item)) is not None:
+        item.read()
+        return numbers
+    return [_setting(part) for part in item] if type(item) is list else item
+
+
+def _rearranged(function: Callable[..., Any], item: Any, *args: Any, **options: Any) -> Any:
+    array, options = as_array(item), {name: _setting(value) for name, value in options.items()}
+    return array.part(function(array.peek(), *map(_setting, args), **options))
+
+
+def _array(item: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K", subok: Any = 0, ndmin: int = 0) -> Any:
+    item = stacked(item)
+    if type(item) is Selection and ndmin <= item.ndim:
+        same = dtype is None or item.dtype == dtype
+        return item if same and not copy else Selection(_array(filled(item, 0), dtype), item.mask, item.axis)
+    array = as_array(item)
+    dtype = array.dtype if dtype is None else np.dtype(dtype)
+    if copy or dtype != array.dtype:
+        return Array(np.array(entries(array, dtype), object, ndmin=ndmin, order=order), dtype)
+    return array[(None,) * (ndmin - array.ndim)] if ndmin > array.ndim else array
+
+
+def _asarray(item: Any, dtype: Any = None, order: Any = None, **_: Any) -> Any:
+    return _array(item, dtype, copy=None)
+
+
+def _astype(item: Any, dtype: Any, copy: bool = True) -> Any:
+    dtype = getattr(dtype, "stands_for", dtype)
+    converted = current().call(np.array, item, dtype, copy=copy or None)
+    return converted[()] if type(item) is Number else converted
+
+
+def _item(array: Any, *index: Any) -> Any:
+    if not index and array.size != 1:
+        raise ValueError("only an array of one entry converts to a Python number")
+    return scalar(*described(as_array(array).ravel()[index or 0] if len(index) < 2 else array[index])[:2], True)
+
+
+def _tolist(array: Any) -> Any:
+    return [_tolist(row) for row in map(as_array, array)] if array.ndim else _item(array)
+
+
+def _flat(array: Any) -> Array:
+    flat = as_array(array).ravel()
+    return flat if flat.storage is as_array(array).storage else Array(read_only(flat.view), flat.dtype)
+
+
+def _transposed(item: Any) -> Any:
+    if type(item) is Selection:
+        return Selection(item.full.T, item.mask, -1 - (item.axis + item.ndim))
+    return item if type(item) is Number else item.transpose()
+
+
+def _sort(array: Array, *args: Any, **options: Any) -> None:
+    array[...] = current().call(np.sort, array, *args, **options)
+
+
+_PROPERTIES: dict[str, Callable[[Any], Any]] = {
+    "T": _transposed,
+    "mT": lambda array: array.swapaxes(-1, -2),
+    "real": lambda array: array,
+    "imag": lambda array: 0 * array,
+    "flat": _flat,
+    "itemsize": lambda array: array.dtype.itemsize,
+}
+_METHODS: dict[str, Callable[..., Any]] = {
+    "astype": _astype,
+    "copy": lambda item, order="C": item if type(item) is Number else current().call(np.array, item, order=order),
+    "item": _item,
+    "tolist": _tolist,
+    "fill": lambda array, value: array.__setitem__(..., value),
+    "sort": _sort,
+    "is_integer": lambda number: number % 1 == 0,
+    **{name: partial(_rearranged, getattr(np.ndarray, name)) for name in _REARRANGING},
+}
+
+
+def _attribute(item: Any, name: str) -> Any:
+    if not hasattr(item.__class__, name):
+        raise AttributeError(f"{item.__class__.__name__!r} object has no attribute {name!r}")
+    if name in _PROPERTIES:
+        return _PROPERTIES[name](item)
+    if name in _METHODS:
+        return partial(_METHODS[name], item)
+    if not callable(getattr(np.ndarray, name, None)):
+        raise Untraceable(f"an array's {name} has no compiled form")
+    in_place = name in ("resize", "partition")
+    return partial(current().call, getattr(np if hasattr(np, name) and not in_place else np.ndarray, name), item)
+
+
+def _result_type(*items: Any) -> np.dtype:
+    def stand_in(item: Any) -> Any:
+        return scalar(0, *described(item)[1:]) if is_number(item) else item.dtype if is_traced(item) else item
+
+    return np.result_type(*map(stand_in, items))
+
+
+def _where(condition: Any, *choices: Any) -> Any:
+    if not choices:
+        return _nonzero(condition)
+
+    def choose(condition: Any, a: Any, b: Any) -> Array:
+        dtype = _result_type(*(item if is_number(item) else as_array(item) for item in (a, b)))
+        number = (lambda value: value) if dtype == TRUTH else as_number
+        parts = entries(condition, TRUTH), entries(a, dtype), entries(b, dtype)
+        return Array(mapped(lambda c, a, b: where(c, number(a), number(b)), *parts), dtype)
+
+    return over_selections(choose, condition, *choices)
+
+
+def _nonzero(item: Any) -> tuple[Selection, ...]:
+    mask = entries(item, TRUTH)
+    places = np.indices(mask.shape).reshape(mask.ndim, -1).astype(object)
+    return tuple(Selection(Array(along, LONG), mask.ravel(), -1) for along in places)
+
+
+def _concatenate(items: Any, axis: Any = 0, out: Any = None, dtype: Any = None, casting: Any = None) -> Any:
+    if not is_sequence(items):
+        items = list(items)
+    first = items[0]
+    alike = all(type(item) is Selection and item.matches(first.mask, first.axis) for item in items)
+    if alike and axis is not None and axis % first.ndim != first.axis + first.ndim:
+        return Selection(_concatenate([item.full for item in items], axis), first.mask, first.axis)
+    arrays = [as_array(item) for item in items]
+    dtype = np.dtype(dtype or _result_type(*arrays))
+    return written(Array(np.concatenate([entries(array, dtype) for array in arrays], axis), dtype), out)
+
+
+def _product(function: Callable[..., Any], *operands: Any, out: Any = None) -> Any:
+    """A sum of products, which NumPy can do on any objects."""
+    if function is np.matmul and type(operands[0]) is Selection and operands[0].axis < -1:
+        selection, other = operands[0], as_array(operands[1])
+        if other.ndim <= 2:
+            return Selection(_product(function, selection.full, other), selection.mask, selection.axis + 2 - other.ndim)
+    if len(operands) == 2 and all(type(item) is Selection and item.ndim == 1 for item in operands):
+        return (operands[0] * operands[1]).sum()
+    arrays = [as_array(operand) for operand in operands]
+    dtype = _result_type(*arrays)
+    found = function(*(mapped(as_number, entries(array)) for array in arrays))
+    return written(result_of(mapped(lambda value: cast(value, DOUBLE, dtype), found), dtype), out)
+
+
+def _einsum(subscripts: str, *operands: Any, optimize: Any = False) -> Any:
+    return _product(partial(np.einsum, subscripts), *operands)
+
+
+def _like(create: Callable[..., Any], item: Any, dtype: Any = None, *_: Any, shape: Any = None, **options: Any) -> Any:
+    if type(item) is Selection and shape is None:
+        return Selection(_like(create, item.full, dtype), item.mask, item.axis)
+    array = as_array(item)
+    return current().call(create, array.shape if shape is None else shape, dtype or array.dtype)
+
+
+def _broadcast_to(item: Any, shape: Any, subok: bool = False) -> Array:
+    array = as_array(item)
+    return Array(np.broadcast_to(array.peek(), shape), array.dtype, array.storage)
+
+
+def _described_by(name: str) -> Callable[[Any], Any]:
+    return lambda item: getattr(item if is_traced(item) else as_array(item), name)
+
+
+# These look only at how an array is laid out, and so never make a trace rest on what a captured one holds.
+STRUCTURAL: dict[Any, Callable[..., Any]] = {
+    np.asarray: _asarray,
+    np.asanyarray: _asarray,
+    np.shape: _described_by("shape"),
+    np.ndim: _described_by("ndim"),
+    np.zeros_like: partial(_like, np.zeros),
+    np.empty_like: partial(_like, np.zeros),
+    np.ones_like: partial(_like, np.ones),
+    np.result_type: _result_type,
+}
+INTRINSICS |= {
+    **STRUCTURAL,
+    getattr: _attribute,
+    np.array: _array,
+    np.ascontiguousarray: lambda item, dtype=None: _array(item, dtype, ndmin=1, order="C"),
+    np.where: _where,
+    np.nonzero: _nonzero,
+    np.concatenate: _concatenate,
+    np.broadcast_to: _broadcast_to,
+    np.einsum: _einsum,
+    np.isscalar: lambda item: is_number(item),
+    **{function: partial(_product, function) for function in (np.dot, np.matmul, np.inner)},
+    **{getattr(np, name): partial(_rearranged, getattr(np, name)) for name in _REARRANGING - {"flatten"}},
+}

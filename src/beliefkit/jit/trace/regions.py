@@ -1,0 +1,336 @@
+"""Branches and loops on traced values, at a cost that grows with the code and not with the ways through it.
+
+A *region* is a piece of code that is run once for each way through its own decisions. What it can reach is put back
+between the runs, and merged after them. What cannot be merged is left to the enclosing region as a decision.
+"""
+
+import itertools
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from beliefkit.jit.ir.evaluation import any_of
+from beliefkit.jit.ir.graph import BOOL, Scalar, Value, kind_of
+from beliefkit.jit.ir.ops import apply, equal, negate, where
+from beliefkit.jit.ir.program import Instruction, Program
+from beliefkit.jit.trace.heap import LOST, UNBOUND, Either, Heap, Maybe, Merger, Unmergeable
+from beliefkit.jit.trace.indexing import position
+from beliefkit.jit.trace.recording import Abandon, Effects, Untraceable, current
+from beliefkit.jit.trace.values import LONG, Number, Sealed, Storage, as_array, described, is_number, scalar
+
+NEXT, DONE, BREAK, RETURN = range(4)  # How a turn of a loop ends.
+_FEW_PATHS, _MOST_PATHS = 16, 400
+_MOST_TURNS = 100_000.0  # A longer loop is left to Python, where Ctrl-C is heard.
+_LONGEST_UNROLLED, _WORTH_ROLLING = 12, 1500  # In turns, and in operations.
+
+
+class _Branch(NamedTuple):
+    """A tree of decisions. Each leaf is the place of an outcome."""
+
+    condition: Value
+    yes: Any
+    no: Any
+
+
+def _selected(tree: Any, *values: Scalar) -> Scalar:
+    if type(tree) is int:
+        return values[tree]
+    return where(tree.condition, _selected(tree.yes, *values), _selected(tree.no, *values))
+
+
+def _resolved(tree: Any) -> int:
+    while type(tree) is not int:
+        tree = tree.yes if current().decide(tree.condition) else tree.no
+    return tree
+
+
+def _site(function: Any) -> Hashable:
+    return getattr(function, "__code__", None)
+
+
+def region(function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
+    """Call the function. A path that raises is a fault, unless they all do."""
+    try:
+        heap = Heap(function, args, *options.values())
+    except Unmergeable:
+        return function(*args, **options)
+    recording, start, outcomes, errors = current(), heap.save(), [], []
+    outer = recording.decisions, recording.reached, recording.planned, recording.made, recording.refusal
+    effects = recording.effects
+
+    def explore(planned: list[bool]) -> Any:
+        """The tree of the paths that start with these choices and give a result, or None."""
+        if outcomes or errors:
+            _check_paths(len(outcomes) + len(errors))
+            heap.restore(start)
+        recording.decisions, recording.reached, recording.effects = dict(outer[0]), outer[1], effects
+        recording.planned, recording.made, recording.refusal, tree = planned, [], None, None
+        try:
+            result = function(*args, **options)
+            if recording.refusal is not None:
+                raise recording.refusal
+            tree = len(outcomes)
+            outcomes.append((result, recording.made and heap.save(), recording.effects))
+        except Exception as error:
+            errors.append(recording.refusal or error)
+            if recording.made:
+                recording.fault(True)
+                recording.obstacles.append(errors[-1])
+        made = recording.made
+        for depth in reversed(range(len(planned), len(made))):
+            other = explore([choice for _, choice in made[:depth]] + [False])
+            tree = other if tree is None else tree if other is None else _Branch(made[depth][0], tree, other)
+        return tree
+
+    try:
+        tree = explore([])
+    finally:
+        recording.decisions, recording.reached, recording.planned, recording.made, recording.refusal = outer
+    if tree is None:
+        error = next((error for error in errors if type(error) is Untraceable), errors[0])
+        recording.refusal = recording.refusal or (error if len(errors) > 1 or type(error) is Untraceable else None)
+        raise error
+    return outcomes[0][0] if len(outcomes) + len(errors) == 1 else _merged(heap, tree, outcomes, _site(function))
+
+
+def _check_paths(count: int) -> None:
+    if count >= _FEW_PATHS:
+        current().strategy.need_regions()
+    if count >= _MOST_PATHS:
+        raise Abandon(f"it has more than {_MOST_PATHS} ways through branches that cannot be merged")
+
+
+def _merged(heap: Heap, tree: Any, outcomes: list[Any], site: Hashable) -> Any:
+    recording, pick, (results, states, effects) = current(), partial(_selected, tree), zip(*outcomes, strict=True)
+    normals, uniforms, stale = zip(*effects, strict=True)
+    merger = Merger(pick, heap, site, partial(Either, partial(_resolved, tree)))
+    recording.effects = Effects(stale=frozenset.intersection(*stale))  # What each path merges is sound on that path.
+    try:
+        merger.install(states)
+        result = merger.value(results)
+    except Unmergeable:
+        chosen = _resolved(tree)
+        heap.restore(states[chosen])
+        recording.effects = effects[chosen]
+        return results[chosen]
+    recording.effects = Effects(pick(*normals), pick(*uniforms), frozenset.union(*stale))
+    return result
+
+
+def read(variable: Any) -> Any:
+    """The value of a variable that regions may have set."""
+    while type(variable) is Either:
+        variable = variable.options[variable.resolve()]
+    if type(variable) is Maybe and variable.absent is None:
+        return variable.value if current().decide(variable.bound) else None
+    if type(variable) is Maybe:
+        current().fault(negate(variable.bound))
+        return variable.value
+    if variable is LOST:
+        raise Untraceable("it uses a variable whose type or shape changes in a loop on traced values")
+    if variable is UNBOUND:
+        raise UnboundLocalError("a variable is used before it is set")
+    return variable
+
+
+def returned(variable: Any) -> Any:
+    """What a loop returns, on a path where it does."""
+    return variable.value if type(variable) is Maybe and variable.absent is UNBOUND else read(variable)
+
+
+def item(container: Any, key: Any) -> Any:
+    """`container[key]`, where a traced key may pick from a list, a tuple or a dict."""
+    kind = next((kind for kind in (list, tuple, dict) if issubclass(type(container), kind)), None)
+    if kind is None or type(key) is not Number:
+        return container[key]
+    options = list(container.values() if kind is dict else container)
+    if kind is dict:
+        index: Any = -1.0
+        for place, known in enumerate(container):
+            index = where(described(key == known)[0], float(place), index) if is_number(known) else index
+        current().fault(index < 0.0)
+    else:
+        index = position(key, len(options))
+    if len(options) > _LONGEST_UNROLLED and len(set(map(type, options))) == 1 and is_number(options[0]):
+        return scalar(*described(as_array(options)[Number(index, LONG, True)])[:2], described(options[0])[2])
+
+    def tree(low: int, high: int) -> Any:
+        middle = (low + high) // 2
+        return low if high - low == 1 else _Branch(index < float(middle), tree(low, middle), tree(middle, high))
+
+    choices = tree(0, len(options))
+    try:
+        return Merger(partial(_selected, choices), Heap(container), None, lambda values: LOST).value(options)
+    except Unmergeable:
+        return options[_resolved(choices)]
+
+
+@dataclass(frozen=True, eq=False)
+class Range(Sealed):
+    """A `range` with a traced bound."""
+
+    start: Any
+    stop: Any
+    step: int
+
+    def __iter__(self) -> Iterator[Any]:
+        indices = (self.start + turn * self.step for turn in itertools.count())
+        return itertools.takewhile(self.holds, indices)
+
+    def holds(self, index: Any) -> Any:
+        return index < self.stop if self.step > 0 else index > self.stop
+
+
+def iterate(items: Iterable[Any], body: Callable[[Any], int]) -> Any:
+    """A `for` statement. Gives how it ended."""
+    long = type(items) is range and len(items) > _LONGEST_UNROLLED
+    if type(items) is Range or (long and _site(body) not in current().strategy.avoided):
+        bounds = Range(items.start, items.stop, items.step)  # type: ignore[attr-defined]
+        index = bounds.start
+
+        def turn() -> int:
+            nonlocal index
+            if not bounds.holds(own := read(index)):
+                return DONE
+            index = own + bounds.step
+            return body(own)
+
+        return repeat(turn, _site(body), len(items) if long else 0)  # type: ignore[arg-type]
+    code: Any = NEXT
+    for each in items:
+        code = region(lambda each, code: body(each) if code == NEXT else code, each, code)
+        if type(code) is not Number and code != NEXT:
+            break
+    return code
+
+
+def repeat(turn: Callable[[], int], site: Hashable = None, known_turns: int = 0) -> Any:
+    """A `while` statement. Turns are traced one by one until the next depends on a traced value, or there are many."""
+    recording, site = current(), site or _site(turn)
+    start = recording.work
+    while True:
+        before, code = recording.work, region(turn)
+        recording.spend(1)
+        cost = recording.work - before
+        long = max(cost * known_turns, recording.work - start) > _WORTH_ROLLING
+        if type(code) is not Number and code != NEXT:
+            return code
+        if (type(code) is Number or long) and site not in recording.strategy.avoided:
+            return _Loop(turn, site).rolled(code, 3 * cost + 50 if known_turns or type(code) is not Number else None)
+        if code != NEXT:
+            return code
+
+
+class _Loop:
+    """A loop at run time. Each number that a turn changes is replaced by a *carried* one, until no other changes."""
+
+    def __init__(self, turn: Callable[[], int], site: Hashable) -> None:
+        self.turn, self.site, self.recording = turn, site, current()
+        self.depth, self.grew = self.recording.depth + 1, False
+        self.initial: dict[Value, Scalar] = {}
+        self.following: dict[Value, Scalar] = {}
+
+    def _carry(self, initial: Any) -> Value:
+        recording, kind = self.recording, kind_of(initial)
+        carried = recording.make("carried", (self.depth, len(self.initial)), kind=kind)
+        if recording.level(initial) >= self.depth:  # Unless it is another's, it belongs to a variable not yet set.
+            initial = self.initial.get(initial, False if kind == BOOL else 0.0)
+        recording.levels[carried], self.initial[carried], self.grew = self.depth, initial, True
+        return carried
+
+    def _pick(self, before: Any, after: Scalar) -> Scalar:
+        if type(before) is Value and before in self.initial and self.following.setdefault(before, after) == after:
+            return before
+        return before if before == after and self.recording.level(before) < self.depth else self._carry(before)
+
+    def _lost(self, values: list[Any]) -> Any:
+        self.grew |= values[0] is not LOST
+        return LOST
+
+    def _pass(self) -> tuple[Any, list[Scalar]]:
+        """Trace one turn, and carry what it changes. Gives how it ends, and its faults."""
+        recording, heap = self.recording, Heap(self.turn)
+        before, effects = heap.save(), recording.effects
+        recording.faults, recording.planned, recording.made, self.following, self.grew = {}, [], [], {}, False
+        code = region(self.turn)
+        if recording.made:
+            raise Unmergeable
+        reached, ended = Heap(self.turn).reached, recording.effects
+        merger = Merger(self._pick, heap, self.site, self._lost)
+        recording.effects = effects
+        merger.install([before, heap.save()], lambda box: type(box) is Storage and id(box) not in reached)
+        recording.effects = Effects(*map(self._pick, effects[:2], ended[:2]), ended.stale)
+        self.grew |= merger.widened
+        return code, list(recording.faults)
+
+    def rolled(self, code: Any, most_work: int | None) -> Any:
+        """The rest of the loop, after a turn that ended with `code`. With `most_work` it could be unrolled instead."""
+        recording, obstacles = self.recording, len(self.recording.obstacles)
+        outer = recording.decisions, recording.reached, recording.planned, recording.made, recording.faults
+        recording.decisions, recording.reached, recording.depth = dict(outer[0]), True, self.depth
+        try:
+            first = float(described(code)[0]) if type(code) is not Number else code.value
+            go_on = self._carry(apply("and", outer[1], equal(first, 0.0)))
+            ended, failed, turns = self._carry(first), self._carry(False), self._carry(0.0)
+            for _ in range(8):
+                work, (code, faults) = recording.work, self._pass()
+                if not self.grew:
+                    break
+            unrollable = most_work and (recording.work - work > most_work or len(recording.obstacles) > obstacles)
+            if self.grew or unrollable:
+                raise Unmergeable
+            last = code.value if type(code) is Number else float(code)
+            fault = any_of([*faults, turns >= _MOST_TURNS])
+            going = apply("and", equal(last, 0.0), negate(fault))
+            self.following |= {go_on: going, ended: last, failed: fault, turns: turns + 1.0}
+            body, captured = self._body()
+        except Exception:
+            raise recording.strategy.avoid({self.site}, "it has a loop that has no compiled form") from None
+        finally:
+            recording.decisions, recording.reached, recording.planned, recording.made, recording.faults = outer
+            recording.depth = self.depth - 1
+        loop = recording.make("loop", body, *self.initial.values(), *captured, kind="loop")
+        results = {value: recording.make("result", i, loop, kind=value.kind) for i, value in enumerate(self.initial)}
+        self._finish(lambda value: results.get(value, value) if type(value) is Value else value)
+        recording.fault(results[failed])
+        return Number(results[ended], LONG, True)
+
+    def _body(self) -> tuple[Program, list[Scalar]]:
+        """One turn as a program. Its inputs are what is carried, and then what it captures from outside."""
+        places, captured = {value: place for place, value in enumerate(self.initial)}, []
+
+        def outside(value: Any) -> Instruction | None:
+            if self.recording.level(value) == self.depth:
+                return Instruction("input", (), places[value]) if value.op == "carried" else None
+            captured.append(value)
+            return Instruction("input", (), len(places) + len(captured) - 1)
+
+        return Program.extract([self.following.get(value, value) for value in self.initial], [], outside), captured
+
+    def _finish(self, result: Callable[[Scalar], Scalar]) -> None:
+        """Put the loop's results in the place of what it carried."""
+        heap, effects = Heap(self.turn), self.recording.effects
+        merger = _Substituter(result, heap, self.site, self._lost)
+        for storage in (container for container in heap.containers if type(container) is Storage):
+            storage.base[...] = np.frompyfunc(result, 1, 1)(storage.base)
+        merger.install([heap.save()])
+        self.recording.effects = Effects(result(effects.normal), result(effects.uniform), effects.stale)
+
+
+class _Substituter(Merger):
+    """Passes every number of one state through `pick`."""
+
+    def variable(self, values: list[Any]) -> Any:
+        (value,) = values
+        if type(value) is Maybe:
+            return Maybe(self.value([value.value]), self.pick(value.bound), value.absent)
+        return self.value(values)
+
+    def value(self, values: Any, anew: bool = False) -> Any:
+        (value,) = values
+        if issubclass(type(value), tuple) and type(value) is not Either:
+            return tuple.__new__(type(value), [self.value([part]) for part in value])
+        return self._number(values) if type(value) is Number else value
