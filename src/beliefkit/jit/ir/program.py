@@ -68,7 +68,7 @@ class Program:
         def key(arg: Any) -> object:
             return arg if type(arg) is Value else (type(arg) is bool, arg)
 
-        pending = [(arg, False) for arg in reversed([*outputs, *faults])]
+        pending: list[tuple[Any, bool]] = [(arg, False) for arg in reversed([*outputs, *faults])]
         while pending:
             arg, ready = pending.pop()
             if key(arg) in indices:

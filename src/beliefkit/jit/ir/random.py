@@ -6,8 +6,9 @@ position alone, so neither threads nor lanes can change it.
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -45,7 +46,8 @@ def _normals(first: Any, second: Any) -> tuple[Any, Any]:
     return radius * cosine, radius * sine
 
 
-class Stream(NamedTuple):
+@dataclass(frozen=True)
+class Stream:
     """Draws that are asked for by kind and number, in a kernel or in Python, which can so repeat a kernel's."""
 
     start: Any

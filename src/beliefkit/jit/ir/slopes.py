@@ -11,7 +11,7 @@ import numpy as np
 
 from beliefkit.jit.ir.builder import Builder
 from beliefkit.jit.ir.evaluation import Sweep, any_of
-from beliefkit.jit.ir.graph import Scalar, Tangent, Value, width_of
+from beliefkit.jit.ir.graph import Scalar, Value, width_of
 from beliefkit.jit.ir.ops import equal, is_finite, minimum, negate, where
 
 _SLIVER, _THIN = 1e-4, 0.05  # In standard deviations: the distance to a tie, and the width of a guard around one.
@@ -26,8 +26,8 @@ class Hazards(NamedTuple):
         poles: Divisors, and what goes into a root or an absolute value, which has no slope at 0 and so hides a guard.
     """
 
-    comparisons: list[tuple[Scalar, Tangent]]
-    poles: list[tuple[Scalar, Tangent]]
+    comparisons: list[tuple[Any, dict[int, Any]]]
+    poles: list[tuple[Any, dict[int, Any]]]
 
     @classmethod
     def of(cls, swept: Sweep) -> "Hazards | None":
@@ -46,8 +46,8 @@ class Hazards(NamedTuple):
                 divides |= op == "div"
         return found if found.comparisons or divides else None
 
-    def are_near(self, scale: Sequence[Scalar]) -> Any:
-        def gaps(group: list[tuple[Scalar, Tangent]]) -> list[tuple[Scalar, Any]]:
+    def are_near(self, scale: Sequence[Any]) -> Any:
+        def gaps(group: list[tuple[Any, dict[int, Any]]]) -> list[tuple[Scalar, Any]]:
             """Each distance from 0, and how far a standard deviation of each component moves it."""
             return [(abs(value), sum(abs(slope) * scale[i] for i, slope in of.items())) for value, of in group]
 
@@ -57,7 +57,7 @@ class Hazards(NamedTuple):
         return tied | at_pole | guarded & by_pole
 
 
-def scales(x: Sequence[Scalar], spread: Sequence[Scalar]) -> list[Scalar]:
+def scales(x: Sequence[Any], spread: Sequence[Any]) -> list[Scalar]:
     """A vague belief is not taken at its word, since a function need not mean anything that far away."""
     return [minimum(deviation, 1.0 + abs(component)) for component, deviation in zip(x, spread, strict=True)]
 
@@ -70,8 +70,8 @@ def structure(swept: Sweep, count: int) -> list[tuple[int, int]]:
 def differenced(
     k: Builder,
     function: Callable[[list[Scalar]], list[Scalar]],
-    x: Sequence[Scalar],
-    scale: Sequence[Scalar],
+    x: Sequence[Any],
+    scale: Sequence[Any],
     exact: Mapping[tuple[int, int], Scalar],
 ) -> dict[tuple[int, int], Scalar]:
     """Central differences wherever the two steps agree on quite another slope, and `exact` elsewhere."""

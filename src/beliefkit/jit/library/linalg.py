@@ -9,7 +9,8 @@ from beliefkit.jit.library import replaces
 
 def _eliminate(matrix: Any, right: Any) -> tuple[Any, Any]:
     """The solution and the determinant, by Gauss-Jordan elimination with partial pivoting."""
-    size, determinant = len(matrix), 1.0
+    size = len(matrix)
+    determinant: Any = 1.0
     rows = list(np.hstack([matrix, np.reshape(right, (size, -1))]).astype(float))
     for j in list(range(size)):
         for i in list(range(j + 1, size)):

@@ -21,12 +21,12 @@ _HEADER = 2  # A lane's fault and the start of its stream come before what a cal
 class Replay:
     """Draws by their numbers, as `draws.Generator` takes them, so that Python can repeat what a kernel drew."""
 
-    def __init__(self, draw: Callable[[str, Any], float], seed: int = 0) -> None:
+    def __init__(self, draw: Callable[[str, Any], Any], seed: int = 0) -> None:
         self.draw, self.seed, self.counts = draw, seed, {"normal": 0, "uniform": 0}
 
     def __call__(self, kind: str, shape: Any) -> Any:
         drawn = np.empty(shape)
-        drawn.flat = [self.draw(kind, self.counts[kind] + i) for i in range(drawn.size)]
+        drawn.flat[:] = [self.draw(kind, self.counts[kind] + i) for i in range(drawn.size)]
         self.counts[kind] += drawn.size
         return drawn[()]
 

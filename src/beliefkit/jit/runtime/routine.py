@@ -253,8 +253,8 @@ class Routine:
         def given() -> list[Scalar]:
             return [*self._inputs([], inputs), *state, *arrays.entries(spread())]
 
-        results = np.array(self._mended(constants, swept.fault, None, given, [*swept.outputs, *jacobian.flat]), object)
-        return arrays.array(results[: self.size]), arrays.array(results[self.size :].reshape(n, self.size))
+        mended = np.array(self._mended(constants, swept.fault, None, given, [*swept.outputs, *jacobian.flat]), object)
+        return arrays.array(mended[: self.size]), arrays.array(mended[self.size :].reshape(n, self.size))
 
 
 def _agree(found: np.ndarray, expected: np.ndarray, inputs: list[float], rounding: float) -> bool:

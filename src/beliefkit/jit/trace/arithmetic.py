@@ -48,7 +48,7 @@ def _promoted_as(item: Any) -> Any:
 
 @cache
 def _loop_types(ufunc: np.ufunc, dtype: Any, *operands: tuple[bool, Any]) -> tuple[np.dtype, ...]:
-    options = {} if dtype is None else {"signature": (*[None] * ufunc.nin, np.dtype(dtype))}
+    options: Any = {} if dtype is None else {"signature": (*[None] * ufunc.nin, np.dtype(dtype))}
     found = ufunc.resolve_dtypes((*(operand for _, operand in operands), None), **options)
     return tuple(DOUBLE if each.kind == "O" else each for each in found)
 

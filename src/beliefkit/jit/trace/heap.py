@@ -229,7 +229,7 @@ class Merger:
             return self._items(values, anew)
         if not _is_instance(first):
             raise Unmergeable
-        merged = kind.__new__(kind)
+        merged = object.__new__(kind)
         vars(merged).update(self._items([vars(value) for value in values]))
         return merged
 

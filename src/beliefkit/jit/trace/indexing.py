@@ -154,7 +154,7 @@ def _pick(values: Any, place: tuple[Any, ...]) -> Any:
     return found
 
 
-def _put(values: np.ndarray, place: tuple[Any, ...], new: Scalar, when: Any) -> None:
+def _put(values: np.ndarray, place: tuple[Any, ...], new: Any, when: Any) -> None:
     for index in range(len(values)) if type(place[0]) is Value else [int(place[0])]:
         here = apply("and", when, equal(place[0], float(index)))
         if len(place) > 1:

@@ -57,7 +57,7 @@ def region(function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
         heap = Heap(function, args, *options.values())
     except Unmergeable:
         return function(*args, **options)
-    recording, start, outcomes, errors = current(), heap.save(), [], []
+    recording, start, outcomes, errors = current(), heap.save(), list[Any](), list[Exception]()
     outer = recording.decisions, recording.reached, recording.planned, recording.made, recording.refusal
     effects = recording.effects
 
@@ -67,7 +67,8 @@ def region(function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
             _check_paths(len(outcomes) + len(errors))
             heap.restore(start)
         recording.decisions, recording.reached, recording.effects = dict(outer[0]), outer[1], effects
-        recording.planned, recording.made, recording.refusal, tree = planned, [], None, None
+        recording.planned, recording.made, recording.refusal = planned, [], None
+        tree: Any = None
         try:
             result = function(*args, **options)
             if recording.refusal is not None:
@@ -262,7 +263,9 @@ class _Loop:
         merger = Merger(self._pick, heap, self.site, self._lost)
         recording.effects = effects
         merger.install([before, heap.save()], lambda box: type(box) is Storage and id(box) not in reached)
-        recording.effects = Effects(*map(self._pick, effects[:2], ended[:2]), ended.stale)
+        recording.effects = Effects(
+            self._pick(effects.normal, ended.normal), self._pick(effects.uniform, ended.uniform), ended.stale
+        )
         self.grew |= merger.widened
         return code, list(recording.faults)
 

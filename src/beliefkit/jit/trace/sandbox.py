@@ -233,14 +233,16 @@ class Sandbox:
             for key, value in vars(kind).items():
                 swapped = functools.partial(self.read, f"vars({name})[{key!r}]", value, guarded)
                 if isinstance(value, property):
-                    parts = (value.fget, value.fset)
-                    space[key] = property(*(part and (lambda *args, f=part: self.swap(f)(*args)) for part in parts))
+                    space[key] = property(self._deferred(value.fget), self._deferred(value.fset))
                 elif type(value).__name__ == "_tuplegetter" or key in ("__dataclass_fields__", "__match_args__"):
                     space[key] = value
                 elif key not in _NOT_COPIED and not inspect.isdatadescriptor(value):
                     space[key] = value if value is None else _Inherited(swapped)
             self._copies[id(kind)] = _Copied(kind.__name__, tuple(map(self.copy_class, kind.__bases__)), space)
         return self._copies[id(kind)]
+
+    def _deferred(self, function: Any) -> Any:
+        return function and (lambda *args: self.swap(function)(*args))
 
     def copy_function(self, function: types.FunctionType) -> Callable[..., Any]:
         if id(function) in self._copies:

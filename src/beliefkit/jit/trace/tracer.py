@@ -113,7 +113,7 @@ def _attempt(recording: Recording, function: Callable[..., Any], forms: Forms, t
     result = region(_Opaque(run))
     if recording.made:
         raise Untraceable("its branches give results of different shapes")
-    outputs, constants, tables = [float(v) if type(v) is not Value else v for v in result.view.flat], [], {}
+    outputs, constants, tables = [float(v) if type(v) is not Value else v for v in result.view.flat], list[float](), {}
 
     def outside(value: Any) -> Instruction | None:
         if type(value) is Value and value.op != "table":

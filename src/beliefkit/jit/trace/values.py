@@ -74,7 +74,7 @@ class Traced:
         if self.dtype.kind == "f" or self.ndim:
             raise TypeError("only whole numbers can be used as an index")
         if type(value := as_number(_only(self))) is not Value:
-            return int(value)
+            return int(_only(self))
         for index in _LIKELY_INDICES:
             if current().decide(equal(value, float(index))):
                 return index
@@ -238,11 +238,23 @@ class Selection(Traced):
         INTRINSICS[operator.setitem](self, key, new)
 
 
-BINARY = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide, "floordiv": np.floor_divide}
+BINARY: dict[str, np.ufunc] = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "truediv": np.divide,
+    "floordiv": np.floor_divide,
+}
 BINARY |= {"mod": np.remainder, "pow": np.power, "and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor}
-BINARY |= {"lshift": np.left_shift, "rshift": np.right_shift, "matmul": np.matmul}  # type: ignore[dict-item]
-OTHERS = {"lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal, "eq": np.equal}
-OTHERS |= {"ne": np.not_equal, "neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert}  # type: ignore[dict-item]
+BINARY |= {"lshift": np.left_shift, "rshift": np.right_shift, "matmul": np.matmul}
+OTHERS: dict[str, np.ufunc] = {
+    "lt": np.less,
+    "le": np.less_equal,
+    "gt": np.greater,
+    "ge": np.greater_equal,
+    "eq": np.equal,
+}
+OTHERS |= {"ne": np.not_equal, "neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert}
 for _name in BINARY | OTHERS:
     setattr(Traced, f"__{_name}__", _operator(getattr(operator, f"__{_name}__")))
 for _name in BINARY:
@@ -283,7 +295,7 @@ def truth(x: Scalar) -> Any:
     return x if x.kind == BOOL else apply("ne", x, 0.0)
 
 
-def _only(item: Any) -> Scalar:
+def _only(item: Any) -> Any:
     if type(item) is Number:
         return item.value
     if (found := entries(item)).size != 1:
@@ -298,7 +310,7 @@ def scalar(value: Scalar, dtype: np.dtype, weak: bool | None = False) -> Any:
     return PYTHON_TYPES[dtype.kind](value) if weak else dtype.type(value)
 
 
-def described(number: Any) -> tuple[Scalar, np.dtype, bool | None]:
+def described(number: Any) -> tuple[Any, np.dtype, bool | None]:
     """The arguments of `scalar`."""
     if type(number) is Number:
         return number.value, number.dtype, number.weak

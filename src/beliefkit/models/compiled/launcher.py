@@ -50,9 +50,9 @@ class Constants:
         """The values for a device, on which `copy` puts the bytes of each table; and those copies, to keep alive."""
         values, copies = self.values.copy(), []
         for term, start in self.offsets.items():
-            for place, table in term.tables.items():
+            for place, table in term.looked_up.items():
                 low, high = np.lib.array_utils.byte_bounds(table)
-                copies.append(copy(np.frombuffer((ctypes.c_uint8 * (high - low)).from_address(low), np.uint8)))
+                copies.append(copy(np.frombuffer(ctypes.string_at(low, high - low), np.uint8)))
                 values[start + place] += copies[-1].data.ptr - low
         return values, copies
 

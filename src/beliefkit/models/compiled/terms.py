@@ -54,7 +54,7 @@ class Term(ABC):
     """A matrix or function whose numbers a kernel reads as `constants`. `fresh` tells whether they still hold."""
 
     constants: np.ndarray
-    tables: Mapping[int, np.ndarray] = {}  # The arrays whose addresses are among the constants, by place.
+    looked_up: Mapping[int, np.ndarray] = {}  # The arrays whose addresses are among the constants, by place.
     compiled = True
     fresh: Callable[[], bool] | None = None
 
@@ -127,7 +127,7 @@ class Call(Term):
                 f"{function.role}: {function!r} raised {type(error).__name__}: {error} (given {given})"
             ) from error
         self.shape, self.constants, trace = self.routine.shape, self.routine.constants, self.routine.trace
-        self.tables = {} if trace is None else trace.tables
+        self.looked_up = {} if trace is None else trace.tables
         self.compiled, self.fresh = trace is not None, None if trace is None or function.constant else trace.fresh
 
     def warn(self) -> None:
