@@ -3,6 +3,7 @@
 import struct
 from typing import Any
 
+from beliefkit.errors import ModelError
 from beliefkit.jit.ir.builder import Builder
 from beliefkit.jit.ir.graph import BOOL, FLOAT, INT, POINTER, PRIMITIVES, Block, Value, kind_of
 
@@ -49,6 +50,8 @@ def emit_cuda(builder: Builder) -> str:
 
     def primitive(op: str, args: tuple[Any, ...]) -> str:
         kind = kind_of(*args[PRIMITIVES[op].conditions :])
+        if not PRIMITIVES[op].forms[kind].cuda:
+            raise ModelError(f'the model uses {op}, which runs only on the processor: use device="cpu"')
         return PRIMITIVES[op].forms[kind].cuda.format(*[text(arg, kind) for arg in args])
 
     def expression(value: Value) -> str:

@@ -74,9 +74,16 @@ class _Emitter:
             body += [f"{a}.{lane} = extractelement {vector} {a}, i32 {lane}" for a in operands]
             body += [f"%s{lane} = call double @{name}({', '.join(f'double {a}.{lane}' for a in operands)})"]
             body += [f"%r{lane} = insertelement {vector} {so_far}, double %s{lane}, i32 {lane}"]
-        self.declarations[name] = f"declare double @{name}({', '.join([FLOAT] * arity)})"
+        self.declarations.setdefault(name, f"declare double @{name}({', '.join([FLOAT] * arity)})")
         self.declarations[f"{name}.{width}"] = "\n".join([*body, f"ret {vector} %r{width - 1}", "}"])
         return f"{name}.{width}"
+
+    def borrowed(self, address: str, arity: int) -> str:
+        """Define a function that calls one of Cython's, which takes a flag after its operands, and give its name."""
+        name, operands = f"borrowed{address}", ", ".join(f"double %a{i}" for i in range(arity))
+        body = f"%r = call double inttoptr (i64 {address} to ptr)({operands}, i32 0)\nret double %r"
+        self.declarations[name] = f"define internal double @{name}({operands}) {{\n{body}\n}}"
+        return name
 
     def primitive(self, op: str, args: tuple[Scalar, ...], kind: str, width: int) -> str:
         shared = kind_of(*args[PRIMITIVES[op].conditions :])
@@ -87,7 +94,7 @@ class _Emitter:
             for line in form.splitlines():
                 last = self.line(line.format(*operands, last=last, **types))
             return last
-        name = form[1:]
+        name = self.borrowed(form[1:], len(args)) if form[1:].isdigit() else form[1:]
         if name.startswith("llvm."):
             name += f".v{width}f64" if width > 1 else ".f64"
         elif width > 1:

@@ -25,6 +25,7 @@ _ATAN = (-0.3333333333333333, 0.19999999999995513, -0.1428571428466518, 0.111111
          0.07692183087342026, -0.06664509989818045, 0.058581362519061465, -0.05085383488842831,
          0.03922974453661223, -0.019174543572021332)
 # fmt: on
+_STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156, -3617 / 122400)
 # Constants split into 32-bit parts, whose products with a small whole number are exact (Cody and Waite).
 _HALF_PI = (1.5707963267341256, 6.077100506303966e-11, 2.0222662487111665e-21, 8.4784276603689e-32)
 _LN2 = (0.6931471803691238, 1.9082149292705877e-10)
@@ -150,6 +151,16 @@ def hypot(x: Scalar, y: Scalar) -> Value:
 def tanh(x: Value) -> Value:
     grown = expm1(2.0 * minimum(20.0, abs(x)))
     return apply("copysign", grown / (grown + 2.0), x)
+
+
+def lgamma(x: Value) -> Value:
+    """Stirling's series (Abramowitz and Stegun 6.1.40), after seven steps of the recurrence if x is below 7."""
+    small, pair = x < 7.0, x * (x + 6.0)
+    z, product = where(small, x + 7.0, x), where(small, pair * (pair + 5.0) * (pair + 8.0) * (x + 3.0), 1.0)
+    r = 1.0 / z
+    tail = r * _polynomial(r * r, _STIRLING) + (math.log(math.tau) - 1) / 2
+    usual = (z - 0.5) * (log_of_normal(z) - 1.0) - log_of_normal(product) + tail
+    return _unless(_extreme(x), where(equal(x, 1.0) | equal(x, 2.0), 0.0, usual), "lgamma", x)
 
 
 def digamma(x: Scalar) -> Scalar:

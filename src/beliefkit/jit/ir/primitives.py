@@ -11,14 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from beliefkit.jit.ir.elementary import atan2, cos, digamma, exp, expm1, hypot, log, log1p, sin, tan, tanh
+from beliefkit.jit.ir.elementary import atan2, cos, digamma, exp, expm1, hypot, lgamma, log, log1p, sin, tan, tanh
 from beliefkit.jit.ir.graph import BOOL, FLOAT, INT, PRIMITIVES, Derivative, Form, Primitive, Scalar, Tangent
 from beliefkit.jit.ir.ops import apply, call, divide, equal, sqrt, where
 
 Partials = Callable[..., tuple[Scalar, ...]]  # From the result r and the operands, a derivative for each operand.
 
 
-def _chain(partials: Partials) -> Derivative:
+def chain(partials: Partials) -> Derivative:
     def derivative(result: Scalar, operands: Sequence[Scalar], tangents: Sequence[Tangent]) -> Tangent:
         total: Tangent = {}
         for partial, tangent in zip(partials(result, *operands), tangents, strict=True):
@@ -94,7 +94,7 @@ def _cast(instruction: str, function: str) -> Form:
 def _function(name: str, arity: int, plain: Any, partials: Partials | None, llvm: str = "", **options: Any) -> None:
     """Record a function of the C library, or of LLVM's own. It is a step function if `partials` is None."""
     form = Form("@" + (llvm or name), f"{name}({', '.join(f'{{{i}}}' for i in range(arity))})")
-    PRIMITIVES[name] = Primitive(arity, plain, _chain(partials) if partials else _zero, {FLOAT: form}, **options)
+    PRIMITIVES[name] = Primitive(arity, plain, chain(partials) if partials else _zero, {FLOAT: form}, **options)
 
 
 _NEGATE = {FLOAT: Form("fneg {T} {0}", "-{0}"), INT: Form("sub {T} zeroinitializer, {0}", "-(u64){0}")}
@@ -103,13 +103,13 @@ _ROUND_TO_SINGLE = Form("fptrunc {T} {0} to {S}\nfpext {S} {last} to {T}", "(dou
 _TO_FLOAT = {INT: _cast("sitofp", "(double)"), BOOL: _cast("uitofp", "(double)")}
 
 PRIMITIVES |= {
-    "add": Primitive(2, operator.add, _chain(lambda r, a, b: (1.0, 1.0)), _arithmetic("add", "+")),
-    "sub": Primitive(2, operator.sub, _chain(lambda r, a, b: (1.0, -1.0)), _arithmetic("sub", "-")),
-    "mul": Primitive(2, operator.mul, _chain(lambda r, a, b: (b, a)), _arithmetic("mul", "*")),
+    "add": Primitive(2, operator.add, chain(lambda r, a, b: (1.0, 1.0)), _arithmetic("add", "+")),
+    "sub": Primitive(2, operator.sub, chain(lambda r, a, b: (1.0, -1.0)), _arithmetic("sub", "-")),
+    "mul": Primitive(2, operator.mul, chain(lambda r, a, b: (b, a)), _arithmetic("mul", "*")),
     "div": Primitive(
-        2, np.divide, _chain(lambda r, a, b: (divide(1.0, b), -r * divide(1.0, b))), {FLOAT: _infix("fdiv", "/")}
+        2, np.divide, chain(lambda r, a, b: (divide(1.0, b), -r * divide(1.0, b))), {FLOAT: _infix("fdiv", "/")}
     ),
-    "neg": Primitive(1, operator.neg, _chain(lambda r, a: (-1.0,)), _NEGATE),
+    "neg": Primitive(1, operator.neg, chain(lambda r, a: (-1.0,)), _NEGATE),
     "select": Primitive(3, lambda condition, a, b: a if condition else b, _chosen, _SELECT, conditions=1),
     "lt": _comparison(operator.lt, "olt", "slt", "<"),
     "le": _comparison(operator.le, "ole", "sle", "<="),
@@ -123,7 +123,7 @@ PRIMITIVES |= {
     "ashr": Primitive(2, operator.rshift, _zero, {INT: _infix("ashr", ">>")}),
     "float": Primitive(1, float, _zero, _TO_FLOAT, FLOAT),
     "int": Primitive(1, int, _zero, {FLOAT: _cast("fptosi", "(long long)")}, INT),
-    "single": Primitive(1, lambda x: float(np.float32(x)), _chain(lambda r, a: (1.0,)), {FLOAT: _ROUND_TO_SINGLE}),
+    "single": Primitive(1, lambda x: float(np.float32(x)), chain(lambda r, a: (1.0,)), {FLOAT: _ROUND_TO_SINGLE}),
     "bits": Primitive(
         1, lambda x: np.float64(x).view(np.int64), None, {FLOAT: _cast("bitcast", "__double_as_longlong")}, INT
     ),
@@ -162,7 +162,7 @@ _function("acosh", 1, np.acosh, lambda r, a: (_inverse(sqrt((a - 1.0) * (a + 1.0
 _function("atanh", 1, np.atanh, lambda r, a: (divide(1.0, (1.0 - a) * (1.0 + a)),))
 _function("erf", 1, math.erf, lambda r, a: (2 / math.sqrt(math.pi) * call("exp", -a * a),))
 _function("erfc", 1, math.erfc, lambda r, a: (-2 / math.sqrt(math.pi) * call("exp", -a * a),))
-_function("lgamma", 1, _lgamma, lambda r, a: (digamma(a),))
+_function("lgamma", 1, _lgamma, lambda r, a: (digamma(a),), inlined=lgamma)
 # The C library's forms of these two are slow even for scalars.
 _function("atan2", 2, np.atan2, _atan2_partials, inlined=atan2, always_inline=True)
 _function("hypot", 2, np.hypot, lambda r, a, b: (a * _inverse(r), b * _inverse(r)), inlined=hypot, always_inline=True)

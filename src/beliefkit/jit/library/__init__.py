@@ -11,6 +11,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 REPLACEMENTS: dict[Any, Callable[..., Any]] = {}
 # The module here that serves each of a library's. The first that matches is taken.
 MODULES = {
+    "scipy.special": "special",
+    "scipy.stats": "stats",
     "numpy.linalg": "linalg",
     "numpy.random": "draws",
     "numpy": "arrays",

@@ -5,12 +5,15 @@ the library's own Python code, run in the sandbox.
 """
 
 import importlib
+import sys
 import types
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from beliefkit.jit.ir.borrowed import borrow
+from beliefkit.jit.ir.ops import apply
 from beliefkit.jit.library import MODULES, REPLACEMENTS
 from beliefkit.jit.trace.arithmetic import UFUNC_METHODS, call_ufunc, converted
 from beliefkit.jit.trace.guards import IMMUTABLE
@@ -71,6 +74,9 @@ class Caller:
             return partial(converted, function)
         if (replacement := _replacement(function)) is not None:
             return self.sandbox.swap(replacement, False)
+        if isinstance(function, np.ufunc) and _is_scipys(function) and (primitive := borrow(function)):
+            RULES[function] = partial(apply, primitive)
+            return partial(call_ufunc, function)
         if function in INTRINSICS or function in BUILTINS:
             return INTRINSICS.get(function) or BUILTINS[function]
         written = getattr(function, "_implementation", function)
@@ -143,9 +149,13 @@ def _unwrapped(item: Any) -> Any:
     return item.stands_for if type(item) is StandIn else item
 
 
+def _is_scipys(ufunc: np.ufunc) -> bool:
+    return getattr(sys.modules.get("scipy.special._ufuncs"), ufunc.__name__, None) is ufunc
+
+
 def _replacement(function: Any) -> Any:
     """The module that may have one is imported only now, as the library that it replaces already is."""
-    own = home(function) if not isinstance(function, np.ufunc) or hasattr(np, function.__name__) else "scipy.special"
+    own = "scipy.special" if isinstance(function, np.ufunc) and _is_scipys(function) else home(function)
     for prefix, module in MODULES.items():
         if f"{own}.".startswith(f"{prefix}."):
             importlib.import_module(f"beliefkit.jit.library.{module}")
