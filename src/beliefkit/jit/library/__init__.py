@@ -16,6 +16,7 @@ MODULES = {
     "numpy.linalg": "linalg",
     "numpy.random": "draws",
     "numpy": "arrays",
+    "scipy.linalg": "scipy_linalg",
     "math": "standard",
     "copy": "standard",
 }

@@ -10,6 +10,8 @@ import numpy as np
 
 from beliefkit.jit.library import replaces
 
+_FACTORIALS = np.array([math.factorial(n) for n in range(19)])  # Those that a double holds exactly.
+
 replaces(math.degrees)(lambda x: float(x) * (180 / math.pi))
 replaces(math.radians)(lambda x: float(x) * (math.pi / 180))
 replaces(math.exp2)(lambda x: math.pow(2, x))
@@ -36,13 +38,118 @@ def isclose(a: float, b: float, rel_tol: float = 1e-9, abs_tol: float = 0.0) -> 
     return bool((a == b) | (gap < math.inf) & (gap <= np.maximum(rel_tol * np.maximum(abs(a), abs(b)), abs_tol)))
 
 
-@replaces(copy.deepcopy)
-def deepcopy(item: Any) -> Any:
-    if isinstance(item, list | tuple):
-        return type(item)([deepcopy(part) for part in item])
-    return {key: deepcopy(part) for key, part in item.items()} if isinstance(item, dict) else shallow_copy(item)
+@replaces(math.modf)
+def modf(x: float) -> tuple[float, float]:
+    fraction, whole = np.modf(float(x))
+    return float(fraction), float(whole)
+
+
+@replaces(math.ldexp)
+def ldexp(x: float, i: int) -> float:
+    return _finite(float(np.ldexp(float(x), i)))
+
+
+@replaces(math.gamma)
+def gamma(x: float) -> float:
+    """Γ(x + 1) = x Γ(x) brings x between 1 and 2, so that the factorials are exact."""
+    if not abs(x) < 170:
+        raise OverflowError("math range error")
+    x, factor = float(x), 1.0
+    while x > 2:
+        x = x - 1
+        factor = factor * x
+    while x < 1:
+        factor = factor / x
+        x = x + 1
+    return _finite(factor * math.exp(math.lgamma(x)))
+
+
+def _finite(x: float) -> float:
+    if not math.isfinite(x):
+        raise OverflowError("math range error")
+    return x
+
+
+def _count(n: Any) -> int:
+    if not isinstance(n, (int, np.integer)) or n < 0:
+        raise ValueError("a count is a whole number, and not negative")
+    return int(n)
+
+
+replaces(math.factorial)(lambda n: int(_FACTORIALS[_count(n)]))
+replaces(math.isqrt)(lambda n: _whole_root(_count(n)))
+replaces(math.gcd)(lambda *numbers: int(reduce(np.gcd, numbers, 0)))
+replaces(math.lcm)(lambda *numbers: int(reduce(np.lcm, numbers, 1)))
+
+
+def _whole_root(n: int) -> int:
+    root = int(math.sqrt(n))
+    return root - (root * root > n)
+
+
+@replaces(math.comb)
+def comb(n: int, k: int) -> int:
+    n, k, ways = _count(n), _count(k), 1
+    for i in range(min(k, n - k)):
+        ways = ways * (n - i) // (i + 1)
+    return ways if k <= n else 0
+
+
+@replaces(math.perm)
+def perm(n: int, k: int | None = None) -> int:
+    n, ways = _count(n), 1
+    for i in range(n if k is None else min(_count(k), n + 1)):
+        ways = ways * (n - i)
+    return ways
 
 
 @replaces(copy.copy)
 def shallow_copy(item: Any) -> Any:
-    return item if np.isscalar(item) or item is None or isinstance(item, tuple) else item.copy()
+    if _is_atom(item) or isinstance(item, tuple):
+        return item
+    if hasattr(item, "__copy__"):
+        return item.__copy__()
+    if type(item) in (list, dict, set):
+        return type(item)(item)
+    made = _blank(item)
+    vars(made).update(vars(item))
+    return made
+
+
+@replaces(copy.deepcopy)
+def deepcopy(item: Any) -> Any:
+    return _deep_copy(item, [])
+
+
+def _deep_copy(item: Any, copies: list[tuple[Any, Any]]) -> Any:
+    """`copies` pairs each thing with its copy, so that what was shared stays shared."""
+    if _is_atom(item):
+        return item
+    known = [made for original, made in copies if original is item]
+    if known:
+        return known[0]
+    if hasattr(item, "__deepcopy__"):
+        made = item.__deepcopy__({})
+    elif type(item) is dict:
+        made = {key: _deep_copy(part, copies) for key, part in item.items()}
+    elif type(item) in (list, tuple, set):
+        made = type(item)([_deep_copy(part, copies) for part in item])
+    elif isinstance(item, tuple):
+        made = type(item)(*[_deep_copy(part, copies) for part in item])
+    else:
+        made = _blank(item)
+        vars(made).update({name: _deep_copy(part, copies) for name, part in vars(item).items()})
+    copies.append((item, made))
+    return made
+
+
+def _is_atom(item: Any) -> bool:
+    return item is None or isinstance(item, (str, int, float, np.generic, frozenset))
+
+
+def _blank(item: Any) -> Any:
+    """An object of the same class with no attributes, if its attributes are all that there is to copy."""
+    kind = type(item)
+    if hasattr(kind, "__setstate__") or kind.__module__.partition(".")[0] in ("beliefkit", "numpy", "scipy"):
+        raise TypeError(f"a copy of a {kind.__name__} has no compiled form")
+    return kind() if kind.__module__ == "types" else object.__new__(kind)

@@ -1,5 +1,7 @@
 """The array methods and NumPy functions that are written in C, and that the rest of NumPy is written with."""
 
+import enum
+import inspect
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -30,7 +32,7 @@ from beliefkit.jit.trace.values import (
     scalar,
 )
 
-_REARRANGING = {"reshape", "ravel", "transpose", "swapaxes", "squeeze", "diagonal", "flatten", "repeat"}
+_REARRANGING = {"reshape", "transpose", "swapaxes", "squeeze", "diagonal", "repeat"}
 
 
 def _setting(item: Any) -> Any:
@@ -46,8 +48,19 @@ def _rearranged(function: Callable[..., Any], item: Any, *args: Any, **options: 
     return array.part(function(array.peek(), *map(_setting, args), **options))
 
 
+def _flattened(function: Callable[..., Any], item: Any, order: str = "C") -> Any:
+    if type(item) is not Selection or (order != "C" and item.ndim > 1):
+        return _rearranged(function, item, order)
+    if item.ndim == 1:
+        return item.copy() if function is np.ndarray.flatten else item
+    full = Array(read_only(entries(item.full).flatten()), item.dtype)
+    return Selection(full, np.broadcast_to(item.present, item.full.shape).flatten(), -1)
+
+
 def _array(item: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K", subok: Any = 0, ndmin: int = 0) -> Any:
     item = stacked(item)
+    if isinstance(copy, enum.Enum):
+        copy = copy.name == "ALWAYS"
     if type(item) is Selection and ndmin <= item.ndim:
         same = dtype is None or item.dtype == dtype
         return item if same and not copy else Selection(_array(filled(item, 0), dtype), item.mask, item.axis)
@@ -58,13 +71,15 @@ def _array(item: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K", 
     return array[(None,) * (ndmin - array.ndim)] if ndmin > array.ndim else array
 
 
-def _asarray(item: Any, dtype: Any = None, order: Any = None, **_: Any) -> Any:
-    return _array(item, dtype, copy=None)
+def _asarray(item: Any, dtype: Any = None, order: Any = None, *, copy: Any = None, device: Any = None) -> Any:
+    return _array(item, dtype, copy=copy, order=order or "K")
 
 
-def _astype(item: Any, dtype: Any, copy: bool = True) -> Any:
+def _astype(item: Any, dtype: Any, order: str = "K", casting: Any = "unsafe", subok: Any = 1, copy: Any = True) -> Any:
     dtype = getattr(dtype, "stands_for", dtype)
-    converted = current().call(np.array, item, dtype, copy=copy or None)
+    if not np.can_cast(item.dtype, dtype, casting):
+        raise TypeError(f"the cast is not {casting}")
+    converted = current().call(np.array, item, dtype, copy=copy or None, order=order)
     return converted[()] if type(item) is Number else converted
 
 
@@ -89,25 +104,33 @@ def _transposed(item: Any) -> Any:
     return item if type(item) is Number else item.transpose()
 
 
-def _sort(array: Array, *args: Any, **options: Any) -> None:
-    array[...] = current().call(np.sort, array, *args, **options)
+def _in_place(function: Callable[..., Any], array: Array, *args: Any, **options: Any) -> None:
+    array[...] = current().call(function, array, *args, **options)
 
 
 _PROPERTIES: dict[str, Callable[[Any], Any]] = {
     "T": _transposed,
     "mT": lambda array: array.swapaxes(-1, -2),
     "real": lambda array: array,
-    "imag": lambda array: 0 * array,
+    "imag": lambda array: current().call(np.zeros_like, array)[()],
+    "flags": lambda array: as_array(array).peek().view().flags,
+    "device": lambda array: "cpu",
+    "nbytes": lambda array: array.size * array.dtype.itemsize,
     "flat": _flat,
     "itemsize": lambda array: array.dtype.itemsize,
 }
 _METHODS: dict[str, Callable[..., Any]] = {
     "astype": _astype,
     "copy": lambda item, order="C": item if type(item) is Number else current().call(np.array, item, order=order),
+    "ravel": partial(_flattened, np.ravel),
+    "flatten": partial(_flattened, np.ndarray.flatten),
     "item": _item,
     "tolist": _tolist,
     "fill": lambda array, value: array.__setitem__(..., value),
-    "sort": _sort,
+    "sort": partial(_in_place, np.sort),
+    "partition": partial(_in_place, np.partition),
+    "compress": lambda array, condition, axis=None: current().call(np.compress, condition, array, axis),
+    "clip": lambda item, min=None, max=None, out=None: current().call(np.clip, item, min, max, out),
     "is_integer": lambda number: number % 1 == 0,
     **{name: partial(_rearranged, getattr(np.ndarray, name)) for name in _REARRANGING},
 }
@@ -122,8 +145,7 @@ def _attribute(item: Any, name: str) -> Any:
         return partial(_METHODS[name], item)
     if not callable(getattr(np.ndarray, name, None)):
         raise Untraceable(f"an array's {name} has no compiled form")
-    in_place = name in ("resize", "partition")
-    return partial(current().call, getattr(np if hasattr(np, name) and not in_place else np.ndarray, name), item)
+    return partial(current().call, getattr(np if hasattr(np, name) and name != "resize" else np.ndarray, name), item)
 
 
 def _result_type(*items: Any) -> np.dtype:
@@ -208,18 +230,23 @@ STRUCTURAL: dict[Any, Callable[..., Any]] = {
     np.empty_like: partial(_like, np.zeros),
     np.ones_like: partial(_like, np.ones),
     np.result_type: _result_type,
+    np.iscomplexobj: lambda item: _described_by("dtype")(item).kind == "c",
 }
 INTRINSICS |= {
     **STRUCTURAL,
     getattr: _attribute,
     np.array: _array,
     np.ascontiguousarray: lambda item, dtype=None: _array(item, dtype, ndmin=1, order="C"),
+    np.ravel: partial(_flattened, np.ravel),
     np.where: _where,
     np.nonzero: _nonzero,
     np.concatenate: _concatenate,
+    inspect.unwrap(np.concatenate): _concatenate,  # As `np.block` calls it.
+    np.asfortranarray: lambda item, dtype=None: _array(item, dtype, ndmin=1, order="F"),
+    np.can_cast: lambda item, *args, **options: np.can_cast(item.dtype, *args, **options),
     np.broadcast_to: _broadcast_to,
     np.einsum: _einsum,
     np.isscalar: lambda item: is_number(item),
     **{function: partial(_product, function) for function in (np.dot, np.matmul, np.inner)},
-    **{getattr(np, name): partial(_rearranged, getattr(np, name)) for name in _REARRANGING - {"flatten"}},
+    **{getattr(np, name): partial(_rearranged, getattr(np, name)) for name in _REARRANGING},
 }
