@@ -19,7 +19,10 @@ class UserFunction:
     Its first parameter is the state, unless that has an input's name. Where the state is `optional`, as for a noise
     covariance, the first parameter is the state only if it is called `x` or `state`. A function that reads nothing
     from outside that can change may be marked `constant`. A `positional` one gets its first argument whatever its name.
+    A `vectorized` one takes many states, as rows.
     """
+
+    vectorized = False  # For one that was pickled without it.
 
     def __init__(
         self,
@@ -28,6 +31,7 @@ class UserFunction:
         optional: bool = False,
         constant: bool = False,
         positional: bool = False,
+        vectorized: bool = False,
     ) -> None:
         if not callable(function):
             raise ModelError(f"{role}: expected a function, not {function!r}")
@@ -42,6 +46,9 @@ class UserFunction:
         self.first = next(iter(self.required), "")
         self.positional, self.warned = positional, False
         self.definite = False  # For a noise covariance: known never to be singular.
+        self.vectorized = bool(vectorized)
+        if vectorized and not self.takes_state():
+            raise ModelError(f"vectorized: is for a function whose first parameter is the state, unlike {self!r}")
 
     def takes_state(self, given: Collection[str] = ()) -> bool:
         if self.positional or self.first in STATE_NAMES:

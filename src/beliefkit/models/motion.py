@@ -21,6 +21,8 @@ class Motion(Part):
         noise_cov: A scalar, a diagonal or a matrix, or a function of the inputs that gives one.
         control: The matrix that multiplies the action, or a function that gives it. No action counts as zero.
         angles: The indices of the state's components that are angles, in radians.
+        vectorized: Whether the function takes many states, as rows, and gives a row for each. It then runs in Python,
+            once for a whole cloud. The inputs, and any other function, are as for one state.
     """
 
     role = "motion"
@@ -28,9 +30,16 @@ class Motion(Part):
     names: tuple[str, ...] | None = None
 
     def __init__(
-        self, matrix_or_function: Any, noise_cov: Any = 0.0, control: Any = None, angles: Sequence[int] = ()
+        self,
+        matrix_or_function: Any,
+        noise_cov: Any = 0.0,
+        control: Any = None,
+        angles: Sequence[int] = (),
+        *,
+        vectorized: bool = False,
     ) -> None:
-        self.mean, self.noise = matrix_of("motion", matrix_or_function), noise_of("noise_cov", noise_cov)
+        self.mean = matrix_of("motion", matrix_or_function, vectorized=vectorized)
+        self.noise = noise_of("noise_cov", noise_cov)
         self.angles = checks.indices("angles", angles)
         if isinstance(self.mean, np.ndarray) and len(set(self.mean.shape)) > 1:
             raise ModelError(f"motion: the matrix has shape {self.mean.shape}, and is not square")
@@ -45,17 +54,23 @@ class Motion(Part):
 
     @classmethod
     def from_sampler(
-        cls, function: Callable[..., Any], angles: Sequence[int] = (), log_density: Callable[..., Any] | None = None
+        cls,
+        function: Callable[..., Any],
+        angles: Sequence[int] = (),
+        log_density: Callable[..., Any] | None = None,
+        *,
+        vectorized: bool = False,
     ) -> "Motion":
         """`function(x, rng, ...)` draws the next state.
 
         Smoothing and a proposal of your own need the density of a move. It is worked out when the function only
         scales and adds normal draws; otherwise give `log_density(x, next_state, ...)`.
+        If `vectorized`, both take `x` and `next_state` with a row for each state, and give a result for each.
         """
-        scorer = None if log_density is None else UserFunction("log_density", log_density)
+        scorer = None if log_density is None else UserFunction("log_density", log_density, vectorized=vectorized)
         if scorer is not None and "next_state" not in scorer.required:
             raise ModelError("log_density: needs a parameter named next_state")
-        return cls._bare(angles, sampler=UserFunction("motion", function), scorer=scorer)
+        return cls._bare(angles, sampler=UserFunction("motion", function, vectorized=vectorized), scorer=scorer)
 
     @classmethod
     def from_ode(

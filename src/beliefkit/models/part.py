@@ -28,12 +28,14 @@ def noise_of(name: str, value: Any) -> Given:
     return array
 
 
-def matrix_of(name: str, value: Any, optional: bool = False) -> Given:
+def matrix_of(name: str, value: Any, optional: bool = False, vectorized: bool = False) -> Given:
     """A function, or a checked matrix. A scalar is a 1×1 matrix and a vector is one row."""
     if isinstance(value, UserFunction):
         return value
     if callable(value):
-        return UserFunction(name, value, optional)
+        return UserFunction(name, value, optional, vectorized=vectorized)
+    if vectorized:
+        raise ModelError(f"vectorized: is for a function, but the {name} is a matrix")
     array = np.atleast_2d(checks.finite(name, value.toarray() if hasattr(value, "toarray") else value))
     if not array.size or array.ndim > 2:
         raise ModelError(f"{name}: has shape {array.shape}; expected a matrix or a function")

@@ -21,6 +21,8 @@ class Sensor(Part):
         angles: The indices of the reading's components that are angles, in radians.
         gate: The probability, such as 0.999, that a sound reading passes. Any other is rejected as an outlier.
         degrees_of_freedom: Makes the noise Student's t, with `noise_cov` as its scale matrix.
+        vectorized: Whether the function takes many states, as rows, and gives a row for each. It then runs in Python,
+            once for a whole cloud. The inputs, and any other function, are as for one state.
     """
 
     role = "sensor"
@@ -32,10 +34,13 @@ class Sensor(Part):
         angles: Sequence[int] = (),
         gate: float | None = None,
         degrees_of_freedom: float | None = None,
+        *,
+        vectorized: bool = False,
     ) -> None:
         if noise_cov is None:
             raise ModelError("noise_cov: a sensor needs one. Give 0 for an exact sensor")
-        self.mean, self.noise = matrix_of("sensor", matrix_or_function), noise_of("noise_cov", noise_cov)
+        self.mean = matrix_of("sensor", matrix_or_function, vectorized=vectorized)
+        self.noise = noise_of("noise_cov", noise_cov)
         self.angles = checks.indices("angles", angles)
         if gate is not None:
             self.gate = checks.between("gate", gate, 0, 1, ends=False)
@@ -46,21 +51,28 @@ class Sensor(Part):
         self._check()
 
     @classmethod
-    def from_log_likelihood(cls, function: Callable[..., Any], sampler: Callable[..., Any] | None = None) -> "Sensor":
+    def from_log_likelihood(
+        cls, function: Callable[..., Any], sampler: Callable[..., Any] | None = None, *, vectorized: bool = False
+    ) -> "Sensor":
         """`function(x, observation, ...)` gives the log density of the reading; several terms are summed.
 
         A partly missing reading reaches it as NaN, and the terms that are then NaN are left out.
         `simulate` also needs `sampler(x, rng, ...)`, which draws a reading.
+        If `vectorized`, both take a row for each state, and give a result for each.
         """
-        scorer = UserFunction("sensor", function)
+        scorer = UserFunction("sensor", function, vectorized=vectorized)
         if "observation" not in scorer.required or not scorer.takes_state():
             raise ModelError("sensor: a log-likelihood takes the state first, and a parameter named observation")
-        return cls._bare((), scorer=scorer, sampler=None if sampler is None else UserFunction("sampler", sampler))
+        drawing = None if sampler is None else UserFunction("sampler", sampler, vectorized=vectorized)
+        return cls._bare((), scorer=scorer, sampler=drawing)
 
     @classmethod
-    def from_sampler(cls, function: Callable[..., Any]) -> "Sensor":
-        """`function(x, rng, ...)` draws a reading. Filtering is by rejection, so readings must be discrete."""
-        return cls._bare((), sampler=UserFunction("sensor", function))
+    def from_sampler(cls, function: Callable[..., Any], *, vectorized: bool = False) -> "Sensor":
+        """`function(x, rng, ...)` draws a reading. Filtering is by rejection, so readings must be discrete.
+
+        If `vectorized`, it takes a row for each state, and draws a reading for each.
+        """
+        return cls._bare((), sampler=UserFunction("sensor", function, vectorized=vectorized))
 
     def scales(self, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
         """Random factors that turn normal noise into this sensor's: Student's t is a normal with a random scale."""

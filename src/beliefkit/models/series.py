@@ -10,7 +10,7 @@ import numpy as np
 
 from beliefkit.beliefs.checks import floats, is_masked_array, is_missing
 from beliefkit.errors import ImpossibleObservation, ModelError
-from beliefkit.jit.trace.tracer import NUMBERS, OBJECTS, TRUTHS, WHOLE
+from beliefkit.jit.trace.tracer import NUMBERS, OBJECTS, OPTIONAL, TRUTHS, WHOLE
 
 _KINDS = {"f": NUMBERS, "b": TRUTHS}
 
@@ -155,7 +155,7 @@ class Series:
         if name != "observation" and name not in self.columns:
             return None
         values = self.row(track, step)[name]
-        if name in self.objects:
+        if name in self.objects and not np.isnan(values[0]):
             return self.objects[name][int(values[0])]
         return values.item() if values.size == 1 else values.tolist()
 
@@ -200,25 +200,37 @@ class Series:
         self.observations, self.widths = padded, None
 
     def _add(self, name: str, value: Any, steps: int) -> None:
-        scalar = is_scalar(value)
-        if not scalar:
-            value = per_step(name, value, steps)
-        array = _numeric(value)
-        if array is None and not scalar and (rows := _rows(value)) is not None:
+        """As in `update`, a step whose entry is None does not have the input."""
+        if is_scalar(value):
+            self.columns[name] = self._column(name, [value])
+            return
+        value = per_step(name, value, steps)
+        may_hold_none = isinstance(value, list | tuple) or getattr(value, "dtype", object) == np.dtype(object)
+        if not (may_hold_none and any(entry is None for entry in value)):
+            self.columns[name] = self._column(name, value)
+        elif given := [entry for entry in value if entry is not None]:
+            column = self._column(name, given)
+            if name != "dt" and np.isnan(column.values).all(axis=2).any():  # NaN could not stand for None.
+                column = self._objects(name, given)
+            values = np.full((1, steps, column.values.shape[2]), np.nan)
+            values[0, [entry is not None for entry in value]] = column.values[0]
+            self.columns[name] = Column(values, column.shape, column.kind + ("" if name == "dt" else OPTIONAL))
+
+    def _column(self, name: str, entries: Any) -> Column:
+        array = _numeric(entries)
+        if array is None and (rows := _rows(entries)) is not None:
             present = [row for row in rows if row is not None]
             if len({row.shape for row in present}) == 1:
                 array = np.array([np.full(present[0].shape, np.nan) if row is None else row for row in rows])
         if array is None or (array.dtype.kind in "iu" and np.abs(array).max(initial=0) > 2**53):  # No double holds it.
-            self.objects[name] = [value] if scalar else list(value)
-            self.columns[name] = Column(np.arange(len(self.objects[name]), dtype=float)[None, :, None], (), OBJECTS)
-            return
-        self.columns[name] = Column.of(array, 0 if scalar else 1)
-        if isinstance(value, list | tuple) and array.ndim == 1 and array.dtype.kind == "f":
-            given = [entry for entry in value if entry is not None]
-            if not given and steps:
-                del self.columns[name]
-            elif given and all(isinstance(entry, numbers.Integral) for entry in given):
-                self.columns[name] = self.columns[name]._replace(kind=TRUTHS if type(given[0]) is bool else WHOLE)
+            return self._objects(name, entries)
+        return Column.of(array, 1)
+
+    def _objects(self, name: str, entries: Any) -> Column:
+        self.objects[name] = list(entries)
+        if name == "action":  # A function may take it by either name.
+            self.objects["u"] = self.objects[name]
+        return Column(np.arange(len(entries), dtype=float)[None, :, None], (), OBJECTS)
 
     def _check_dt(self) -> "Series":
         if "dt" in self.columns and (self.columns["dt"].kind == OBJECTS or self.columns["dt"].shape not in ((), (1,))):
@@ -293,8 +305,9 @@ def one_track(interface: Interface, observations: Any, inputs: Mapping[str, Any]
     for name, value in inputs.items():
         series._add(name, value, array.shape[1])
     check_names(series.columns, accepted)
-    if controlled and "action" in series.columns and isinstance(inputs["action"], list | tuple):
-        series.columns["action"].values[0, [entry is None for entry in inputs["action"]]] = 0.0
+    if controlled and (action := series.columns.get("action")) and OPTIONAL in action.kind:
+        action.values[np.isnan(action.values).all(axis=2)] = 0.0  # It then shares the kernel of a run with no None.
+        series.columns["action"] = action._replace(kind=action.kind.removesuffix(OPTIONAL))
     return series._check_dt()
 
 
@@ -318,8 +331,7 @@ def many_tracks(interface: Interface, observations: Any, inputs: Mapping[str, An
 
 def merge(tracks: Sequence[Series]) -> Series | None:
     """Single tracks as one series, padded to the longest. None if their inputs are not alike."""
-    shapes = [{name: column.shape for name, column in track.columns.items()} for track in tracks]
-    if any(track.objects for track in tracks) or any(each != shapes[0] for each in shapes):
+    if any(track.objects or dict(track.forms) != dict(tracks[0].forms) for track in tracks):
         return None
     lengths = np.concatenate([track.lengths for track in tracks])
 

@@ -10,7 +10,8 @@ from beliefkit.beliefs.continuous import continuous
 from beliefkit.jit.ir.builder import Array, Buffer, Builder
 from beliefkit.jit.ir.ops import equal, is_finite, negate
 from beliefkit.jit.ir.random import Draws
-from beliefkit.jit.runtime.callback import caller
+from beliefkit.jit.runtime.callback import raise_pending
+from beliefkit.jit.runtime.interpreter import caller
 from beliefkit.models.compiled.binding import SIMULATING
 from beliefkit.models.compiled.diagnosis import not_finite, sound_dt
 from beliefkit.models.compiled.launcher import Launcher, Reader, by_step
@@ -68,4 +69,5 @@ def simulate(model: "Model", belief: Any, steps: int, action: Any, rng: Any, inp
         if failed := launch(start, stop):
             series.observations[:] = 0.0
             raise launcher.explain(states[0, failed - 1], failed - 1, True) or not_finite(series, failed - 1)
+    raise_pending()
     return Simulation(states[0, 1:], series.observations[0])

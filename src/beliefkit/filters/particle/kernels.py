@@ -24,18 +24,32 @@ Weigher = Callable[[Any, Draws], tuple[Any, Any, Any]]
 
 @dataclass
 class ParticleKernels:
-    """`guide` is the proposal: None, "optimal" or a bound motion."""
+    """`guide` is the proposal: None, "optimal" or a bound motion.
+
+    If vectorized functions are `evaluated` before a pass, their results are the kernel's last array.
+    """
 
     launcher: Launcher
     motion: Any
     sensors: dict[int, Bound]
     guide: Any
+    evaluated: bool = False
+    _place: Any = None  # That of the group of particles whose code is being written.
 
     def _open(self, k: Builder) -> tuple[StepContext, Reader, Any]:
         """Arguments: the cloud's arrays and then the launcher's; a range of blocks; the step and the flags."""
-        reader = Reader(self.launcher, layout.MODEL, self.launcher.ops(k, self.launcher.lanes()))
+        reader = Reader(self.launcher, layout.MODEL, self.launcher.ops(k, self.launcher.lanes(self.evaluated)))
         step = k.arguments[3] >> (layout.FLAGS.bit_length() - 1)
-        return reader.context(step), reader, step
+
+        def evaluated(shape: tuple[int, ...]) -> Any:
+            results, last = (
+                k.array(layout.MODEL + len(self.launcher.arrays)),
+                k.array(layout.CONTROL, INT)[layout.COUNT] - 1,
+            )
+            rows = k.pack([minimum(self._place + lane, last) for lane in range(reader.ops.lanes)])
+            return reader.ops.load(results.at(rows * math.prod(shape)), shape)
+
+        return reader.context(step)._replace(evaluated=evaluated if self.evaluated else None), reader, step
 
     def _particles(self, context: StepContext, start: Any, end: Any, *positions: int) -> Iterator[Any]:
         """Each group of particles: its place, its draws, and its state in each of the arrays."""
@@ -43,6 +57,7 @@ class ParticleKernels:
         seed = k.array(layout.CONTROL, INT)[layout.SEED]
         arrays = [rows_of(k, place, context.space.size) for place in positions]
         for i in k.range(start, end, lanes):
+            self._place = i
             states = (context.ops.array([row.load(i, lanes) for row in rows]) for rows in arrays)
             yield i, Draws(seed, lane_numbers(k, i, lanes)), *states
 

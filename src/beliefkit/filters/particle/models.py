@@ -14,7 +14,7 @@ from beliefkit.filters.particle import cloud_kernels as layout
 from beliefkit.filters.particle.cloud import ALONE, BLOCKS_FOR_A_THREAD, Cloud, Totals
 from beliefkit.filters.particle.cloud_kernels import MERGE, MOVE, PROPOSE, SUMMARIZE, WEIGH
 from beliefkit.filters.particle.kernels import ParticleKernels
-from beliefkit.jit.runtime.callback import caller
+from beliefkit.jit.runtime.interpreter import caller
 from beliefkit.jit.trace.tracer import NUMBERS
 from beliefkit.models.compiled.binding import FILTERING, SMOOTHING, check_dense, signature_of
 from beliefkit.models.compiled.bound import Additive, Bound
@@ -22,6 +22,7 @@ from beliefkit.models.compiled.custom import Custom
 from beliefkit.models.compiled.diagnosis import check_step, explain, not_finite
 from beliefkit.models.compiled.launcher import Launcher
 from beliefkit.models.compiled.observability import Observability
+from beliefkit.models.compiled.terms import Call
 from beliefkit.models.discrete.model import DiscreteModel
 from beliefkit.models.model import Model
 from beliefkit.models.motion import Motion
@@ -119,15 +120,21 @@ class NativeModel(CloudModel):
         self.motion: Bound | None = launcher.motions[0] if launcher.motions else None
         self.parts: dict[int, Bound] = {index: part for index, (part,) in launcher.sensors.items()}
         guide = self._guide(proposal) if proposal is not None and self.motion and self.parts else None
-        self.kernels = ParticleKernels(launcher, self.motion, self.parts, guide)
-        self.kernel = launcher.kernel(("advance", guide == "optimal"), self.kernels.advance)
+        # A proposal weighs each state as it draws it, so there a vectorized function gets one state at a time.
+        self.evaluated = (
+            guide is None
+            and not launcher.constants.compiled
+            and any(part.cloud_call(scores) for part in launcher.parts for scores in (False, True))
+        )
+        self.kernels = ParticleKernels(launcher, self.motion, self.parts, guide, self.evaluated)
+        self.kernel = launcher.kernel(("advance", guide == "optimal", self.evaluated), self.kernels.advance)
         self.arrays = launcher.arrays
 
         custom = {index: part for index, part in self.parts.items() if isinstance(part, Custom)}
         self.unscaled, self.only_draws = custom, [index for index, part in custom.items() if part.scoring is None]
         slow = launcher.looped or model.motion.tolerance
-        self.grain = ALONE if not launcher.constants.compiled else 1 if slow else BLOCKS_FOR_A_THREAD
-        self.plain = self.grain == BLOCKS_FOR_A_THREAD and not self.only_draws
+        self.grain = ALONE if not launcher.is_native(self.evaluated) else 1 if slow else BLOCKS_FOR_A_THREAD
+        self.plain = self.grain == BLOCKS_FOR_A_THREAD and not (self.only_draws or self.evaluated)
         self.tightest_gate = min((part.gate.array[1] for part in self.parts.values() if part.gate), default=math.inf)
         self._plan(predict_first, guide)
 
@@ -176,12 +183,39 @@ class NativeModel(CloudModel):
 
     def _sweep(self, cloud: Cloud, step: int, flags: int, seed: int) -> Totals:
         cloud.control[layout.SEED] = seed
-        if self.grain == BLOCKS_FOR_A_THREAD:
-            return cloud.sweep(self.kernel, flags, step, self.arrays)
-        caller.rng = np.random.default_rng(seed)
-        self.launcher.spread[:] = cloud.points[:: 1 + cloud.count // 256].std(axis=0)
-        totals = cloud.sweep(self.kernel, flags, step, self.arrays, self.grain)
-        check_step(self.series, 0, step, False)
+        if self.evaluated or self.grain != BLOCKS_FOR_A_THREAD:
+            caller.rng = np.random.default_rng(seed)
+        if not self.evaluated:
+            return self._pass(cloud, step, flags, self.arrays)
+        if flags & MOVE and self.motion is not None:
+            arrays = self._evaluate(self.motion.cloud_call(False), cloud.points, step)
+            if not flags & WEIGH:
+                return self._pass(cloud, step, flags, arrays)
+            self._pass(cloud, step, MOVE, arrays)
+        call = self.parts[self.sensors[step]].cloud_call(True) if flags & WEIGH else None
+        try:
+            arrays = self._evaluate(call, cloud.points, step)
+        except ModelError:
+            if not np.isfinite(cloud.points).all():  # The motion is to blame.
+                raise self.failure(cloud, step) from None
+            raise
+        return self._pass(cloud, step, flags & ~MOVE, arrays)
+
+    def _evaluate(self, call: Call | None, states: np.ndarray, step: int, **rows: np.ndarray) -> tuple[Any, ...]:
+        """The kernel's arrays, and after them the results of the vectorized function, if there is one."""
+        if call is None:
+            return *self.arrays, states
+        try:
+            return *self.arrays, call.on_cloud(states, self.series.row(0, step), caller.rng, **rows)
+        except ModelError as error:
+            raise self.series.error(step, str(error)) from error.__cause__
+
+    def _pass(self, cloud: Cloud, step: int, flags: int, arrays: tuple[Any, ...]) -> Totals:
+        if self.grain != BLOCKS_FOR_A_THREAD:
+            self.launcher.spread[:] = cloud.points[:: 1 + cloud.count // 256].std(axis=0)
+        totals = cloud.sweep(self.kernel, flags, step, arrays, self.grain)
+        if self.grain != BLOCKS_FOR_A_THREAD or caller.error is not None:
+            check_step(self.series, 0, step, False)
         return totals
 
     def log_likelihoods(self, cloud: Cloud, step: int, seed: int = 0) -> tuple[np.ndarray, float]:
@@ -199,8 +233,9 @@ class NativeModel(CloudModel):
         cloud.points[:], cloud.spare[:, : cloud.count] = sources, targets.T
         cloud.settle()
         cloud.spare[:, cloud.count :] = cloud.spare[:, :1]
-        kernel = self.launcher.kernel("transitions", self.kernels.transitions)
-        cloud.sweep(kernel, PROPOSE, step, self.arrays, self.grain)
+        kernel = self.launcher.kernel(("transitions", self.evaluated), self.kernels.transitions)
+        call = self.motion.cloud_call(True) if self.evaluated else None
+        cloud.sweep(kernel, PROPOSE, step, self._evaluate(call, sources, step, next_state=targets), self.grain)
         check_step(self.series, 0, step, False)
         return cloud.new_logs[: cloud.count]
 

@@ -12,6 +12,7 @@ from beliefkit.jit.ir.builder import LANES, Builder, Variable
 from beliefkit.jit.ir.graph import INT
 from beliefkit.jit.ir.ops import is_finite, negate, where
 from beliefkit.jit.runtime import native
+from beliefkit.jit.runtime.callback import raise_pending
 from beliefkit.threads import Pace
 
 
@@ -78,5 +79,6 @@ class NativeLoop:
         with self.lock:
             outer = cloud.control, cloud.totals, cloud.logs, cloud.new_logs, cloud.moments, *self._arrays
             first, step = step, _kernel()(outer, step, end, id(inner))
+        raise_pending()  # Ctrl-C, even if it came in a particle of no weight.
         self.pace.did(step - first)
         return step, cloud._totals() if step < end else None

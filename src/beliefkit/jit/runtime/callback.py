@@ -1,28 +1,16 @@
 """Calls from a kernel back into Python, for functions that do not trace."""
 
-import ctypes
 import math
-import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
-from beliefkit.jit.trace.tracer import OBJECTS, STATE, TRUTHS, WHOLE, Forms
+from beliefkit.jit.runtime.interpreter import caller, doubles_at
+from beliefkit.jit.runtime.vectorized import Vectorized
+from beliefkit.jit.trace.tracer import OBJECTS, OPTIONAL, STATE, TRUTHS, WHOLE, Forms
 
-_SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)
 JACOBIAN = -1
-
-
-class _Caller(threading.local):
-    """What a kernel's caller shares with the functions that the kernel calls back."""
-
-    error: BaseException | None = None
-    objects: Mapping[str, Sequence[Any]] = {}
-    rng: np.random.Generator | None = None
-
-
-caller = _Caller()
 
 
 def raise_pending() -> None:
@@ -32,7 +20,16 @@ def raise_pending() -> None:
         raise error
 
 
-def restore(name: str, values: np.ndarray, shape: tuple[int, ...], kind: str) -> Any:
+def restored(forms: Forms, values: Mapping[str, np.ndarray]) -> dict[str, Any]:
+    """The arguments that are present, from the doubles that each travelled as."""
+    return {
+        name: _restore(name, values[name], shape, kind.removesuffix(OPTIONAL))
+        for name, (shape, kind) in forms.items()
+        if name in values and not (OPTIONAL in kind and np.isnan(values[name]).all())
+    }
+
+
+def _restore(name: str, values: np.ndarray, shape: tuple[int, ...], kind: str) -> Any:
     """An argument as the user gave it, from the doubles that it travelled as."""
     if kind == OBJECTS:
         return caller.objects[name][int(values[0])]
@@ -46,33 +43,34 @@ def restore(name: str, values: np.ndarray, shape: tuple[int, ...], kind: str) ->
 
 
 class Callback:
-    """A C function `(buffer, count)`. The buffer holds the inputs, then `count` states, then room for their results.
+    """For `call_python`. Its buffer holds a count, and then the inputs, that many states, and room for their results.
 
     With a count of `JACOBIAN` it holds a state and its spread, and gets the result and then its Jacobian, transposed.
     After an exception every result is NaN, which stops the kernel, until `raise_pending` is called.
     """
 
     def __init__(self, function: Callable[..., Any], forms: Forms, size: int, random: bool) -> None:
-        self.function, self.size, self.random = function, size, random
+        self.function, self.forms, self.size, self.random = function, forms, size, random
         self.states = math.prod(forms[STATE][0]) if STATE in forms else 0
-        self.inputs, self.places = 0, []
-        for name, (shape, kind) in forms.items():
+        self.inputs, self.places = 0, {}
+        for name, (shape, _) in forms.items():
             if name != STATE:
-                self.places.append((name, slice(self.inputs, self.inputs + math.prod(shape)), shape, kind))
+                self.places[name] = slice(self.inputs, self.inputs + math.prod(shape))
                 self.inputs += math.prod(shape)
         self.minus: Callable[[np.ndarray, np.ndarray], np.ndarray] = np.subtract  # How two results differ.
         self.forgiving = False  # Whether leaving the domain only gives NaN, for a caller that then tries elsewhere.
-        self._pointer = _SIGNATURE(self._call)
-        self.address = ctypes.cast(self._pointer, ctypes.c_void_p).value
+        self.address = id(self)
 
     def layout(self, count: int) -> tuple[int, int]:
-        """Where in the buffer the results start, and where they end."""
+        """Where, after the count, the results start, and where they end."""
         rows_in, rows_out = (2, self.states + 1) if count == JACOBIAN else (count, count)
         start = self.inputs + rows_in * self.states
         return start, start + rows_out * self.size
 
     def _evaluate(self, points: np.ndarray, given: dict[str, Any]) -> np.ndarray:
         """The function may change the arrays that it gets, and may give back the same array every time."""
+        if isinstance(self.function, Vectorized):
+            return self.function.on_rows(points, **given).reshape(len(points), self.size).copy()
         arrays = [name for name, value in given.items() if type(value) is np.ndarray]
         values = []
         for point in points:
@@ -96,7 +94,7 @@ class Callback:
 
     def fill(self, buffer: np.ndarray, count: int, rng: Any) -> None:
         start, _ = self.layout(count)
-        given = {name: restore(name, buffer[part], shape, kind) for name, part, shape, kind in self.places}
+        given = restored(self.forms, {name: buffer[part] for name, part in self.places.items()})
         if self.random:
             given["rng"] = rng
         points = buffer[self.inputs : start].reshape(2 if count == JACOBIAN else count, self.states).copy()
@@ -105,15 +103,14 @@ class Callback:
         )
         buffer[start:] = results.ravel()
 
-    def _call(self, address: int, count: int) -> int:
+    def __call__(self, address: int) -> None:
+        count = int(doubles_at(address, 1)[0])
         start, end = self.layout(count)
-        buffer = np.frombuffer(memoryview((ctypes.c_double * end).from_address(address)))
+        buffer = doubles_at(address + 8, end)
         try:
             if caller.error is None:
-                self.fill(buffer, count, caller.rng)
-                return 0
-        except BaseException as error:
+                return self.fill(buffer, count, caller.rng)
+        except Exception as error:
             if not (self.forgiving and isinstance(error, ArithmeticError | ValueError)):
                 caller.error = error
         buffer[start:] = np.nan
-        return 1

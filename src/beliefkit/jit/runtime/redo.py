@@ -1,6 +1,5 @@
 """Doing a compiled function again in plain Python, in the lanes where it met a fault."""
 
-import ctypes
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,7 +10,8 @@ from beliefkit.jit.ir.graph import Scalar, width_of
 from beliefkit.jit.ir.ops import apply, as_number
 from beliefkit.jit.ir.random import Stream
 from beliefkit.jit.library.draws import Generator
-from beliefkit.jit.runtime.callback import JACOBIAN, Callback, caller
+from beliefkit.jit.runtime.callback import JACOBIAN, Callback
+from beliefkit.jit.runtime.interpreter import call_python, caller, doubles_at
 from beliefkit.jit.trace.tracer import Forms
 
 _OFTEN = 2000
@@ -36,7 +36,7 @@ class Replay:
 
 
 class Redo(Callback):
-    """A C function `(buffer, lanes)`, with a negative count of lanes for a Jacobian. Each number is a row of lanes.
+    """Its buffer starts with the count of lanes, negative for a Jacobian. After that each number is a row of lanes.
 
     A lane in which Python raises gets NaN, and the error is kept as `failure` with its state. `often` is called
     once there have been enough faults to slow a filter.
@@ -59,19 +59,20 @@ class Redo(Callback):
         variables = [Variable(k, result, lanes) for result in results]
         with k.when(fault):
             rows = [as_number(fault & k.mask), apply("from_bits", stream), *given()]
-            buffer = k.stack((len(rows) + len(results)) * lanes)
+            memory = k.stack(1 + (len(rows) + len(results)) * lanes)
+            memory[0], buffer = float(-lanes if jacobian else lanes), memory.at(1)
             for row, value in enumerate(rows):
                 buffer.store(row * lanes, value, lanes)
-            k.call(apply("int", address), buffer.address, -lanes if jacobian else lanes)
+            call_python(k, apply("int", address), memory, buffer.at(len(rows) * lanes), len(results) * lanes)
             for row, variable in enumerate(variables, len(rows)):
                 variable.value = buffer.load(row * lanes, lanes)
         return [variable.value for variable in variables]
 
-    def _call(self, address: int, lanes: int) -> int:
+    def __call__(self, address: int) -> None:
+        lanes = int(doubles_at(address, 1)[0])
         count = JACOBIAN if lanes < 0 else 1
         start, end = self.layout(count)
-        memory = (ctypes.c_double * ((_HEADER + end) * abs(lanes))).from_address(address)
-        rows = np.frombuffer(memoryview(memory)).reshape(-1, abs(lanes))
+        rows = doubles_at(address + 8, (_HEADER + end) * abs(lanes)).reshape(-1, abs(lanes))
         rows[_HEADER + start :] = np.nan
         for lane in rows.T:
             if lane[0] and caller.error is None:
@@ -85,6 +86,3 @@ class Redo(Callback):
                 except Exception as error:
                     lane[_HEADER + start :] = np.nan
                     self.failure = error, lane[_HEADER + self.inputs :][: self.states].copy()
-                except BaseException as error:
-                    lane[_HEADER + start :], caller.error = np.nan, error
-        return 0

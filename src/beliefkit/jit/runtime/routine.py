@@ -20,8 +20,10 @@ from beliefkit.jit.ir.ops import where
 from beliefkit.jit.ir.random import Draws
 from beliefkit.jit.ir.rolling import Rolled
 from beliefkit.jit.library.draws import Generator
-from beliefkit.jit.runtime.callback import JACOBIAN, Callback, restore
+from beliefkit.jit.runtime.callback import JACOBIAN, Callback, restored
+from beliefkit.jit.runtime.interpreter import call_python
 from beliefkit.jit.runtime.redo import Redo, Replay
+from beliefkit.jit.runtime.vectorized import Vectorized
 from beliefkit.jit.trace.recording import Untraceable
 from beliefkit.jit.trace.tracer import STATE, Forms, Trace, invoke, trace
 
@@ -72,12 +74,17 @@ class Routine:
         self.obstacle = ""
         self.trace: Trace | None = None
         try:
-            self.trace = self._checked_trace()
+            self.trace = None if isinstance(function, Vectorized) else self._checked_trace()
         except Exception as error:
             self.obstacle = _obstacle(function, error)
         self.shape = self._first_result().shape if self.trace is None else self.trace.shape
         self.size = math.prod(self.shape)
-        self.structure = (self.trace and self.trace.program, self.shape, tuple(forms.items()))
+        self.structure = (
+            self.trace and self.trace.program,
+            self.shape,
+            tuple(forms.items()),
+            isinstance(function, Vectorized),
+        )
         if self.trace is None:
             self.callback = Callback(function, forms, self.size, random)
             self.constants = np.array([self.callback.address], np.int64).view(float)
@@ -102,7 +109,7 @@ class Routine:
 
     def python(self, sample: Mapping[str, np.ndarray], rng: Any = None) -> np.ndarray:
         """The result in plain Python."""
-        given = {name: restore(name, sample[name], *form) for name, form in self.forms.items()}
+        given = restored(self.forms, sample)
         if self.random:
             given["rng"] = rng or np.random.default_rng(0)
         with np.errstate(all="ignore"):
@@ -175,12 +182,13 @@ class Routine:
         """Where the results are."""
         k, given = arrays.builder, self._inputs([], inputs)
         start, end = self.callback.layout(count)
-        buffer = k.scratch(end)
+        memory = k.scratch(1 + end)
+        memory[0], buffer = float(count), memory.at(1)
         buffer.write(given)
         if self.callback.states:
             for i, state in enumerate(states):
                 arrays.save(state, buffer.at(len(given) + i * self.callback.states))
-        k.call(Buffer(k, constants.pointers, INT)[0], buffer.address, count)
+        call_python(k, Buffer(k, constants.pointers, INT)[0], memory, buffer.at(start), end - start)
         return buffer.at(start)
 
     def value(

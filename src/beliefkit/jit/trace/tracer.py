@@ -1,14 +1,17 @@
 """Running a function on stand-ins for its arguments, to get a program."""
 
 import math
+import operator
 import random
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from beliefkit.jit.ir.graph import FLOAT, Scalar, Value
+from beliefkit.jit.ir.ops import is_nan
 from beliefkit.jit.ir.program import Instruction, Program
 from beliefkit.jit.library import draws
 from beliefkit.jit.trace.calls import Caller
@@ -21,6 +24,7 @@ MOST_COMPONENTS = 2000  # LLVM takes time in the square of the loads and stores 
 STATE = ""  # The name of the argument that is passed by position.
 # What an argument holds. An object travels as its place in a list.
 NUMBERS, WHOLE, TRUTHS, OBJECTS = "f", "i", "b", "O"
+OPTIONAL = "?"  # After a kind: the argument is left out where all its numbers are NaN.
 Forms = Mapping[str, tuple[tuple[int, ...], str]]  # Each argument's shape, and the kind of thing it holds.
 _KEEP_NAN = {"add", "sub", "mul", "div", "neg", "fma", "sin", "cos", "sqrt", "exp", "atan2"}
 
@@ -79,6 +83,9 @@ def trace(function: Callable[..., Any], forms: Forms, random: bool = False) -> T
     """The program's inputs are the arguments' entries, end to end. `random` also passes an `rng`."""
     if math.prod(forms.get(STATE, [(0,)])[0]) > MOST_COMPONENTS:
         raise Untraceable(f"its state has more than {MOST_COMPONENTS:,} components")
+    for name, (_, kind) in forms.items():
+        if OBJECTS in kind:
+            raise Untraceable(f"its input {name} is not numeric")
     strategy, outer = Strategy(), active.recording
     try:
         while True:
@@ -102,7 +109,9 @@ def _attempt(recording: Recording, function: Callable[..., Any], forms: Forms, t
         given, count = {"rng": generator(np.random.Generator)} if takes_rng else {}, 0
         for name, (shape, kind) in forms.items():
             inputs = [recording.make("input", count + i, kind=FLOAT) for i in range(math.prod(shape))]
-            given[name], count = _argument(name, inputs, shape, kind), count + len(inputs)
+            count += len(inputs)
+            if not (OPTIONAL in kind and recording.decide(reduce(operator.and_, map(is_nan, inputs)))):
+                given[name] = _argument(inputs, shape, kind.removesuffix(OPTIONAL))
         if (result := invoke(sandbox.swap(function), given)) is None:
             raise TypeError("it returned None")
         result = entries(as_array(result), DOUBLE).copy()
@@ -139,10 +148,8 @@ class _Opaque(Sealed):
         return self.function()
 
 
-def _argument(name: str, inputs: list[Value], shape: tuple[int, ...], kind: str) -> Any:
+def _argument(inputs: list[Value], shape: tuple[int, ...], kind: str) -> Any:
     """A single truth value is passed as a real one, with a path for each choice."""
-    if kind == OBJECTS:
-        raise Untraceable(f"its input {name} is not numeric")
     dtype, values = (
         {NUMBERS: DOUBLE, WHOLE: LONG, TRUTHS: TRUTH}[kind],
         map(truth, inputs) if kind == TRUTHS else inputs,

@@ -14,7 +14,7 @@ from beliefkit.errors import ModelError
 from beliefkit.jit.ir.builder import Builder
 from beliefkit.jit.ir.ops import apply, minimum
 from beliefkit.jit.ir.random import Draws
-from beliefkit.jit.runtime.callback import caller
+from beliefkit.jit.runtime.interpreter import caller
 from beliefkit.models.compiled.binding import FILTERING, SIMULATING, would_compile
 from beliefkit.models.compiled.bound import Additive, Bound
 from beliefkit.models.compiled.diagnosis import check_step
@@ -170,10 +170,14 @@ class CompiledModel:
             return np.zeros(len(rows))[each]
         if method in _MOTION and not elapses(series.row(0, 0).get("dt", 1.0)).all():
             return _unmoved(kind, rows)[each]
-        lanes = launcher.lanes() if launcher.space.size <= _LARGEST_IN_LANES else 1
+        call = None if kind == "jacobian" else part.cloud_call(kind == "score")
+        lanes = launcher.lanes(call is not None) if launcher.space.size <= _LARGEST_IN_LANES else 1
         _, constants, values, shape, kernel = _pointer(launcher, kind, part, cloud, lanes)
         results, caller.rng = np.empty((len(rows), *shape)), rng
         values[_SEED] = 0 if rng is None else rng.integers(2**53)
+        if call is not None:
+            evaluated = call.on_cloud(rows, series.row(0, 0), rng)
+            values = np.append(values, evaluated.ctypes.data)
         for first, end in paced(len(rows)):
             values[_COUNT], values[_FIRST] = end - first, first
             kernel.on_pointers(*(array.ctypes.data for array in (constants, rows[first:], values, results[first:])))
@@ -238,6 +242,13 @@ def _pointer(launcher: Launcher, kind: str, part: Bound, cloud: Particles, lanes
         count, first, seed = (apply("int", values[place]) for place in (_COUNT, _FIRST, _SEED))
         context = launcher.flat_context(ops, constants, values.at(_INPUTS))
         context = context.scaled_by(lambda: ops.load(values.at(_INPUTS + len(inputs)), (n,)))
+
+        def evaluated(shape: tuple[int, ...]) -> Any:
+            """The address of a vectorized function's results comes after all the other values."""
+            results = k.memory(apply("int", values[_INPUTS + len(inputs) + n]))
+            return ops.load(results.at((first + row) * math.prod(shape)), shape)
+
+        context = context._replace(evaluated=None if kind == "jacobian" else evaluated)
         function = _function(context, kind, part, values.at(_INPUTS))
         for group in k.range(0, count, lanes):
             row = k.pack([minimum(group + lane, count - 1) for lane in range(lanes)])

@@ -9,9 +9,9 @@ import numpy as np
 
 from beliefkit.beliefs.continuous import Continuous
 from beliefkit.errors import ModelError
-from beliefkit.jit.runtime.callback import caller
+from beliefkit.jit.runtime.interpreter import caller
 from beliefkit.jit.trace.recording import Untraceable
-from beliefkit.jit.trace.tracer import NUMBERS, STATE, Trace, trace
+from beliefkit.jit.trace.tracer import NUMBERS, OPTIONAL, STATE, Trace, trace
 from beliefkit.models.compiled.bound import Additive, Bound
 from beliefkit.models.compiled.custom import Custom
 from beliefkit.models.compiled.ode import Flow
@@ -40,7 +40,11 @@ def signature_of(belief: Continuous, size: int, series: Series, sensor: int | No
         if sensor is not None and (used := series.readings(sensor)).any():
             track, step = divmod(int(used.argmax()), used.shape[1])
         ones = {name: np.ones(math.prod(shape)) for name, (shape, _) in series.forms}
-        return belief._typical_states(), ones | series.row(track, step)
+        inputs = ones | series.row(track, step)
+        for name, column in series.columns.items():
+            if OPTIONAL in column.kind and np.isnan(inputs[name]).all():  # A function may need it to give its shape.
+                inputs[name] = column.values[~np.isnan(column.values).all(axis=2)][0]
+        return belief._typical_states(), inputs
 
     return Signature(size, dict(series.forms), sample)
 
@@ -74,7 +78,7 @@ def _bind(model: "Model", sensor: int | None, size: int, belief: Continuous, ser
             bound = Custom(part, signature, purpose == SIMULATING or not part.scorer, purpose != SIMULATING, width)
         for term in bound.terms:
             if isinstance(term, Call):
-                term.warn()
+                term.warn(may_vectorize=not part.tolerance and term in (bound.main_call(False), bound.main_call(True)))
         model._bound[key] = bound
     return bound
 
@@ -106,6 +110,8 @@ def bind(
 
 def probe(function: UserFunction, size: int | None) -> Trace | None:
     """A trace made before any belief or input is known, by trying likely shapes. None if it does not trace."""
+    if function.vectorized:
+        return None
     names = [name for name in function.parameters() if function.required[name]]
     sizes = [size] if size else [*range(1, 13), 15] if function.takes_state() else [0]
     choices = itertools.product([(), (2,), (3,), (1,), (4,), (6,)], repeat=len(names))

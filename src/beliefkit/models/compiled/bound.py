@@ -1,17 +1,19 @@
 """A motion or sensor bound to a state's size and to its inputs: everything that a filter's kernel asks of it."""
 
 import math
+import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from beliefkit.errors import ModelError
 from beliefkit.jit.ir.arrays import Arrays
+from beliefkit.jit.ir.ops import is_nan, where
 from beliefkit.jit.ir.random import Draws
-from beliefkit.jit.trace.tracer import OBJECTS
+from beliefkit.jit.trace.tracer import OBJECTS, OPTIONAL
 from beliefkit.models.compiled.terms import Call, Constant, Matrix, Noise, Signature, StepContext, Term, row_masks
 from beliefkit.models.functions import UserFunction
 from beliefkit.models.part import Part
@@ -74,6 +76,15 @@ class Bound(ABC):
         return int(entries) > 3000 or self.size > (
             24 if isinstance(self, Additive) and not self.noise.diagonal else 400
         )
+
+    @abstractmethod
+    def main_call(self, scores: bool) -> Call | None:
+        """The function of the state that its `scorer`, or else its `sampler`, rests on."""
+
+    def cloud_call(self, scores: bool) -> Call | None:
+        """The same, if it is vectorized."""
+        call = self.main_call(scores)
+        return call if call is not None and call.function.vectorized else None
 
     @abstractmethod
     def _form(self) -> Hashable:
@@ -159,6 +170,7 @@ class Additive(Bound):
             self.terms, self.space = [self.map.term], part.space(size)
         self.turns = isinstance(self.terms[0], Call) and bool(self.terms[0].sources)
         self.control = self._control(part, signature)
+        self.optional_action = self.control is not None and OPTIONAL in signature.forms["action"][1]
         name = "noise_density" if part.tolerance else "noise_cov"
         self.noise = Noise(name, np.zeros(()) if part.noise is None else part.noise, signature, size)
         self.definite = self.noise.definite
@@ -179,7 +191,7 @@ class Additive(Bound):
         )
         if control.shape[0] != self.size:
             raise ModelError(f"control: has {control.shape[0]} rows, but the state has {self.size} components")
-        if kind == OBJECTS or control.shape[1] != count or shape[1:] not in ((), (1,)):
+        if OBJECTS in kind or control.shape[1] != count or shape[1:] not in ((), (1,)):
             raise ModelError(f"action: expected {control.shape[1]} numbers a step, one for each column of control")
         return control
 
@@ -187,11 +199,17 @@ class Additive(Bound):
         optional = self.control, self.freedom, self.gate
         return isinstance(self.map, Matrix), self.noise.diagonal, tuple(term is None for term in optional)
 
+    def main_call(self, scores: bool) -> Call | None:
+        return self.map if isinstance(self.map, Call) else None
+
     def _controlled(self, context: StepContext, value: Any) -> Any:
         if self.control is None:
             return value
-        action = context.ops.array(context.inputs["action"])
-        return combine(context.ops, value[:], action, self.control.get(context, value))
+        action = context.inputs["action"]
+        if self.optional_action:
+            absent = reduce(operator.and_, map(is_nan, action))
+            action = [where(absent, 0.0, entry) for entry in action]
+        return combine(context.ops, value[:], context.ops.array(action), self.control.get(context, value))
 
     def value(self, context: StepContext, x: Any) -> Any:
         if isinstance(self.map, Matrix):
@@ -274,9 +292,12 @@ class Additive(Bound):
         result = self.map.python(x, inputs)
         value = result @ x if isinstance(self.map, Matrix) else result.ravel()
         if self.control is not None:
-            if not np.isfinite(inputs["action"]).all():
+            action = inputs["action"]
+            if self.optional_action and np.isnan(action).all():
+                action = np.zeros_like(action)
+            if not np.isfinite(action).all():
                 raise ModelError("action: is missing or not finite. Give 0 for no action")
-            value = value + self.control.python(x, inputs) @ inputs["action"]
+            value = value + self.control.python(x, inputs) @ action
         self.noise.check(x, inputs)
         return value
 

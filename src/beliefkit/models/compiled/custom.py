@@ -31,6 +31,9 @@ class Custom(Bound):
     def _form(self) -> Hashable:
         return self.drawing is None, self.scoring is None
 
+    def main_call(self, scores: bool) -> Call | None:
+        return (self.scoring or self.drawing) if scores else self.drawing
+
     def _has_density(self) -> bool:
         """Whether it scores, or draws only by scaling and adding normal numbers."""
         trace = self.drawing and self.drawing.routine.trace
@@ -88,7 +91,7 @@ def score_call(function: UserFunction, signature: Signature, target: str, size: 
     states, inputs = signature.sample
     inputs = {**inputs, "observation": inputs.get("observation", np.zeros(size))[:size]}
     signature = Signature(signature.size, signature.forms, lambda: (states, inputs))
-    if size == 1:
+    if size == 1 and not (function.vectorized and target == "next_state"):
         try:
             return Call(function, signature, **{target: ()})  # type: ignore[arg-type]
         except ModelError:

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from beliefkit.errors import ModelError
-from beliefkit.jit.runtime.callback import caller, raise_pending
+from beliefkit.jit.runtime.callback import raise_pending
+from beliefkit.jit.runtime.interpreter import caller
 from beliefkit.models.compiled.terms import Call, StepContext
 from beliefkit.models.series import Series, elapses
 

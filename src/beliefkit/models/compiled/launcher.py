@@ -22,7 +22,7 @@ from beliefkit.models.compiled.binding import FILTERING, bind
 from beliefkit.models.compiled.bound import Bound
 from beliefkit.models.compiled.diagnosis import explain
 from beliefkit.models.compiled.observability import Observability
-from beliefkit.models.compiled.terms import StepContext, Term
+from beliefkit.models.compiled.terms import Call, StepContext, Term
 from beliefkit.models.series import Series
 
 if TYPE_CHECKING:
@@ -44,6 +44,8 @@ class Constants:
             self.values[start : start + len(term.constants)] = term.constants
         self.structure = tuple(member.structure(looped) for member in members), tuple(map(self.offsets.get, terms))
         self.compiled = all(term.compiled for term in terms)
+        vectorized = [term for term in terms if isinstance(term, Call) and term.function.vectorized]
+        self.compiled_or_vectorized = all(term.compiled or term in vectorized for term in terms)
         self.guards = [term.fresh for term in self.offsets if term.fresh is not None]
 
     def relocated(self, copy: Callable[[np.ndarray], Any]) -> tuple[np.ndarray, list[Any]]:
@@ -128,9 +130,13 @@ class Launcher:
         self.model._constants = [constants, *self.model._constants][:_CONSTANTS_KEPT]
         return constants
 
-    def lanes(self) -> int:
+    def is_native(self, evaluated: bool = False) -> bool:
+        """Whether a kernel never calls Python back, given whether vectorized functions are `evaluated` before it."""
+        return self.constants.compiled or (evaluated and self.constants.compiled_or_vectorized)
+
+    def lanes(self, evaluated: bool = False) -> int:
         """How many states a kernel can work on at once."""
-        return LANES if self.constants.compiled and not self.looped else 1
+        return LANES if self.is_native(evaluated) and not self.looped else 1
 
     def ops(self, k: Builder, lanes: int = 1) -> Arrays:
         return LoopedArrays(k) if self.looped else Arrays(k, lanes)

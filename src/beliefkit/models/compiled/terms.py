@@ -12,8 +12,10 @@ from beliefkit.beliefs import checks
 from beliefkit.errors import CompileWarning, ModelError, warn
 from beliefkit.jit.ir.arrays import Arrays, padded
 from beliefkit.jit.ir.builder import Buffer
+from beliefkit.jit.runtime.callback import restored
 from beliefkit.jit.runtime.routine import Routine
-from beliefkit.jit.trace.tracer import NUMBERS, STATE, Forms
+from beliefkit.jit.runtime.vectorized import Vectorized
+from beliefkit.jit.trace.tracer import NUMBERS, OPTIONAL, STATE, Forms
 from beliefkit.models.functions import UserFunction
 from beliefkit.models.part import Given
 from beliefkit.numerics.factored import Factor, compose, decompose
@@ -30,6 +32,7 @@ class StepContext(NamedTuple):
         space: Where the state lives.
         spread: Gives the belief's standard deviations, which scale finite differences and an integrator's error.
         draws: The random numbers of a state that is being drawn, for a function that adds noise of its own.
+        evaluated: Gives, in a shape, what a vectorized function gave for this state before the kernel was called.
     """
 
     ops: Arrays
@@ -39,6 +42,7 @@ class StepContext(NamedTuple):
     space: Space
     spread: Callable[[], Any] = lambda: None
     draws: Any = None
+    evaluated: Callable[[tuple[int, ...]], Any] | None = None
 
     def memory(self, term: "Term") -> Buffer:
         return self.constants.at(self.offsets[term])
@@ -115,10 +119,12 @@ class Call(Term):
         forms |= {name: known[source] for name, source in self.sources.items()}
         states, inputs = signature.sample
         samples = [self.arguments(x, {"next_state": x, **inputs}) for x in (states if self.takes_state else states[:1])]
+        # An input that a step lacks has its default, as in `update`, or else is None.
+        nones = {name: None for name, (_, kind) in forms.items() if OPTIONAL in kind and function.required[name]}
+        called = partial(function.function, **nones) if nones else function.function
+        called = Vectorized(called) if function.vectorized else called
         try:
-            self.routine = Routine(
-                function.function, forms, samples, "rng" in function.required, function.role == "motion"
-            )
+            self.routine = Routine(called, forms, samples, "rng" in function.required, function.role == "motion")
         except Exception as error:
             given = ", ".join(
                 f"{name or 'a state from the belief'} of shape {shape}" for name, (shape, _) in forms.items()
@@ -130,12 +136,36 @@ class Call(Term):
         self.looked_up = {} if trace is None else trace.tables
         self.compiled, self.fresh = trace is not None, None if trace is None or function.constant else trace.fresh
 
-    def warn(self) -> None:
+    def warn(self, may_vectorize: bool = False) -> None:
         """Say that it runs in Python: now, or if its compiled form often leaves a step to Python."""
+        reason = self.routine.obstacle
+        if may_vectorize:
+            reason += "\nRewrite that, or let the function take many states as rows and pass vectorized=True"
         if self.compiled:
-            self.routine.redo.often = partial(_warn, self.function, "often runs", self.routine.obstacle)
-        else:
-            _warn(self.function, "runs", self.routine.obstacle)
+            self.routine.redo.often = partial(_warn, self.function, "often runs", reason)
+        elif not self.function.vectorized:
+            _warn(self.function, "runs", reason)
+
+    def on_cloud(self, states: np.ndarray, inputs: Mapping[str, Any], rng: Any, **rows: np.ndarray) -> np.ndarray:
+        """The results of a vectorized function, a row for each state. `rows` are inputs that have a row for each."""
+        function, values = self.routine.function, {name: inputs.get(key) for name, key in self.sources.items()}
+        assert isinstance(function, Vectorized)
+        if "observation" in values:  # It is padded to the longest sensor's length.
+            values["observation"] = inputs["observation"][: math.prod(self.routine.forms["observation"][0])]
+        given = restored(self.routine.forms, {name: value for name, value in values.items() if value is not None})
+        given |= {name: value for name, value in rows.items() if name in self.sources}
+        try:
+            results = function.on_rows(states, **given, **({"rng": rng} if self.routine.random else {}))
+            return results.reshape(len(states), self.routine.size)
+        except Exception as error:
+            self._check_inputs(inputs)
+            problem = f"raised {type(error).__name__}: {error}"
+            raise ModelError(f"{self.function.role}: {self.function!r} {problem}") from error
+
+    def _check_inputs(self, inputs: Mapping[str, Any]) -> None:
+        for source in self.sources.values():
+            if source != "observation" and not np.isfinite(inputs.get(source, 0.0)).all():
+                raise ModelError(f"{source}: is missing or not finite, and the {self.function.role} needs it")
 
     def arguments(self, x: Any, inputs: Mapping[str, Any]) -> dict[str, Any]:
         return {STATE: x} | {name: inputs[source] for name, source in self.sources.items()}
@@ -145,6 +175,8 @@ class Call(Term):
 
     def use(self, method: str, context: StepContext, *args: Any, **options: Any) -> Any:
         """One of the routine's ways of being used in a kernel."""
+        if self.function.vectorized and context.evaluated is not None and method == "value":
+            return context.evaluated(options["shape"])
         inputs = self.arguments(None, context.inputs)
         return getattr(self.routine, method)(context.ops, context.memory(self), *args, inputs=inputs, **options)
 
@@ -156,9 +188,7 @@ class Call(Term):
         except Exception as error:
             result, problem = None, f"raised {type(error).__name__}: {error}"
         if result is None or np.isnan(result).any() or (result == math.inf).any():
-            for name, source in self.sources.items():
-                if source != "observation" and not np.isfinite(arguments[name]).all():
-                    raise ModelError(f"{source}: is missing or not finite, and the {role} needs it")
+            self._check_inputs(inputs)
             problem = problem if result is None else f"gave {result.tolist()}"
             place = f" at the state {x.tolist()}" if self.takes_state else ""
             raise ModelError(f"{role}: {self.function!r} {problem}{place}")
