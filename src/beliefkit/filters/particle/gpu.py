@@ -110,7 +110,7 @@ class DeviceCloud(Cloud):
 
     def attach(self, model: Any) -> "DeviceCloud":
         cp = cupy()
-        if model.grain != BLOCKS_FOR_A_THREAD or self.size > layout.MOST_MOMENTS:
+        if model.grain != BLOCKS_FOR_A_THREAD or model.evaluated or self.size > layout.MOST_MOMENTS:
             limit = f"at most {layout.MOST_MOMENTS} components, functions that compile and no differential equation"
             raise ModelError(f'device: "cuda" needs a model with {limit}')
         self._kernel = _compiled(emit_cuda(_write_pass(model.kernels)))

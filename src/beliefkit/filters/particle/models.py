@@ -41,6 +41,7 @@ class CloudModel(ABC):
         sensors: For each step, its sensor's place in the model, or -1 with no reading.
         unscaled: The sensors that give a likelihood but no distance; `only_draws`, those that give neither.
         plain: Whether the native loop can do its uneventful steps.
+        evaluated: Whether vectorized functions are called on the whole cloud before each pass.
     """
 
     space: Space
@@ -53,7 +54,7 @@ class CloudModel(ABC):
     width = sensor_count = 1
     names: Names | None = None
     observability: Observability | None = None
-    plain, tightest_gate = False, math.inf
+    plain, evaluated, tightest_gate = False, False, math.inf
 
     @abstractmethod
     def advance(self, cloud: Cloud, step: int, flags: int, seed: int) -> Totals:
