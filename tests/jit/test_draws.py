@@ -48,6 +48,7 @@ CALLS = {
     "chisquare": [(lambda draw, two: draw(1e6 * two), stats.chi2(2e6))],
     "noncentral_chisquare": [(lambda draw, two: draw(0.5, two), stats.ncx2(0.5, 2))],
     "f": [(lambda draw, two: draw(two, 7), stats.f(2, 7))],
+    "noncentral_f": [(lambda draw, two: draw(3, 7, two), stats.ncf(3, 7, 2))],
     "beta": [(lambda draw, two: draw(0.5, two), stats.beta(0.5, 2))],
     "dirichlet": [(lambda draw, two: draw([1, two, 0.5], 1)[0, 1], stats.beta(2, 1.5))],
     "vonmises": [
@@ -84,7 +85,10 @@ CALLS = {
         (lambda draw, two: draw(2, 2, replace=False, p=[0.1 * two, 0.8])[1], stats.bernoulli(0.2)),
     ],
 }
+SEEDED = stats.multivariate_normal([0, 2], [1, 3], seed=1)
 OTHERS = [
+    (lambda rng, two: SEEDED.rvs().sum(), stats.norm(2, 2)),
+    (lambda rng, two: stats.vonmises.rvs(two, random_state=rng), stats.vonmises(2)),
     (lambda rng, two: np.random.randint(two, 5), stats.randint(2, 5)),
     (lambda rng, two: np.random.default_rng().normal(two), stats.norm(2)),
     (lambda rng, two: random.randrange(9, 0, -2) // 2, stats.randint(0, 5)),
@@ -176,3 +180,19 @@ def test_a_replayed_draw_has_numpys_type_shape_and_errors(call):
 def test_a_bad_parameter_in_one_particle_is_an_error():
     with pytest.raises(bk.ModelError, match="lam < 0"):
         moved(lambda x, rng: [rng.poisson(x[0])], bk.Gaussian(2, 1), 1000)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: np.random.default_rng(3).normal(),
+        lambda: stats.norm.rvs(random_state=3),
+        lambda: stats.dirichlet.rvs([1, 2], random_state=3)[0, 0],
+        lambda: stats.multivariate_normal(0, 1, seed=3).rvs(),
+    ],
+)
+def test_a_generator_seeded_inside_the_function_keeps_giving_its_own_numbers(call):
+    model = bk.Model(bk.Motion.from_sampler(lambda x, rng: x + call()), bk.Sensor(1, 1))
+    with pytest.warns(bk.CompileWarning, match="seed"):
+        states = bk.ParticleFilter(model, 10, rng=0).predict(bk.Gaussian(0, 0)).states
+    np.testing.assert_allclose(states, call())

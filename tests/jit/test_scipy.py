@@ -74,6 +74,8 @@ FROZEN, JOINT = stats.t(3, scale=[1, 2, 3]), stats.multivariate_normal([1, 2, 3]
         lambda x: stats.gamma(x[0], scale=x[1]).cdf([[1], [2]]),
         lambda x: stats.poisson(5 * x).logpmf([0, 1, 7]),
         lambda x: stats.truncnorm.logpdf(1, -x[0] / x[1], np.inf, x[0], x[1]),
+        lambda x: stats.truncnorm.cdf(x[2], -x[0], 1 + x[1]) - stats.truncnorm.sf(x[0], 0, 2),
+        lambda x: stats.triang.pdf(x[0], x[1]),
         lambda x: JOINT.pdf(x),
         lambda x: stats.multivariate_normal.logpdf([x, 2 * x], x[::-1], COV + np.diag(x)),
         lambda x: stats.multivariate_normal(x, x[0]).pdf([1, 2, 3]),

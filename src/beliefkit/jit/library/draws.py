@@ -202,12 +202,18 @@ class _Distributions(_Drawing):
         return self.gamma(_positive("df", df) / 2, 2.0, size)
 
     def noncentral_chisquare(self, df: Any, nonc: Any, size: Size = None) -> Any:
+        _require(np.isfinite(nonc), "nonc is not finite")
         extra = self._each(variates.poisson, _shape(size, df, nonc), _not_negative("nonc", nonc) / 2)
-        return self.chisquare(_positive("df", df) + 2 * extra + 0 * _floats(nonc), size)
+        return self.chisquare(_positive("df", df) + 2 * extra, size)
 
     def f(self, dfnum: Any, dfden: Any, size: Size = None) -> Any:
         m, n = _positive("dfnum", dfnum), _positive("dfden", dfden)
         return _result(self._gamma(m / 2, size, n) * n / (self._gamma(n / 2, size, m) * m), size)
+
+    def noncentral_f(self, dfnum: Any, dfden: Any, nonc: Any, size: Size = None) -> Any:
+        shape = _shape(size, dfnum, dfden, nonc)
+        ratio = self.noncentral_chisquare(dfnum, nonc, shape) / self.chisquare(dfden, shape)
+        return _result(ratio * _floats(dfden) / _floats(dfnum), size)
 
     def beta(self, a: Any, b: Any, size: Size = None) -> Any:
         first = self._each(variates.log_gamma, _shape(size, a, b), _positive("a", a))
@@ -445,6 +451,11 @@ def _unseeded(generator: Any) -> Callable[..., Any]:
     return create
 
 
-replaces(np.random.default_rng)(_unseeded(np.random.default_rng(0)))
-replaces(np.random.RandomState)(_unseeded(np.random.RandomState(0)))
-replaces(random.Random)(_unseeded(random.Random(0)))
+# The generators that hold no seed of the user's choosing.
+UNSEEDED: dict[Any, Any] = {
+    np.random.default_rng: np.random.default_rng(0),
+    np.random.RandomState: np.random.mtrand._rand,
+    random.Random: random.Random(0),
+}
+for _create, _generator in UNSEEDED.items():
+    replaces(_create)(_unseeded(_generator))

@@ -50,7 +50,8 @@ def _mass(formula: str, outside: float) -> Callable[..., Any]:
         shapes, loc, scale = _parameters(self, args, options)
         k, (low, high) = np.asarray(k) - loc, self._get_support(*shapes)
         inside = (k >= low) & (k <= high) & (hasattr(self, "xk") or self._nonzero(k, *shapes))
-        return _if_valid(self, np.where(inside, _entrywise(getattr(self, formula), k, *shapes), outside), k, shapes, 1)
+        found = np.where(inside, _entrywise(getattr(self, formula), k, *shapes), outside)
+        return _if_valid(self, found, k, shapes, scale)
 
     return method
 
@@ -92,7 +93,7 @@ for _family, _discrete in ((stats.rv_continuous, False), (stats.rv_discrete, Tru
 def _generator(dist: Any, random_state: Any) -> Any:
     if random_state is not None and not isinstance(random_state, np.random.Generator | np.random.RandomState):
         raise TypeError("a draw that is seeded inside the function has no compiled form")
-    return dist.random_state if random_state is None else random_state
+    return dist._random_state if random_state is None else random_state
 
 
 @replaces(stats.rv_continuous.rvs)
@@ -110,6 +111,11 @@ def rvs(self: Any, *args: Any, random_state: Any = None, discrete: bool = False,
 replaces(stats.rv_discrete.rvs)(lambda self, *args, **options: rvs(self, *args, discrete=True, **options))
 
 
+@replaces(type(stats.vonmises).rvs)
+def wrapped_rvs(self: Any, *args: Any, **options: Any) -> Any:
+    return np.mod(rvs(self, *args, **options) + np.pi, 2 * np.pi) - np.pi
+
+
 @replaces(stats.distributions.rv_frozen.__init__)
 def freeze(self: Any, dist: Any, *args: Any, **options: Any) -> None:
     self.dist, self.args, self.kwds = dist, args, options
@@ -118,14 +124,20 @@ def freeze(self: Any, dist: Any, *args: Any, **options: Any) -> None:
 
 @_private("_lib.array_api_extra", "apply_where")
 def apply_where(condition: Any, args: Any, first: Any, second: Any = None, *, fill_value: Any = None) -> Any:
-    args = args if isinstance(args, tuple) else (args,)
-    args = [np.asarray(arg) for arg in args]
+    args = [np.asarray(arg) for arg in (args if isinstance(args, tuple) else [args])]
     return np.where(condition, first(*args), fill_value if second is None else second(*args))
 
 
 @_private("_lib._util", "_lazywhere")
 def lazy_where(condition: Any, arrays: Any, f: Any, fillvalue: Any = None, f2: Any = None) -> Any:
     return apply_where(condition, tuple(arrays), f, f2, fill_value=fillvalue)
+
+
+@_private("_lib._util", "_lazyselect")
+def lazy_select(conditions: Any, choices: Any, arrays: Any, default: Any = 0) -> Any:
+    for condition, choice in zip(conditions, choices, strict=True):
+        default = np.where(condition, choice(*arrays), default)
+    return default
 
 
 @_private("stats._continuous_distns", "_log_gauss_mass")
@@ -141,6 +153,9 @@ def truncated_normal_quantile(self: Any, q: Any, a: Any, b: Any) -> Any:
     return sign * special.ndtri_exp(np.logaddexp(special.log_ndtr(edge), share + log_gauss_mass(a, b)))
 
 
+_TRUNCATED: Any = type(stats.truncnorm)
+replaces(_TRUNCATED._cdf)(lambda self, x, a, b: np.exp(log_gauss_mass(a, x) - log_gauss_mass(a, b)))
+replaces(_TRUNCATED._sf)(lambda self, x, a, b: np.exp(log_gauss_mass(x, b) - log_gauss_mass(a, b)))
 # SciPy takes these from Boost, and exports no machine code for them.
 replaces(type(stats.beta)._pdf)(lambda self, x, a, b: np.exp(self._logpdf(x, a, b)))
 replaces(type(stats.beta)._ppf)(lambda self, q, a, b: special.betaincinv(a, b, q))
@@ -207,6 +222,6 @@ replaces(_MULTIVARIATE.pdf)(_unfrozen("pdf"))
 
 @replaces(_MULTIVARIATE.rvs)
 def multivariate_rvs(self: Any, mean: Any = None, cov: Any = 1, size: Any = 1, random_state: Any = None) -> Any:
-    return MultivariateNormal(self, mean, cov.covariance if isinstance(cov, stats.Covariance) else cov).rvs(
-        size, random_state
-    )
+    if cov.__class__.__name__ == "CovViaPSD":  # What a frozen distribution makes of a matrix.
+        cov = cov.covariance
+    return MultivariateNormal(self, mean, cov).rvs(size, random_state)

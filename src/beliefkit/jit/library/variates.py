@@ -29,6 +29,10 @@ def _tries(needed: Any, attempt: Callable[[], tuple[Any, Any]]) -> Any:
     return result
 
 
+def _if_needed(needed: Any, compute: Callable[[], Any]) -> Any:
+    return _tries(needed, lambda: (compute(), True))
+
+
 def _search(left: Any, term: Any, a: Any, b: Any) -> Any:
     """Inversion of the uniform number `left`, where P(0) is `term` and P(k) = (a / k - b) P(k - 1)."""
     count = k = np.float64(0)
@@ -68,8 +72,7 @@ def poisson(draw: Draw, mean: Any) -> Any:
         return k, (k >= 0) & (np.log(v * hat / (a * r * r + b)) <= height)
 
     large = mean >= _SMALL_MEAN
-    small = np.where(large, 0.0, mean)[()]
-    return _search(draw("uniform", ()), np.exp(-small), small, 0.0) + _tries(large, attempt)
+    return _if_needed(~large, lambda: _search(draw("uniform", ()), np.exp(-mean), mean, 0.0)) + _tries(large, attempt)
 
 
 def binomial(draw: Draw, n: Any, chance: Any) -> Any:
@@ -89,9 +92,8 @@ def binomial(draw: Draw, n: Any, chance: Any) -> Any:
         height = (k - mode) * np.log(odds) - _log_factorial_ratio(k, mode) - _log_factorial_ratio(n - k, n - mode)
         return k, inside & (np.log(v * hat / (a * r * r + b)) <= height)
 
-    few = np.where(large, 0.0, n)[()]
-    searched = _search(draw("uniform", ()), np.exp(few * np.log1p(-p)), (few + 1) * odds, odds)
-    count = np.minimum(searched, few) + _tries(large, attempt)
+    searched = _if_needed(~large, lambda: _search(draw("uniform", ()), np.exp(n * np.log1p(-p)), (n + 1) * odds, odds))
+    count = np.minimum(searched, n) + _tries(large, attempt)
     return np.where(chance > 0.5, n - count, count)[()]
 
 

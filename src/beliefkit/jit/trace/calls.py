@@ -15,12 +15,13 @@ import numpy as np
 from beliefkit.jit.ir.borrowed import borrow
 from beliefkit.jit.ir.ops import apply
 from beliefkit.jit.library import MODULES, REPLACEMENTS
+from beliefkit.jit.library.draws import UNSEEDED
 from beliefkit.jit.trace.arithmetic import UFUNC_METHODS, call_ufunc, converted
 from beliefkit.jit.trace.guards import IMMUTABLE
 from beliefkit.jit.trace.indexing import numbers_of
 from beliefkit.jit.trace.intrinsics import STRUCTURAL
 from beliefkit.jit.trace.recording import Untraceable
-from beliefkit.jit.trace.sandbox import NUMERICAL, Sandbox, home, package
+from beliefkit.jit.trace.sandbox import GENERATORS, NUMERICAL, Sandbox, home, package
 from beliefkit.jit.trace.stand_ins import BUILTINS, Function, Proxy, StandIn, origin
 from beliefkit.jit.trace.ufuncs import RULES
 from beliefkit.jit.trace.values import INTRINSICS, Array, is_traced, lift, read_only
@@ -126,7 +127,9 @@ class Caller:
         if guarded and isinstance(target, np.ndarray):
             sandbox.guards.contents(np.asarray(target))
         for name, value in getattr(target, "__dict__", {}).items() if guarded else ():
-            if isinstance(value, np.ndarray | tuple | list | dict | float):
+            if isinstance(value, GENERATORS) and value not in UNSEEDED.values():
+                getattr(proxy, name)  # It is then known to be captured, should the call give it back.
+            elif isinstance(value, np.ndarray | tuple | list | dict | float):
                 held = getattr(proxy, name)
                 for part in (
                     held.values() if isinstance(value, dict) else held if type(value) in (tuple, list) else [held]

@@ -18,6 +18,7 @@ from typing import Any
 
 import numpy as np
 
+from beliefkit.jit.library.draws import UNSEEDED
 from beliefkit.jit.trace import regions
 from beliefkit.jit.trace.guards import IMMUTABLE, Guards
 from beliefkit.jit.trace.recording import Recording, Untraceable
@@ -37,6 +38,7 @@ from beliefkit.jit.trace.stand_ins import (
 from beliefkit.jit.trace.values import Array, Sealed, Storage, read_only
 
 OWN_LIBRARY = "beliefkit.jit.library"
+GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 NUMERICAL = {"numpy", "scipy", "math", "cmath"}
 # The standard library's modules that only compute, and so work on traced values as they are.
 _PURE = {"builtins", "operator", "_operator", "itertools", "functools", "_functools", "typing", "abc", "numbers"}
@@ -166,7 +168,9 @@ class Sandbox:
             return Array(view, item.dtype, Storage(view, self.guards.contents if guarded else None))
         if (kind in (list, dict, set) or isinstance(item, tuple)) and len(item) <= _LARGEST_CONTAINER:
             return self._container(item, guarded)
-        if isinstance(item, np.random.Generator | np.random.RandomState | random.Random):
+        if isinstance(item, GENERATORS):
+            if not (guarded or item in UNSEEDED.values()):  # Python would draw the same numbers at every call.
+                raise Untraceable("it seeds a generator of its own")
             self.recording.foreign = True
             return self.generator(kind)
         if kind is functools.partial:
@@ -196,7 +200,7 @@ class Sandbox:
 
     def _callable(self, item: Any, guarded: bool) -> Any:
         owner, source = getattr(item, "__self__", None), package(item)
-        if isinstance(owner, np.random.Generator | np.random.RandomState | random.Random):
+        if isinstance(owner, GENERATORS):
             return getattr(self.swap(owner), item.__name__)
         if type(item) is types.MethodType:
             return functools.partial(self.swap(item.__func__), self.swap(owner, guarded))
