@@ -90,6 +90,7 @@ OTHERS = [
     (lambda rng, two: SEEDED.rvs().sum(), stats.norm(2, 2)),
     (lambda rng, two: stats.vonmises.rvs(two, random_state=rng), stats.vonmises(2)),
     (lambda rng, two: np.random.randint(two, 5), stats.randint(2, 5)),
+    (lambda rng, two: np.random.ranf(), stats.uniform()),
     (lambda rng, two: np.random.default_rng().normal(two), stats.norm(2)),
     (lambda rng, two: random.randrange(9, 0, -2) // 2, stats.randint(0, 5)),
     (lambda rng, two: random.choice([two, 3, 4]), stats.randint(2, 5)),

@@ -76,6 +76,8 @@ FROZEN, JOINT = stats.t(3, scale=[1, 2, 3]), stats.multivariate_normal([1, 2, 3]
         lambda x: stats.truncnorm.logpdf(1, -x[0] / x[1], np.inf, x[0], x[1]),
         lambda x: stats.truncnorm.cdf(x[2], -x[0], 1 + x[1]) - stats.truncnorm.sf(x[0], 0, 2),
         lambda x: stats.triang.pdf(x[0], x[1]),
+        lambda x: stats.norm.logpdf(np.outer(x, np.arange(30)).ravel()[np.repeat(x, 30) > 0.5], x[0], x[1]).sum(),
+        lambda x: stats.t.logpdf(np.repeat(x, 30)[np.arange(90) > 90 * x[0]], 1 + x[1]).sum(),
         lambda x: JOINT.pdf(x),
         lambda x: stats.multivariate_normal.logpdf([x, 2 * x], x[::-1], COV + np.diag(x)),
         lambda x: stats.multivariate_normal(x, x[0]).pdf([1, 2, 3]),

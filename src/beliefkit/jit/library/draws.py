@@ -451,6 +451,7 @@ def _unseeded(generator: Any) -> Callable[..., Any]:
     return create
 
 
+replaces(np.random.ranf, np.random.sample)(lambda size=None: np.random.random(size))
 # The generators that hold no seed of the user's choosing.
 UNSEEDED: dict[Any, Any] = {
     np.random.default_rng: np.random.default_rng(0),

@@ -24,8 +24,11 @@ def _parameters(dist: Any, args: Any, options: Any) -> tuple[list[Any], Any, Any
     return [np.asarray(shape) for shape in shapes], np.asarray(loc), np.asarray(scale)
 
 
-def _entrywise(formula: Callable[..., Any], *arrays: Any) -> Any:
-    """The formulas expect vectors of one length."""
+def _entrywise(formula: Callable[..., Any], x: Any, *shapes: Any) -> Any:
+    """The formulas expect vectors of one length, or of length 1. That of `x` may rest on a traced mask."""
+    if x.ndim == 1 and not any(np.ndim(shape) for shape in shapes):
+        return formula(x, *[shape.reshape(1) for shape in shapes])
+    arrays = [x, *shapes]
     shape = np.broadcast_shapes(*[np.shape(array) for array in arrays])
     found = formula(*[np.array(np.broadcast_to(array, shape)).ravel() for array in arrays])
     return np.broadcast_to(found, (math.prod(shape),)).reshape(shape)
@@ -158,6 +161,8 @@ replaces(_TRUNCATED._cdf)(lambda self, x, a, b: np.exp(log_gauss_mass(a, x) - lo
 replaces(_TRUNCATED._sf)(lambda self, x, a, b: np.exp(log_gauss_mass(x, b) - log_gauss_mass(a, b)))
 # SciPy takes these from Boost, and exports no machine code for them.
 replaces(type(stats.beta)._pdf)(lambda self, x, a, b: np.exp(self._logpdf(x, a, b)))
+replaces(type(stats.beta)._cdf)(lambda self, x, a, b: special.betainc(a, b, x))
+replaces(type(stats.beta)._sf)(lambda self, x, a, b: special.betaincc(a, b, x))
 replaces(type(stats.beta)._ppf)(lambda self, q, a, b: special.betaincinv(a, b, q))
 replaces(type(stats.binom)._pmf, type(stats.nbinom)._pmf)(lambda self, k, n, p: np.exp(self._logpmf(k, n, p)))
 replaces(type(stats.binom)._cdf)(lambda self, k, n, p: special.betaincc(np.floor(k) + 1, n - np.floor(k), p))
