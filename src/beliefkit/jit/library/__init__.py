@@ -11,6 +11,10 @@ F = TypeVar("F", bound=Callable[..., Any])
 REPLACEMENTS: dict[Any, Callable[..., Any]] = {}
 # The module here that serves each of a library's. The first that matches is taken.
 MODULES = {
+    "scipy.spatial.transform": "rotations",
+    "scipy.spatial.distance": "distances",
+    "scipy.interpolate": "interpolation",
+    "scipy.ndimage": "images",
     "scipy.special": "special",
     "scipy.stats": "stats",
     "numpy.linalg": "linalg",
