@@ -1,5 +1,6 @@
 """Operators, ufuncs and the functions of `math` on traced numbers and arrays, with NumPy's and Python's types."""
 
+import itertools
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -17,6 +18,7 @@ from beliefkit.jit.trace.values import (
     DOUBLE,
     INTRINSICS,
     LONG,
+    MIXED,
     OTHERS,
     PYTHON_TYPES,
     TRUTH,
@@ -54,7 +56,16 @@ def _loop_types(ufunc: np.ufunc, dtype: Any, *operands: tuple[bool, Any]) -> tup
 
 
 def _types(ufunc: np.ufunc, operands: Sequence[Any], dtype: Any = None) -> tuple[np.dtype, ...]:
-    return _loop_types(ufunc, dtype, *((type(kind) is type, kind) for kind in map(_promoted_as, operands)))
+    mixed = [is_traced(item) and bool(item.dtype.metadata) for item in operands]
+
+    def resolved(mixed_as: type) -> tuple[np.dtype, ...]:
+        kinds = [_promoted_as(item) for item in operands]
+        for place in itertools.compress(range(len(kinds)), mixed):
+            kinds[place] = mixed_as if kinds[place] is float else np.dtype(mixed_as)
+        return _loop_types(ufunc, dtype, *((type(kind) is type, kind) for kind in kinds))
+
+    found = resolved(float)
+    return (*found[:-1], MIXED) if any(mixed) and found[-1] == DOUBLE and resolved(int)[-1].kind != "f" else found
 
 
 def _operand(item: Any) -> Any:
@@ -104,6 +115,10 @@ def filled(selection: Selection, absent: Any) -> Array:
 
 def _entrywise(ufunc: np.ufunc, dtype: Any, *operands: Any) -> Any:
     *given, result = _types(ufunc, operands, dtype)
+    if any(type(item) is Number and item.weak is None for item in operands):
+        as_pythons = [scalar(0, a.dtype, True) if type(a) is Number and a.weak is None else a for a in operands]
+        if result.kind in "iu" and _types(ufunc, as_pythons, dtype)[-1] != result:
+            raise current().strategy.avoid(current().blurred, "the width of a whole number depends on the path")
     rule = rule_for(ufunc, given[0], result)
     if all(map(is_number, operands)):
         return scalar(rule(*(cast(*described(a)[:2], to) for a, to in zip(operands, given, strict=True))), result)
@@ -226,6 +241,8 @@ def _round(number: Any, digits: int | None = None) -> Any:
     if digits is None:
         return converted(int, number if number.dtype.kind != "f" else np.rint(number))
     rounded = np.round(number, digits)
+    if number.weak is not False and digits:  # Python settles a tie by the exact decimal, and NumPy after scaling.
+        current().fault(described(abs(number * 10.0**digits % 1 - 0.5) < 1e-9)[0])
     return converted(PYTHON_TYPES[number.dtype.kind], rounded) if number.weak else rounded
 
 

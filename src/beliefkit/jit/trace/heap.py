@@ -2,6 +2,7 @@
 
 import enum
 import functools
+import operator
 import types
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ from beliefkit.jit.trace.recording import current
 from beliefkit.jit.trace.values import (
     DOUBLE,
     LONG,
+    MIXED,
     NUMBERS,
     TRUTH,
     Array,
@@ -28,9 +30,10 @@ from beliefkit.jit.trace.values import (
     scalar,
 )
 
-UNBOUND, LOST = (type(name, (Sealed,), {})() for name in ("Unbound", "Lost"))
+UNBOUND = Sealed()
 _ATOMS = (*NUMBERS, Value, Number, Sealed, type, str, bytes, complex, range, frozenset, enum.Enum, np.dtype, np.generic)
 _ATOMS += (types.NoneType, types.EllipsisType, types.MethodDescriptorType, types.ModuleType, np.ufunc)  # type: ignore[assignment]
+_MOST_WATCHED = 2000  # Each is looked at after every path.
 Pick = Callable[..., Scalar]  # From what an entry is in each state, what it is in the merged one.
 
 
@@ -101,7 +104,7 @@ def _referents(item: Any) -> Sequence[Any]:
         return [item.func, item.args, *item.keywords.values()]
     if kind in (Storage, slice):
         return [item.source[0]] if kind is Storage and item.source else []
-    if _is_instance(item):
+    if _is_instance(item) and not issubclass(kind, list | dict | set):
         return [vars(item)]
     raise Unmergeable
 
@@ -132,31 +135,75 @@ def _identical(items: Sequence[Any]) -> bool:
     return all(item is items[0] for item in items)
 
 
+def _merged_type(dtypes: Sequence[np.dtype]) -> np.dtype:
+    return MIXED if any(dtype != dtypes[0] or dtype.metadata for dtype in dtypes) else dtypes[0]
+
+
+def _same_items(a: Any, b: Any) -> bool:
+    """For two lists or two dicts."""
+    a, b = ([*items, *items.values()] if type(items) is dict else items for items in (a, b))
+    return len(a) == len(b) and all(map(operator.is_, a, b))
+
+
+def check_watched() -> None:
+    """A merged object is a copy of those that it stands for, which is sound only while none of them is changed."""
+    recording = current()
+    for container, contents, sites in recording.watched.values():
+        if not _same_items(container, contents):
+            raise recording.strategy.avoid(sites, "it changes an object that it picked by a traced value")
+
+
+def sites_watching(item: Any) -> set[Hashable]:
+    found = current().watched.get(id(vars(item) if _is_instance(item) else item))
+    return found[2] if found else set()
+
+
 class Merger:
     """Makes one value of several, which differ only in their numbers.
 
     Args:
         site: The code that merges, which is to be avoided if that turns out to matter to an array's identity.
         otherwise: Gives what a variable holds, from values that cannot be merged.
+        stale: For each state, the storages that are outdated in it.
 
     Attributes:
         widened: Whether some result is of another type than the first of its values.
+        outdated: The storages that it has made from outdated ones.
     """
 
-    def __init__(self, pick: Pick, heap: Heap, site: Hashable, otherwise: Callable[[list[Any]], Any]) -> None:
+    def __init__(
+        self, pick: Pick, heap: Heap, site: Hashable, otherwise: Callable[[list[Any]], Any], stale: Sequence[Any] = ()
+    ) -> None:
         self.pick, self.heap, self.site, self.otherwise, self.widened = pick, heap, site, otherwise, False
+        self.stale, self.outdated = stale, set[Storage]()
         self._made: dict[tuple[int, ...], Any] = {}
+        self._held: dict[Storage, list[np.ndarray]] = {}  # What a storage holds in each state.
+        self._changed: set[int] = set()  # The lists and dicts that differ between the states.
 
     def install(self, states: Sequence[list[Any]], skipped: Callable[[Any], bool] = lambda container: False) -> None:
         """Arrays go first, since what else is merged may be a view of one."""
-        rows = [row for row in zip(self.heap.containers, *states, strict=True) if not skipped(row[0])]
+        rows = list(zip(self.heap.containers, *states, strict=True))
+        for container, first, *others in rows:
+            if type(container) in (list, dict) and not all(_same_items(first, other) for other in others):
+                self._changed.add(id(container))
         for container, *contents in sorted(rows, key=lambda row: type(row[0]) is not Storage):
             if type(container) is not Storage:
                 _fill(container, (self.variable if type(container) is types.CellType else self._items)(contents))
             elif all(np.array_equal(contents[0], other) for other in contents[1:]):
                 _fill(container, contents[0])
             else:
-                _fill(container, self._entries(contents))
+                self._held[container] = contents
+                _fill(container, contents[0] if skipped(container) else self._entries(contents))
+
+    def _entries_in(self, state: int, array: Array) -> np.ndarray:
+        storage = array.storage
+        if storage not in self._held:
+            return entries(array)
+        merged = _contents(storage)
+        _fill(storage, self._held[storage][state])
+        found = entries(array).copy()
+        _fill(storage, merged)
+        return found
 
     def _entries(self, arrays: Sequence[np.ndarray]) -> np.ndarray:
         columns = zip(*(array.flat for array in arrays), strict=True)
@@ -184,7 +231,7 @@ class Merger:
         """`anew` makes a new value even of identical ones."""
         first, key = values[0], tuple(map(id, values))
         if all(map(is_number, values)):
-            return self._number(values)
+            return first if _identical(values) and not anew else self._number(values)
         if _identical(values) and not (anew and type(first) in (Array, tuple, list)):
             return first
         if len(set(map(type, values))) > 1:
@@ -197,11 +244,14 @@ class Merger:
         values, dtypes, weak = zip(*map(described, numbers), strict=True)
         if len(set(dtypes)) > 1 and not set(dtypes) <= {DOUBLE, LONG}:
             raise Unmergeable
-        dtype, either = np.result_type(*dtypes), weak[0] if len(set(weak)) == 1 else None
+        dtype, either = _merged_type(dtypes), weak[0] if len(set(weak)) == 1 else None
+        value = self.pick(*(values if dtype == TRUTH else map(as_number, values)))
+        if dtype == LONG and either is None:
+            if type(value) is not Value or self.site in current().strategy.avoided:
+                raise Unmergeable
+            current().blurred.add(self.site)
         self.widened |= (dtype, either) != (dtypes[0], weak[0])
-        if (value := self.pick(*(values if dtype == TRUTH else map(as_number, values)))) == values[
-            0
-        ] and either is not None:
+        if value == values[0] and either is not None:
             return numbers[0] if dtype == dtypes[0] else scalar(value, dtype, either)
         return scalar(value, dtype, either)
 
@@ -210,9 +260,13 @@ class Merger:
         alike = len({array.shape for array in arrays}) == 1 and (len(dtypes) == 1 or dtypes == {DOUBLE, LONG})
         if not alike or self.site in current().strategy.avoided or arrays[0].size > 1 << 14:
             raise Unmergeable
-        found = self._entries([entries(array) for array in arrays])
+        found = self._entries([self._entries_in(state, array) for state, array in enumerate(arrays)])
         writable = all(array.view.flags.writeable for array in arrays)
-        merged = Array(found if writable else read_only(found), np.result_type(*dtypes))
+        merged = Array(
+            found if writable else read_only(found), _merged_type([array.dtype for array in arrays]), Storage(found)
+        )
+        if any(array.storage in stale for array, stale in zip(arrays, self.stale, strict=False)):
+            self.outdated.add(merged.storage)
         merged.storage.may_be([array.storage for array in arrays], self.site)
         self.widened |= merged.dtype != arrays[0].dtype
         return merged
@@ -223,15 +277,31 @@ class Merger:
             return first
         if issubclass(kind, tuple) and kind is not Either:
             return tuple.__new__(kind, self._items([list(value) for value in values], anew))
-        if any(id(value) in self.heap.reached for value in values):  # It may have other names, or be changed later.
-            raise Unmergeable
         if kind in (list, dict):
-            return self._items(values, anew)
-        if not _is_instance(first):
+            return self._copy(values, anew)
+        if not _is_instance(first) or issubclass(kind, list | dict | set):
             raise Unmergeable
         merged = object.__new__(kind)
-        vars(merged).update(self._items([vars(value) for value in values]))
+        vars(merged).update(self._copy([vars(value) for value in values], anew))
+        self._watch([vars(merged)])
         return merged
+
+    def _copy(self, containers: Sequence[Any], anew: bool) -> Any:
+        """One list or dict that stands for several, any of which may have other names."""
+        recording, places = current(), set(map(id, containers))
+        if self.site in recording.strategy.avoided or places & self._changed or len(recording.watched) > _MOST_WATCHED:
+            raise Unmergeable
+        self._changed |= places  # One that holds itself is then not followed for ever.
+        try:
+            merged = self._items(containers, anew)
+        finally:
+            self._changed -= places
+        self._watch([merged, *containers])
+        return merged
+
+    def _watch(self, containers: Sequence[Any]) -> None:
+        for container in containers:
+            current().watched.setdefault(id(container), (container, container.copy(), set()))[2].add(self.site)
 
     def _items(self, containers: Sequence[Any], anew: bool = False) -> Any:
         first = containers[0]

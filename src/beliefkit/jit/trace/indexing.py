@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from beliefkit.jit.ir.evaluation import any_of
 from beliefkit.jit.ir.graph import FLOAT, Scalar, Value
 from beliefkit.jit.ir.ops import apply, as_number, equal, negate, where
 from beliefkit.jit.ir.program import Table
@@ -98,10 +99,17 @@ def _window(part: slice, size: int) -> Array | slice:
     """The indices of a slice of known length at a traced place. Any other has a path for each place."""
     if type(part.start) is type(part.stop) is Number and part.step is None:
         (base, low), (other, high) = _offset(part.start.value), _offset(part.stop.value)
-        if base is other and 0 < high - low <= size and part.start.dtype.kind in "iu":
+        if base is other and 0 < high - low <= size and {part.start.dtype.kind, part.stop.dtype.kind} <= {"i", "u"}:
             start = _bounded(part.start.value, size + 1 - int(high - low), wraps=False)
             return Array(np.array([start + float(i) for i in range(int(high - low))], object), LONG)
-    return slice(*(bound if bound is None else operator.index(bound) for bound in (part.start, part.stop, part.step)))
+    return _decided(part)
+
+
+def _decided(part: Any) -> Any:
+    """A number or slice with a path for each value."""
+    if type(part) is slice:
+        return slice(*map(_decided, (part.start, part.stop, part.step)))
+    return operator.index(part) if is_traced(part) else part
 
 
 def _coordinates(shape: tuple[int, ...], parts: list[Any]) -> list[np.ndarray]:
@@ -171,7 +179,9 @@ def _unmasked(shape: tuple[int, ...], parts: list[Any]) -> tuple[list[Any], np.n
             masks.append(part.mask)
             key.append(_plain_part(filled(part, 0)))
         elif is_traced(part) and part.dtype == TRUTH:
-            if not part.ndim or as_array(part).shape != shape[axis : axis + part.ndim]:
+            if not part.ndim:
+                raise Untraceable("it indexes an array by a single traced truth value")
+            if as_array(part).shape != shape[axis : axis + part.ndim]:
                 raise IndexError("the mask does not match the array")
             masks.append(entries(part).ravel())
             key += np.indices(part.shape).reshape(part.ndim, -1).tolist()
@@ -219,10 +229,15 @@ def get(array: Any, key: Any) -> Any:
         return scalar(found.item(), array.dtype)
     if any(type(part) in (Array, np.ndarray) for part in parts):
         return Array(found, array.dtype)
+    if array.view.flags.writeable and get in current().strategy.avoided:  # A true view, with a path for each place.
+        return get(array, tuple(map(_decided, parts)))
     result = Array(found if array.view.flags.writeable else read_only(found), array.dtype)
     if array.view.flags.writeable:
-        result.storage.source = array, tuple(parts)
-        array.storage.twins.add(result.storage)
+        result.storage.source, result.storage.sites = (array, tuple(parts)), {get}
+        for whole in array.storage.lineage():
+            result.storage.sites |= whole.sites
+            for storage in (whole, *(twin for twin in whole.twins if twin.source is None)):
+                storage.twins.add(result.storage)
     return result
 
 
@@ -256,6 +271,10 @@ def _fitted(new: Any, mask: np.ndarray, axis: int) -> Any:
     return new
 
 
+def _are_whole(values: np.ndarray) -> Scalar:
+    return negate(any_of([apply("ne", value, apply("trunc", value)) for value in values.flat]))
+
+
 def put(array: Any, key: Any, new: Any) -> None:
     _store(array, key, new)
     if type(array) is Array and (storage := array.storage).source:
@@ -276,6 +295,8 @@ def _store(array: Any, key: Any, new: Any) -> None:
     picks, mask, axis = _unmasked(array.shape, parts) if any(map(_is_traced, parts)) else (parts, None, 0)
     values = entries(new if mask is None else _fitted(new, mask, axis), array.dtype).copy()
     view = array.write()
+    if array.dtype.metadata:  # On a path where it has whole numbers, NumPy would drop the fractions or raise.
+        current().fault(apply("and", _are_whole(view), negate(_are_whole(values))))
     if not any(map(_is_traced, parts)):
         single = type(view[tuple(parts)]) is not np.ndarray
         if single and values.ndim:  # NumPy's own error, or its warning.

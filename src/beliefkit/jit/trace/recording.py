@@ -71,6 +71,8 @@ class Recording(Graph):
         faults: The conditions under which only Python can give the result.
         obstacles: The exceptions that have ended paths.
         levels: The depth of the innermost loop whose state each value depends on.
+        blurred: The merges that have made one number of a Python integer and a NumPy one.
+        watched: The lists and dicts that a merge has copied or made, with what they held and that merge's site.
         foreign: Whether it draws from a generator that is not its `rng`.
         catches: Whether the code may catch exceptions.
     """
@@ -89,6 +91,8 @@ class Recording(Graph):
         self.refusal: Exception | None = None
         self.levels: dict[Value, int] = {}
         self.tables: dict[Hashable, Any] = {}
+        self.blurred: set[Hashable] = set()
+        self.watched: dict[int, tuple[Any, Any, set[Hashable]]] = {}
         self.foreign = self.catches = False
 
     def make(self, op: str, *args: Any, kind: str = "", width: int = 0) -> Any:

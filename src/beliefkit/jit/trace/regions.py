@@ -16,14 +16,26 @@ from beliefkit.jit.ir.evaluation import any_of
 from beliefkit.jit.ir.graph import BOOL, Scalar, Value, kind_of
 from beliefkit.jit.ir.ops import apply, equal, negate, where
 from beliefkit.jit.ir.program import Instruction, Program
-from beliefkit.jit.trace.heap import LOST, UNBOUND, Either, Heap, Maybe, Merger, Unmergeable
+from beliefkit.jit.trace.heap import UNBOUND, Either, Heap, Maybe, Merger, Unmergeable, check_watched, sites_watching
 from beliefkit.jit.trace.indexing import position
 from beliefkit.jit.trace.recording import Abandon, Effects, Untraceable, current
-from beliefkit.jit.trace.values import LONG, Number, Sealed, Storage, as_array, described, is_number, scalar
+from beliefkit.jit.trace.values import (
+    LONG,
+    TRUTH,
+    Array,
+    Number,
+    Sealed,
+    Storage,
+    as_array,
+    described,
+    is_number,
+    scalar,
+)
 
 NEXT, DONE, BREAK, RETURN = range(4)  # How a turn of a loop ends.
 _FEW_PATHS, _MOST_PATHS = 16, 400
 _MOST_TURNS = 100_000.0  # A longer loop is left to Python, where Ctrl-C is heard.
+_MOST_ITEMS = 1000  # An iterator may have no end.
 _LONGEST_UNROLLED, _WORTH_ROLLING = 12, 1500  # In turns, and in operations.
 
 
@@ -33,6 +45,13 @@ class _Branch(NamedTuple):
     condition: Value
     yes: Any
     no: Any
+
+
+@dataclass(frozen=True)
+class _Lost(Sealed):
+    """A variable that the loop at `site` cannot carry. If it is ever read, the loop is unrolled instead."""
+
+    site: Hashable
 
 
 def _selected(tree: Any, *values: Scalar) -> Scalar:
@@ -66,6 +85,7 @@ def region(function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
         if outcomes or errors:
             _check_paths(len(outcomes) + len(errors))
             heap.restore(start)
+            recording.spend((len(heap.reached) + len(recording.watched) + len(outer[0])) // 8)
         recording.decisions, recording.reached, recording.effects = dict(outer[0]), outer[1], effects
         recording.planned, recording.made, recording.refusal = planned, [], None
         tree: Any = None
@@ -81,6 +101,7 @@ def region(function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
                 recording.fault(True)
                 recording.obstacles.append(errors[-1])
         made = recording.made
+        check_watched()
         for depth in reversed(range(len(planned), len(made))):
             other = explore([choice for _, choice in made[:depth]] + [False])
             tree = other if tree is None else tree if other is None else _Branch(made[depth][0], tree, other)
@@ -107,7 +128,7 @@ def _check_paths(count: int) -> None:
 def _merged(heap: Heap, tree: Any, outcomes: list[Any], site: Hashable) -> Any:
     recording, pick, (results, states, effects) = current(), partial(_selected, tree), zip(*outcomes, strict=True)
     normals, uniforms, stale = zip(*effects, strict=True)
-    merger = Merger(pick, heap, site, partial(Either, partial(_resolved, tree)))
+    merger = Merger(pick, heap, site, partial(Either, partial(_resolved, tree)), stale)
     recording.effects = Effects(stale=frozenset.intersection(*stale))  # What each path merges is sound on that path.
     try:
         merger.install(states)
@@ -117,21 +138,22 @@ def _merged(heap: Heap, tree: Any, outcomes: list[Any], site: Hashable) -> Any:
         heap.restore(states[chosen])
         recording.effects = effects[chosen]
         return results[chosen]
-    recording.effects = Effects(pick(*normals), pick(*uniforms), frozenset.union(*stale))
+    recording.effects = Effects(pick(*normals), pick(*uniforms), frozenset.union(*stale, merger.outdated))
     return result
 
 
 def read(variable: Any) -> Any:
     """The value of a variable that regions may have set."""
-    while type(variable) is Either:
-        variable = variable.options[variable.resolve()]
-    if type(variable) is Maybe and variable.absent is None:
-        return variable.value if current().decide(variable.bound) else None
-    if type(variable) is Maybe:
-        current().fault(negate(variable.bound))
-        return variable.value
-    if variable is LOST:
-        raise Untraceable("it uses a variable whose type or shape changes in a loop on traced values")
+    while type(variable) in (Either, Maybe):
+        if type(variable) is Either:
+            variable = variable.options[variable.resolve()]
+        elif variable.absent is None:
+            variable = variable.value if current().decide(variable.bound) else None
+        else:
+            current().fault(negate(variable.bound))
+            variable = variable.value
+    if type(variable) is _Lost:
+        raise current().strategy.avoid({variable.site}, "it uses a variable whose type or shape changes in a loop")
     if variable is UNBOUND:
         raise UnboundLocalError("a variable is used before it is set")
     return variable
@@ -139,13 +161,29 @@ def read(variable: Any) -> Any:
 
 def returned(variable: Any) -> Any:
     """What a loop returns, on a path where it does."""
-    return variable.value if type(variable) is Maybe and variable.absent is UNBOUND else read(variable)
+    return read(variable.value if type(variable) is Maybe and variable.absent is UNBOUND else variable)
+
+
+def same(a: Any, b: Any) -> Any:
+    """`a is b`, where merging may have made a new truth value or array."""
+    if type(a) is type(b) is Array and a is not b and (a.storage in b.storage.twins or b.storage in a.storage.twins):
+        raise current().strategy.avoid(a.storage.sites | b.storage.sites, "it asks which array a traced value picked")
+    if a is not b and (sites := sites_watching(a) & sites_watching(b)):
+        raise current().strategy.avoid(sites, "it asks which object a traced value picked")
+    if a is b or Number not in (type(a), type(b)) or not (is_number(a) and is_number(b)):
+        return a is b
+    (_, dtype, weak), (_, other_dtype, other_weak) = described(a), described(b)
+    if dtype != other_dtype or {weak, other_weak} == {True, False}:
+        return False
+    if dtype != TRUTH or None in (weak, other_weak):
+        raise Untraceable("it compares traced numbers with `is`")
+    return scalar(described(a == b)[0], TRUTH, True)
 
 
 def item(container: Any, key: Any) -> Any:
     """`container[key]`, where a traced key may pick from a list, a tuple or a dict."""
     kind = next((kind for kind in (list, tuple, dict) if issubclass(type(container), kind)), None)
-    if kind is None or type(key) is not Number:
+    if kind is None or type(key) is not Number or not container:
         return container[key]
     options = list(container.values() if kind is dict else container)
     if kind is dict:
@@ -155,7 +193,8 @@ def item(container: Any, key: Any) -> Any:
         current().fault(index < 0.0)
     else:
         index = position(key, len(options))
-    if len(options) > _LONGEST_UNROLLED and len(set(map(type, options))) == 1 and is_number(options[0]):
+    alike = all(map(is_number, options)) and len({described(option)[1:] for option in options}) == 1
+    if len(options) > _LONGEST_UNROLLED and alike:
         return scalar(*described(as_array(options)[Number(index, LONG, True)])[:2], described(options[0])[2])
 
     def tree(low: int, high: int) -> Any:
@@ -164,7 +203,7 @@ def item(container: Any, key: Any) -> Any:
 
     choices = tree(0, len(options))
     try:
-        return Merger(partial(_selected, choices), Heap(container), None, lambda values: LOST).value(options)
+        return Merger(partial(_selected, choices), Heap(container), item, list).value(options)
     except Unmergeable:
         return options[_resolved(choices)]
 
@@ -185,8 +224,8 @@ class Range(Sealed):
         return index < self.stop if self.step > 0 else index > self.stop
 
 
-def iterate(items: Iterable[Any], body: Callable[[Any], int]) -> Any:
-    """A `for` statement. Gives how it ended."""
+def iterate(items: Iterable[Any], body: Callable[[Any], int], named: bool) -> Any:
+    """A `for` statement. Gives how it ended. If the items are `named`, other code may take what it leaves of them."""
     long = type(items) is range and len(items) > _LONGEST_UNROLLED
     if type(items) is Range or (long and _site(body) not in current().strategy.avoided):
         bounds = Range(items.start, items.stop, items.step)  # type: ignore[attr-defined]
@@ -201,9 +240,13 @@ def iterate(items: Iterable[Any], body: Callable[[Any], int]) -> Any:
 
         return repeat(turn, _site(body), len(items) if long else 0)  # type: ignore[arg-type]
     code: Any = NEXT
-    for each in items:
+    is_iterator = hasattr(type(items), "__next__")
+    for count, each in enumerate(items):
         code = region(lambda each, code: body(each) if code == NEXT else code, each, code)
-        if type(code) is not Number and code != NEXT:
+        if (type(code) is not Number or (is_iterator and named)) and code != NEXT:
+            break
+        if type(code) is Number and is_iterator and count >= _MOST_ITEMS:
+            current().fault(equal(code.value, float(NEXT)))
             break
     return code
 
@@ -213,7 +256,7 @@ def repeat(turn: Callable[[], int], site: Hashable = None, known_turns: int = 0)
     recording, site = current(), site or _site(turn)
     start = recording.work
     while True:
-        before, code = recording.work, region(turn)
+        before, code = recording.work, turn() if site in recording.strategy.avoided else region(turn)
         recording.spend(1)
         cost = recording.work - before
         long = max(cost * known_turns, recording.work - start) > _WORTH_ROLLING
@@ -231,6 +274,7 @@ class _Loop:
     def __init__(self, turn: Callable[[], int], site: Hashable) -> None:
         self.turn, self.site, self.recording = turn, site, current()
         self.depth, self.grew = self.recording.depth + 1, False
+        self.touched: list[Any] = []  # Every container that may hold a carried number, in reach of the loop or not.
         self.initial: dict[Value, Scalar] = {}
         self.following: dict[Value, Scalar] = {}
 
@@ -248,25 +292,28 @@ class _Loop:
         return before if before == after and self.recording.level(before) < self.depth else self._carry(before)
 
     def _lost(self, values: list[Any]) -> Any:
-        self.grew |= values[0] is not LOST
-        return LOST
+        self.grew |= type(values[0]) is not _Lost
+        return _Lost(self.site)
 
     def _pass(self) -> tuple[Any, list[Scalar]]:
         """Trace one turn, and carry what it changes. Gives how it ends, and its faults."""
         recording, heap = self.recording, Heap(self.turn)
         before, effects = heap.save(), recording.effects
+        self.touched += heap.containers
         recording.faults, recording.planned, recording.made, self.following, self.grew = {}, [], [], {}, False
         code = region(self.turn)
         if recording.made:
             raise Unmergeable
         reached, ended = Heap(self.turn).reached, recording.effects
-        merger = Merger(self._pick, heap, self.site, self._lost)
+        merger = Merger(self._pick, heap, self.site, self._lost, [effects.stale, ended.stale])
         recording.effects = effects
         merger.install([before, heap.save()], lambda box: type(box) is Storage and id(box) not in reached)
-        recording.effects = Effects(
-            self._pick(effects.normal, ended.normal), self._pick(effects.uniform, ended.uniform), ended.stale
-        )
-        self.grew |= merger.widened
+        counts = self._pick(effects.normal, ended.normal), self._pick(effects.uniform, ended.uniform)
+        recording.effects = Effects(*counts, ended.stale | merger.outdated)
+        outdated = (ended.stale - effects.stale) & {
+            box for box in Heap(self.turn).reached.values() if type(box) is Storage
+        }
+        self.grew |= merger.widened or bool(outdated)  # The next turn must not read what this one has outdated.
         return code, list(recording.faults)
 
     def rolled(self, code: Any, most_work: int | None) -> Any:
@@ -315,11 +362,13 @@ class _Loop:
 
     def _finish(self, result: Callable[[Scalar], Scalar]) -> None:
         """Put the loop's results in the place of what it carried."""
-        heap, effects = Heap(self.turn), self.recording.effects
+        heap, effects = Heap(self.turn, self.touched), self.recording.effects
         merger = _Substituter(result, heap, self.site, self._lost)
         for storage in (container for container in heap.containers if type(container) is Storage):
             storage.base[...] = np.frompyfunc(result, 1, 1)(storage.base)
         merger.install([heap.save()])
+        watched = self.recording.watched
+        watched |= {place: (container, container.copy(), sites) for place, (container, _, sites) in watched.items()}
         self.recording.effects = Effects(result(effects.normal), result(effects.uniform), effects.stale)
 
 

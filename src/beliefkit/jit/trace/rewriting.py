@@ -17,7 +17,7 @@ from beliefkit.jit.trace import regions
 _SCOPES = (ast.FunctionDef, ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _UNSUPPORTED = (ast.Yield, ast.YieldFrom, ast.Await, ast.Global, ast.ClassDef, ast.AsyncFunctionDef, ast.Match)
 _INCIDENTAL = ("PUSH_NULL", "PRECALL", "RESUME", "NOP", "EXTENDED_ARG")
-_RESULT, _CODE = "__result__", "__ended__"
+_RESULT, _CODE = "__result__", "__ended__"  # Each loop has its own code, with a number added.
 HELPERS = {
     "__region__": regions.region,
     "__function__": lambda function: lambda *args, **options: regions.region(function, *args, **options),
@@ -25,12 +25,15 @@ HELPERS = {
     "__iterate__": regions.iterate,
     "__read__": regions.read,
     "__returned__": regions.returned,
+    "__same__": regions.same,
     "__item__": regions.item,
 }
 
 
 def _in_scope(node: ast.AST) -> Iterator[ast.AST]:
     yield node
+    if isinstance(node, _SCOPES[2:]):  # `:=` in a comprehension sets a variable outside it.
+        yield from (child.target for child in ast.walk(node) if isinstance(child, ast.NamedExpr))
     for child in () if isinstance(node, _SCOPES) else ast.iter_child_nodes(node):
         yield from _in_scope(child)
 
@@ -74,7 +77,7 @@ def _template(source: str, at: ast.AST, **parts: Any) -> Any:
 
 class _Rewriter(ast.NodeTransformer):
     def __init__(self, first_parameter: str) -> None:
-        self.first_parameter, self.in_loop = first_parameter, False
+        self.first_parameter, self.in_loop, self.loops = first_parameter, False, 0
         self.variables: set[str] = set()
 
     def block(self, statements: list[Any]) -> list[Any]:
@@ -89,7 +92,7 @@ class _Rewriter(ast.NodeTransformer):
         self.variables, self.in_loop = outer
 
     def _outlined(self, at: ast.AST, body: list[Any], parameter: str = "") -> list[Any]:
-        names = _stored(body) - {"__part__", _CODE}
+        names = {name for name in _stored(body) if not name.startswith(("__part__", _CODE))}
         declaration = f"nonlocal {', '.join(sorted(names))}" if names else "pass"
         return _template(f"def __part__({parameter}):\n {declaration}\n BODY", at, BODY=body)
 
@@ -108,11 +111,12 @@ class _Rewriter(ast.NodeTransformer):
         returns = any(_jumps(statement, True) for statement in node.body)
         outer, self.in_loop = self.in_loop, True
         body = opening + self.block(node.body) + _template(f"return {regions.NEXT}", node)
-        self.in_loop = outer
-        after = _template(f"if {_CODE} == {regions.RETURN}: return __returned__({_RESULT})", node) if returns else []
+        self.in_loop, self.loops = outer, self.loops + 1
+        code = f"{_CODE}{self.loops}"
+        after = _template(f"if {code} == {regions.RETURN}: return __returned__({_RESULT})", node) if returns else []
         if node.orelse:
-            after += _template(f"if {_CODE} < {regions.BREAK}:\n BODY", node, BODY=node.orelse)
-        return self._outlined(node, body, parameter) + _template(f"{_CODE} = {call}", node, **parts) + self.block(after)
+            after += _template(f"if {code} < {regions.BREAK}:\n BODY", node, BODY=node.orelse)
+        return self._outlined(node, body, parameter) + _template(f"{code} = {call}", node, **parts) + self.block(after)
 
     def visit_While(self, node: ast.While) -> Any:
         opening = _template(f"if not TEST: return {regions.DONE}", node, TEST=self._test(node.test))
@@ -120,7 +124,8 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_For(self, node: ast.For) -> Any:
         opening = _template("TARGET = __each__", node, TARGET=self.visit(node.target))
-        return self._loop(node, opening, "__each__", "__iterate__(ITEMS, __part__)", ITEMS=self.visit(node.iter))
+        call = f"__iterate__(ITEMS, __part__, {not isinstance(node.iter, ast.Call | ast.GeneratorExp)})"
+        return self._loop(node, opening, "__each__", call, ITEMS=self.visit(node.iter))
 
     def _test(self, node: ast.expr) -> Any:
         return self.generic_visit(node) if isinstance(node, ast.BoolOp) else self.visit(node)
@@ -169,7 +174,13 @@ class _Rewriter(ast.NodeTransformer):
     visit_BoolOp = visit_IfExp
 
     def visit_Compare(self, node: ast.Compare) -> Any:
-        return self.visit_IfExp(node) if len(node.ops) > 1 else self.generic_visit(node)
+        if len(node.ops) > 1:
+            return self.visit_IfExp(node)
+        self.generic_visit(node)
+        if not isinstance(node.ops[0], ast.Is | ast.IsNot):
+            return node
+        source = "__same__(A, B)" if isinstance(node.ops[0], ast.Is) else "__same__(A, B) ^ True"
+        return _template(source, node, A=node.left, B=node.comparators[0])[0].value
 
 
 def _compiled(node: Any, code: types.CodeType) -> types.CodeType:

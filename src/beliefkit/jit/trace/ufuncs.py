@@ -10,7 +10,7 @@ import numpy as np
 from beliefkit.jit.ir.graph import PRIMITIVES, Scalar, Value
 from beliefkit.jit.ir.ops import apply, as_number, divide, equal, is_finite, is_nan, negate, sqrt, where
 from beliefkit.jit.trace.recording import Untraceable, current
-from beliefkit.jit.trace.values import LONG, SINGLE, TRUTH, in_range, is_modelled, truth
+from beliefkit.jit.trace.values import LARGEST_WHOLE, LONG, SINGLE, TRUTH, in_range, is_modelled, truth
 
 Rule = Callable[..., Scalar]
 
@@ -50,7 +50,11 @@ def _logaddexp(a: Scalar, b: Scalar) -> Scalar:
 
 
 def _on_bits(op: str) -> Rule:
-    return lambda *args: apply("float", apply(op, *(current().make("int", in_range(arg, LONG)) for arg in args)))
+    def whole(x: Any) -> Value:
+        """LLVM leaves the conversion of a number that is out of range undefined."""
+        return current().make("int", where(abs(in_range(x, LONG)) < LARGEST_WHOLE, x, 0.0))
+
+    return lambda *args: apply("float", apply(op, *map(whole, args)))
 
 
 RULES: dict[np.ufunc, Rule] = {
@@ -119,6 +123,7 @@ def _on_wholes(ufunc: np.ufunc, dtype: np.dtype) -> Rule:
             in_range(args[0], LONG)
         elif ufunc in _OF_WHOLE_POWERS:
             current().fault(args[1] < 0.0)
+            args = args[0], apply("fabs", args[1])  # Even at a fault the result must be whole: it may index a table.
         result = RULES[ufunc](*args)
         # Sums of 64-bit numbers take too long to overflow.
         return in_range(result, dtype) if dtype != LONG or ufunc in (np.multiply, *_OF_WHOLE_POWERS) else result

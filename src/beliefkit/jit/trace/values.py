@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,8 @@ from beliefkit.jit.ir.ops import apply, as_number, each, equal, negate
 from beliefkit.jit.trace.recording import Untraceable, current
 
 DOUBLE, LONG, TRUTH, SINGLE = map(np.dtype, (float, np.int64, bool, np.float32))
+# Doubles that are whole numbers on some paths. It equals `DOUBLE`, and only its metadata tells it apart.
+MIXED = np.dtype(float, metadata={"mixed": True})
 PYTHON_TYPES = {"f": float, "i": int, "b": bool}
 NUMBERS = (bool, int, float, np.bool_, np.integer, np.floating)
 LARGEST_WHOLE = 2.0**53
@@ -128,10 +130,15 @@ class Storage:
         self.sites: set[Hashable] = set()
         self.source: tuple[Array, Any] | None = None
 
+    def lineage(self) -> list[Storage]:
+        """This, and each storage of which it stands for a view."""
+        return [self, *self.source[0].storage.lineage()] if self.source else [self]
+
     def may_be(self, others: list[Storage], site: Hashable = None) -> None:
         for other in others:
-            self.twins |= {other, *other.twins, *([other.source[0].storage] if other.source else [])}
-            self.sites |= other.sites
+            for whole in other.lineage():
+                self.twins |= {whole, *whole.twins}
+                self.sites |= whole.sites
         self.sites |= {site} if site else set()
         for twin in self.twins - {self}:
             twin.twins.add(self)
@@ -149,7 +156,16 @@ class Array(Traced):
     __class__ = property(lambda self: np.ndarray)  # type: ignore[assignment]
     ndim = property(lambda self: self.view.ndim)
     size = property(lambda self: self.view.size)
-    shape = property(lambda self: self.view.shape, lambda self, shape: setattr(self, "view", self.view.reshape(shape)))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.view.shape
+
+    @shape.setter
+    def shape(self, shape: Any) -> None:
+        if current().strategy.regions and (current().reached is not True or current().depth):
+            raise Untraceable("it sets an array's shape in a branch or loop")
+        self.view = self.view.reshape(shape)
 
     def __len__(self) -> int:
         return len(self.view)
@@ -201,7 +217,7 @@ class Selection(Traced):
     __slots__ = ("full", "mask", "axis", "dtype")
 
     def __init__(self, full: Array, mask: np.ndarray, axis: int) -> None:
-        self.full, self.mask, self.axis, self.dtype = full, mask, axis, full.dtype
+        self.full, self.mask, self.axis, self.dtype = full, mask.copy(), axis, full.dtype
 
     __class__ = property(lambda self: np.ndarray)  # type: ignore[assignment]
     ndim = property(lambda self: self.full.ndim)
@@ -283,6 +299,13 @@ def is_modelled(dtype: np.dtype) -> bool:
     return dtype.kind in "biu" or dtype in (DOUBLE, SINGLE)
 
 
+def common_type(dtypes: Sequence[np.dtype]) -> np.dtype:
+    """What an array of numbers of these dtypes has."""
+    plain = {DOUBLE if dtype.metadata else dtype for dtype in dtypes}
+    floats = [dtype for dtype in dtypes if dtype.kind == "f"]
+    return MIXED if floats and all(dtype.metadata for dtype in floats) else np.result_type(*plain)
+
+
 def read_only(array: np.ndarray) -> np.ndarray:
     view = array.view()
     view.flags.writeable = False
@@ -345,12 +368,12 @@ def as_array(item: Any) -> Array:
         raise Untraceable(f"it computes with a {item.__class__.__name__}")
     if all(map(is_number, item)):
         values, dtypes, _ = zip(*map(described, item), strict=True)
-        dtype = np.result_type(*set(dtypes))
+        dtype = common_type(dtypes)
         return Array(
             np.array([cast(value, of, dtype) for value, of in zip(values, dtypes, strict=True)], object), dtype
         )
     parts = [as_array(part) for part in item]
-    dtype = np.result_type(*{part.dtype for part in parts})
+    dtype = common_type([part.dtype for part in parts])
     return Array(np.stack([entries(part, dtype) for part in parts]), dtype)
 
 
@@ -378,6 +401,10 @@ def cast(value: Any, source: np.dtype, target: np.dtype) -> Scalar:
     if source == target:
         return value
     if type(value) is not Value:
+        if target.kind in "iu" and target != LONG:
+            in_range(np.trunc(float(value)).item(), target)
+        elif target == LONG:
+            current().fault(not math.isfinite(value))
         return np.array(value, source).astype(target).item()
     if target == TRUTH:
         return truth(value)
