@@ -83,3 +83,34 @@ def test_the_warning_names_the_line_and_the_cure():
     sensor = bk.Sensor(lambda x: np.frombuffer(x.tobytes()), 1)
     with pytest.warns(bk.CompileWarning, match=r"(?s)line \d+.*frombuffer.*vectorized=True"):
         bk.ParticleFilter(bk.Model(bk.Motion(np.eye(2), 1), sensor)).correct(START, [1, 1])
+
+
+@pytest.mark.parametrize("optimal", [True, False])
+def test_with_a_proposal_it_still_gets_the_whole_cloud(optimal):
+    sizes = set()
+
+    def counted(function):
+        return lambda x: sizes.add(len(x)) or function(x)
+
+    def halfway(x, observation):
+        return x + 0.2 * (observation - x[..., :1])
+
+    def make(flag):
+        motion = bk.Motion(counted(move) if flag else move, 0.05, vectorized=flag)
+        sensor = bk.Sensor([1, 0], 0.1) if optimal else bk.Sensor(counted(see) if flag else see, 0.1, vectorized=flag)
+        proposal = "optimal" if optimal else bk.Motion(halfway, 0.2, vectorized=flag)
+        return bk.ParticleFilter(bk.Model(motion, sensor), 1003, proposal=proposal, rng=0)
+
+    assert make(True).run(START, READINGS).mean == pytest.approx(make(False).run(START, READINGS).mean)
+    assert sizes == {2, 3, 1003}  # The small ones find the result's shape.
+
+
+def test_each_of_several_sensors_is_called_for_its_own_readings():
+    def make(flag):
+        scored = bk.Sensor.from_log_likelihood(lambda x, observation: -((x - observation) ** 2), vectorized=flag)
+        sensors = {"range": bk.Sensor(see, 0.1, vectorized=flag), "both": scored, "first": bk.Sensor([1, 0], 1)}
+        return bk.ParticleFilter(bk.Model(bk.Motion(move, 0.05), sensors), 500, rng=0)
+
+    readings, names = [1.4, [1.5, None], 2.0, [2.1, 0.3]], ["range", "both", "first", "both"]
+    found, expected = (make(flag).run(START, readings, sensor=names) for flag in (True, False))
+    assert found.mean == pytest.approx(expected.mean)

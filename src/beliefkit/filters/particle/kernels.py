@@ -16,7 +16,7 @@ from beliefkit.jit.ir.random import Draws
 from beliefkit.models.compiled.bound import Bound, draw_noise
 from beliefkit.models.compiled.custom import Custom
 from beliefkit.models.compiled.launcher import Launcher, Reader, reading
-from beliefkit.models.compiled.terms import StepContext
+from beliefkit.models.compiled.terms import Call, StepContext
 
 # From a state: the proposed state or None, the change in its log weight, and its squared distance from the reading.
 Weigher = Callable[[Any, Draws], tuple[Any, Any, Any]]
@@ -26,7 +26,7 @@ Weigher = Callable[[Any, Draws], tuple[Any, Any, Any]]
 class ParticleKernels:
     """`guide` is the proposal: None, "optimal" or a bound motion.
 
-    If vectorized functions are `evaluated` before a pass, their results are the kernel's last array.
+    If vectorized functions are `evaluated` before a pass, their results are the kernel's last arrays.
     """
 
     launcher: Launcher
@@ -41,11 +41,9 @@ class ParticleKernels:
         reader = Reader(self.launcher, layout.MODEL, self.launcher.ops(k, self.launcher.lanes(self.evaluated)))
         step = k.arguments[3] >> (layout.FLAGS.bit_length() - 1)
 
-        def evaluated(shape: tuple[int, ...]) -> Any:
-            results, last = (
-                k.array(layout.MODEL + len(self.launcher.arrays)),
-                k.array(layout.CONTROL, INT)[layout.COUNT] - 1,
-            )
+        def evaluated(call: Call, shape: tuple[int, ...]) -> Any:
+            results = k.array(layout.MODEL + len(self.launcher.arrays) + self.launcher.constants.vectorized.index(call))
+            last = k.array(layout.CONTROL, INT)[layout.COUNT] - 1
             rows = k.pack([minimum(self._place + lane, last) for lane in range(reader.ops.lanes)])
             return reader.ops.load(results.at(rows * math.prod(shape)), shape)
 

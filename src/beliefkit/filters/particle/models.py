@@ -31,6 +31,8 @@ from beliefkit.numerics.spaces import Space
 
 ONE_STEP = ("predict", "correct", "update")
 _LARGEST_UNROLLED_PROPOSAL = 24
+_UNUSED = np.empty(0)
+Results = dict[Call, np.ndarray]  # Of vectorized functions, with a row for each particle.
 
 
 class CloudModel(ABC):
@@ -121,12 +123,9 @@ class NativeModel(CloudModel):
         self.motion: Bound | None = launcher.motions[0] if launcher.motions else None
         self.parts: dict[int, Bound] = {index: part for index, (part,) in launcher.sensors.items()}
         guide = self._guide(proposal) if proposal is not None and self.motion and self.parts else None
-        # A proposal weighs each state as it draws it, so there a vectorized function gets one state at a time.
-        self.evaluated = (
-            guide is None
-            and not launcher.constants.compiled
-            and any(part.cloud_call(scores) for part in launcher.parts for scores in (False, True))
-        )
+        # A proposal is then drawn twice, and one that is called back might not give the same states again.
+        self.evaluated = bool(launcher.constants.vectorized) and (guide is None or launcher.is_native(evaluated=True))
+        self.guide = guide
         self.kernels = ParticleKernels(launcher, self.motion, self.parts, guide, self.evaluated)
         self.kernel = launcher.kernel(("advance", guide == "optimal", self.evaluated), self.kernels.advance)
         self.arrays = launcher.arrays
@@ -188,28 +187,49 @@ class NativeModel(CloudModel):
             caller.rng = np.random.default_rng(seed)
         if not self.evaluated:
             return self._pass(cloud, step, flags, self.arrays)
-        if flags & MOVE and self.motion is not None:
-            arrays = self._evaluate(self.motion.cloud_call(False), cloud.points, step)
-            if not flags & WEIGH:
-                return self._pass(cloud, step, flags, arrays)
-            self._pass(cloud, step, MOVE, arrays)
-        call = self.parts[self.sensors[step]].cloud_call(True) if flags & WEIGH else None
-        try:
-            arrays = self._evaluate(call, cloud.points, step)
-        except ModelError:
-            if not np.isfinite(cloud.points).all():  # The motion is to blame.
-                raise self.failure(cloud, step) from None
-            raise
-        return self._pass(cloud, step, flags & ~MOVE, arrays)
+        results: Results = {}
+        if flags & PROPOSE:
+            results = self._for_proposal(cloud, step)
+        if flags & MOVE:
+            results = self._evaluate(self.motion, False, cloud.points, step)
+        if flags & MOVE and flags & WEIGH:
+            self._pass(cloud, step, MOVE, self._arrays_with(results))
+            flags &= ~MOVE
+        if flags & WEIGH:
+            try:
+                results = self._evaluate(self.parts[self.sensors[step]], True, cloud.points, step)
+            except ModelError:
+                if not np.isfinite(cloud.points).all():  # The motion is to blame.
+                    raise self.failure(cloud, step) from None
+                raise
+        return self._pass(cloud, step, flags, self._arrays_with(results))
 
-    def _evaluate(self, call: Call | None, states: np.ndarray, step: int, **rows: np.ndarray) -> tuple[Any, ...]:
-        """The kernel's arrays, and after them the results of the vectorized function, if there is one."""
+    def _for_proposal(self, cloud: Cloud, step: int) -> Results:
+        """A first pass finds the proposed states, which the same seed gives again in the pass that weighs them."""
+        if not isinstance(self.guide, Bound):
+            return self._evaluate(self.motion, False, cloud.points, step)
+        results = {call: np.zeros((cloud.count, call.routine.size)) for call in self.launcher.constants.vectorized}
+        results |= self._evaluate(self.guide, False, cloud.points, step)
+        self._pass(cloud, step, PROPOSE, self._arrays_with(results))
+        proposed = cloud.spare[:, : cloud.count].T
+        if isinstance(self.guide, Custom):
+            results |= self._evaluate(self.guide, True, cloud.points, step, next_state=proposed)
+        results |= self._evaluate(self.motion, True, cloud.points, step, next_state=proposed)
+        return results | self._evaluate(self.parts[self.sensors[step]], True, proposed, step)
+
+    def _evaluate(self, part: Bound | None, scores: bool, states: np.ndarray, step: int, **rows: np.ndarray) -> Results:
+        """The results of the function by which a part scores or else draws, if that is vectorized."""
+        call = part.cloud_call(scores) if part is not None and self.evaluated else None
         if call is None:
-            return *self.arrays, states
+            return {}
         try:
-            return *self.arrays, call.on_cloud(states, self.series.row(0, step), caller.rng, **rows)
+            return {call: call.on_cloud(states, self.series.row(0, step), caller.rng, **rows)}
         except ModelError as error:
             raise self.series.error(step, str(error)) from error.__cause__
+
+    def _arrays_with(self, results: Results) -> tuple[Any, ...]:
+        """The kernel's arrays, and then one for each vectorized function. A pass reads only those that it needs."""
+        return *self.arrays, *(results.get(call, _UNUSED) for call in self.launcher.constants.vectorized)
 
     def _pass(self, cloud: Cloud, step: int, flags: int, arrays: tuple[Any, ...]) -> Totals:
         if self.grain != BLOCKS_FOR_A_THREAD:
@@ -235,8 +255,8 @@ class NativeModel(CloudModel):
         cloud.settle()
         cloud.spare[:, cloud.count :] = cloud.spare[:, :1]
         kernel = self.launcher.kernel(("transitions", self.evaluated), self.kernels.transitions)
-        call = self.motion.cloud_call(True) if self.evaluated else None
-        cloud.sweep(kernel, PROPOSE, step, self._evaluate(call, sources, step, next_state=targets), self.grain)
+        results = self._evaluate(self.motion, True, sources, step, next_state=targets)
+        cloud.sweep(kernel, PROPOSE, step, self._arrays_with(results), self.grain)
         check_step(self.series, 0, step, False)
         return cloud.new_logs[: cloud.count]
 

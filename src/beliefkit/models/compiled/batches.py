@@ -20,7 +20,7 @@ from beliefkit.models.compiled.bound import Additive, Bound
 from beliefkit.models.compiled.diagnosis import check_step
 from beliefkit.models.compiled.launcher import Launcher, reading
 from beliefkit.models.compiled.observability import Observability, bits
-from beliefkit.models.compiled.terms import StepContext
+from beliefkit.models.compiled.terms import Call, StepContext
 from beliefkit.models.series import elapses, one_track
 from beliefkit.numerics.factored import compose
 from beliefkit.numerics.spaces import Space
@@ -243,7 +243,7 @@ def _pointer(launcher: Launcher, kind: str, part: Bound, cloud: Particles, lanes
         context = launcher.flat_context(ops, constants, values.at(_INPUTS))
         context = context.scaled_by(lambda: ops.load(values.at(_INPUTS + len(inputs)), (n,)))
 
-        def evaluated(shape: tuple[int, ...]) -> Any:
+        def evaluated(_: Call, shape: tuple[int, ...]) -> Any:
             """The address of a vectorized function's results comes after all the other values."""
             results = k.memory(apply("int", values[_INPUTS + len(inputs) + n]))
             return ops.load(results.at((first + row) * math.prod(shape)), shape)

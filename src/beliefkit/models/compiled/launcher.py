@@ -44,8 +44,8 @@ class Constants:
             self.values[start : start + len(term.constants)] = term.constants
         self.structure = tuple(member.structure(looped) for member in members), tuple(map(self.offsets.get, terms))
         self.compiled = all(term.compiled for term in terms)
-        vectorized = [term for term in terms if isinstance(term, Call) and term.function.vectorized]
-        self.compiled_or_vectorized = all(term.compiled or term in vectorized for term in terms)
+        self.vectorized = [term for term in terms if isinstance(term, Call) and term.function.vectorized]
+        self.compiled_or_vectorized = all(term.compiled or term in self.vectorized for term in terms)
         self.guards = [term.fresh for term in self.offsets if term.fresh is not None]
 
     def relocated(self, copy: Callable[[np.ndarray], Any]) -> tuple[np.ndarray, list[Any]]:

@@ -42,7 +42,7 @@ class StepContext(NamedTuple):
     space: Space
     spread: Callable[[], Any] = lambda: None
     draws: Any = None
-    evaluated: Callable[[tuple[int, ...]], Any] | None = None
+    evaluated: Callable[["Call", tuple[int, ...]], Any] | None = None
 
     def memory(self, term: "Term") -> Buffer:
         return self.constants.at(self.offsets[term])
@@ -176,7 +176,7 @@ class Call(Term):
     def use(self, method: str, context: StepContext, *args: Any, **options: Any) -> Any:
         """One of the routine's ways of being used in a kernel."""
         if self.function.vectorized and context.evaluated is not None and method == "value":
-            return context.evaluated(options["shape"])
+            return context.evaluated(self, options["shape"])
         inputs = self.arguments(None, context.inputs)
         return getattr(self.routine, method)(context.ops, context.memory(self), *args, inputs=inputs, **options)
 
