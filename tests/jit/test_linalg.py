@@ -44,6 +44,7 @@ CASES = {
     "triangular": lambda x: [
         linalg.solve_triangular(square(x), x[:3], t, low, low) for t in "NT" for low in (False, True)
     ],
+    "lu_solve": lambda x: linalg.lu_solve(linalg.lu_factor(NOISE[1:]), x[:3]),
     "qr": lambda x: (
         np.linalg.qr(tall(x)),
         np.linalg.qr(tall(x).T),

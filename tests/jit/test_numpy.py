@@ -63,6 +63,7 @@ CASES = {
     ),
     "stable sort": lambda x: np.argsort(np.floor(table(x).ravel()[:11]), kind="stable"),
     "ranks": lambda x: (np.median(x), np.median(table(x), 0), np.percentile(x, [10, 70]), np.partition(x, 1)[1]),
+    "medians": lambda x: (np.median(table(x)[table(x) > 0]), np.nanmedian(np.c_[table(x), [np.nan, 1, 2]], 1)),
     "take": lambda x: (x.take([0, 5], mode="wrap"), np.take(table(x), x.argmax(), 1), np.take(KNOTS, int(x[0]))),
     "choose": lambda x: (np.choose((x > 0) * 1, [x, 2.0]), np.select([x > 1, x > 0], [x, 2 * x], -1)),
     "flat indices": lambda x: np.ravel_multi_index(np.unravel_index(table(x).argmax(), (3, 4)), (5, 5)),
@@ -103,6 +104,12 @@ CASES = {
 @pytest.mark.parametrize("name", CASES)
 def test_a_traced_call_gives_the_values_and_slopes_of_the_real_one(name):
     assert_agrees(CASES[name])
+
+
+@pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) >= "2.5.0", reason="NumPy no longer has it")
+@pytest.mark.filterwarnings("ignore:Arrays of 2-dimensional vectors")
+def test_the_cross_product_of_vectors_in_the_plane_compiles():
+    assert_agrees(lambda x: (np.cross(x[:2], x[2:]), np.cross(x[:2], table(x)[:, :3])))
 
 
 def test_nan_and_infinity_are_sorted_searched_and_replaced_as_in_numpy():

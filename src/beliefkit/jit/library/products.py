@@ -17,6 +17,18 @@ def vecdot(a: Any, b: Any, *, axis: int = -1) -> Any:
     return np.matmul(a[..., None, :], b[..., :, None])[..., 0, 0][()]
 
 
+@replaces(np.cross)
+def cross(a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None) -> Any:
+    if axis is not None:
+        axisa = axisb = axisc = axis
+    a, b = np.moveaxis(np.asarray(a), axisa, 0), np.moveaxis(np.asarray(b), axisb, 0)
+    np.cross(np.zeros(len(a)), np.zeros(len(b)))  # NumPy's own error or warning for these lengths.
+    (ax, ay, az), (bx, by, bz) = [*a, 0][:3], [*b, 0][:3]
+    if len(a) == len(b) == 2:
+        return np.asarray(ax * by - ay * bx)
+    return np.stack([ay * bz - az * by, az * bx - ax * bz, ax * by - ay * bx], axisc if a.ndim + b.ndim > 2 else 0)
+
+
 @replaces(np.correlate)
 def correlate(a: Any, v: Any, mode: str = "valid") -> Any:
     a, v = np.asarray(a), np.asarray(v)

@@ -128,6 +128,17 @@ def toeplitz(c: Any, r: Any = None) -> Any:
 replaces(linalg.circulant)(lambda c: toeplitz(c, np.roll(np.flip(c), 1)))
 
 
+@replaces(linalg.lu_solve)
+def lu_solve(lu_and_piv: Any, b: Any, *, check_finite: bool = True) -> Any:
+    (both, pivots), b = lu_and_piv, np.array(_finite(b, check_finite))
+    if both.ndim != 2 or b.ndim > 2:
+        raise ValueError("a batch of factors has no compiled form")
+    for row, other in list(enumerate(pivots)):
+        b[[row, other]] = b[[other, row]]
+    half = solve_triangular(both, b, lower=True, unit_diagonal=True, check_finite=False)
+    return solve_triangular(both, half, check_finite=False)
+
+
 def _exponential(a: Any) -> Any:
     """Scaling and squaring, with Taylor's series to degree 15 summed by Paterson and Stockmeyer's method."""
     squarings = int(np.ceil(np.log2(np.maximum(2 * np.linalg.norm(a, 1), 1.0))))

@@ -72,6 +72,32 @@ def argpartition(a: Any, kth: Any, axis: int | None = -1) -> Any:
     return argsort(a, axis)
 
 
+def _middle(a: Any, present: Any, axis: int | None, keepdims: bool) -> Any:
+    """The median of the entries that are present."""
+    ordered, count = sort(_along(np.where(present, a, np.nan), axis), 0), np.sum(_along(present, axis), 0)
+    middle = np.stack([np.maximum(count - 1, 0) // 2, count // 2])
+    found = np.mean(np.take_along_axis(ordered, middle, 0), 0)
+    if keepdims:
+        return found.reshape([1] * a.ndim) if axis is None else np.expand_dims(found, axis)
+    return found
+
+
+@replaces(np.nanmedian)
+def nanmedian(a: Any, axis: int | None = None, *, keepdims: bool = False) -> Any:
+    a = np.asarray(a)
+    return _middle(a, ~np.isnan(a), axis, keepdims)
+
+
+@replaces(np.median)
+def median(a: Any, axis: int | None = None, *, keepdims: bool = False) -> Any:
+    a = np.asarray(a)
+    full, present = getattr(a, "unselected", (a, True))
+    if axis is not None and np.ndim(present) not in (0, a.ndim - axis % a.ndim):  # The mask is along another axis.
+        raise ValueError("the number of medians depends on the values")
+    found = _middle(full, np.broadcast_to(present, full.shape), axis, keepdims)
+    return np.where(np.any(np.isnan(a), axis, keepdims=keepdims), np.nan, found)[()]
+
+
 @replaces(np.searchsorted)
 def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any:
     """Bisection, with the same number of steps for every `v`."""

@@ -1,6 +1,5 @@
 """The array methods and NumPy functions that are written in C, and that the rest of NumPy is written with."""
 
-import enum
 import inspect
 from collections.abc import Callable
 from functools import partial
@@ -59,7 +58,7 @@ def _flattened(function: Callable[..., Any], item: Any, order: str = "C") -> Any
 
 def _array(item: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K", subok: Any = 0, ndmin: int = 0) -> Any:
     item = stacked(item)
-    if isinstance(copy, enum.Enum):
+    if hasattr(copy, "name"):  # One of NumPy's own copy modes.
         copy = copy.name == "ALWAYS"
     if type(item) is Selection and ndmin <= item.ndim:
         same = dtype is None or item.dtype == dtype
@@ -137,6 +136,8 @@ _METHODS: dict[str, Callable[..., Any]] = {
 
 
 def _attribute(item: Any, name: str) -> Any:
+    if name == "unselected" and type(item) is Selection:  # For `jit/library`: all entries, and which are present.
+        return item.full, Array(item.present, TRUTH)
     if not hasattr(item.__class__, name):
         raise AttributeError(f"{item.__class__.__name__!r} object has no attribute {name!r}")
     if name in _PROPERTIES:
