@@ -98,7 +98,7 @@ def draw(world, run, poses, path):
     axes.plot(*poses[:, :2].T, color="0.75", linewidth=3, label="reference")
     axes.plot(*run.mean[:, :2].T, color="C0", linewidth=0.9, label="particle filter")
     axes.set(aspect="equal", xlabel="x (m)", ylabel="y (m)", title="A robot tracked by 30 laser beams")
-    axes.legend(loc="lower left")
+    axes.legend(loc="upper left")
     figure.savefig(path, dpi=110)
 
 

@@ -247,3 +247,26 @@ def test_a_long_state_compiles(size):
     model = bk.Model(bk.Motion(lorenz_96), bk.Sensor(lambda x: x[:1], 1))
     moved = bk.EnsembleKalmanFilter(model, rng=0).predict(bk.Particles(states)).states
     np.testing.assert_allclose(moved, [lorenz_96(x) for x in states], atol=1e-12)
+
+
+def test_a_landmark_picked_from_a_long_state_has_its_exact_jacobian():
+    def sight(x, k):
+        dx, dy = x[3 + 2 * k : 5 + 2 * k] - x[:2]
+        return np.array([np.hypot(dx, dy), np.arctan2(dy, dx) - x[2]])
+
+    x, variances = np.random.default_rng(0).normal(0, 9, 63), np.linspace(1, 2, 63)
+    tracker = bk.ExtendedKalmanFilter(bk.Model(bk.Motion(np.eye(63)), bk.Sensor(sight, 1)))
+    for k in (0, 17, 29):
+        H = np.array([sight(x + h, k) - sight(x - h, k) for h in 1e-6 * np.eye(63)]).T / 2e-6
+        gain = variances[:, None] * H.T @ np.linalg.inv(H * variances @ H.T + np.eye(2))
+        found = tracker.correct(bk.Gaussian(x, variances), sight(x, k) + 0.1, k=k)
+        np.testing.assert_allclose(found.mean, x + gain.sum(1) * 0.1, atol=1e-7)
+    with pytest.raises(bk.ModelError, match="broadcast"):
+        tracker.correct(bk.Gaussian(x, variances), [1, 1], k=30)
+
+
+def test_a_long_state_gets_pythons_jacobian_where_it_faults():
+    tracker = bk.ExtendedKalmanFilter(bk.Model(bk.Motion(catching), bk.Sensor(lambda x: x[0], 1)))
+    tracker.predict(bk.Gaussian(np.ones(30), 1))
+    moved = tracker.predict(bk.Gaussian(np.full(30, -3), 2))
+    np.testing.assert_allclose([moved.mean, moved.std**2], [[3] * 30, [2] * 30])

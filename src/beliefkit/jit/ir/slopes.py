@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from beliefkit.jit.ir.builder import Builder
+from beliefkit.jit.ir.builder import Builder, Variable
 from beliefkit.jit.ir.evaluation import Sweep, any_of
 from beliefkit.jit.ir.graph import Scalar, Value, width_of
 from beliefkit.jit.ir.ops import equal, is_finite, minimum, negate, where
@@ -18,7 +18,7 @@ _SLIVER, _THIN = 1e-4, 0.05  # In standard deviations: the distance to a tie, an
 _NEAR, _FAR = 0.1, 0.4  # The steps of the differences. A jump shows as a slope that depends on the step.
 
 
-class Hazards(NamedTuple):
+class _Hazards(NamedTuple):
     """Quantities, with their tangents, at whose zeros the derivative may mislead.
 
     Attributes:
@@ -30,7 +30,7 @@ class Hazards(NamedTuple):
     poles: list[tuple[Any, dict[int, Any]]]
 
     @classmethod
-    def of(cls, swept: Sweep) -> "Hazards | None":
+    def of(cls, swept: Sweep) -> "_Hazards | None":
         instructions, values, tangents = swept.program.instructions, swept.values, swept.tangents
         found, divides = cls([], []), False
         for index in sorted(swept.program.needed_by(swept.program.outputs)):
@@ -57,17 +57,29 @@ class Hazards(NamedTuple):
         return tied | at_pole | guarded & by_pole
 
 
-def scales(x: Sequence[Any], spread: Sequence[Any]) -> list[Scalar]:
-    """A vague belief is not taken at its word, since a function need not mean anything that far away."""
-    return [minimum(deviation, 1.0 + abs(component)) for component, deviation in zip(x, spread, strict=True)]
+def jacobian(
+    k: Builder,
+    swept: Sweep,
+    function: Callable[[list[Scalar]], list[Scalar]],
+    x: Sequence[Any],
+    spread: Callable[[], Sequence[Any]],
+) -> np.ndarray:
+    """A row for each component of `x`, from a sweep with their tangents. `function` gives the outputs at another `x`."""
+    slopes = swept.jacobian(len(x))
+    if hazards := _Hazards.of(swept):
+        # A vague belief is not taken at its word, since a function need not mean anything that far away.
+        scale = [minimum(deviation, 1.0 + abs(component)) for component, deviation in zip(x, spread(), strict=True)]
+        exact: Any = {index: slope for index, slope in np.ndenumerate(slopes) if type(slope) is Value}
+        held = {index: Variable(k, slope, width_of(*x, *scale)) for index, slope in exact.items()}
+        with k.when(hazards.are_near(scale)):
+            for index, slope in _differenced(k, function, x, scale, exact).items():
+                held[index].value = slope
+        for index, variable in held.items():
+            slopes[index] = variable.value
+    return slopes
 
 
-def structure(swept: Sweep, count: int) -> list[tuple[int, int]]:
-    """The entries of the Jacobian that are not plain numbers, by component and output."""
-    return [index for index, slope in np.ndenumerate(swept.jacobian(count)) if type(slope) is Value]
-
-
-def differenced(
+def _differenced(
     k: Builder,
     function: Callable[[list[Scalar]], list[Scalar]],
     x: Sequence[Any],

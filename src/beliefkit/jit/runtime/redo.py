@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from beliefkit.jit.ir.builder import Builder, Variable
+from beliefkit.jit.ir.builder import Buffer, Builder, Variable
 from beliefkit.jit.ir.graph import Scalar, width_of
 from beliefkit.jit.ir.ops import apply, as_number
 from beliefkit.jit.ir.random import Stream
@@ -67,6 +67,17 @@ class Redo(Callback):
             for row, variable in enumerate(variables, len(rows)):
                 variable.value = buffer.load(row * lanes, lanes)
         return [variable.value for variable in variables]
+
+    def jacobian_buffer(self, k: Builder) -> tuple[Buffer, Buffer, Buffer]:
+        """Room for one lane's Jacobian; and where in it a callback's arguments and its results go."""
+        start, end = self.layout(JACOBIAN)
+        memory = k.scratch(1 + _HEADER + end)
+        return memory, memory.at(1 + _HEADER), memory.at(1 + _HEADER + start)
+
+    def call_for_jacobian(self, k: Builder, address: Scalar, memory: Buffer) -> None:
+        start, end = self.layout(JACOBIAN)
+        memory.write([-1.0, 1.0])
+        call_python(k, apply("int", address), memory, memory.at(1 + _HEADER + start), end - start)
 
     def __call__(self, address: int) -> None:
         lanes = int(doubles_at(address, 1)[0])

@@ -6,7 +6,7 @@ import os
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from beliefkit.jit.ir.arrays import Arrays
 from beliefkit.jit.ir.builder import Buffer, Variable
 from beliefkit.jit.ir.evaluation import Evaluator, no_draw
 from beliefkit.jit.ir.graph import INT, Scalar
-from beliefkit.jit.ir.ops import where
+from beliefkit.jit.ir.ops import equal, where
 from beliefkit.jit.ir.random import Draws
 from beliefkit.jit.ir.rolling import Rolled
 from beliefkit.jit.library.draws import Generator
@@ -35,6 +35,8 @@ _LIBRARIES = (
 )
 _LIBRARIES += (os.path.dirname(np.__file__),)  # type: ignore[assignment]
 _ATTEMPTS = 200
+_MOST_TANGENTS = 24
+_LONGEST_DIFFERENTIATED = 10_000  # For a larger state and a longer program, Python takes differences.
 
 
 def _fixed_draw(kind: str, index: int) -> float:
@@ -239,30 +241,47 @@ class Routine:
         if self.trace is None:
             results = self._call_back(arrays, constants, inputs, JACOBIAN, x, spread())
             return arrays.load(results, (self.size,)), arrays.load(results.at(self.size), (n, self.size))
-        k, state = arrays.builder, arrays.entries(x)
+        if arrays.looped and n > _MOST_TANGENTS:
+            results = self._row_by_row(arrays, constants, x, spread(), inputs)
+            return arrays.load(results, (self.size,)), arrays.load(results.at(self.size), (n, self.size))
+        state, nearby = arrays.entries(x), partial(self._nearby, constants, inputs)
         swept = Evaluator(constants).differentiate(self.trace.program, self._inputs(state, inputs), n)
-        jacobian = swept.jacobian(n)
-
-        def nearby(point: list[Scalar]) -> list[Scalar]:
-            results, fault = self._run(constants, self._inputs(point, inputs), no_draw)
-            return [where(fault, math.nan, result) for result in results]
-
-        if hazards := slopes.Hazards.of(swept):
-            scale = slopes.scales(state, arrays.entries(spread()))
-            varying = slopes.structure(swept, n)
-            held = {index: Variable(k, jacobian[index], arrays.lanes) for index in varying}
-            with k.when(hazards.are_near(scale)):
-                differenced = slopes.differenced(k, nearby, state, scale, {index: jacobian[index] for index in varying})
-                for index, variable in held.items():
-                    variable.value = differenced[index]
-            for index, variable in held.items():
-                jacobian[index] = variable.value
+        jacobian = slopes.jacobian(arrays.builder, swept, nearby, state, lambda: arrays.entries(spread()))
 
         def given() -> list[Scalar]:
             return [*self._inputs([], inputs), *state, *arrays.entries(spread())]
 
         mended = np.array(self._mended(constants, swept.fault, None, given, [*swept.outputs, *jacobian.flat]), object)
         return arrays.array(mended[: self.size]), arrays.array(mended[self.size :].reshape(n, self.size))
+
+    def _nearby(self, constants: Buffer, inputs: Inputs, point: list[Scalar]) -> list[Scalar]:
+        results, fault = self._run(constants, self._inputs(point, inputs), no_draw)
+        return [where(fault, math.nan, result) for result in results]
+
+    def _row_by_row(self, arrays: Arrays, constants: Buffer, x: Any, spread: Any, inputs: Inputs) -> Buffer:
+        """Where the result and the Jacobian are. A loop carries one tangent at a time, so the code stays short."""
+        assert self.trace is not None
+        k, state, given, program = arrays.builder, arrays.entries(x), self._inputs([], inputs), self.trace.program
+        memory, arguments, results = self.redo.jacobian_buffer(k)
+        fault = Variable(k, len(program.instructions) > _LONGEST_DIFFERENTIATED)
+        for i in k.range(0, len(x)) if len(program.instructions) <= _LONGEST_DIFFERENTIATED else ():
+            picked = [equal(i, j) for j in range(len(x))]
+            seeds = {("input", j): {0: where(own, 1.0, 0.0)} for j, own in enumerate(picked)}
+            swept = Evaluator(constants).sweep(program, self._inputs(state, inputs), seeds)
+
+            def nearby(moved: list[Scalar], picked: list[Any] = picked) -> list[Scalar]:
+                return self._nearby(constants, inputs, [*map(where, picked, moved * len(state), state)])
+
+            (row,) = slopes.jacobian(k, swept, nearby, [x[i]], partial(list, [spread[i]]))
+            results.write(swept.outputs)
+            results.at((i + 1) * self.size).write(list(row))
+            fault.value = swept.fault
+        with k.when(fault.value):
+            arguments.write(given)
+            arrays.save(x, arguments.at(len(given)))
+            arrays.save(spread, arguments.at(len(given) + len(x)))
+            self.redo.call_for_jacobian(k, constants.constant(len(self.constants) - 1), memory)
+        return results
 
 
 def _agree(found: np.ndarray, expected: np.ndarray, inputs: list[float], rounding: float) -> bool:
