@@ -59,7 +59,7 @@ def bench(*names: str) -> None:
     install_tools()
     install("bench", "--group", "bench")
     install("particles", "--no-deps", "particles")  # It pins an old NumPy that it does not need.
-    for name in names or ("gaussian_filters", "particle_filters", "discrete", "waiting"):
+    for name in names or ("gaussian_filters", "particle_filters", "laser", "epidemic", "discrete", "waiting"):
         run("python", f"benchmarks/{name}.py")
 
 

@@ -273,7 +273,7 @@ def into_a_buffer(x, u):
 
 
 def spoiling_its_input(x, u):
-    u *= special.j0(0 * x[0])
+    u *= 1 + 0 * len(x.tobytes())
     u *= 2
     return np.array([x[0] + x[1], x[1]]) + u - [2, 4]
 
