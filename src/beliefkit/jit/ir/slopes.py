@@ -64,7 +64,7 @@ def jacobian(
     x: Sequence[Any],
     spread: Callable[[], Sequence[Any]],
 ) -> np.ndarray:
-    """A row for each component of `x`, from a sweep with their tangents. `function` gives the outputs at another `x`."""
+    """A row for each component of `x`, from a sweep with their tangents. `function` gives the outputs elsewhere."""
     slopes = swept.jacobian(len(x))
     if hazards := _Hazards.of(swept):
         # A vague belief is not taken at its word, since a function need not mean anything that far away.
