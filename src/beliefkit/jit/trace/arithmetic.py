@@ -201,6 +201,8 @@ def _of_python_numbers(ufunc: np.ufunc, operands: Sequence[Any]) -> Any:
 
 
 def _operate(ufunc: np.ufunc, function: Callable[..., Any], *operands: Any) -> Any:
+    if ufunc is np.multiply and operands[1].__class__ is np.matrix:
+        return NotImplemented
     if all(map(is_number, operands)):
         if all(described(operand)[2] is not False for operand in operands):
             return _of_python_numbers(ufunc, operands)

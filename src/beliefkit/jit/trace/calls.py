@@ -20,6 +20,7 @@ from beliefkit.jit.trace.arithmetic import UFUNC_METHODS, call_ufunc, converted
 from beliefkit.jit.trace.guards import IMMUTABLE
 from beliefkit.jit.trace.indexing import numbers_of
 from beliefkit.jit.trace.intrinsics import STRUCTURAL
+from beliefkit.jit.trace.matrices import Matrix, call_on_matrices, holds_matrix, matrix
 from beliefkit.jit.trace.recording import Untraceable
 from beliefkit.jit.trace.sandbox import GENERATORS, NUMERICAL, Sandbox, home, package
 from beliefkit.jit.trace.stand_ins import BUILTINS, Function, Proxy, StandIn, origin
@@ -53,18 +54,21 @@ class Caller:
 
     def __call__(self, function: Any, /, *args: Any, **options: Any) -> Any:
         args, options = tuple(map(_unwrapped, args)), {name: _unwrapped(value) for name, value in options.items()}
+        if function in (np.matrix, np.asmatrix) and not isinstance(args[0], str):
+            return matrix(*args, **({"copy": False} | options if function is np.asmatrix else options))
+        if holds_matrix([*args, *options.values()]) and _is_pure(function):
+            return call_on_matrices(function, partial(self, function), *args, **options)
         if function in STRUCTURAL and args and is_traced(args[0]):
             return STRUCTURAL[function](*args, **options)
         if function is type and len(args) == 1:
             kind = args[0].__class__
             return kind if isinstance(kind, StandIn) or "stands_for" in vars(kind) else self.sandbox.swap(kind)
-        source, names = package(function), {*home(function).split("."), getattr(function, "__name__", "")}
-        if (source in NUMERICAL and not names & _IMPURE) or function in (float, int, bool):
+        if _is_pure(function):
             try:
                 return self._plainly(function, args, options)
             except _NotPlain:
                 pass
-        return self._traced_form(function, source)(*args, **options)
+        return self._traced_form(function, package(function))(*args, **options)
 
     def _traced_form(self, function: Any, source: str) -> Any:
         if isinstance(function, np.ufunc) and function in RULES:
@@ -130,7 +134,7 @@ class Caller:
             if isinstance(value, GENERATORS) and value not in UNSEEDED.values():
                 getattr(proxy, name)  # It is then known to be captured, should the call give it back.
             elif isinstance(value, np.ndarray | tuple | list | dict | float):
-                held = getattr(proxy, name)
+                held = sandbox.read(f"vars({sandbox.guards.name(target)})[{name!r}]", value, guarded)
                 for part in (
                     held.values() if isinstance(value, dict) else held if type(value) in (tuple, list) else [held]
                 ):
@@ -143,9 +147,16 @@ class Caller:
             return type(result)(map(self._lifted, result))
         if isinstance(result, tuple) and hasattr(result, "_fields"):
             return tuple.__new__(type(result), map(self._lifted, result))
+        if type(result) is np.matrix:
+            return Matrix(lift(np.asarray(result)))
         if type(result) in (np.ndindex, np.errstate):
             return result
         return lift(result) if type(result) is np.ndarray else self.sandbox.swap(result, False)
+
+
+def _is_pure(function: Any) -> bool:
+    names = {*home(function).split("."), getattr(function, "__name__", "")}
+    return (package(function) in NUMERICAL and not names & _IMPURE) or function in (float, int, bool)
 
 
 def _unwrapped(item: Any) -> Any:

@@ -21,6 +21,7 @@ import numpy as np
 from beliefkit.jit.library.draws import UNSEEDED
 from beliefkit.jit.trace import regions
 from beliefkit.jit.trace.guards import IMMUTABLE, Guards
+from beliefkit.jit.trace.matrices import Matrix
 from beliefkit.jit.trace.recording import Recording, Untraceable
 from beliefkit.jit.trace.rewriting import HELPERS, rewritten
 from beliefkit.jit.trace.stand_ins import (
@@ -161,11 +162,12 @@ class Sandbox:
 
     def _replacement(self, item: Any, guarded: bool) -> Any:
         kind, name = type(item), self.guards.name(item)
-        if kind in (np.ndarray, np.memmap) and item.dtype != object:
+        if kind in (np.ndarray, np.memmap, np.matrix) and item.dtype != object:
             if guarded:
                 self.guards.holds(f"{name}.shape == {item.shape}")
             view = read_only(np.asarray(item))
-            return Array(view, item.dtype, Storage(view, self.guards.contents if guarded else None))
+            array = Array(view, item.dtype, Storage(view, self.guards.contents if guarded else None))
+            return Matrix(array) if kind is np.matrix else array
         if (kind in (list, dict, set) or isinstance(item, tuple)) and len(item) <= _LARGEST_CONTAINER:
             return self._container(item, guarded)
         if isinstance(item, GENERATORS):

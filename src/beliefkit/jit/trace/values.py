@@ -364,6 +364,8 @@ def as_array(item: Any) -> Array:
         return Array(np.array(value, object), dtype)
     if type(item) in (np.ndarray, range) or (is_sequence(item) and not item):
         return lift(np.array(item))
+    if item.__class__ is np.matrix:
+        return vars(item)["A"]
     if not is_sequence(item):
         raise Untraceable(f"it computes with a {item.__class__.__name__}")
     if all(map(is_number, item)):
