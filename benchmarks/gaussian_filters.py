@@ -242,10 +242,10 @@ def more():
     race("Mode switching, two 4-state modes", 1000, lambda: mixed.run(problem.start, problem.full).mean[-1], peer)
 
     def fx(x, dt=1):
-        return CV @ x * special.expit(50 + x[2])
+        return CV @ x * special.expit(50 + memoryview(x)[2])
 
     def hx(x):
-        return x[:2] * special.expit(50 + x[3])
+        return x[:2] * special.expit(50 + memoryview(x)[3])
 
     model = bk.Model(bk.Motion(fx, CV_NOISE), bk.Sensor(hx, problem.R))
 
