@@ -240,6 +240,8 @@ def converted(kind: type, item: Any = 0) -> Any:
 
 
 def _round(number: Any, digits: int | None = None) -> Any:
+    if not hasattr(number.__class__, "__round__"):
+        raise TypeError(f"type {number.__class__.__name__} doesn't define __round__ method")
     if digits is None:
         return converted(int, number if number.dtype.kind != "f" else np.rint(number))
     rounded = np.round(number, digits)

@@ -139,6 +139,10 @@ def _merged_type(dtypes: Sequence[np.dtype]) -> np.dtype:
     return MIXED if any(dtype != dtypes[0] or dtype.metadata for dtype in dtypes) else dtypes[0]
 
 
+def _same_view(a: Array, b: Array) -> bool:
+    return a.storage is b.storage and a.view.__array_interface__ == b.view.__array_interface__
+
+
 def _same_items(a: Any, b: Any) -> bool:
     """For two lists or two dicts."""
     a, b = ([*items, *items.values()] if type(items) is dict else items for items in (a, b))
@@ -237,7 +241,7 @@ class Merger:
         if len(set(map(type, values))) > 1:
             raise Unmergeable
         if key not in self._made:
-            self._made[key] = self._array(values) if type(first) is Array else self._object(values, anew)
+            self._made[key] = self._array(values, anew) if type(first) is Array else self._object(values, anew)
         return self._made[key]
 
     def _number(self, numbers: Sequence[Any]) -> Any:
@@ -255,7 +259,9 @@ class Merger:
             return numbers[0] if dtype == dtypes[0] else scalar(value, dtype, either)
         return scalar(value, dtype, either)
 
-    def _array(self, arrays: Sequence[Array]) -> Array:
+    def _array(self, arrays: Sequence[Array], anew: bool) -> Array:
+        if not anew and all(_same_view(arrays[0], array) for array in arrays):
+            return arrays[0]
         dtypes = {array.dtype for array in arrays}
         alike = len({array.shape for array in arrays}) == 1 and (len(dtypes) == 1 or dtypes == {DOUBLE, LONG})
         if not alike or self.site in current().strategy.avoided or arrays[0].size > 1 << 14:

@@ -293,7 +293,7 @@ def _store(array: Any, key: Any, new: Any) -> None:
         return put(array.full, key, _fitted(new, target.mask, target.axis))
     parts = _parts(key)
     picks, mask, axis = _unmasked(array.shape, parts) if any(map(_is_traced, parts)) else (parts, None, 0)
-    values = entries(new if mask is None else _fitted(new, mask, axis), array.dtype).copy()
+    values = entries(new if mask is None else _fitted(new, mask, axis), array.dtype)
     view = array.write()
     if array.dtype.metadata:  # On a path where it has whole numbers, NumPy would drop the fractions or raise.
         current().fault(apply("and", _are_whole(view), negate(_are_whole(values))))
@@ -305,6 +305,7 @@ def _store(array: Any, key: Any, new: Any) -> None:
         return None
     when = True if mask is None else mask.reshape(-1, *[1] * (-1 - axis))
     places = _coordinates(array.shape, picks)
+    # `np.array` copies, as the values may be a view of what is written.
     values, when = (np.broadcast_to(np.array(part, object), places[0].shape) for part in (values, when))
     for index in np.ndindex(values.shape):
         _put(view, tuple(place[index] for place in places), values[index], when[index])
