@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -10,7 +10,8 @@ from beliefkit.errors import ModelError
 from beliefkit.jit.ir.arrays import Arrays
 from beliefkit.numerics.factored import TOLERANCE, Factor, decompose, triangularize
 
-Seed = int | Sequence[int] | np.random.Generator | None
+# Quoted, here and elsewhere in the core, since importing `np.random` takes a tenth of the time to a first result.
+Seed: TypeAlias = "int | Sequence[int] | np.random.Generator | None"
 
 
 def is_masked_array(value: Any) -> bool:
@@ -129,7 +130,7 @@ def factorize(name: str, cov: np.ndarray, size: int) -> Factor:
     return triangularize(Arrays(), Factor(vectors.T * std, np.maximum(values, 0), len(cov)))
 
 
-def generator(rng: Any) -> np.random.Generator:
+def generator(rng: Any) -> "np.random.Generator":
     try:
         return np.random.default_rng(rng)
     except (TypeError, ValueError):

@@ -29,7 +29,7 @@ class Continuous(Belief, ABC):
         """Shape (dimensions, dimensions)."""
 
     @abstractmethod
-    def _draw(self, count: int, rng: np.random.Generator) -> np.ndarray: ...
+    def _draw(self, count: int, rng: "np.random.Generator") -> np.ndarray: ...
 
     @property
     def std(self) -> np.ndarray:

@@ -114,7 +114,7 @@ class Gaussian(Continuous):
             return belief
         return Gaussian._of(packed.inheriting(belief._packed, self._packed))
 
-    def _draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+    def _draw(self, count: int, rng: "np.random.Generator") -> np.ndarray:
         states = (self._root.T @ normals(len(self.mean) * count, rng).reshape(len(self.mean), count)).T
         states += self.mean
         return states
@@ -157,7 +157,7 @@ class DiagonalGaussian(Gaussian):
     def _packed(self) -> bytes:  # type: ignore[override]
         return _pack(self.mean, Factor(None, self._diagonal[1]))
 
-    def _draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+    def _draw(self, count: int, rng: "np.random.Generator") -> np.ndarray:
         return self.mean + self.std * normals(len(self.mean) * count, rng).reshape(-1, count).T
 
     def __reduce__(self) -> Any:

@@ -85,7 +85,7 @@ class Mixture(Continuous):
             return belief
         return Mixture._of(packed.inheriting(belief._packed, self._packed), belief.angles)
 
-    def _draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+    def _draw(self, count: int, rng: "np.random.Generator") -> np.ndarray:
         counts = rng.multinomial(count, self.weights / self.weights.sum())
         return rng.permutation(np.vstack([part._draw(n, rng) for part, n in zip(self.components, counts, strict=True)]))
 

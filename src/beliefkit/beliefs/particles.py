@@ -187,7 +187,7 @@ class Particles(Continuous):
         twin._history = self._history
         return twin
 
-    def _draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+    def _draw(self, count: int, rng: "np.random.Generator") -> np.ndarray:
         return self._states[rng.choice(len(self), count, p=self.weights)]
 
     def __len__(self) -> int:

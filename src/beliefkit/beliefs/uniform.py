@@ -44,7 +44,7 @@ class Uniform(Continuous):
         with np.errstate(divide="ignore"):
             return float(np.log(self._high - self._low).sum())
 
-    def _draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+    def _draw(self, count: int, rng: "np.random.Generator") -> np.ndarray:
         return rng.uniform(self._low, self._high, (count, len(self._low)))
 
     def __reduce__(self) -> Any:

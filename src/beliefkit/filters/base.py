@@ -75,7 +75,7 @@ class Filter(ABC, Generic[BeliefT]):
 
     kinds: ClassVar[dict[str, type["Filter"]]] = {}
     model: Any = None
-    rng: np.random.Generator | None = None
+    rng: "np.random.Generator | None" = None
 
     def __init_subclass__(cls, kind: str | None = None) -> None:
         if kind is not None:
@@ -94,7 +94,7 @@ class Filter(ABC, Generic[BeliefT]):
             return would_compile(self.model)
         return self.model is not None and not callable(self.model.observation)
 
-    def with_rng(self, rng: np.random.Generator) -> Self:
+    def with_rng(self, rng: "np.random.Generator") -> Self:
         """The same filter, drawing from another generator if it draws at all."""
         if self.rng is None:
             return self

@@ -74,7 +74,7 @@ class Sensor(Part):
         """
         return cls._bare((), sampler=UserFunction("sensor", function, vectorized=vectorized))
 
-    def scales(self, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
+    def scales(self, shape: tuple[int, ...], rng: "np.random.Generator") -> np.ndarray:
         """Random factors that turn normal noise into this sensor's: Student's t is a normal with a random scale."""
         freedom = self.degrees_of_freedom
         return np.ones(shape) if freedom is None else np.sqrt(freedom / rng.chisquare(freedom, shape))

@@ -100,7 +100,7 @@ def _write_normals(k: Builder) -> None:
         out.store(i + LANES, draws.normal(), LANES)
 
 
-def normals(count: int, rng: np.random.Generator) -> np.ndarray:
+def normals(count: int, rng: "np.random.Generator") -> np.ndarray:
     """Standard normal numbers. Many are drawn in lanes, several times as fast as NumPy draws them."""
     if count < 8000:
         return rng.standard_normal(count)

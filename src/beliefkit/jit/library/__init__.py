@@ -4,6 +4,7 @@ One is needed only where the library's own code is compiled, or looks at values 
 Each is ordinary Python, which runs in the sandbox when it is traced and can be tested on plain numbers.
 """
 
+import importlib
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -24,6 +25,11 @@ MODULES = {
     "math": "standard",
     "copy": "standard",
 }
+
+
+def module(name: str) -> Any:
+    """One of the modules here. Each imports the library that it stands for, and so waits until that is met."""
+    return importlib.import_module(f"{__name__}.{name}")
 
 
 def replaces(*functions: Any) -> Callable[[F], F]:

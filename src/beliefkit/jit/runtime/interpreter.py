@@ -23,7 +23,7 @@ class _Caller(threading.local):
 
     error: BaseException | None = None
     objects: Mapping[str, Sequence[Any]] = {}
-    rng: np.random.Generator | None = None
+    rng: "np.random.Generator | None" = None
 
 
 caller = _Caller()

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from beliefkit.jit import library
 from beliefkit.jit.ir.builder import Buffer, Builder, Variable
 from beliefkit.jit.ir.graph import Scalar, width_of
 from beliefkit.jit.ir.ops import apply, as_number
 from beliefkit.jit.ir.random import Stream
-from beliefkit.jit.library.draws import Generator
 from beliefkit.jit.runtime.callback import JACOBIAN, Callback
 from beliefkit.jit.runtime.interpreter import call_python, caller, doubles_at
 from beliefkit.jit.trace.tracer import Forms
@@ -29,6 +29,9 @@ class Replay:
         drawn.flat[:] = [self.draw(kind, self.counts[kind] + i) for i in range(drawn.size)]
         self.counts[kind] += drawn.size
         return drawn[()]
+
+    def generator(self) -> Any:
+        return library.module("draws").Generator(self)
 
     def other(self, name: str) -> Any:
         self.seed += 1
@@ -93,7 +96,9 @@ class Redo(Callback):
                         self.often()
                     with np.errstate(all="ignore"):
                         for _ in range(self.attempts):
-                            self.fill(lane[_HEADER:], count, Generator(Replay(Stream(seed), seed)))
+                            self.fill(
+                                lane[_HEADER:], count, Replay(Stream(seed), seed).generator() if self.random else None
+                            )
                 except Exception as error:
                     lane[_HEADER + start :] = np.nan
                     self.failure = error, lane[_HEADER + self.inputs :][: self.states].copy()

@@ -19,7 +19,6 @@ from beliefkit.jit.ir.graph import INT, Scalar
 from beliefkit.jit.ir.ops import equal, where
 from beliefkit.jit.ir.random import Draws
 from beliefkit.jit.ir.rolling import Rolled
-from beliefkit.jit.library.draws import Generator
 from beliefkit.jit.runtime.callback import JACOBIAN, Callback, restored
 from beliefkit.jit.runtime.interpreter import call_python
 from beliefkit.jit.runtime.redo import Redo, Replay
@@ -135,7 +134,7 @@ class Routine:
             raise refusals[0]
         for sample in self.samples:
             try:
-                expected = self.python(sample, Generator(Replay(_fixed_draw)))
+                expected = self.python(sample, Replay(_fixed_draw).generator() if self.random else None)
             except Exception:
                 continue
             inputs = [number for name in self.forms for number in sample[name].tolist()]

@@ -4,7 +4,6 @@ A call on plain numbers is simply made. Otherwise it goes to an intrinsic, to a 
 the library's own Python code, run in the sandbox.
 """
 
-import importlib
 import sys
 import types
 from functools import partial
@@ -12,17 +11,17 @@ from typing import Any
 
 import numpy as np
 
+from beliefkit.jit import library
 from beliefkit.jit.ir.borrowed import borrow
 from beliefkit.jit.ir.ops import apply
 from beliefkit.jit.library import MODULES, REPLACEMENTS
-from beliefkit.jit.library.draws import UNSEEDED
 from beliefkit.jit.trace.arithmetic import UFUNC_METHODS, call_ufunc, converted
 from beliefkit.jit.trace.guards import IMMUTABLE
 from beliefkit.jit.trace.indexing import numbers_of
 from beliefkit.jit.trace.intrinsics import STRUCTURAL
 from beliefkit.jit.trace.matrices import Matrix, call_on_matrices, holds_matrix, matrix
 from beliefkit.jit.trace.recording import Untraceable
-from beliefkit.jit.trace.sandbox import GENERATORS, NUMERICAL, Sandbox, home, package
+from beliefkit.jit.trace.sandbox import NUMERICAL, Sandbox, home, is_generator, package
 from beliefkit.jit.trace.stand_ins import BUILTINS, Function, Proxy, StandIn, origin
 from beliefkit.jit.trace.ufuncs import RULES
 from beliefkit.jit.trace.values import INTRINSICS, Array, is_traced, lift, read_only
@@ -131,7 +130,7 @@ class Caller:
         if guarded and isinstance(target, np.ndarray):
             sandbox.guards.contents(np.asarray(target))
         for name, value in getattr(target, "__dict__", {}).items() if guarded else ():
-            if isinstance(value, GENERATORS) and value not in UNSEEDED.values():
+            if is_generator(value) and value not in library.module("draws").UNSEEDED.values():
                 getattr(proxy, name)  # It is then known to be captured, should the call give it back.
             elif isinstance(value, np.ndarray | tuple | list | dict | float):
                 held = sandbox.read(f"vars({sandbox.guards.name(target)})[{name!r}]", value, guarded)
@@ -172,6 +171,6 @@ def _replacement(function: Any) -> Any:
     own = "scipy.special" if isinstance(function, np.ufunc) and _is_scipys(function) else home(function)
     for prefix, module in MODULES.items():
         if f"{own}.".startswith(f"{prefix}."):
-            importlib.import_module(f"beliefkit.jit.library.{module}")
+            library.module(module)
             break
     return REPLACEMENTS.get(function)

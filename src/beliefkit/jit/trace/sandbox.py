@@ -10,7 +10,6 @@ import dis
 import enum
 import functools
 import inspect
-import random
 import sys
 import types
 from collections.abc import Callable
@@ -18,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from beliefkit.jit.library.draws import UNSEEDED
+from beliefkit.jit import library
 from beliefkit.jit.trace import regions
 from beliefkit.jit.trace.guards import IMMUTABLE, Guards
 from beliefkit.jit.trace.matrices import Matrix
@@ -39,7 +38,7 @@ from beliefkit.jit.trace.stand_ins import (
 from beliefkit.jit.trace.values import Array, Sealed, Storage, read_only
 
 OWN_LIBRARY = "beliefkit.jit.library"
-GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
+_GENERATORS = {("numpy", "Generator"), ("numpy", "RandomState"), ("random", "Random")}
 NUMERICAL = {"numpy", "scipy", "math", "cmath"}
 # The standard library's modules that only compute, and so work on traced values as they are.
 _PURE = {"builtins", "operator", "_operator", "itertools", "functools", "_functools", "typing", "abc", "numbers"}
@@ -56,6 +55,10 @@ def home(item: object) -> str:
     owner = getattr(item, "__self__", None) if isinstance(item, types.BuiltinFunctionType) else None
     owner = getattr(item, "__objclass__", item if owner is None else type(owner))
     return str(getattr(item, "__module__", None) or getattr(owner, "__module__", None) or type(item).__module__)
+
+
+def is_generator(item: object) -> bool:
+    return any((str(kind.__module__).partition(".")[0], kind.__name__) in _GENERATORS for kind in type(item).__mro__)
 
 
 def package(item: object) -> str:
@@ -170,8 +173,9 @@ class Sandbox:
             return Matrix(array) if kind is np.matrix else array
         if (kind in (list, dict, set) or isinstance(item, tuple)) and len(item) <= _LARGEST_CONTAINER:
             return self._container(item, guarded)
-        if isinstance(item, GENERATORS):
-            if not (guarded or item in UNSEEDED.values()):  # Python would draw the same numbers at every call.
+        if is_generator(item):
+            # Python would draw the same numbers at every call.
+            if not (guarded or item in library.module("draws").UNSEEDED.values()):
                 raise Untraceable("it seeds a generator of its own")
             self.recording.foreign = True
             return self.generator(kind)
@@ -202,7 +206,7 @@ class Sandbox:
 
     def _callable(self, item: Any, guarded: bool) -> Any:
         owner, source = getattr(item, "__self__", None), package(item)
-        if isinstance(owner, GENERATORS):
+        if is_generator(owner):
             return getattr(self.swap(owner), item.__name__)
         if type(item) is types.MethodType:
             return functools.partial(self.swap(item.__func__), self.swap(owner, guarded))
@@ -253,8 +257,8 @@ class Sandbox:
     def copy_function(self, function: types.FunctionType) -> Callable[..., Any]:
         if id(function) in self._copies:
             return self._copies[id(function)]
-        name, code, library = self.guards.name(function), function.__code__, package(function)
-        guarded = not library and not home(function).startswith(OWN_LIBRARY)
+        name, code, source = self.guards.name(function), function.__code__, package(function)
+        guarded = not source and not home(function).startswith(OWN_LIBRARY)
         if guarded:
             self.guards.holds(f"{name}.__code__ is {self.guards.name(code)}")  # For autoreload.
             changed, catches = _effects(code)
@@ -264,12 +268,12 @@ class Sandbox:
         if (scope := self._scopes.get(id(function.__globals__))) is None:
             scope = self._scopes[id(function.__globals__)] = _Globals(self, function.__globals__, guarded)
         originals = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
-        code = rewritten(code, code.co_filename) if self.recording.strategy.regions and not library else code
+        code = rewritten(code, code.co_filename) if self.recording.strategy.regions and not source else code
         cells = {key: types.CellType() for key in code.co_freevars}
         copy = types.FunctionType(code, scope, None, None, tuple(cells.values()))
         found = _Region(copy) if self.recording.strategy.regions else copy
         self._copies[id(function)] = found
-        if not library:  # Its closure may hold the function itself.
+        if not source:  # Its closure may hold the function itself.
             self._swapped[id(function)] = found
         for key, cell in cells.items():
             original = originals[key]

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from beliefkit.jit import library
 from beliefkit.jit.ir.graph import FLOAT, Scalar, Value
 from beliefkit.jit.ir.ops import is_nan
 from beliefkit.jit.ir.program import Instruction, Program
-from beliefkit.jit.library import draws
 from beliefkit.jit.trace.calls import Caller
 from beliefkit.jit.trace.recording import Abandon, Recording, Strategy, Untraceable, active
 from beliefkit.jit.trace.regions import region
@@ -102,6 +102,7 @@ def trace(function: Callable[..., Any], forms: Forms, random: bool = False) -> T
 
 def _attempt(recording: Recording, function: Callable[..., Any], forms: Forms, takes_rng: bool) -> Trace:
     def generator(kind: type) -> Any:
+        draws = library.module("draws")
         like = draws.Random if issubclass(kind, random.Random) else draws.Generator
         return sandbox.copy_class(draws.RandomState if issubclass(kind, np.random.RandomState) else like)(_Source())
 

@@ -161,7 +161,7 @@ class CompiledModel:
         states: ArrayLike,
         inputs: Mapping[str, Any],
         observation: Any = None,
-        rng: np.random.Generator | None = None,
+        rng: "np.random.Generator | None" = None,
     ) -> np.ndarray:
         cloud, kind = _cloud(states), (_MOTION | _SENSOR)[method]
         launcher, part = self._launcher(method, cloud, inputs, observation)
