@@ -14,6 +14,7 @@ from beliefkit.jit.runtime import native
 SPECIAL = [0.0, -0.0, 1.0, -1.0, 5e-324, -5e-324, 2e-308, 1e-300, 1e300, -1e300, 1.7e308, np.inf, -np.inf, np.nan]
 SPECIAL += [709.7, 709.9, -708.5, -745.1, -745.2, -746.5, 1e22, 1e6, np.pi, np.pi / 2]
 UNARY, BINARY = ([name for name, p in PRIMITIVES.items() if p.inlined and p.arity == arity] for arity in (1, 2))
+UNARY.remove("lgamma")  # It has roots, where only its absolute error can be small.
 
 
 @pytest.fixture(params=["", "generic"], autouse=True)
@@ -48,6 +49,13 @@ def spread_out(rng):
     near_roots = np.pi / 2 * rng.integers(-600_000, 600_000, 200)
     ordinary = [rng.uniform(-size, size, 400) for size in (1, 10, 750, 1e6)]
     return rng.permutation(np.concatenate([wide, near_roots, 1 + rng.normal(0, 1e-6, 100), *ordinary]))
+
+
+def test_lgamma_is_good_to_a_small_absolute_error_by_its_roots():
+    x = np.append(abs(spread_out(np.random.default_rng(0))), [*SPECIAL, 1, 2, -2.5])
+    expected = [PRIMITIVES["lgamma"].plain(each) if not each > 1e305 else np.inf for each in x.tolist()]
+    usable = ~(x > 1e305) & (x != -np.inf)
+    np.testing.assert_allclose(in_lanes("lgamma", x)[usable], np.array(expected)[usable], rtol=1e-14, atol=2e-14)
 
 
 @pytest.mark.parametrize("name", UNARY)

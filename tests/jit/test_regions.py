@@ -270,3 +270,41 @@ def test_a_long_state_gets_pythons_jacobian_where_it_faults():
     tracker.predict(bk.Gaussian(np.ones(30), 1))
     moved = tracker.predict(bk.Gaussian(np.full(30, -3), 2))
     np.testing.assert_allclose([moved.mean, moved.std**2], [[3] * 30, [2] * 30])
+
+
+def limited(x):
+    return np.minimum(x, getattr(limited, "top", 100.0))
+
+
+limited.top = 5.0
+
+
+def forgiving(x):
+    if x[0] > 5:
+        try:
+            return x.view(np.recarray) * 2
+        except Exception:
+            return x
+    return x
+
+
+def masked_whole(x):
+    y = np.array(x[0])
+    y[y > 5] = -1
+    return [y, x[1]]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        limited,
+        forgiving,
+        masked_whole,
+        lambda x: x / 2 if bool(x[0] > 5) is True else x,
+        lambda x: BEAMS[3 + 2 * int(x[0]) : 3 + 2 * (int(x[0]) + 1)],
+    ],
+)
+def test_what_the_first_state_does_not_reach_is_pythons_too(function):
+    tracker = bk.ExtendedKalmanFilter(bk.Model(bk.Motion(function), bk.Sensor([1, 0], 1)))
+    for x in np.array([[1.2, 2], [9.2, 2]]):
+        np.testing.assert_allclose(tracker.predict(bk.Gaussian(x, 1e-4)).mean, function(x))

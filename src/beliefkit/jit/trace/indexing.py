@@ -85,21 +85,25 @@ def _bounded(index: Scalar, size: int, wraps: bool = True) -> Scalar:
     return where(inside, index, 0.0)
 
 
-def _offset(value: Any) -> tuple[Any, float]:
-    """A value as another plus a number."""
-    if type(value) is Value and value.op in ("add", "sub"):
-        a, b = value.args if value.op == "sub" or type(value.args[0]) is Value else value.args[::-1]
-        if type(b) is not Value:
-            base, shift = _offset(a)
-            return base, shift + (b if value.op == "add" else -b)
-    return value, 0.0
+def _offset(value: Any) -> tuple[dict[Value, float], float]:
+    """A value as a sum of multiples of others, and a number."""
+    if type(value) is not Value:
+        return {}, value
+    if value.op in ("add", "sub", "mul"):
+        (a, first), (b, second) = map(_offset, value.args)
+        sign = -1 if value.op == "sub" else 1
+        if value.op != "mul":
+            return {term: a.get(term, 0) + sign * b.get(term, 0) for term in a | b}, first + sign * second
+        if not (a and b):
+            return {term: times * (second if a else first) for term, times in (a or b).items()}, first * second
+    return {value: 1.0}, 0.0
 
 
 def _window(part: slice, size: int) -> Array | slice:
     """The indices of a slice of known length at a traced place. Any other has a path for each place."""
     if type(part.start) is type(part.stop) is Number and part.step is None:
         (base, low), (other, high) = _offset(part.start.value), _offset(part.stop.value)
-        if base is other and 0 < high - low <= size and {part.start.dtype.kind, part.stop.dtype.kind} <= {"i", "u"}:
+        if base == other and 0 < high - low <= size and {part.start.dtype.kind, part.stop.dtype.kind} <= {"i", "u"}:
             start = _bounded(part.start.value, size + 1 - int(high - low), wraps=False)
             return Array(np.array([start + float(i) for i in range(int(high - low))], object), LONG)
     return _decided(part)
@@ -203,12 +207,20 @@ def _parts(key: Any) -> list[Any]:
     return [_plain_part(part) for part in (key if issubclass(type(key), tuple) else [key])]
 
 
+def _with_an_axis(array: Any, key: Any) -> tuple[Any, Any]:
+    """A mask with no axes picks the whole array or nothing, along a new axis."""
+    if type(array) is Array and is_traced(key) and key.dtype == TRUTH and not key.ndim:
+        return array[None], as_array(key)[None]
+    return array, key
+
+
 def get(array: Any, key: Any) -> Any:
     if type(array) is Selection:
         return _of_selection(array, key)
     array = as_array(array)
     if type(key) is int and array.ndim == 1 and array.view.dtype == object:
         return scalar(array.peek()[key], array.dtype)
+    array, key = _with_an_axis(array, key)
     parts = _parts(key)
     if not any(map(_is_traced, parts)):
         found = array.peek()[tuple(parts)]
@@ -276,7 +288,7 @@ def _are_whole(values: np.ndarray) -> Scalar:
 
 
 def put(array: Any, key: Any, new: Any) -> None:
-    _store(array, key, new)
+    _store(*_with_an_axis(array, key), new)
     if type(array) is Array and (storage := array.storage).source:
         put(*storage.source, Array(storage.base, array.dtype))
         recording = current()

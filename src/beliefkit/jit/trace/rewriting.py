@@ -13,11 +13,19 @@ from collections.abc import Iterator
 from typing import Any
 
 from beliefkit.jit.trace import regions
+from beliefkit.jit.trace.recording import Untraceable
 
 _SCOPES = (ast.FunctionDef, ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _UNSUPPORTED = (ast.Yield, ast.YieldFrom, ast.Await, ast.Global, ast.ClassDef, ast.AsyncFunctionDef, ast.Match)
 _INCIDENTAL = ("PUSH_NULL", "PRECALL", "RESUME", "NOP", "EXTENDED_ARG")
 _RESULT, _CODE = "__result__", "__ended__"  # Each loop has its own code, with a number added.
+
+
+def _caught() -> None:
+    """Tracing has errors of its own, so only Python can tell whether a handler is reached."""
+    raise Untraceable("it catches an exception")
+
+
 HELPERS = {
     "__region__": regions.region,
     "__function__": lambda function: lambda *args, **options: regions.region(function, *args, **options),
@@ -27,6 +35,7 @@ HELPERS = {
     "__returned__": regions.returned,
     "__same__": regions.same,
     "__item__": regions.item,
+    "__caught__": _caught,
 }
 
 
@@ -129,6 +138,10 @@ class _Rewriter(ast.NodeTransformer):
 
     def _test(self, node: ast.expr) -> Any:
         return self.generic_visit(node) if isinstance(node, ast.BoolOp) else self.visit(node)
+
+    def visit_ExceptHandler(self, node: ast.ExceptHandler) -> Any:
+        node.body = _template("__caught__()", node) + self.block(node.body)
+        return node
 
     def visit_Break(self, node: ast.Break) -> Any:
         return _template(f"return {regions.BREAK}", node)

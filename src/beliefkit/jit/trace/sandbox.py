@@ -10,6 +10,7 @@ import dis
 import enum
 import functools
 import inspect
+import itertools
 import sys
 import types
 from collections.abc import Callable
@@ -42,7 +43,7 @@ _GENERATORS = {("numpy", "Generator"), ("numpy", "RandomState"), ("random", "Ran
 NUMERICAL = {"numpy", "scipy", "math", "cmath"}
 # The standard library's modules that only compute, and so work on traced values as they are.
 _PURE = {"builtins", "operator", "_operator", "itertools", "functools", "_functools", "typing", "abc", "numbers"}
-_PURE |= {"collections", "types", "contextlib", "_bisect"}
+_PURE |= {"collections", "types", "_bisect"}
 _IMPURE = {"print", "input", "open", "eval", "exec", "globals", "locals", "id", "breakpoint", "__import__", "hash"}
 _CONVERSIONS = (float, int, bool, range, type)
 _LARGEST_CONTAINER = 10_000
@@ -82,6 +83,16 @@ def _effects(code: types.CodeType) -> tuple[frozenset[str], bool]:
             names, catches = names | (inner - set(code.co_cellvars)), catches or inner_catches
         catches = catches or step.opname == "PUSH_EXC_INFO"
     return frozenset(names), catches
+
+
+@functools.lru_cache(maxsize=512)
+def _needs_rewriting(code: types.CodeType) -> bool:
+    """Whether it has an `except` or an `is True`. No stand-in can see either, and both would mistake it."""
+    for step, following in itertools.pairwise(dis.get_instructions(code)):
+        handles = step.opname == "CHECK_EXC_MATCH" or (step.opname, following.opname) == ("PUSH_EXC_INFO", "POP_TOP")
+        if handles or (type(step.argval) is bool and following.opname == "IS_OP"):
+            return True
+    return any(_needs_rewriting(inner) for inner in code.co_consts if isinstance(inner, types.CodeType))
 
 
 class _Globals(dict[str, Any]):
@@ -265,13 +276,17 @@ class Sandbox:
             self.recording.catches |= catches
             if changed:
                 return lambda *args, **options: _refuse(f"{code.co_name} changes the variable {min(changed)}")
+            if _needs_rewriting(code):
+                self.recording.strategy.need_regions()
+                if rewritten(code, code.co_filename) is code:
+                    return lambda *args, **options: _refuse(f"{code.co_name} has an `except` or `is`, and no source")
         if (scope := self._scopes.get(id(function.__globals__))) is None:
             scope = self._scopes[id(function.__globals__)] = _Globals(self, function.__globals__, guarded)
         originals = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
         code = rewritten(code, code.co_filename) if self.recording.strategy.regions and not source else code
         cells = {key: types.CellType() for key in code.co_freevars}
         copy = types.FunctionType(code, scope, None, None, tuple(cells.values()))
-        found = _Region(copy) if self.recording.strategy.regions else copy
+        found = _CopiedFunction(copy, Origin(function, self, guarded))
         self._copies[id(function)] = found
         if not source:  # Its closure may hold the function itself.
             self._swapped[id(function)] = found
@@ -287,14 +302,23 @@ class Sandbox:
         return found
 
 
-class _Region(Sealed):
-    """A function whose paths are merged when it returns."""
+class _CopiedFunction(Sealed):
+    """It has the original's attributes. Once a trace has regions, its paths are merged when it returns."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self.function = function
+    __slots__ = ("_copy", "_origin")
+    __setattr__ = refuse_change
+
+    def __init__(self, copy: Callable[..., Any], origin: Origin) -> None:
+        object.__setattr__(self, "_copy", copy)
+        object.__setattr__(self, "_origin", origin)
+
+    def __getattr__(self, name: str) -> Any:
+        return self._origin.sandbox.attribute(self._origin.target, name, self._origin.guarded)
 
     def __call__(self, /, *args: Any, **options: Any) -> Any:
-        return regions.region(self.function, *args, **options)
+        if self._origin.sandbox.recording.strategy.regions:
+            return regions.region(self._copy, *args, **options)
+        return self._copy(*args, **options)
 
     def __get__(self, instance: Any, owner: type) -> Any:
         return self if instance is None else functools.partial(self, instance)
