@@ -112,7 +112,7 @@ def region(function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
     finally:
         recording.decisions, recording.reached, recording.planned, recording.made, recording.refusal = outer
     if tree is None:
-        error = next((error for error in errors if type(error) is Untraceable), errors[0])
+        error = next((error for error in errors if type(error) is Untraceable), errors[-1])
         recording.refusal = recording.refusal or (error if len(errors) > 1 or type(error) is Untraceable else None)
         raise error
     return outcomes[0][0] if len(outcomes) + len(errors) == 1 else _merged(heap, tree, outcomes, _site(function))
