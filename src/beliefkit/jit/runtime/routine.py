@@ -35,7 +35,9 @@ _LIBRARIES = (
 _LIBRARIES += (os.path.dirname(np.__file__),)  # type: ignore[assignment]
 _ATTEMPTS = 200
 _MOST_TANGENTS = 24
-_LONGEST_DIFFERENTIATED = 10_000  # For a larger state and a longer program, Python takes differences.
+_LONGEST_DIFFERENTIATED = (
+    10_000  # In instructions, with their tangents. For a longer program, Python takes differences.
+)
 
 
 def _fixed_draw(kind: str, index: int) -> float:
@@ -91,9 +93,9 @@ class Routine:
             self.constants = np.array([self.callback.address], np.int64).view(float)
             return
         program, refusals = self.trace.program, self.trace.refusals
-        self.obstacle = (
-            _obstacle(function, refusals[0]) if refusals else "it meets errors, or numbers that are not finite"
-        )
+        long = len(program.instructions) > _LONGEST_DIFFERENTIATED
+        reason = "it is too long to differentiate" if long else "it meets errors, or numbers that are not finite"
+        self.obstacle = _obstacle(function, refusals[0]) if refusals else reason
         by_chance = self.trace.foreign and program.is_random(program.faults)
         self.callback = self.redo = Redo(function, forms, self.size, random, _ATTEMPTS if by_chance else 1)
         self.rolled = Rolled.of(program, self.trace.states, self.trace.constants)
@@ -240,7 +242,7 @@ class Routine:
         if self.trace is None:
             results = self._call_back(arrays, constants, inputs, JACOBIAN, x, spread())
             return arrays.load(results, (self.size,)), arrays.load(results.at(self.size), (n, self.size))
-        if arrays.looped and n > _MOST_TANGENTS:
+        if arrays.looped and (n > _MOST_TANGENTS or n * len(self.trace.program.instructions) > _LONGEST_DIFFERENTIATED):
             results = self._row_by_row(arrays, constants, x, spread(), inputs)
             return arrays.load(results, (self.size,)), arrays.load(results.at(self.size), (n, self.size))
         state, nearby = arrays.entries(x), partial(self._nearby, constants, inputs)
