@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import math
 import multiprocessing
 import os
 import pickle
@@ -38,11 +39,18 @@ def test_ten_million_steps_end_at_the_steady_state():
     np.testing.assert_allclose(tracker.predict(belief).cov, steady, rtol=1e-8)
 
 
+@pytest.mark.parametrize("function", [lambda x: [1, 2][int(x[0])], lambda x: math.sqrt(1 - x[0])])
+def test_an_error_at_one_particle_of_an_expectation_is_raised(function):
+    with pytest.raises((IndexError, ValueError)):
+        bk.Particles([[0.0], [5.0]]).expectation(function)
+
+
 def test_kernels_that_nothing_uses_are_freed():
+    held = dict(native._kernels)  # Other tests may still be using these.
     for size in range(1, 45):
         bk.Particles(np.zeros((2, size))).expectation(lambda x: x.sum())
     gc.collect()
-    assert sum(key[0][0] == "rows" for key in list(native._kernels)) <= 32
+    assert sum(key[0][0] == "rows" for key in native._kernels.keys() - held.keys()) <= 32
 
 
 def test_one_filter_serves_many_threads():

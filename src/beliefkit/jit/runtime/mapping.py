@@ -30,4 +30,9 @@ def apply_to_rows(function: Callable[..., Any], rows: np.ndarray) -> np.ndarray:
     for start, stop in paced(count):
         kernel((routine.constants, rows, results), start, stop)
         raise_pending()
+    if routine.trace is not None:
+        if routine.redo.failure:
+            raise routine.redo.failure[0]
+        for row in np.flatnonzero(np.isnan(results).any(axis=tuple(range(1, results.ndim))))[:1]:
+            routine.python({STATE: rows[row]})  # A NaN may stand for an error.
     return results
