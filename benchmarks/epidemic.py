@@ -4,7 +4,7 @@ Times are for each particle and step. Both resample systematically when the effe
 """
 
 import numpy as np
-from harness import HEADER, race
+from harness import HEADER, bootstrap, race
 from scipy import special
 
 import beliefkit as bk
@@ -26,20 +26,13 @@ def score(x, observation):
 
 
 def with_numpy(start, readings):
-    rng, count = np.random.default_rng(0), len(start)
-    x, logs, moments = start.T, np.zeros(count), []
-    for z in readings:
+    rng = np.random.default_rng(0)
+
+    def advance(x, z):
         x = spread(x, rng)
-        logs = logs + score(x, z)
-        weights = np.exp(logs - logs.max())
-        weights /= weights.sum()
-        mean = x @ weights
-        offsets = x - mean[:, None]
-        moments.append((mean, (offsets * weights) @ offsets.T))
-        if 1 / (weights @ weights) < count / 2:
-            chosen = weights.cumsum().searchsorted((np.arange(count) + rng.random()) / count)
-            x, logs = x.take(chosen, 1, mode="clip"), np.zeros(count)
-    return moments[-1][0]
+        return x, score(x, z)
+
+    return bootstrap(start.T, readings, advance, rng)[-1][0]
 
 
 def compare(people, count, days, target=None):

@@ -36,3 +36,22 @@ def race(name, units, ours, peers, target=None, expected=None, tolerance=1e-6):
     ratio, others = times[0][0] / own, "; ".join(f"{peer} {duration(seconds)}" for seconds, peer in times)
     goal = "" if target is None else f"{target}×" + " **missed**" * (ratio < target)
     print(f"| {name} | {duration(own)} | {others} | {ratio:.1f}× | {goal} |", flush=True)
+
+
+def bootstrap(x, steps, advance, rng):
+    """The peer in vectorised NumPy. `x` has a row for each component, and `advance(x, step)` gives the moved cloud and
+    its log-likelihoods, or None with no reading. Gives each step's mean and covariance."""
+    count = x.shape[1]
+    logs, moments = np.zeros(count), []
+    for step in steps:
+        x, scores = advance(x, step)
+        logs = logs if scores is None else logs + scores
+        weights = np.exp(logs - logs.max())
+        weights /= weights.sum()
+        mean = x @ weights
+        offsets = x - mean[:, None]
+        moments.append((mean, (offsets * weights) @ offsets.T))
+        if 1 / (weights @ weights) < count / 2:
+            chosen = weights.cumsum().searchsorted((np.arange(count) + rng.random()) / count)
+            x, logs = x.take(chosen, 1, mode="clip"), np.zeros(count)
+    return moments

@@ -6,7 +6,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
-from harness import HEADER, race
+from harness import HEADER, bootstrap, race
 
 import beliefkit as bk
 
@@ -16,25 +16,21 @@ example = SimpleNamespace(**runpy.run_path(ROOT / "examples/laser.py"))
 
 def with_numpy(world, angles, start, scans, moves):
     rng = np.random.default_rng(0)
-    x, logs, moments = start.sample(COUNT, rng).T, np.zeros(COUNT), []
-    for scan, u in zip(scans, moves, strict=True):
+
+    def advance(x, step):
+        scan, u = step
         length = np.hypot(u[0], u[1])
         spread = np.array([0.05 + 0.1 * length] * 2 + [0.05 + 0.05 * length + 0.1 * abs(u[2])])
         ahead, left, turn = u[:, None] + spread[:, None] * rng.standard_normal((3, COUNT))
         c, s = np.cos(x[2]), np.sin(x[2])
         x = x + np.array([c * ahead - s * left, s * ahead + c * left, turn])
-        if (seen := scan < example.NO_RETURN).any():
-            reach, bearing = scan[seen, None], x[2] + angles[seen, None]
-            gap = world.distance[world.cell(x[0] + reach * np.cos(bearing), x[1] + reach * np.sin(bearing))]
-            logs = logs + np.log(0.9 * np.exp(-(gap**2) / (2 * 0.2**2)) + 0.1).sum(axis=0)
-        weights = np.exp(logs - logs.max())
-        weights /= weights.sum()
-        offsets = x - (mean := x @ weights)[:, None]
-        moments.append((mean, (offsets * weights) @ offsets.T))
-        if 1 / (weights @ weights) < COUNT / 2:
-            picked = weights.cumsum().searchsorted((np.arange(COUNT) + rng.random()) / COUNT)
-            x, logs = x.take(picked, 1, mode="clip"), np.zeros(COUNT)
-    return moments[-2][0][:2]
+        if not (seen := scan < example.NO_RETURN).any():
+            return x, None
+        reach, bearing = scan[seen, None], x[2] + angles[seen, None]
+        gap = world.distance[world.cell(x[0] + reach * np.cos(bearing), x[1] + reach * np.sin(bearing))]
+        return x, np.log(0.9 * np.exp(-(gap**2) / (2 * 0.2**2)) + 0.1).sum(axis=0)
+
+    return bootstrap(start.sample(COUNT, rng).T, zip(scans, moves, strict=True), advance, rng)[-2][0][:2]
 
 
 def compare(beams):

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from cuthbert.smc import particle_filter
 from cuthbertlib.resampling import adaptive, systematic
-from harness import HEADER, race
+from harness import HEADER, bootstrap, race
 
 import beliefkit as bk
 
@@ -56,21 +56,12 @@ class Volatility:
 
 def with_numpy(problem, count, readings):
     rng = np.random.default_rng(0)
-    x, logs, moments = problem.start.sample(count, rng).T, np.zeros(count), []
-    for z in readings:
+
+    def advance(x, z):
         x = problem.move(x) + problem.noise[:, None] * rng.standard_normal(x.shape)
-        logs = logs + problem.score(x, z)
-        weights = np.exp(logs - logs.max())
-        weights /= weights.sum()
-        mean = x @ weights
-        offsets = x - mean[:, None]
-        moments.append((mean, (offsets * weights) @ offsets.T))
-        if 1 / (weights @ weights) < count / 2:
-            x, logs = (
-                x.take(weights.cumsum().searchsorted((np.arange(count) + rng.random()) / count), 1, mode="clip"),
-                np.zeros(count),
-            )
-    return moments[-1][0]
+        return x, problem.score(x, z)
+
+    return bootstrap(problem.start.sample(count, rng).T, readings, advance, rng)[-1][0]
 
 
 def with_cuthbert(problem, count, readings):

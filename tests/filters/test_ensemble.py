@@ -144,3 +144,12 @@ def test_a_localized_gate_leaves_out_single_components():
     z[5, 7] = 9999
     run = bk.EnsembleKalmanFilter(model, 20, localization=0.2, rng=0).run(start, z)
     assert not run.steps.rejected.any() and np.std(run.mean - truth) < 0.85 and abs(run.mean[5, 7]) < 9
+
+
+@pytest.mark.filterwarnings("error::beliefkit.CompileWarning")
+@pytest.mark.parametrize("size", [40, 1000])
+def test_a_long_state_compiles(size):
+    states = np.random.default_rng(0).normal(size=(11, size))
+    model = bk.Model(bk.Motion(lorenz_96), bk.Sensor(lambda x: x[:1], 1))
+    moved = bk.EnsembleKalmanFilter(model, rng=0).predict(bk.Particles(states)).states
+    np.testing.assert_allclose(moved, [lorenz_96(x) for x in states], atol=1e-12)

@@ -231,24 +231,6 @@ def test_an_error_on_a_rare_draw_from_elsewhere_is_not_lost():
         tracker.predict(bk.Gaussian(0, 0))
 
 
-def lorenz_96(x):
-    def rate(x):
-        return (np.roll(x, -1) - np.roll(x, 2)) * np.roll(x, 1) - x + 8
-
-    a = rate(x)
-    b = rate(x + 0.025 * a)
-    c = rate(x + 0.025 * b)
-    return x + 0.05 / 6 * (a + 2 * b + 2 * c + rate(x + 0.05 * c))
-
-
-@pytest.mark.parametrize("size", [40, 1000])
-def test_a_long_state_compiles(size):
-    states = np.random.default_rng(0).normal(size=(11, size))
-    model = bk.Model(bk.Motion(lorenz_96), bk.Sensor(lambda x: x[:1], 1))
-    moved = bk.EnsembleKalmanFilter(model, rng=0).predict(bk.Particles(states)).states
-    np.testing.assert_allclose(moved, [lorenz_96(x) for x in states], atol=1e-12)
-
-
 def test_a_landmark_picked_from_a_long_state_has_its_exact_jacobian():
     def sight(x, k):
         dx, dy = x[3 + 2 * k : 5 + 2 * k] - x[:2]

@@ -28,16 +28,12 @@ from beliefkit.jit.trace.tracer import STATE, Forms, Trace, invoke, trace
 
 Samples = Sequence[Mapping[str, np.ndarray]]  # Real arguments, as flat doubles by name.
 Inputs = Mapping[str, Sequence[Scalar]]
-_LIBRARIES = (
-    os.path.dirname(os.path.dirname(__file__)),
-    os.path.dirname(os.path.dirname(np.__file__)) + os.sep + "scipy",
-)
-_LIBRARIES += (os.path.dirname(np.__file__),)  # type: ignore[assignment]
+_NUMPY = os.path.dirname(np.__file__)
+_LIBRARIES = os.path.dirname(os.path.dirname(__file__)), _NUMPY, os.path.join(os.path.dirname(_NUMPY), "scipy")
 _ATTEMPTS = 200
 _MOST_TANGENTS = 24
-_LONGEST_DIFFERENTIATED = (
-    10_000  # In instructions, with their tangents. For a longer program, Python takes differences.
-)
+# In instructions, with their tangents. For a longer program, Python takes differences.
+_LONGEST_DIFFERENTIATED = 10_000
 
 
 def _fixed_draw(kind: str, index: int) -> float:
@@ -106,9 +102,10 @@ class Routine:
         """Whether its result is random."""
         if self.trace is not None:
             return self.trace.program.is_random()
-        return self.random or any(
-            not np.array_equal(self._first_result(), first, equal_nan=True) for first in [self._first_result()] * 3
-        )
+        if self.random:
+            return True
+        first = self._first_result()
+        return any(not np.array_equal(self._first_result(), first, equal_nan=True) for _ in range(3))
 
     def python(self, sample: Mapping[str, np.ndarray], rng: Any = None) -> np.ndarray:
         """The result in plain Python."""
