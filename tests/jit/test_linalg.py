@@ -81,5 +81,5 @@ def test_a_singular_matrix_is_left_to_the_library(function):
 
 
 def test_eigenvectors_are_not_compiled_since_their_signs_are_lapacks_own():
-    with pytest.raises(Exception, match="VectorsOfUnknownSign"):
+    with pytest.raises(Exception, match="eigenvectors"):
         traced(lambda x: np.linalg.eigh(positive(x))[1] @ x[:3])

@@ -24,6 +24,9 @@ MODULES = {
     "scipy.linalg": "scipy_linalg",
     "math": "standard",
     "copy": "standard",
+    "warnings": "standard",
+    "_warnings": "standard",
+    "datetime": "clock",
 }
 
 

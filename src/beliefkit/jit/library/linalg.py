@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from beliefkit.jit.library import replaces
+from beliefkit.jit.trace.recording import Untraceable
 
 EPSILON = 2.0**-52
 _WORST_CONDITION = 1e12  # Past this, whether a matrix has full rank is left to LAPACK.
@@ -35,6 +36,12 @@ class SVDResult(NamedTuple):
 
 class VectorsOfUnknownSign:
     """Stands for eigenvectors or singular vectors. LAPACK picks their signs, so code that uses them is not compiled."""
+
+    def refuse(self, *args: Any) -> Any:
+        raise Untraceable("it uses eigenvectors or singular vectors")
+
+    __getattr__ = __getitem__ = __iter__ = __array__ = __neg__ = refuse
+    __mul__ = __rmul__ = __matmul__ = __rmatmul__ = refuse
 
 
 def over_stacks(function: Callable[..., Any], *stacks: Any, square: bool = True) -> Any:

@@ -1,8 +1,9 @@
-"""The functions of `math` that are not primitives, and `copy`."""
+"""The functions of `math` that are not primitives, `copy` and `warn`."""
 
 import copy
 import math
 import operator
+import warnings
 from functools import reduce
 from typing import Any
 
@@ -101,6 +102,13 @@ def perm(n: int, k: int | None = None) -> int:
     for i in range(n if k is None else min(_count(k), n + 1)):
         ways = ways * (n - i)
     return ways
+
+
+@replaces(warnings.warn)
+def warn(message: Any, category: Any = UserWarning, stacklevel: int = 1) -> None:
+    """A deprecation is about the code and not the state, and Python has its say while a trace is checked."""
+    if not issubclass(category, (DeprecationWarning, PendingDeprecationWarning, FutureWarning)):
+        raise TypeError("a warning has no compiled form")
 
 
 @replaces(copy.copy)

@@ -11,7 +11,7 @@ import numpy as np
 
 from beliefkit.jit.ir.graph import PRIMITIVES, Value
 from beliefkit.jit.ir.ops import apply, equal, is_finite, is_nan, negate, where
-from beliefkit.jit.trace.recording import Untraceable, current
+from beliefkit.jit.trace.recording import Untraceable, as_in_python, current
 from beliefkit.jit.trace.ufuncs import rule_for
 from beliefkit.jit.trace.values import (
     BINARY,
@@ -25,11 +25,13 @@ from beliefkit.jit.trace.values import (
     Array,
     Number,
     Selection,
+    Subarray,
     as_array,
     cast,
     described,
     entries,
     is_number,
+    is_object,
     is_sequence,
     is_traced,
     mapped,
@@ -200,8 +202,22 @@ def _of_python_numbers(ufunc: np.ufunc, operands: Sequence[Any]) -> Any:
     return scalar(value, dtype, None if None in weak else True)
 
 
+def _gives_way(item: Any, other: Any) -> bool:
+    """Whether the operator is left to the other operand, which is of a user's class."""
+    if not is_object(other):
+        return False
+    if type(item) is Number and item.weak is not False:
+        return True
+    if issubclass(type(other), Subarray):
+        return type(item) is not Number
+    kind = vars(other.__class__).get("stands_for", other.__class__)
+    if hasattr(kind, "__array_ufunc__"):
+        return kind.__array_ufunc__ is None
+    return getattr(kind, "__array_priority__", 0) > 0
+
+
 def _operate(ufunc: np.ufunc, function: Callable[..., Any], *operands: Any) -> Any:
-    if ufunc is np.multiply and operands[1].__class__ is np.matrix:
+    if len(operands) == 2 and is_traced(operands[0]) and _gives_way(*operands):
         return NotImplemented
     if all(map(is_number, operands)):
         if all(described(operand)[2] is not False for operand in operands):
@@ -214,12 +230,35 @@ def _operate(ufunc: np.ufunc, function: Callable[..., Any], *operands: Any) -> A
             return NotImplemented
     if any(operand is None or type(operand) is str for operand in operands) and all(map(np.isscalar, operands[:1])):
         return NotImplemented
+    if ufunc is np.power and type(operands[0]) is Array and operands[0].dtype == TRUTH and is_number(operands[1]):
+        return _power_of_truths(*operands)
     return current().call(ufunc, *operands)
+
+
+def _power_of_truths(array: Array, power: Any) -> Any:
+    """NumPy takes `square` for a power of 2, which gives a narrower dtype."""
+    if type(power) is Number and power.dtype.kind != "f":
+        current().fault(equal(cast(power.value, power.dtype, DOUBLE), 2.0))
+    found = current().call(np.power, array, power)
+    return found if type(power) is Number else found.astype((np.ones(1, bool) ** power).dtype)
+
+
+def _in_place(ufunc: np.ufunc, array: Any, other: Any) -> Any:
+    if issubclass(type(other), Subarray):
+        return current().call(ufunc, array, other, out=(array,))
+    return written(current().call(ufunc, array, other), array)
+
+
+def as_float(item: Any) -> Any:
+    """What a user's class of numbers converts itself to. Anything else is unchanged."""
+    return item.__float__() if is_object(item) and hasattr(item.__class__, "__float__") else item
 
 
 def of_math(name: str, *args: Any) -> Any:
     """A function of `math`. It gives a Python float, and has an error wherever the result is not finite."""
-    values = [entries(arg, DOUBLE).item() for arg in args]
+    if name in ("floor", "ceil", "trunc") and not is_traced(args[0]) and hasattr(args[0], f"__{name}__"):
+        return getattr(args[0], f"__{name}__")()
+    values = [entries(as_float(arg), DOUBLE).item() for arg in args]
     result = apply(name, *values)
     if name in ("floor", "ceil", "trunc"):
         return scalar(cast(result, DOUBLE, LONG), LONG, True)
@@ -233,7 +272,13 @@ def of_math(name: str, *args: Any) -> Any:
 def converted(kind: type, item: Any = 0) -> Any:
     """What calling `float`, `int`, `bool` or one of NumPy's scalar types gives."""
     dtype, weak = np.dtype(kind), kind in PYTHON_TYPES.values()
+    if kind is bool and not (is_number(item) or is_traced(item)):
+        return bool(item)
+    if kind in (float, np.float64):
+        item = as_float(item)
     if weak and not is_number(item) and (kind is not bool and as_array(item).ndim or as_array(item).size != 1):
+        with as_in_python(TypeError, ValueError):
+            kind(np.zeros(item.shape) if type(item) is Array else [] if is_sequence(item) else 0)
         raise TypeError("only an array with no axes can be converted to a scalar")
     found = entries(item, dtype)
     return scalar(found.item(), dtype, weak) if weak or not found.ndim else Array(found.copy(), dtype)
@@ -261,6 +306,4 @@ for _name, _ufunc in (BINARY | OTHERS).items():
     _function = getattr(operator, f"__{_name}__")
     INTRINSICS[_function] = partial(_operate, _ufunc, _function)
 for _name, _ufunc in BINARY.items():
-    INTRINSICS[getattr(operator, f"__i{_name}__")] = partial(
-        lambda f, a, b: written(current().call(f, a, b), a), _ufunc
-    )
+    INTRINSICS[getattr(operator, f"__i{_name}__")] = partial(_in_place, _ufunc)

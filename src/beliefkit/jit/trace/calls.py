@@ -6,6 +6,8 @@ the library's own Python code, run in the sandbox.
 
 import sys
 import types
+from contextlib import suppress
+from datetime import timedelta
 from functools import partial
 from typing import Any
 
@@ -17,14 +19,13 @@ from beliefkit.jit.ir.ops import apply
 from beliefkit.jit.library import MODULES, REPLACEMENTS
 from beliefkit.jit.trace.arithmetic import UFUNC_METHODS, call_ufunc, converted
 from beliefkit.jit.trace.guards import IMMUTABLE
-from beliefkit.jit.trace.indexing import numbers_of
+from beliefkit.jit.trace.indexing import decided, numbers_of
 from beliefkit.jit.trace.intrinsics import STRUCTURAL
-from beliefkit.jit.trace.matrices import Matrix, call_on_matrices, holds_matrix, matrix
-from beliefkit.jit.trace.recording import Untraceable
+from beliefkit.jit.trace.recording import Untraceable, certain, lazily
 from beliefkit.jit.trace.sandbox import NUMERICAL, Sandbox, home, is_generator, package
-from beliefkit.jit.trace.stand_ins import BUILTINS, Function, Proxy, StandIn, origin
+from beliefkit.jit.trace.stand_ins import BUILTINS, Function, Proxy, StandIn, classes_of, origin, untyped
 from beliefkit.jit.trace.ufuncs import RULES
-from beliefkit.jit.trace.values import INTRINSICS, Array, is_traced, lift, read_only
+from beliefkit.jit.trace.values import INTRINSICS, Array, Number, Subarray, instances_in, is_traced, lift, read_only
 
 # Names of functions, and of modules, whose result rests on more than their arguments, or which have an effect.
 _IMPURE = {"random", "rvs", "sample", "resample", "qmc", "io", "seterr", "set_printoptions", "memmap", "datasets"}
@@ -40,6 +41,7 @@ _IMPURE |= {
     "savetxt",
     "dump",
 }
+_SIZED = (np.zeros, np.empty, np.arange)
 _COMPUTING = {"dataclasses", "statistics"}  # Modules of the standard library whose Python code is sandboxed.
 
 
@@ -53,14 +55,19 @@ class Caller:
 
     def __call__(self, function: Any, /, *args: Any, **options: Any) -> Any:
         args, options = tuple(map(_unwrapped, args)), {name: _unwrapped(value) for name, value in options.items()}
-        if function in (np.matrix, np.asmatrix) and not isinstance(args[0], str):
-            return matrix(*args, **({"copy": False} | options if function is np.asmatrix else options))
-        if holds_matrix([*args, *options.values()]) and _is_pure(function):
-            return call_on_matrices(function, partial(self, function), *args, **options)
+        if (instances := instances_in([*args, *options.values()])) and _is_pure(function):
+            if any(issubclass(type(item), Subarray) for item in instances):
+                return lazily("subclasses").call(function, args, options)
+            if (found := lazily("objects").call(function, *args, **options)) is not NotImplemented:
+                return found
+        if function is np.ndarray:
+            return lazily("subclasses").Base.__new__(np.ndarray, *args, **options)
         if function in STRUCTURAL and args and is_traced(args[0]):
             return STRUCTURAL[function](*args, **options)
         if function is type and len(args) == 1:
             kind = args[0].__class__
+            if len(classes_of(args[0])) > 1 and "__user__" in sys._getframe(2).f_globals:
+                raise untyped()
             return kind if isinstance(kind, StandIn) or "stands_for" in vars(kind) else self.sandbox.swap(kind)
         if _is_pure(function):
             try:
@@ -88,16 +95,35 @@ class Caller:
             return self.sandbox.copy_function(written)
         if source in NUMERICAL and isinstance(function, type) and type(function.__init__) is types.FunctionType:  # type: ignore[misc]
             return self.sandbox.copy_class(function)
+        return partial(self._with_wholes_decided, function)
+
+    def _with_wholes_decided(self, function: Any, /, *args: Any, **options: Any) -> Any:
+        """A path for each value of a traced size or count, on which the call can be made on plain numbers."""
+
+        def plain(item: Any) -> Any:
+            if type(item) in (tuple, list):
+                return type(item)(map(plain, item))
+            return decided(item) if type(item) is Number and item.dtype.kind == "i" else item
+
+        if function in _SIZED:
+            with suppress(_NotPlain):
+                return self._plainly(function, plain(args), {name: plain(value) for name, value in options.items()})
         raise Untraceable(f"{getattr(function, '__qualname__', function.__name__)} has no compiled form")
 
     def _plainly(self, function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
         """Call on plain copies of the arrays, and pass on any change to them. A view of one would be of no use."""
         copies: list[tuple[Array, np.ndarray]] = []
-        given = self._plain((args, options), copies)
+        given = self.plain((args, options), copies)
         before = [copy.tobytes() if copy.flags.writeable else None for _, copy in copies]
-        result = function(*given[0], **given[1])
-        parts = [part for part in (result if type(result) in (tuple, list) else [result]) if type(part) is np.ndarray]
-        if any(np.may_share_memory(part, copy) for part in parts for _, copy in copies):
+        try:
+            result = function(*given[0], **given[1])
+        except (ValueError, ArithmeticError, LookupError) as error:
+            for array, _ in copies:
+                array.read()
+            raise certain(error) from None
+        parts = result if type(result) in (tuple, list) else [result]
+        arrays = [each for each in parts if isinstance(each, np.ndarray)]
+        if any(np.may_share_memory(array, copy) for array in arrays for _, copy in copies):
             raise _NotPlain
         for (array, copy), held in zip(copies, before, strict=True):
             array.read()
@@ -105,17 +131,17 @@ class Caller:
                 array[...] = copy
         return self._lifted(result)
 
-    def _plain(self, item: Any, copies: list[tuple[Array, np.ndarray]]) -> Any:
+    def plain(self, item: Any, copies: list[tuple[Array, np.ndarray]]) -> Any:
         kind = type(item)
         if kind is Array and (numbers := numbers_of(item)) is not None:
-            copies.append((item, numbers if item.view.flags.writeable else read_only(numbers)))
+            copies.append((item, numbers if item.cells.flags.writeable else read_only(numbers)))
             return copies[-1][1]
         if issubclass(kind, list | tuple):
-            return (list if issubclass(kind, list) else tuple)([self._plain(part, copies) for part in item])
+            return (list if issubclass(kind, list) else tuple)([self.plain(part, copies) for part in item])
         if issubclass(kind, dict):
-            return {key: self._plain(part, copies) for key, part in item.items()}
+            return {key: self.plain(part, copies) for key, part in item.items()}
         if kind is slice:
-            return slice(*self._plain((item.start, item.stop, item.step), copies))
+            return slice(*self.plain((item.start, item.stop, item.step), copies))
         if kind is Proxy and package(type(origin(item).target)) in NUMERICAL:
             return self._library_object(item)
         if kind in (Function, StandIn):
@@ -129,11 +155,11 @@ class Caller:
         target, sandbox, guarded = origin(proxy)
         if guarded and isinstance(target, np.ndarray):
             sandbox.guards.contents(np.asarray(target))
-        for name, value in getattr(target, "__dict__", {}).items() if guarded else ():
+        for name, value in _attributes(target).items() if guarded else ():
             if is_generator(value) and value not in library.module("draws").UNSEEDED.values():
                 getattr(proxy, name)  # It is then known to be captured, should the call give it back.
             elif isinstance(value, np.ndarray | tuple | list | dict | float):
-                held = sandbox.read(f"vars({sandbox.guards.name(target)})[{name!r}]", value, guarded)
+                held = sandbox.read(f"object.__getattribute__({sandbox.guards.name(target)}, {name!r})", value, guarded)
                 for part in (
                     held.values() if isinstance(value, dict) else held if type(value) in (tuple, list) else [held]
                 ):
@@ -147,15 +173,24 @@ class Caller:
         if isinstance(result, tuple) and hasattr(result, "_fields"):
             return tuple.__new__(type(result), map(self._lifted, result))
         if type(result) is np.matrix:
-            return Matrix(lift(np.asarray(result)))
+            made = Subarray.holding(self.sandbox.copy_class(np.matrix), lift(np.asarray(result)))
+            vars(made).update(vars(result))
+            return made
         if type(result) in (np.ndindex, np.errstate):
             return result
         return lift(result) if type(result) is np.ndarray else self.sandbox.swap(result, False)
 
 
+def _attributes(item: Any) -> dict[str, Any]:
+    """Those in its `__dict__` and in its slots."""
+    members = [member for kind in type(item).__mro__ if "__slots__" in vars(kind) for member in vars(kind).values()]
+    slots = [member.__name__ for member in members if type(member) is types.MemberDescriptorType]
+    return {name: getattr(item, name) for name in slots if hasattr(item, name)} | getattr(item, "__dict__", {})
+
+
 def _is_pure(function: Any) -> bool:
     names = {*home(function).split("."), getattr(function, "__name__", "")}
-    return (package(function) in NUMERICAL and not names & _IMPURE) or function in (float, int, bool)
+    return (package(function) in NUMERICAL and not names & _IMPURE) or function in (float, int, bool, timedelta)
 
 
 def _unwrapped(item: Any) -> Any:

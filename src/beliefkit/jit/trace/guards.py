@@ -1,5 +1,6 @@
 """The tests that nothing which a trace read from outside has changed."""
 
+import datetime
 import enum
 import functools
 import types
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 
 IMMUTABLE = (int, float, complex, np.number, np.bool_, str, bytes, types.NoneType, np.dtype, range, slice, frozenset)
+IMMUTABLE += (datetime.timedelta,)  # type: ignore[assignment]
 _compile = functools.lru_cache(maxsize=256)(lambda source: compile(source, "<guards>", "exec"))
 
 

@@ -23,8 +23,10 @@ from beliefkit.jit.trace.values import (
     Sealed,
     Selection,
     Storage,
+    Subarray,
     described,
     entries,
+    is_instance,
     is_number,
     read_only,
     scalar,
@@ -57,8 +59,7 @@ class Either(NamedTuple):
 
 
 def _is_instance(item: object) -> bool:
-    """Whether it is of a class of the sandbox's own making, and so was made inside the trace."""
-    return issubclass(type(type(item)), Sealed) or type(item) is types.SimpleNamespace
+    return is_instance(item) or type(item) is types.SimpleNamespace
 
 
 def _contents(container: Any) -> Any:
@@ -105,7 +106,7 @@ def _referents(item: Any) -> Sequence[Any]:
     if kind in (Storage, slice):
         return [item.source[0]] if kind is Storage and item.source else []
     if _is_instance(item) and not issubclass(kind, list | dict | set):
-        return [vars(item)]
+        return [vars(item), item._held] if issubclass(kind, Subarray) else [vars(item)]
     raise Unmergeable
 
 
@@ -140,7 +141,7 @@ def _merged_type(dtypes: Sequence[np.dtype]) -> np.dtype:
 
 
 def _same_view(a: Array, b: Array) -> bool:
-    return a.storage is b.storage and a.view.__array_interface__ == b.view.__array_interface__
+    return a.storage is b.storage and a.cells.__array_interface__ == b.cells.__array_interface__
 
 
 def _same_items(a: Any, b: Any) -> bool:
@@ -244,6 +245,12 @@ class Merger:
             self._made[key] = self._array(values, anew) if type(first) is Array else self._object(values, anew)
         return self._made[key]
 
+    def _blur_types(self) -> None:
+        """Unless the code has been found to ask for a type."""
+        if (self.site, type) in current().strategy.avoided:
+            raise Unmergeable
+        current().untyped.add((self.site, type))
+
     def _number(self, numbers: Sequence[Any]) -> Any:
         values, dtypes, weak = zip(*map(described, numbers), strict=True)
         if len(set(dtypes)) > 1 and not set(dtypes) <= {DOUBLE, LONG}:
@@ -254,6 +261,8 @@ class Merger:
             if type(value) is not Value or self.site in current().strategy.avoided:
                 raise Unmergeable
             current().blurred.add(self.site)
+        if dtype.metadata or either is None:
+            self._blur_types()
         self.widened |= (dtype, either) != (dtypes[0], weak[0])
         if value == values[0] and either is not None:
             return numbers[0] if dtype == dtypes[0] else scalar(value, dtype, either)
@@ -266,8 +275,10 @@ class Merger:
         alike = len({array.shape for array in arrays}) == 1 and (len(dtypes) == 1 or dtypes == {DOUBLE, LONG})
         if not alike or self.site in current().strategy.avoided or arrays[0].size > 1 << 14:
             raise Unmergeable
+        if len(dtypes) > 1:
+            self._blur_types()
         found = self._entries([self._entries_in(state, array) for state, array in enumerate(arrays)])
-        writable = all(array.view.flags.writeable for array in arrays)
+        writable = all(array.cells.flags.writeable for array in arrays)
         merged = Array(
             found if writable else read_only(found), _merged_type([array.dtype for array in arrays]), Storage(found)
         )
@@ -287,7 +298,11 @@ class Merger:
             return self._copy(values, anew)
         if not _is_instance(first) or issubclass(kind, list | dict | set):
             raise Unmergeable
+        if any(type(vars(value)) is not dict for value in values):  # One is captured.
+            raise Unmergeable
         merged = object.__new__(kind)
+        if issubclass(kind, Subarray):
+            object.__setattr__(merged, "_held", self._copy([value._held for value in values], anew))
         vars(merged).update(self._copy([vars(value) for value in values], anew))
         self._watch([vars(merged)])
         return merged

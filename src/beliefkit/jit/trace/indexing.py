@@ -11,7 +11,7 @@ from beliefkit.jit.ir.graph import FLOAT, Scalar, Value
 from beliefkit.jit.ir.ops import apply, as_number, equal, negate, where
 from beliefkit.jit.ir.program import Table
 from beliefkit.jit.trace.arithmetic import filled
-from beliefkit.jit.trace.recording import Untraceable, current
+from beliefkit.jit.trace.recording import Untraceable, as_in_python, certain, current
 from beliefkit.jit.trace.values import (
     INTRINSICS,
     LONG,
@@ -20,6 +20,7 @@ from beliefkit.jit.trace.values import (
     Number,
     Selection,
     as_array,
+    base_of,
     described,
     entries,
     is_modelled,
@@ -32,6 +33,7 @@ from beliefkit.jit.trace.values import (
 )
 
 _ALL = slice(None)
+_NEAR = 16
 
 
 def numbers_of(array: Array) -> np.ndarray | None:
@@ -106,13 +108,18 @@ def _window(part: slice, size: int) -> Array | slice:
         if base == other and 0 < high - low <= size and {part.start.dtype.kind, part.stop.dtype.kind} <= {"i", "u"}:
             start = _bounded(part.start.value, size + 1 - int(high - low), wraps=False)
             return Array(np.array([start + float(i) for i in range(int(high - low))], object), LONG)
-    return _decided(part)
+    return decided(part)
 
 
-def _decided(part: Any) -> Any:
+def decided(part: Any) -> Any:
     """A number or slice with a path for each value."""
     if type(part) is slice:
-        return slice(*map(_decided, (part.start, part.stop, part.step)))
+        return slice(*map(decided, (part.start, part.stop, part.step)))
+    if type(part) is Number and part.dtype == LONG:  # Several sizes made of one number then share its paths.
+        terms, offset = _offset(part.value)
+        if len(terms) == 1 and abs(offset) <= _NEAR:
+            ((term, times),) = terms.items()
+            return int(times * operator.index(Number(term, LONG, True)) + offset)
     return operator.index(part) if is_traced(part) else part
 
 
@@ -204,7 +211,7 @@ def _unmasked(shape: tuple[int, ...], parts: list[Any]) -> tuple[list[Any], np.n
 
 
 def _parts(key: Any) -> list[Any]:
-    return [_plain_part(part) for part in (key if issubclass(type(key), tuple) else [key])]
+    return [_plain_part(base_of(part)) for part in (key if issubclass(type(key), tuple) else [key])]
 
 
 def _with_an_axis(array: Any, key: Any) -> tuple[Any, Any]:
@@ -216,22 +223,27 @@ def _with_an_axis(array: Any, key: Any) -> tuple[Any, Any]:
 
 def get(array: Any, key: Any) -> Any:
     if type(array) is Selection:
-        return _of_selection(array, key)
+        return _of_selection(array, base_of(key))
+    if type(array) is Number and array.weak:
+        raise certain(TypeError(f"{array.__class__.__name__!r} object is not subscriptable"))
+    if type(array) is Number and array.weak is None and current().catches:
+        raise current().strategy.avoid(current().untyped, "it indexes a number whose type depends on the path")
     array = as_array(array)
-    if type(key) is int and array.ndim == 1 and array.view.dtype == object:
+    if type(key) is int and array.ndim == 1 and array.cells.dtype == object and -len(array) <= key < len(array):
         return scalar(array.peek()[key], array.dtype)
     array, key = _with_an_axis(array, key)
     parts = _parts(key)
     if not any(map(_is_traced, parts)):
-        found = array.peek()[tuple(parts)]
+        with as_in_python(IndexError):
+            found = array.peek()[tuple(parts)]
         if array.storage.guard is not None and type(found) is not np.ndarray:
-            Array(array.view[(*parts, ...)], array.dtype, array.storage).read()  # It rests on that entry alone.
+            Array(array.cells[(*parts, ...)], array.dtype, array.storage).read()  # It rests on that entry alone.
             return found
         return array.part(found)
     picks, mask, axis = _unmasked(array.shape, parts)
     places, numbers = _coordinates(array.shape, picks), numbers_of(array)
     if numbers is not None and any(place.dtype == object for place in places):
-        found = _look_up(numbers, array.view.dtype != object, places)
+        found = _look_up(numbers, array.cells.dtype != object, places)
     else:
         values = entries(array)
         found = mapped(lambda *place: _pick(values, place), *places)
@@ -241,10 +253,10 @@ def get(array: Any, key: Any) -> Any:
         return scalar(found.item(), array.dtype)
     if any(type(part) in (Array, np.ndarray) for part in parts):
         return Array(found, array.dtype)
-    if array.view.flags.writeable and get in current().strategy.avoided:  # A true view, with a path for each place.
-        return get(array, tuple(map(_decided, parts)))
-    result = Array(found if array.view.flags.writeable else read_only(found), array.dtype)
-    if array.view.flags.writeable:
+    if array.cells.flags.writeable and get in current().strategy.avoided:  # A true view, with a path for each place.
+        return get(array, tuple(_placed(parts, array.shape)))
+    result = Array(found if array.cells.flags.writeable else read_only(found), array.dtype)
+    if array.cells.flags.writeable:
         result.storage.source, result.storage.sites = (array, tuple(parts)), {get}
         for whole in array.storage.lineage():
             result.storage.sites |= whole.sites
@@ -288,11 +300,43 @@ def _are_whole(values: np.ndarray) -> Scalar:
 
 
 def put(array: Any, key: Any, new: Any) -> None:
-    _store(*_with_an_axis(array, key), new)
+    _store(*_with_an_axis(array, base_of(key)), base_of(new))
     if type(array) is Array and (storage := array.storage).source:
         put(*storage.source, Array(storage.base, array.dtype))
         recording = current()
         recording.effects = recording.effects._replace(stale=recording.effects.stale - {storage})
+
+
+def _at_zero(array: Array, parts: Any) -> Any:
+    """The view that a basic index gives if each traced number is 0, or None for any other index."""
+    if not all(part is None or part is ... or is_number(part) or type(part) is slice for part in parts):
+        return None
+    if any(type(part) is slice and _is_traced(part) or getattr(part, "dtype", None) == TRUTH for part in parts):
+        return None
+    return array.cells[
+        (*(0 if type(part) is Number else part for part in parts), *[...] * all(part is not ... for part in parts))
+    ]
+
+
+def _may_overlap(array: Array, parts: list[Any], new: Array) -> bool:
+    """NumPy copies along one axis with no buffer, so a row that crosses its source reads entries already written."""
+    if array.storage not in new.storage.lineage() or not (new.storage.source or Number in map(type, parts)):
+        return False
+    source = new.cells if new.storage is array.storage else _at_zero(*new.storage.source)  # type: ignore[misc]
+    if (target := _at_zero(array, parts)) is None or source is None or target.ndim != 1 or not source.ndim:
+        return False
+    return source.strides[-1] != target.strides[0] or (
+        new.storage is not array.storage and new.cells is not new.storage.base
+    )
+
+
+def _placed(parts: list[Any], shape: tuple[int, ...]) -> Iterator[Any]:
+    """A basic index, with a path for each place along an axis."""
+    for axis, part in _spelled_out(parts, len(shape)):
+        if type(part) is Number:
+            place, last = position(part, shape[axis]), shape[axis] - 1
+            part = next((each for each in range(last) if current().decide(equal(place, float(each)))), last)
+        yield decided(part)
 
 
 def _store(array: Any, key: Any, new: Any) -> None:
@@ -304,6 +348,10 @@ def _store(array: Any, key: Any, new: Any) -> None:
         target = _of_selection(array, key)
         return put(array.full, key, _fitted(new, target.mask, target.axis))
     parts = _parts(key)
+    if type(new) is Array and _may_overlap(array, parts, new):
+        if new.storage.source and new.storage is not array.storage:
+            raise current().strategy.avoid({get}, "it copies between parts of an array that traced numbers pick")
+        parts = list(_placed(parts, array.shape))
     picks, mask, axis = _unmasked(array.shape, parts) if any(map(_is_traced, parts)) else (parts, None, 0)
     values = entries(new if mask is None else _fitted(new, mask, axis), array.dtype)
     view = array.write()

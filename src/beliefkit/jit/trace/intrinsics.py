@@ -10,7 +10,8 @@ import numpy as np
 from beliefkit.jit.ir.ops import as_number, where
 from beliefkit.jit.trace.arithmetic import filled, over_selections, result_of, stacked, written
 from beliefkit.jit.trace.indexing import numbers_of
-from beliefkit.jit.trace.recording import Untraceable, current
+from beliefkit.jit.trace.recording import Untraceable, certain, current, lazily
+from beliefkit.jit.trace.stand_ins import classes_of, untyped
 from beliefkit.jit.trace.values import (
     DOUBLE,
     INTRINSICS,
@@ -94,7 +95,7 @@ def _tolist(array: Any) -> Any:
 
 def _flat(array: Any) -> Array:
     flat = as_array(array).ravel()
-    return flat if flat.storage is as_array(array).storage else Array(read_only(flat.view), flat.dtype)
+    return flat if flat.storage is as_array(array).storage else Array(read_only(flat.cells), flat.dtype)
 
 
 def _transposed(item: Any) -> Any:
@@ -130,6 +131,7 @@ _METHODS: dict[str, Callable[..., Any]] = {
     "partition": partial(_in_place, np.partition),
     "compress": lambda array, condition, axis=None: current().call(np.compress, condition, array, axis),
     "clip": lambda item, min=None, max=None, out=None: current().call(np.clip, item, min, max, out),
+    "view": lambda *args, **options: lazily("subclasses").view(*args, **options),
     "is_integer": lambda number: number % 1 == 0,
     **{name: partial(_rearranged, getattr(np.ndarray, name)) for name in _REARRANGING},
 }
@@ -138,8 +140,10 @@ _METHODS: dict[str, Callable[..., Any]] = {
 def _attribute(item: Any, name: str) -> Any:
     if name == "unselected" and type(item) is Selection:  # For `jit/library`: all entries, and which are present.
         return item.full, Array(item.present, TRUTH)
+    if type(item) is Number and current().catches and len({hasattr(kind, name) for kind in classes_of(item)}) > 1:
+        raise untyped()
     if not hasattr(item.__class__, name):
-        raise AttributeError(f"{item.__class__.__name__!r} object has no attribute {name!r}")
+        raise certain(AttributeError(f"{item.__class__.__name__!r} object has no attribute {name!r}"))
     if name in _PROPERTIES:
         return _PROPERTIES[name](item)
     if name in _METHODS:
@@ -189,6 +193,7 @@ def _concatenate(items: Any, axis: Any = 0, out: Any = None, dtype: Any = None, 
 
 def _product(function: Callable[..., Any], *operands: Any, out: Any = None) -> Any:
     """A sum of products, which NumPy can do on any objects."""
+    out = out[0] if type(out) is tuple else out
     if function is np.matmul and type(operands[0]) is Selection and operands[0].axis < -1:
         selection, other = operands[0], as_array(operands[1])
         if other.ndim <= 2:

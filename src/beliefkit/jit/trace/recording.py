@@ -1,7 +1,9 @@
 """The state of one trace: its graph, the branch decisions in force, its faults and its draws."""
 
+import importlib
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from beliefkit.jit.ir.graph import FLOAT, Graph, Scalar, Value
@@ -23,6 +25,11 @@ def current() -> "Recording":
     return active.recording
 
 
+def lazily(name: str) -> Any:
+    """A module of the tracer that few functions need, and which is imported only for them."""
+    return importlib.import_module(f"{__package__}.{name}")
+
+
 class Untraceable(Exception):
     """The code does something that a kernel cannot. Catching it does not help: the path is left to Python."""
 
@@ -30,6 +37,26 @@ class Untraceable(Exception):
         super().__init__(reason)
         if active.recording is not None:
             active.recording.refusal = active.recording.refusal or self
+
+
+def certain(error: Exception) -> Exception:
+    """Mark an error as being of the class that plain Python raises here, so that a user's handler may catch it."""
+    vars(error)["certain"] = True
+    return error
+
+
+def is_certain(error: BaseException) -> bool:
+    return vars(error).get("certain") is True
+
+
+@contextmanager
+def as_in_python(*kinds: type[Exception]) -> Iterator[None]:
+    """Errors of these classes are `certain`."""
+    try:
+        yield
+    except kinds as error:
+        certain(error)
+        raise
 
 
 class Abandon(BaseException):
@@ -72,12 +99,13 @@ class Recording(Graph):
         obstacles: The exceptions that have ended paths.
         levels: The depth of the innermost loop whose state each value depends on.
         blurred: The merges that have made one number of a Python integer and a NumPy one.
+        untyped: The merges that have made one number of any two types.
         watched: The lists and dicts that a merge has copied or made, with what they held and that merge's site.
         foreign: Whether it draws from a generator that is not its `rng`.
         catches: Whether the code may catch exceptions.
     """
 
-    call: Callable[..., Any]  # Calls a library's function on arguments that may be traced.
+    call: Any  # Calls a library's function on arguments that may be traced.
 
     def __init__(self, strategy: Strategy) -> None:
         super().__init__()
@@ -92,6 +120,7 @@ class Recording(Graph):
         self.levels: dict[Value, int] = {}
         self.tables: dict[Hashable, Any] = {}
         self.blurred: set[Hashable] = set()
+        self.untyped: set[Hashable] = set()
         self.watched: dict[int, tuple[Any, Any, set[Hashable]]] = {}
         self.foreign = self.catches = False
 

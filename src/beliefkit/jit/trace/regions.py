@@ -18,7 +18,7 @@ from beliefkit.jit.ir.ops import apply, equal, negate, where
 from beliefkit.jit.ir.program import Instruction, Program
 from beliefkit.jit.trace.heap import UNBOUND, Either, Heap, Maybe, Merger, Unmergeable, check_watched, sites_watching
 from beliefkit.jit.trace.indexing import position
-from beliefkit.jit.trace.recording import Abandon, Effects, Untraceable, current
+from beliefkit.jit.trace.recording import Abandon, Effects, Untraceable, as_in_python, current
 from beliefkit.jit.trace.values import (
     LONG,
     TRUTH,
@@ -183,6 +183,9 @@ def same(a: Any, b: Any) -> Any:
 def item(container: Any, key: Any) -> Any:
     """`container[key]`, where a traced key may pick from a list, a tuple or a dict."""
     kind = next((kind for kind in (list, tuple, dict) if issubclass(type(container), kind)), None)
+    if type(container) in (list, tuple, dict) and type(key) is not Number:
+        with as_in_python(LookupError):
+            return container[key]
     if kind is None or type(key) is not Number or not container:
         return container[key]
     options = list(container.values() if kind is dict else container)

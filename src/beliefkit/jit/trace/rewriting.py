@@ -12,8 +12,10 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from beliefkit.jit.trace import regions
-from beliefkit.jit.trace.recording import Untraceable
+from beliefkit.jit.trace.recording import current, lazily
 
 _SCOPES = (ast.FunctionDef, ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _UNSUPPORTED = (ast.Yield, ast.YieldFrom, ast.Await, ast.Global, ast.ClassDef, ast.AsyncFunctionDef, ast.Match)
@@ -21,9 +23,9 @@ _INCIDENTAL = ("PUSH_NULL", "PRECALL", "RESUME", "NOP", "EXTENDED_ARG")
 _RESULT, _CODE = "__result__", "__ended__"  # Each loop has its own code, with a number added.
 
 
-def _caught() -> None:
-    """Tracing has errors of its own, so only Python can tell whether a handler is reached."""
-    raise Untraceable("it catches an exception")
+def _swapped(item: Any) -> Any:
+    """A stand-in for one of NumPy's scalar types, which a dtype gives as it is."""
+    return current().call.sandbox.swap(item) if type(item) is type and issubclass(item, np.generic) else item
 
 
 HELPERS = {
@@ -35,7 +37,8 @@ HELPERS = {
     "__returned__": regions.returned,
     "__same__": regions.same,
     "__item__": regions.item,
-    "__caught__": _caught,
+    "__caught__": lambda is_read: lazily("handlers").caught(is_read),
+    "__swapped__": _swapped,
 }
 
 
@@ -140,8 +143,16 @@ class _Rewriter(ast.NodeTransformer):
         return self.generic_visit(node) if isinstance(node, ast.BoolOp) else self.visit(node)
 
     def visit_ExceptHandler(self, node: ast.ExceptHandler) -> Any:
-        node.body = _template("__caught__()", node) + self.block(node.body)
+        names = (child for statement in node.body for child in ast.walk(statement) if isinstance(child, ast.Name))
+        is_read = any(name.id == node.name for name in names)
+        node.body = _template(f"__caught__({is_read})", node) + self.block(node.body)
         return node
+
+    def visit_Attribute(self, node: ast.Attribute) -> Any:
+        self.generic_visit(node)
+        if node.attr != "type" or not isinstance(node.ctx, ast.Load):
+            return node
+        return _template("__swapped__(KIND)", node, KIND=node)[0].value
 
     def visit_Break(self, node: ast.Break) -> Any:
         return _template(f"return {regions.BREAK}", node)

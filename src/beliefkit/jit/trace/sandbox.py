@@ -4,13 +4,11 @@ Everything that the code reads from outside is guarded, so that a later change t
 or object is ever altered, and what the sandbox does not model, it refuses.
 """
 
-import abc
 import builtins
-import dis
+import collections
 import enum
 import functools
 import inspect
-import itertools
 import sys
 import types
 from collections.abc import Callable
@@ -20,25 +18,26 @@ import numpy as np
 
 from beliefkit.jit import library
 from beliefkit.jit.trace import regions
+from beliefkit.jit.trace.bytecode import habits
+from beliefkit.jit.trace.classes import can_be_copied, copied, library_super
 from beliefkit.jit.trace.guards import IMMUTABLE, Guards
-from beliefkit.jit.trace.matrices import Matrix
-from beliefkit.jit.trace.recording import Recording, Untraceable
+from beliefkit.jit.trace.recording import Recording, Untraceable, certain, lazily
 from beliefkit.jit.trace.rewriting import HELPERS, rewritten
 from beliefkit.jit.trace.stand_ins import (
     BUILTINS,
+    SEALED,
     Function,
     Origin,
     Proxy,
-    SealedDict,
-    SealedList,
     SealedTuple,
     StandIn,
-    real_class,
+    exact_isinstance,
     refuse_change,
 )
-from beliefkit.jit.trace.values import Array, Sealed, Storage, read_only
+from beliefkit.jit.trace.values import Array, Sealed, Storage, Subarray, base_of, read_only
 
 OWN_LIBRARY = "beliefkit.jit.library"
+_KEEPING_SUBCLASSES = (f"{OWN_LIBRARY}.standard", f"{OWN_LIBRARY}.arrays")  # For `copy` and `vectorize`.
 _GENERATORS = {("numpy", "Generator"), ("numpy", "RandomState"), ("random", "Random")}
 NUMERICAL = {"numpy", "scipy", "math", "cmath"}
 # The standard library's modules that only compute, and so work on traced values as they are.
@@ -47,6 +46,8 @@ _PURE |= {"collections", "types", "_bisect"}
 _IMPURE = {"print", "input", "open", "eval", "exec", "globals", "locals", "id", "breakpoint", "__import__", "hash"}
 _CONVERSIONS = (float, int, bool, range, type)
 _LARGEST_CONTAINER = 10_000
+_USERS_BUILTINS = {"isinstance": exact_isinstance}
+_LIBRARIES_BUILTINS = {"super": library_super}
 
 
 def home(item: object) -> str:
@@ -71,67 +72,24 @@ def package(item: object) -> str:
     return name if name in NUMERICAL else ""
 
 
-@functools.lru_cache(maxsize=512)
-def _effects(code: types.CodeType) -> tuple[frozenset[str], bool]:
-    """The outer variables that the code sets, and whether it may catch an exception."""
-    names, catches = set(), False
-    for step in dis.get_instructions(code):
-        if step.opname == "STORE_GLOBAL" or (step.opname == "STORE_DEREF" and step.argval in code.co_freevars):
-            names.add(step.argval)
-        elif isinstance(step.argval, types.CodeType):
-            inner, inner_catches = _effects(step.argval)
-            names, catches = names | (inner - set(code.co_cellvars)), catches or inner_catches
-        catches = catches or step.opname == "PUSH_EXC_INFO"
-    return frozenset(names), catches
-
-
-@functools.lru_cache(maxsize=512)
-def _needs_rewriting(code: types.CodeType) -> bool:
-    """Whether it has an `except` or an `is True`. No stand-in can see either, and both would mistake it."""
-    for step, following in itertools.pairwise(dis.get_instructions(code)):
-        handles = step.opname == "CHECK_EXC_MATCH" or (step.opname, following.opname) == ("PUSH_EXC_INFO", "POP_TOP")
-        if handles or (type(step.argval) is bool and following.opname == "IS_OP"):
-            return True
-    return any(_needs_rewriting(inner) for inner in code.co_consts if isinstance(inner, types.CodeType))
-
-
 class _Globals(dict[str, Any]):
     """Swaps each name as the code comes to it."""
 
     def __init__(self, sandbox: "Sandbox", names: dict[str, Any], guarded: bool) -> None:
         super().__init__(HELPERS, __builtins__={"__import__": sandbox.imported}, __name__=names.get("__name__"))
         self.sandbox, self.names, self.guarded = sandbox, names, guarded
+        if guarded:
+            self["__user__"] = True
 
     def __missing__(self, name: str) -> Any:
         sandbox = self.sandbox
         if name in self.names:
             self[name] = sandbox.read(f"{sandbox.guards.name(self.names)}[{name!r}]", self.names[name], self.guarded)
+        elif name in (own := _USERS_BUILTINS if self.guarded else _LIBRARIES_BUILTINS):
+            self[name] = own[name]
         else:
             self[name] = sandbox.swap(vars(builtins)[name], False)
         return self[name]
-
-
-class _Inherited:
-    """An attribute of a copied class, which is swapped when it is first used."""
-
-    def __init__(self, swapped: Callable[[], Any]) -> None:
-        self.swapped = functools.cache(swapped)
-
-    def __get__(self, instance: Any, owner: type) -> Any:
-        found = self.swapped()
-        if type(found) is Function and type(found.target) is types.FunctionType and instance is not None:
-            return functools.partial(found, instance)
-        return found.__get__(instance, owner) if hasattr(type(found), "__get__") else found
-
-
-class _Copied(Sealed, abc.ABCMeta):
-    """The class of a copied class."""
-
-    def __setattr__(cls, name: str, value: Any) -> None:
-        super().__setattr__(name, value) if name.startswith(("_abc", "__abstract")) else refuse_change()
-
-    def __instancecheck__(cls, item: Any) -> bool:
-        return issubclass(real_class(item.__class__), real_class(cls))
 
 
 class Sandbox:
@@ -162,6 +120,7 @@ class Sandbox:
             return self.swap(type(target).__getattr__)(self.swap(target), name)
         if guarded and not hasattr(target, name):
             self.guards.holds(f"not hasattr({own}, {name!r})")
+            raise certain(AttributeError(f"{type(target).__name__!r} object has no attribute {name!r}"))
         value = getattr(target, name)
         return self.read(f"{own}.{name}", value, guarded and type(value) is not types.MethodWrapperType)
 
@@ -175,14 +134,10 @@ class Sandbox:
         return self._swapped[id(item)]
 
     def _replacement(self, item: Any, guarded: bool) -> Any:
-        kind, name = type(item), self.guards.name(item)
-        if kind in (np.ndarray, np.memmap, np.matrix) and item.dtype != object:
-            if guarded:
-                self.guards.holds(f"{name}.shape == {item.shape}")
-            view = read_only(np.asarray(item))
-            array = Array(view, item.dtype, Storage(view, self.guards.contents if guarded else None))
-            return Matrix(array) if kind is np.matrix else array
-        if (kind in (list, dict, set) or isinstance(item, tuple)) and len(item) <= _LARGEST_CONTAINER:
+        kind = type(item)
+        if (kind in (np.ndarray, np.memmap) or _is_array_subclass(kind)) and item.dtype != object:
+            return self._array(item, guarded)
+        if (kind in (set, *SEALED) or isinstance(item, tuple)) and len(item) <= _LARGEST_CONTAINER:
             return self._container(item, guarded)
         if is_generator(item):
             # Python would draw the same numbers at every call.
@@ -200,6 +155,22 @@ class Sandbox:
             return item
         return self._callable(item, guarded) if callable(item) else self._swapped[id(item)]
 
+    def _array(self, item: np.ndarray, guarded: bool) -> Any:
+        name, view = self.guards.name(item), read_only(np.asarray(item))
+        if guarded:
+            self.guards.holds(f"{name}.shape == {item.shape}")
+        array = Array(view, item.dtype, Storage(view, self.guards.contents if guarded else None))
+        if not _is_array_subclass(type(item)):
+            return array
+        made = self._swapped[id(item)] = Subarray.holding(self.copy_class(type(item)), array)
+        if type(item) is np.matrix:  # It sets a flag of its own while it is indexed.
+            made._getitem = False
+        elif hasattr(item, "__slots__"):
+            raise Untraceable("it reads a subclass of ndarray that has slots")
+        else:
+            object.__setattr__(made, "__dict__", self.read(f"vars({name})", vars(item), guarded))
+        return made
+
     def _container(self, item: Any, guarded: bool) -> Any:
         name = self.guards.name(item)
         if type(item) is set:
@@ -209,10 +180,14 @@ class Sandbox:
             return tuple.__new__(kind, [self.swap(entry, guarded) for entry in item])
         if guarded:
             self.guards.holds(f"len({name}) == {len(item)}")
-        keys = list(item) if type(item) is dict else range(len(item))
+        keys = list(item) if isinstance(item, dict) else range(len(item))
+        if guarded and isinstance(item, dict) and len(item) > 1:
+            self.guards.holds(f"list({name}) == {self.guards.name(keys)}")
         entries = [self.read(f"{name}[{self.guards.name(key)}]", item[key], guarded) for key in keys]
-        return (
-            SealedDict(zip(map(self.swap, keys), entries, strict=True)) if type(item) is dict else SealedList(entries)
+        if type(item) is collections.deque:
+            return SEALED[collections.deque](entries, item.maxlen)
+        return SEALED[type(item)](
+            zip(map(self.swap, keys), entries, strict=True) if isinstance(item, dict) else entries
         )
 
     def _callable(self, item: Any, guarded: bool) -> Any:
@@ -227,6 +202,8 @@ class Sandbox:
             return self.swap(item.py_func)
         if not (inspect.isroutine(item) or isinstance(item, np.ufunc) or hasattr(item, "_implementation")):
             return self._swapped[id(item)]
+        if type(item) is functools._lru_cache_wrapper and not source:
+            return _CopiedFunction(_Cached(self, item), Origin(item, self, guarded), False)
         if source in _PURE and item.__name__ not in _IMPURE and type(item) is not functools._lru_cache_wrapper:
             return BUILTINS.get(item, item)
         if source or type(item) is not types.FunctionType:
@@ -236,34 +213,28 @@ class Sandbox:
     def _class(self, kind: type) -> Any:
         source = package(kind)
         abstract = issubclass(kind, np.generic) and kind not in np.sctypeDict.values()
-        if issubclass(kind, BaseException | np.dtype) or kind is np.ndarray or abstract:
+        if issubclass(kind, BaseException | np.dtype) or abstract:
             return kind
         if source in _PURE and kind not in _CONVERSIONS:
             return kind
-        if source:
-            return StandIn(kind.__name__, (), {"stands_for": kind, "sandbox": self})
-        return self.copy_class(kind) if type(kind) in (type, abc.ABCMeta) else self._swapped[id(kind)]
+        if source and kind is not np.matrix:
+            space = {"stands_for": kind, "sandbox": self}
+            if kind is np.ndarray:
+                space["__new__"] = lambda *args, **options: lazily("subclasses").Base.__new__(*args, **options)
+            return StandIn(kind.__name__, (), space)
+        return self.copy_class(kind) if can_be_copied(kind) else self._swapped[id(kind)]
 
     def copy_class(self, kind: type) -> type:
         """A class like it whose methods are sandboxed, for instances that the traced code makes."""
         if package(kind) in _PURE:
             return kind
+        if kind is np.ndarray:
+            return lazily("subclasses").Base
         if id(kind) not in self._copies:
-            name, guarded = self.guards.name(kind), not package(kind) and not home(kind).startswith(OWN_LIBRARY)
-            space: dict[str, Any] = {"stands_for": kind, "__module__": kind.__module__}
-            for key, value in vars(kind).items():
-                swapped = functools.partial(self.read, f"vars({name})[{key!r}]", value, guarded)
-                if isinstance(value, property):
-                    space[key] = property(self._deferred(value.fget), self._deferred(value.fset))
-                elif type(value).__name__ == "_tuplegetter" or key in ("__dataclass_fields__", "__match_args__"):
-                    space[key] = value
-                elif key not in _NOT_COPIED and not inspect.isdatadescriptor(value):
-                    space[key] = value if value is None else _Inherited(swapped)
-            self._copies[id(kind)] = _Copied(kind.__name__, tuple(map(self.copy_class, kind.__bases__)), space)
+            self.guards.name(kind)
+            guarded = not package(kind) and not home(kind).startswith(OWN_LIBRARY)
+            self._copies[id(kind)] = copied(Origin(kind, self, guarded), tuple(map(self.copy_class, kind.__bases__)))
         return self._copies[id(kind)]
-
-    def _deferred(self, function: Any) -> Any:
-        return function and (lambda *args: self.swap(function)(*args))
 
     def copy_function(self, function: types.FunctionType) -> Callable[..., Any]:
         if id(function) in self._copies:
@@ -272,21 +243,22 @@ class Sandbox:
         guarded = not source and not home(function).startswith(OWN_LIBRARY)
         if guarded:
             self.guards.holds(f"{name}.__code__ is {self.guards.name(code)}")  # For autoreload.
-            changed, catches = _effects(code)
+            changed, catches, needs_source, converts = habits(code)
             self.recording.catches |= catches
             if changed:
                 return lambda *args, **options: _refuse(f"{code.co_name} changes the variable {min(changed)}")
-            if _needs_rewriting(code):
+            if needs_source or converts:
                 self.recording.strategy.need_regions()
-                if rewritten(code, code.co_filename) is code:
-                    return lambda *args, **options: _refuse(f"{code.co_name} has an `except` or `is`, and no source")
+            if needs_source and rewritten(code, code.co_filename) is code:
+                return lambda *args, **options: _refuse(f"{code.co_name} has an `except` or `is`, and no source")
         if (scope := self._scopes.get(id(function.__globals__))) is None:
             scope = self._scopes[id(function.__globals__)] = _Globals(self, function.__globals__, guarded)
         originals = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
         code = rewritten(code, code.co_filename) if self.recording.strategy.regions and not source else code
         cells = {key: types.CellType() for key in code.co_freevars}
         copy = types.FunctionType(code, scope, None, None, tuple(cells.values()))
-        found = _CopiedFunction(copy, Origin(function, self, guarded))
+        takes_base_arrays = home(function).startswith(OWN_LIBRARY) and home(function) not in _KEEPING_SUBCLASSES
+        found = _CopiedFunction(copy, Origin(function, self, guarded), takes_base_arrays)
         self._copies[id(function)] = found
         if not source:  # Its closure may hold the function itself.
             self._swapped[id(function)] = found
@@ -305,10 +277,11 @@ class Sandbox:
 class _CopiedFunction(Sealed):
     """It has the original's attributes. Once a trace has regions, its paths are merged when it returns."""
 
-    __slots__ = ("_copy", "_origin")
+    __slots__ = ("_copy", "_origin", "_takes_base_arrays")
     __setattr__ = refuse_change
 
-    def __init__(self, copy: Callable[..., Any], origin: Origin) -> None:
+    def __init__(self, copy: Callable[..., Any], origin: Origin, takes_base_arrays: bool) -> None:
+        object.__setattr__(self, "_takes_base_arrays", takes_base_arrays)
         object.__setattr__(self, "_copy", copy)
         object.__setattr__(self, "_origin", origin)
 
@@ -316,6 +289,8 @@ class _CopiedFunction(Sealed):
         return self._origin.sandbox.attribute(self._origin.target, name, self._origin.guarded)
 
     def __call__(self, /, *args: Any, **options: Any) -> Any:
+        if self._takes_base_arrays:
+            args, options = tuple(map(base_of, args)), {name: base_of(value) for name, value in options.items()}
         if self._origin.sandbox.recording.strategy.regions:
             return regions.region(self._copy, *args, **options)
         return self._copy(*args, **options)
@@ -324,8 +299,30 @@ class _CopiedFunction(Sealed):
         return self if instance is None else functools.partial(self, instance)
 
 
-_NOT_COPIED = {"__module__", "__slots__", "__doc__", "_abc_impl", "__abstractmethods__", "__init_subclass__"}
-_NOT_COPIED |= {"__annotations__", "__orig_bases__", "__parameters__", "__firstlineno__", "__static_attributes__"}
+class _Cached(Sealed):
+    """A user's function under `lru_cache`. For plain arguments the trace rests on what the cache holds."""
+
+    def __init__(self, sandbox: Sandbox, function: Any) -> None:
+        self.sandbox, self.function = sandbox, function
+
+    def __call__(self, /, *args: Any, **options: Any) -> Any:
+        sandbox, given = self.sandbox, [*args, *options.values()]
+        if all(issubclass(type(item), IMMUTABLE) for item in given):
+            call = functools.partial(self.function, *args, **options)
+            return sandbox.read(f"{sandbox.guards.name(call)}()", call(), True)
+        if any(type(item).__hash__ is None for item in given):
+            raise TypeError("a cached function takes only arguments that can be hashed")
+        effects = sandbox.recording.effects
+        result = sandbox.swap(self.function.__wrapped__)(*args, **options)
+        if sandbox.recording.effects[:2] != effects[:2]:
+            raise Untraceable("it keeps random draws in a cache")
+        return result
+
+
+def _is_array_subclass(kind: type) -> bool:
+    """Whether it is `np.matrix`, or a user's subclass of that or of `ndarray`."""
+    library_bases = {base for base in kind.__mro__ if issubclass(base, np.ndarray) and package(base)}
+    return kind is not np.ndarray and library_bases in ({np.ndarray}, {np.ndarray, np.matrix})
 
 
 def _refuse(reason: str) -> None:

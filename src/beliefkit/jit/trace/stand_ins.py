@@ -1,6 +1,7 @@
 """What a traced function gets in place of objects, containers, classes and builtins from outside."""
 
 import builtins
+import collections
 import operator
 from collections.abc import Callable
 from functools import reduce
@@ -9,8 +10,20 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 import numpy as np
 
 from beliefkit.jit.trace import regions
-from beliefkit.jit.trace.recording import Untraceable, current
-from beliefkit.jit.trace.values import BINARY, OTHERS, Array, Number, Sealed, Selection, as_array, is_number
+from beliefkit.jit.trace.recording import Abandon, Untraceable, certain, current
+from beliefkit.jit.trace.values import (
+    BINARY,
+    DOUBLE,
+    LONG,
+    OTHERS,
+    Array,
+    Number,
+    Sealed,
+    Selection,
+    as_array,
+    is_number,
+    scalar,
+)
 
 if TYPE_CHECKING:
     from beliefkit.jit.trace.sandbox import Sandbox
@@ -20,20 +33,29 @@ def refuse_change(*args: Any, **options: Any) -> NoReturn:
     raise Untraceable("it changes something outside itself")
 
 
+def _entry(kind: Any, container: Any, key: Any) -> Any:
+    if type(key) is Number:
+        return regions.item(container, key)
+    try:
+        return kind.__getitem__(container, key)
+    except LookupError as error:
+        raise certain(error) from None
+
+
 class SealedList(Sealed, list[Any]):
     __class__ = property(lambda self: list)  # type: ignore[assignment]
     append = extend = insert = pop = remove = clear = sort = reverse = refuse_change
     __setitem__ = __delitem__ = __iadd__ = __imul__ = refuse_change
 
     def __getitem__(self, index: Any) -> Any:
-        return regions.item(self, index) if type(index) is Number else super().__getitem__(index)
+        return _entry(list, self, index)
 
 
 class SealedTuple(tuple[Any, ...]):
     __class__ = property(lambda self: tuple)  # type: ignore[assignment]
 
     def __getitem__(self, index: Any) -> Any:
-        return regions.item(self, index) if type(index) is Number else super().__getitem__(index)
+        return _entry(tuple, self, index)
 
 
 class SealedDict(Sealed, dict[Any, Any]):
@@ -41,7 +63,32 @@ class SealedDict(Sealed, dict[Any, Any]):
     pop = popitem = clear = update = setdefault = __setitem__ = __delitem__ = __ior__ = refuse_change
 
     def __getitem__(self, key: Any) -> Any:
-        return regions.item(self, key) if type(key) is Number else super().__getitem__(key)
+        return _entry(dict, self, key)
+
+
+class SealedOrderedDict(SealedDict):
+    __class__ = property(lambda self: collections.OrderedDict)  # type: ignore[assignment]
+    move_to_end = __eq__ = __ne__ = refuse_change  # type: ignore[assignment]
+
+
+class SealedDefaultDict(SealedDict):
+    __class__ = property(lambda self: collections.defaultdict)  # type: ignore[assignment]
+    __missing__ = copy = refuse_change
+
+
+class SealedDeque(Sealed, collections.deque[Any]):
+    __class__ = property(lambda self: collections.deque)  # type: ignore[assignment]
+    append = appendleft = extend = extendleft = insert = pop = popleft = remove = clear = refuse_change
+    reverse = rotate = __setitem__ = __delitem__ = __iadd__ = __imul__ = refuse_change
+
+    def __copy__(self) -> Any:
+        return collections.deque(self, self.maxlen)
+
+    copy = __copy__
+
+
+SEALED: dict[type, Any] = {list: SealedList, dict: SealedDict, collections.deque: SealedDeque}
+SEALED |= {collections.OrderedDict: SealedOrderedDict, collections.defaultdict: SealedDefaultDict}
 
 
 class Origin(NamedTuple):
@@ -177,6 +224,8 @@ def _range(*args: Any) -> Any:
 
 
 def _len(item: Any) -> Any:
+    if is_number(item) or item is None or (type(item) is Array and not item.ndim):
+        raise certain(TypeError(f"object of type {item.__class__.__name__!r} has no len()"))
     return item.shape[0] if type(item) is Selection else len(item)
 
 
@@ -195,6 +244,25 @@ def _quantifier(plain: Callable[[Any], bool]) -> Callable[[Any], Any]:
         return plain(items)
 
     return function
+
+
+def classes_of(item: Any) -> set[type]:
+    """Those that it may have, on the paths that have been merged."""
+    if type(item) is not Number:
+        return {item.__class__}
+    dtypes = (DOUBLE, LONG) if item.dtype.metadata else (item.dtype,)
+    weak = (True, False) if item.weak is None else (item.weak,)
+    return {type(scalar(0, dtype, each)) for dtype in dtypes for each in weak}
+
+
+def untyped() -> Abandon:
+    return current().strategy.avoid(current().untyped, "it asks for a type that depends on the path")
+
+
+def exact_isinstance(item: Any, kinds: Any) -> bool:
+    if type(item) is Number and len({isinstance(kind(0), kinds) for kind in classes_of(item)}) > 1:
+        raise untyped()
+    return isinstance(item, kinds)
 
 
 def _issubclass(kind: Any, others: Any) -> bool:

@@ -18,7 +18,18 @@ from beliefkit.jit.trace.calls import Caller
 from beliefkit.jit.trace.recording import Abandon, Recording, Strategy, Untraceable, active
 from beliefkit.jit.trace.regions import region
 from beliefkit.jit.trace.sandbox import Sandbox
-from beliefkit.jit.trace.values import DOUBLE, LONG, TRUTH, Array, Sealed, as_array, entries, scalar, truth
+from beliefkit.jit.trace.values import (
+    DOUBLE,
+    LONG,
+    TRUTH,
+    Array,
+    Sealed,
+    as_array,
+    entries,
+    instances_in,
+    scalar,
+    truth,
+)
 
 MOST_COMPONENTS = 2000  # LLVM takes time in the square of the loads and stores that stand in a row.
 STATE = ""  # The name of the argument that is passed by position.
@@ -115,6 +126,8 @@ def _attempt(recording: Recording, function: Callable[..., Any], forms: Forms, t
                 given[name] = _argument(inputs, shape, kind.removesuffix(OPTIONAL))
         if (result := invoke(sandbox.swap(function), given)) is None:
             raise TypeError("it returned None")
+        if instances_in([result]):
+            result = recording.call(np.array, result, float)
         result = entries(as_array(result), DOUBLE).copy()
         return Array(result, DOUBLE)
 
@@ -123,7 +136,7 @@ def _attempt(recording: Recording, function: Callable[..., Any], forms: Forms, t
     result = region(_Opaque(run))
     if recording.made:
         raise Untraceable("its branches give results of different shapes")
-    outputs, constants, tables = [float(v) if type(v) is not Value else v for v in result.view.flat], list[float](), {}
+    outputs, constants, tables = [float(v) if type(v) is not Value else v for v in result.cells.flat], list[float](), {}
 
     def outside(value: Any) -> Instruction | None:
         if type(value) is Value and value.op != "table":

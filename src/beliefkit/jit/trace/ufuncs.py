@@ -1,6 +1,7 @@
 """NumPy's ufuncs as operations on graph values, for each dtype. They round as NumPy does, with no fused products."""
 
 import math
+import sys
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
@@ -103,6 +104,8 @@ RULES: dict[np.ufunc, Rule] = {
     **dict.fromkeys((np.radians, np.deg2rad), lambda x: x * (math.pi / 180)),
     **dict.fromkeys((np.degrees, np.rad2deg), lambda x: x * (180 / math.pi)),
 }
+if _clip := getattr(sys.modules.get("numpy._core._multiarray_umath"), "clip", None):
+    RULES[_clip] = lambda x, low, high: _minimum(_maximum(x, low), high)
 _ON_TRUTHS: dict[np.ufunc, Rule] = {
     **dict.fromkeys((np.add, np.maximum, np.fmax, np.bitwise_or, np.logical_or), partial(apply, "or")),
     **dict.fromkeys((np.multiply, np.minimum, np.fmin, np.bitwise_and, np.logical_and), partial(apply, "and")),

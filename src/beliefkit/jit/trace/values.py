@@ -148,27 +148,27 @@ class Storage:
 class Array(Traced):
     """An array, whether or not any of its entries is traced."""
 
-    __slots__ = ("view", "dtype", "storage")
+    __slots__ = ("cells", "dtype", "storage")
 
-    def __init__(self, view: np.ndarray, dtype: np.dtype, storage: Storage | None = None) -> None:
-        self.view, self.dtype, self.storage = view, dtype, storage or Storage(view)
+    def __init__(self, cells: np.ndarray, dtype: np.dtype, storage: Storage | None = None) -> None:
+        self.cells, self.dtype, self.storage = cells, dtype, storage or Storage(cells)
 
     __class__ = property(lambda self: np.ndarray)  # type: ignore[assignment]
-    ndim = property(lambda self: self.view.ndim)
-    size = property(lambda self: self.view.size)
+    ndim = property(lambda self: self.cells.ndim)
+    size = property(lambda self: self.cells.size)
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.view.shape
+        return self.cells.shape
 
     @shape.setter
     def shape(self, shape: Any) -> None:
         if current().strategy.regions and (current().reached is not True or current().depth):
             raise Untraceable("it sets an array's shape in a branch or loop")
-        self.view = self.view.reshape(shape)
+        self.cells = self.cells.reshape(shape)
 
     def __len__(self) -> int:
-        return len(self.view)
+        return len(self.cells)
 
     def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, range(len(self)))
@@ -183,15 +183,15 @@ class Array(Traced):
         """The view, for a use that does not rest on what a captured array holds now."""
         if (self.storage.twins or self.storage.source) and self.storage in current().effects.stale:
             raise current().strategy.avoid(self.storage.sites, "it changes an array that it picked by a traced value")
-        return self.view
+        return self.cells
 
     def read(self) -> np.ndarray:
         if self.storage.guard is not None:
-            self.storage.guard(self.view)
+            self.storage.guard(self.cells)
         return self.peek()
 
     def write(self) -> np.ndarray:
-        if not self.view.flags.writeable:
+        if not self.cells.flags.writeable:
             raise Untraceable("it changes an array from outside, or one that is too large to trace")
         view, recording = self.peek(), current()
         if twins := self.storage.twins - {self.storage}:
@@ -200,9 +200,9 @@ class Array(Traced):
 
     def part(self, view: Any) -> Any:
         """What NumPy gave for an index or a method of the view: an entry, a view or a copy."""
-        if isinstance(view, np.ndarray) and np.may_share_memory(view, self.view):
+        if isinstance(view, np.ndarray) and np.may_share_memory(view, self.cells):
             return Array(view, self.dtype, self.storage)
-        if self.view.dtype == object:
+        if self.cells.dtype == object:
             return Array(view, self.dtype) if isinstance(view, np.ndarray) else scalar(view, self.dtype)
         self.read()
         return lift(view)
@@ -252,6 +252,57 @@ class Selection(Traced):
 
     def __setitem__(self, key: Any, new: Any) -> None:
         INTRINSICS[operator.setitem](self, key, new)
+
+
+class _Instances(Sealed, type):
+    """Regions save and merge the attributes of such a class's instances."""
+
+
+class Objects(metaclass=_Instances):
+    """An array whose dtype is `object`."""
+
+
+def is_instance(item: object) -> bool:
+    """Whether it is of a class of the sandbox's own making, and so was made inside the trace."""
+    return issubclass(type(type(item)), Sealed)
+
+
+def is_object(item: object) -> bool:
+    """Whether it is of a user's class, be it captured or made inside the trace."""
+    return (is_instance(item) or issubclass(type(item), Sealed)) and not issubclass(type(item), _NOT_OBJECTS)
+
+
+_NOT_OBJECTS = (Objects, list, tuple, dict, type)
+
+
+class Subarray:
+    """An instance of a subclass of `ndarray`. Its base array is in a list, so that regions save and merge it."""
+
+    __slots__ = ("_held",)
+    _held: list[Any]
+
+    @staticmethod
+    def holding(kind: type, array: Any) -> Any:
+        made: Any = object.__new__(kind)
+        object.__setattr__(made, "_held", [_own_view(array)])
+        return made
+
+
+def _own_view(array: Any) -> Any:
+    """Setting its shape leaves the original's alone."""
+    return Array(array.cells, array.dtype, array.storage) if type(array) is Array else array
+
+
+def base_of(item: Any) -> Any:
+    """The base array of an instance of a subclass. Anything else is unchanged."""
+    return _own_view(item._held[0]) if issubclass(type(item), Subarray) else item
+
+
+def instances_in(items: Any) -> list[Any]:
+    """Those among the items, and in the lists and tuples among them."""
+    return [
+        found for item in items for found in (instances_in(item) if is_sequence(item) else [item] * is_instance(item))
+    ]
 
 
 BINARY: dict[str, np.ufunc] = {
@@ -364,8 +415,10 @@ def as_array(item: Any) -> Array:
         return Array(np.array(value, object), dtype)
     if type(item) in (np.ndarray, range) or (is_sequence(item) and not item):
         return lift(np.array(item))
-    if item.__class__ is np.matrix:
-        return vars(item)["A"]
+    if issubclass(type(item), Subarray):
+        return as_array(base_of(item))
+    if is_object(item) and hasattr(item.__class__, "__array__"):
+        return as_array(item.__array__())
     if not is_sequence(item):
         raise Untraceable(f"it computes with a {item.__class__.__name__}")
     if all(map(is_number, item)):
@@ -384,7 +437,7 @@ def entries(item: Any, dtype: np.dtype | None = None) -> np.ndarray:
     array = as_array(item)
     if not is_modelled(array.dtype):
         raise Untraceable(f"it computes with {array.dtype} numbers")
-    if array.view.dtype != object:
+    if array.cells.dtype != object:
         current().spend(array.size // 8)
     found = array.read().astype(object, copy=False)
     if dtype is None or dtype == array.dtype:
