@@ -6,6 +6,8 @@ import datetime
 import functools
 import math
 import numbers
+import sys
+import typing
 import warnings
 
 import numpy as np
@@ -27,6 +29,10 @@ def stores(item):
 def unpacks(item):
     a, b = item
     return a + b
+
+
+def names(item):
+    item.name = "state"
 
 
 def checks(item):
@@ -62,6 +68,7 @@ CERTAIN = {
     "missing key": lambda x: SETTINGS["bias"],
     "missing attribute": lambda x: x.values,
     "attribute of a list": lambda x: x.tolist().shape,
+    "new attribute": names,
     "raise": checks,
     "plain call": lambda x: math.sqrt(-SETTINGS["gain"]),
     "plain division": lambda x: 1 / (SETTINGS["gain"] - 2),
@@ -124,7 +131,7 @@ def gains(count, scale):
     return np.arange(count) * scale
 
 
-class Pose:
+class Pose(typing.Generic[typing.AnyStr]):
     __array_ufunc__ = None
 
     def __rmul__(self, other):
@@ -165,6 +172,16 @@ def indexes_either(x):
         return 3 * z
 
 
+def letter(latitude):
+    return "CDEFGHJKLMNPQRSTUVWXX"[int(latitude + 80) >> 3]
+
+
+def zoned(x):
+    if x[1] > 5:
+        return x, "Z"
+    return np.sin(np.outer(x, x)), letter(30 * x[0])
+
+
 def typed(x):
     z = 0 if x[0] > 0 else x[1]
     return isinstance(z, int), isinstance(z, numbers.Integral), type(z) is np.float64, z
@@ -174,6 +191,9 @@ CASES = {
     "descriptors and metaclasses": lambda x: Wheel(x[0]).drag,
     "caches": lambda x: gains(4, 2.0) * x + gains(4, x[0]),
     "deques": remembers,
+    "loaded modules": lambda x: x * ("numpy" in sys.modules) + (sys.modules.get("absent") is None),
+    "a letter picked by a number": lambda x: x * (zoned(x)[1] > "M"),
+    "a comparison with None": lambda x: (None in x, np.not_equal(x, None), x),
     "dtype.type": lambda x: x.dtype.type(x[0]) + (x > 0).dtype.type(x[1]),
     "squared truth values": lambda x: ((x > 0) ** 2).itemsize * x + ((x > 0) ** 3).itemsize,
     "a row that crosses its source": crossing,

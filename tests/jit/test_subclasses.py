@@ -102,7 +102,7 @@ OPERATIONS = {
     "indexing": lambda a, b: (a[0], a[:, 1], a[1, 1], a[[1, 0]], a[...], list(a), len(a), a[int(a[0, 0] > 0)]),
     "views": lambda a, b: (a.T, a.reshape(4), a.ravel(), a.flatten(), a.view(np.ndarray), a.view(Tagged), a.view()),
     "copies": lambda a, b: (a.copy(), copy.copy(a), copy.deepcopy(a), a.astype(float), a.tolist(), np.array(a)),
-    "reductions": lambda a, b: (a.sum(), a.sum(0), np.sum(a, axis=1), a.max(), np.min(a), a.mean(0), a.argmax()),
+    "reductions": lambda a, b: (a.sum(), a.sum(0), np.sum(a, axis=1), a.max(), np.min(a), a.mean(), a.argmax()),
     "joining": lambda a, b: (np.vstack([a, b]), np.concatenate([a, PLAIN]), np.where(a > 0, a, b), np.array([a, b])),
     "functions": lambda a, b: (np.dot(a, b), np.ravel(a), np.asanyarray(a), np.zeros_like(a), np.clip(a, 0, 1)),
     "algebra": lambda a, b: (np.linalg.inv(a), np.linalg.norm(a), np.linalg.solve(PLAIN, a), np.trace(a), np.diag(a)),

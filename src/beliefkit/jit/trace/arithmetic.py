@@ -129,6 +129,9 @@ def _entrywise(ufunc: np.ufunc, dtype: Any, *operands: Any) -> Any:
 
 def call_ufunc(ufunc: np.ufunc, *operands: Any, out: Any = None, where: Any = True, dtype: Any = None, **_: Any) -> Any:
     out = operands[ufunc.nin] if len(operands) > ufunc.nin else out[0] if type(out) is tuple else out
+    if ufunc in (np.equal, np.not_equal) and any(operand is None for operand in operands[:2]):
+        (other,) = (operand for operand in operands[:2] if operand is not None)
+        return written(current().call(np.full, np.shape(other), ufunc is np.not_equal)[()], out)
     result = over_selections(partial(_entrywise, ufunc, dtype), *map(_operand, operands[: ufunc.nin]))
     return written(result if where is True else INTRINSICS[np.where](where, result, out), out)
 

@@ -158,7 +158,7 @@ class Caller:
         for name, value in _attributes(target).items() if guarded else ():
             if is_generator(value) and value not in library.module("draws").UNSEEDED.values():
                 getattr(proxy, name)  # It is then known to be captured, should the call give it back.
-            elif isinstance(value, np.ndarray | tuple | list | dict | float):
+            elif isinstance(value, np.ndarray | tuple | list | dict | float | int):
                 held = sandbox.read(f"object.__getattribute__({sandbox.guards.name(target)}, {name!r})", value, guarded)
                 for part in (
                     held.values() if isinstance(value, dict) else held if type(value) in (tuple, list) else [held]

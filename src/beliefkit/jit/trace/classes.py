@@ -51,7 +51,7 @@ class _Managed(_Inherited):
 
 
 class _Copied(Sealed, abc.ABCMeta):
-    """The class of a copied class. `origin` gives what its real metaclass adds."""
+    """The class of a copied class. What the real metaclass adds is read through the sandbox."""
 
     def __setattr__(cls, name: str, value: Any) -> None:
         super().__setattr__(name, value) if name.startswith(("_abc", "__abstract")) else refuse_change()

@@ -7,6 +7,8 @@ import sys
 import traceback
 from types import TracebackType
 
+import numpy as np
+
 from beliefkit.jit.trace.recording import Untraceable, is_certain
 
 _TRACER = os.path.dirname(__file__)
@@ -16,6 +18,7 @@ _OF_ANY_NUMBER = re.compile(
     rf"{_NUMBER} object (is not (subscriptable|iterable)|does not support item assignment)"
     rf"|object of type {_NUMBER} has no len\(\)|cannot unpack non-iterable {_NUMBER} object"
 )
+_NEW_ATTRIBUTE = re.compile(rf"({_NUMBER}|'Array') object has no attribute '(?P<name>\w+)'")
 _UNPACKING = re.compile("(too many|not enough) values to unpack")
 _PLAIN = (float, int, bool, str, list, tuple, dict, type(None))
 
@@ -49,6 +52,9 @@ def _is_interpreters(error: BaseException, in_users_code: bool) -> bool:
         return bool(_OF_ANY_NUMBER.fullmatch(str(error)))
     if kind is ValueError:
         return bool(_UNPACKING.match(str(error)))
+    if kind is AttributeError and _last_operation(error.__traceback__) == "STORE_ATTR":
+        found = _NEW_ATTRIBUTE.match(str(error))
+        return found is not None and not hasattr(np.ndarray, found["name"])
     if kind is AttributeError:
         owner = error.obj  # type: ignore[attr-defined]
         return error.name is not None and type(owner) in _PLAIN  # type: ignore[attr-defined]

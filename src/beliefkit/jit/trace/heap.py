@@ -1,5 +1,6 @@
 """The mutable things that a piece of code can reach: saving them, putting them back, and merging their states."""
 
+import datetime
 import enum
 import functools
 import operator
@@ -35,6 +36,7 @@ from beliefkit.jit.trace.values import (
 UNBOUND = Sealed()
 _ATOMS = (*NUMBERS, Value, Number, Sealed, type, str, bytes, complex, range, frozenset, enum.Enum, np.dtype, np.generic)
 _ATOMS += (types.NoneType, types.EllipsisType, types.MethodDescriptorType, types.ModuleType, np.ufunc)  # type: ignore[assignment]
+_ATOMS += (datetime.timedelta,)  # type: ignore[assignment]
 _MOST_WATCHED = 2000  # Each is looked at after every path.
 Pick = Callable[..., Scalar]  # From what an entry is in each state, what it is in the merged one.
 

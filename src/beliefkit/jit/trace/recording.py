@@ -77,6 +77,7 @@ class Strategy:
     def __init__(self) -> None:
         self.regions = False
         self.avoided: set[Hashable] = set()
+        self.inlined: set[Hashable] = set()  # Code that is no longer a region, as its results could not be merged.
 
     def avoid(self, sites: set[Hashable], reason: str) -> Abandon:
         if sites <= self.avoided:

@@ -34,6 +34,7 @@ from beliefkit.jit.trace.values import (
 
 NEXT, DONE, BREAK, RETURN = range(4)  # How a turn of a loop ends.
 _FEW_PATHS, _MOST_PATHS = 16, 400
+_MANY_RESULTS = 8
 _MOST_TURNS = 100_000.0  # A longer loop is left to Python, where Ctrl-C is heard.
 _MOST_ITEMS = 1000  # An iterator may have no end.
 _LONGEST_UNROLLED, _WORTH_ROLLING = 12, 1500  # In turns, and in operations.
@@ -72,6 +73,8 @@ def _site(function: Any) -> Hashable:
 
 def region(function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
     """Call the function. A path that raises is a fault, unless they all do."""
+    if _site(function) in current().strategy.inlined:
+        return function(*args, **options)
     try:
         heap = Heap(function, args, *options.values())
     except Unmergeable:
@@ -134,6 +137,9 @@ def _merged(heap: Heap, tree: Any, outcomes: list[Any], site: Hashable) -> Any:
         merger.install(states)
         result = merger.value(results)
     except Unmergeable:
+        if len(outcomes) >= _MANY_RESULTS and getattr(site, "co_name", "<lambda>") != "<lambda>":
+            recording.strategy.inlined.add(site)  # Each enclosing region would go through them all for each one.
+            raise Abandon from None
         chosen = _resolved(tree)
         heap.restore(states[chosen])
         recording.effects = effects[chosen]
@@ -182,7 +188,7 @@ def same(a: Any, b: Any) -> Any:
 
 def item(container: Any, key: Any) -> Any:
     """`container[key]`, where a traced key may pick from a list, a tuple or a dict."""
-    kind = next((kind for kind in (list, tuple, dict) if issubclass(type(container), kind)), None)
+    kind = next((kind for kind in (list, tuple, dict, str) if issubclass(type(container), kind)), None)
     if type(container) in (list, tuple, dict) and type(key) is not Number:
         with as_in_python(LookupError):
             return container[key]

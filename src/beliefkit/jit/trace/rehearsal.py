@@ -95,9 +95,8 @@ def rehearsed(real: Callable[..., Any], traced: Callable[..., Any], /, *args: An
     except Exception as error:  # The sample numbers may not suit it.
         raise Overridden from error
     given, named = unwrapped((args, options))
-    return rehearsal.replay(
-        sample, functools.cache(lambda: traced(*given, **named)), type(real) is not types.FunctionType
-    )
+    result = functools.cache(lambda: traced(*given, **named))
+    return rehearsal.replay(sample, result, type(real) is types.MethodDescriptorType)
 
 
 def _unreadable(view: np.ndarray) -> NoReturn:
@@ -165,9 +164,15 @@ class _Rehearsal:
             return current().call.sandbox.swap(sample)
         return _blank(sample) if isinstance(sample, np.ndarray | np.generic | float) else sample
 
-    def replay(self, sample: Any, result: Callable[[], Any], is_native: bool) -> Any:
-        """NumPy's C code allows for the axis that `np.matrix` adds to an array made along the way."""
+    def replay(self, sample: Any, result: Callable[[], Any], is_method: bool) -> Any:
+        """The methods of `ndarray` allow for the axis that `np.matrix` adds to an array made along the way."""
+        last = self.log[-1] if self.log else None
+        if is_method and isinstance(sample, np.generic) and last and not (last.wrap or np.asarray(last.made).ndim):
+            whole = self.replay(last.made, result, is_method)  # It becomes a scalar unless it is given axes.
+            return whole if base_of(whole).ndim else base_of(whole)[()]
         parts = list(sample) if isinstance(sample, tuple | list) else [sample]
+        if any(type(part) is np.matrix for part in parts):  # It has told matrices apart, so its own code must run.
+            raise Overridden
         places = {id(part): place for place, part in enumerate(parts)}
 
         def traced(part: Any) -> Any:
@@ -185,7 +190,10 @@ class _Rehearsal:
             if known:
                 result()
             array = self._stand_in(made) if known or id(made) not in places else traced(made)
-            if wrap is None:
+            if wrap is None and known:
+                found = array
+                found.__array_finalize__(self._stand_in(source))
+            elif wrap is None:
                 found = instance_of(kind, array, self._stand_in(source))
             else:
                 context = _mapped(wrap[0], self._stand_in) if wrap else None
@@ -193,7 +201,7 @@ class _Rehearsal:
             used = id(made) not in places or any(event.source is made for event in self.log[count:])
             if (
                 used
-                and not (is_native and real_class(kind) is np.matrix)
+                and not (is_method and real_class(kind) is np.matrix and array.ndim)
                 and not (type(found) is kind and _is_view_of(base_of(found), base_of(array)))
             ):
                 if result.cache_info().currsize:  # type: ignore[attr-defined]

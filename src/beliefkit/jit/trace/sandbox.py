@@ -12,14 +12,13 @@ import inspect
 import sys
 import types
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Generic
 
 import numpy as np
 
 from beliefkit.jit import library
 from beliefkit.jit.trace import regions
 from beliefkit.jit.trace.bytecode import habits
-from beliefkit.jit.trace.classes import can_be_copied, copied, library_super
 from beliefkit.jit.trace.guards import IMMUTABLE, Guards
 from beliefkit.jit.trace.recording import Recording, Untraceable, certain, lazily
 from beliefkit.jit.trace.rewriting import HELPERS, rewritten
@@ -27,6 +26,7 @@ from beliefkit.jit.trace.stand_ins import (
     BUILTINS,
     SEALED,
     Function,
+    Lookup,
     Origin,
     Proxy,
     SealedTuple,
@@ -38,6 +38,7 @@ from beliefkit.jit.trace.values import Array, Sealed, Storage, Subarray, base_of
 
 OWN_LIBRARY = "beliefkit.jit.library"
 _KEEPING_SUBCLASSES = (f"{OWN_LIBRARY}.standard", f"{OWN_LIBRARY}.arrays")  # For `copy` and `vectorize`.
+_ARRAY_METHODS = "numpy._core._methods"  # They run for subclasses of `ndarray`, and call `dtype.type`.
 _GENERATORS = {("numpy", "Generator"), ("numpy", "RandomState"), ("random", "Random")}
 NUMERICAL = {"numpy", "scipy", "math", "cmath"}
 # The standard library's modules that only compute, and so work on traced values as they are.
@@ -46,8 +47,6 @@ _PURE |= {"collections", "types", "_bisect"}
 _IMPURE = {"print", "input", "open", "eval", "exec", "globals", "locals", "id", "breakpoint", "__import__", "hash"}
 _CONVERSIONS = (float, int, bool, range, type)
 _LARGEST_CONTAINER = 10_000
-_USERS_BUILTINS = {"isinstance": exact_isinstance}
-_LIBRARIES_BUILTINS = {"super": library_super}
 
 
 def home(item: object) -> str:
@@ -85,8 +84,10 @@ class _Globals(dict[str, Any]):
         sandbox = self.sandbox
         if name in self.names:
             self[name] = sandbox.read(f"{sandbox.guards.name(self.names)}[{name!r}]", self.names[name], self.guarded)
-        elif name in (own := _USERS_BUILTINS if self.guarded else _LIBRARIES_BUILTINS):
-            self[name] = own[name]
+        elif name == "isinstance" and self.guarded:
+            self[name] = exact_isinstance
+        elif name == "super" and not self.guarded:
+            self[name] = lazily("classes").library_super
         else:
             self[name] = sandbox.swap(vars(builtins)[name], False)
         return self[name]
@@ -137,6 +138,8 @@ class Sandbox:
         kind = type(item)
         if (kind in (np.ndarray, np.memmap) or _is_array_subclass(kind)) and item.dtype != object:
             return self._array(item, guarded)
+        if kind is dict and (item is sys.modules or len(item) > _LARGEST_CONTAINER):
+            return Lookup(Origin(item, self, guarded))
         if (kind in (set, *SEALED) or isinstance(item, tuple)) and len(item) <= _LARGEST_CONTAINER:
             return self._container(item, guarded)
         if is_generator(item):
@@ -181,7 +184,7 @@ class Sandbox:
         if guarded:
             self.guards.holds(f"len({name}) == {len(item)}")
         keys = list(item) if isinstance(item, dict) else range(len(item))
-        if guarded and isinstance(item, dict) and len(item) > 1:
+        if guarded and type(item) is collections.OrderedDict:
             self.guards.holds(f"list({name}) == {self.guards.name(keys)}")
         entries = [self.read(f"{name}[{self.guards.name(key)}]", item[key], guarded) for key in keys]
         if type(item) is collections.deque:
@@ -222,7 +225,7 @@ class Sandbox:
             if kind is np.ndarray:
                 space["__new__"] = lambda *args, **options: lazily("subclasses").Base.__new__(*args, **options)
             return StandIn(kind.__name__, (), space)
-        return self.copy_class(kind) if can_be_copied(kind) else self._swapped[id(kind)]
+        return self.copy_class(kind) if lazily("classes").can_be_copied(kind) else self._swapped[id(kind)]
 
     def copy_class(self, kind: type) -> type:
         """A class like it whose methods are sandboxed, for instances that the traced code makes."""
@@ -233,7 +236,8 @@ class Sandbox:
         if id(kind) not in self._copies:
             self.guards.name(kind)
             guarded = not package(kind) and not home(kind).startswith(OWN_LIBRARY)
-            self._copies[id(kind)] = copied(Origin(kind, self, guarded), tuple(map(self.copy_class, kind.__bases__)))
+            bases = tuple(self.copy_class(base) for base in kind.__bases__ if base is not Generic)
+            self._copies[id(kind)] = lazily("classes").copied(Origin(kind, self, guarded), bases)
         return self._copies[id(kind)]
 
     def copy_function(self, function: types.FunctionType) -> Callable[..., Any]:
@@ -254,7 +258,8 @@ class Sandbox:
         if (scope := self._scopes.get(id(function.__globals__))) is None:
             scope = self._scopes[id(function.__globals__)] = _Globals(self, function.__globals__, guarded)
         originals = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
-        code = rewritten(code, code.co_filename) if self.recording.strategy.regions and not source else code
+        if (self.recording.strategy.regions and not source) or function.__module__ == _ARRAY_METHODS:
+            code = rewritten(code, code.co_filename)
         cells = {key: types.CellType() for key in code.co_freevars}
         copy = types.FunctionType(code, scope, None, None, tuple(cells.values()))
         takes_base_arrays = home(function).startswith(OWN_LIBRARY) and home(function) not in _KEEPING_SUBCLASSES

@@ -211,6 +211,8 @@ def call(function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
 
 def _undispatched(function: Any, args: Sequence[Any], options: dict[str, Any]) -> Any:
     written = getattr(function, "_implementation", function)
+    if function.__name__ == "_array_converter":  # It keeps its arguments, and calls their hooks later.
+        raise Untraceable("it calls a function that has no compiled form for this subclass of ndarray")
     try:
         return rehearsed(written, Function(function), *args, **options)
     except Overridden:
