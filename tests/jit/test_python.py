@@ -12,6 +12,8 @@ import warnings
 
 import numpy as np
 import pytest
+import scipy.interpolate
+import scipy.stats
 
 from beliefkit.jit.ir.evaluation import Evaluator
 from beliefkit.jit.trace.recording import Untraceable
@@ -234,6 +236,18 @@ def test_an_edit_to_a_deque_is_noticed():
     assert found.fresh()
     history.append(3.0)
     assert not found.fresh()
+
+
+def test_an_edit_to_a_slot_of_a_librarys_object_is_noticed():
+    curve = scipy.interpolate.PPoly([[1.0], [2.0]], [0.0, 1.0])
+    found = trace(lambda x: x * curve(0.5), FORMS)
+    assert found.fresh()
+    curve.c[0] = 3.0
+    assert not found.fresh()
+
+
+def test_scipys_methods_may_call_super_on_a_captured_object():
+    assert_agrees(lambda x: scipy.stats.powerlaw.logpdf(0.5 + x / 5, 2.0))
 
 
 def test_eigenvectors_are_named_as_the_obstacle():

@@ -1,7 +1,7 @@
 """Doing a compiled function again in plain Python, in the lanes where it met a fault."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -38,6 +38,23 @@ class Replay:
         return getattr(np.random.default_rng(self.seed % 2**64), name)
 
 
+class Room(NamedTuple):
+    """The buffer of a `Redo` in a kernel, and where in it the arguments and the `size` numbers of the results go."""
+
+    memory: Buffer
+    arguments: Buffer
+    results: Buffer
+    size: int
+    lanes: int
+    is_for_jacobian: bool
+
+    def call(self, address: Scalar, fault: Any = True, stream: Any = 0) -> None:
+        self.memory[0] = float(-self.lanes if self.is_for_jacobian else self.lanes)
+        for row, value in enumerate([as_number(fault), apply("from_bits", stream)]):
+            self.memory.at(1).store(row * self.lanes, value, self.lanes)
+        call_python(self.memory.builder, apply("int", address), self.memory, self.results, self.size)
+
+
 class Redo(Callback):
     """Its buffer starts with the count of lanes, negative for a Jacobian. After that each number is a row of lanes.
 
@@ -58,29 +75,23 @@ class Redo(Callback):
         self, k: Builder, address: Scalar, fault: Any, stream: Any, given: Callable[[], Sequence[Scalar]], results: Any
     ) -> list[Scalar]:
         """In a kernel: the results, with Python's where the fault holds. `given` makes a callback's arguments."""
-        lanes, jacobian = width_of(fault, stream, *results), len(results) > self.size
+        lanes = width_of(fault, stream, *results)
         variables = [Variable(k, result, lanes) for result in results]
         with k.when(fault):
-            rows = [as_number(fault & k.mask), apply("from_bits", stream), *given()]
-            memory = k.stack(1 + (len(rows) + len(results)) * lanes)
-            memory[0], buffer = float(-lanes if jacobian else lanes), memory.at(1)
-            for row, value in enumerate(rows):
-                buffer.store(row * lanes, value, lanes)
-            call_python(k, apply("int", address), memory, buffer.at(len(rows) * lanes), len(results) * lanes)
-            for row, variable in enumerate(variables, len(rows)):
-                variable.value = buffer.load(row * lanes, lanes)
+            room = self.room(k, JACOBIAN if len(results) > self.size else 1, lanes)
+            for row, value in enumerate(given()):
+                room.arguments.store(row * lanes, value, lanes)
+            room.call(address, fault & k.mask, stream)
+            for row, variable in enumerate(variables):
+                variable.value = room.results.load(row * lanes, lanes)
         return [variable.value for variable in variables]
 
-    def jacobian_buffer(self, k: Builder) -> tuple[Buffer, Buffer, Buffer]:
-        """Room for one lane's Jacobian; and where in it a callback's arguments and its results go."""
-        start, end = self.layout(JACOBIAN)
-        memory = k.scratch(1 + _HEADER + end)
-        return memory, memory.at(1 + _HEADER), memory.at(1 + _HEADER + start)
-
-    def call_for_jacobian(self, k: Builder, address: Scalar, memory: Buffer) -> None:
-        start, end = self.layout(JACOBIAN)
-        memory.write([-1.0, 1.0])
-        call_python(k, apply("int", address), memory, memory.at(1 + _HEADER + start), end - start)
+    def room(self, k: Builder, count: int, lanes: int = 1) -> Room:
+        """For one state in each lane, or with a `count` of `JACOBIAN` for its Jacobian."""
+        start, end = self.layout(count)
+        memory = k.stack(1 + (_HEADER + end) * lanes)
+        arguments = memory.at(1 + _HEADER * lanes)
+        return Room(memory, arguments, arguments.at(start * lanes), (end - start) * lanes, lanes, count == JACOBIAN)
 
     def __call__(self, address: int) -> None:
         lanes = int(doubles_at(address, 1)[0])

@@ -260,7 +260,8 @@ class Routine:
         """Where the result and the Jacobian are. A loop carries one tangent at a time, so the code stays short."""
         assert self.trace is not None
         k, state, given, program = arrays.builder, arrays.entries(x), self._inputs([], inputs), self.trace.program
-        memory, arguments, results = self.redo.jacobian_buffer(k)
+        room = self.redo.room(k, JACOBIAN)
+        arguments, results = room.arguments, room.results
         fault = Variable(k, len(program.instructions) > _LONGEST_DIFFERENTIATED)
         for i in k.range(0, len(x)) if len(program.instructions) <= _LONGEST_DIFFERENTIATED else ():
             picked = [equal(i, j) for j in range(len(x))]
@@ -278,7 +279,7 @@ class Routine:
             arguments.write(given)
             arrays.save(x, arguments.at(len(given)))
             arrays.save(spread, arguments.at(len(given) + len(x)))
-            self.redo.call_for_jacobian(k, constants.constant(len(self.constants) - 1), memory)
+            room.call(constants.constant(len(self.constants) - 1))
         return results
 
 

@@ -114,7 +114,7 @@ def trace(function: Callable[..., Any], forms: Forms, random: bool = False) -> T
 def _attempt(recording: Recording, function: Callable[..., Any], forms: Forms, takes_rng: bool) -> Trace:
     def generator(kind: type) -> Any:
         draws = library.module("draws")
-        like = draws.Random if issubclass(kind, random.Random) else draws.Generator
+        like = library.module("standard_random").Random if issubclass(kind, random.Random) else draws.Generator
         return sandbox.copy_class(draws.RandomState if issubclass(kind, np.random.RandomState) else like)(_Source())
 
     def run() -> Array:
