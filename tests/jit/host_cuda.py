@@ -39,7 +39,7 @@ class DeviceArray:
     def get(self):
         return self.held.copy()
 
-    __getitem__ = on_device(operator.getitem)
+    __getitem__, copy, astype = map(on_device, (operator.getitem, np.copy, np.ndarray.astype))
     __sub__, __mul__, __truediv__ = map(on_device, (operator.sub, operator.mul, operator.truediv))
 
 

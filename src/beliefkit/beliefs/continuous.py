@@ -13,6 +13,7 @@ from beliefkit.numerics.spaces import Space
 if TYPE_CHECKING:
     from beliefkit.beliefs.gaussian import Gaussian
     from beliefkit.beliefs.particles import Particles
+    from beliefkit.beliefs.source import Source
 
 
 class Continuous(Belief, ABC):
@@ -30,6 +31,10 @@ class Continuous(Belief, ABC):
 
     @abstractmethod
     def _draw(self, count: int, rng: "np.random.Generator") -> np.ndarray: ...
+
+    def _source(self) -> "Source | None":
+        """The same belief as a function of random numbers, if that is known."""
+        return None
 
     @property
     def std(self) -> np.ndarray:
@@ -53,10 +58,14 @@ class Continuous(Belief, ABC):
         return Gaussian(self.mean, self.cov)
 
     def to_particles(self, count: int, rng: checks.Seed = None) -> "Particles":
-        """A cloud of `count` draws."""
+        """A cloud of `count` draws. It remembers this belief, from which a particle filter may draw more."""
+        from beliefkit.beliefs.history import Birth, History
         from beliefkit.beliefs.particles import Particles
 
-        return Particles(self.sample(checks.whole("count", count, 1), rng), angles=self.space.angles)
+        cloud = Particles(self.sample(checks.whole("count", count, 1), rng), angles=self.space.angles)
+        if not isinstance(self, Particles) and (source := self._source()) is not None:
+            cloud._history = History.started(Birth(source), cloud.states.T)
+        return cloud
 
     def _typical_states(self) -> np.ndarray:
         """Two different states as rows, on which to try a model's functions."""

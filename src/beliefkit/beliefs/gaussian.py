@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from beliefkit.beliefs import checks, packed
 from beliefkit.beliefs.continuous import Continuous, brief
+from beliefkit.beliefs.source import Source
 from beliefkit.beliefs.step import Step
 from beliefkit.jit.ir.arrays import Arrays
 from beliefkit.jit.ir.builder import Builder
@@ -118,6 +119,9 @@ class Gaussian(Continuous):
         states = (self._root.T @ normals(len(self.mean) * count, rng).reshape(len(self.mean), count)).T
         states += self.mean
         return states
+
+    def _source(self) -> Source:
+        return Source.normal(self.mean[None], np.ones(1), self._root[None])
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Gaussian):

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from beliefkit.beliefs import checks, packed
 from beliefkit.beliefs.continuous import Continuous, brief, normalized
 from beliefkit.beliefs.gaussian import Gaussian
+from beliefkit.beliefs.source import Source
 from beliefkit.beliefs.step import Step
 from beliefkit.errors import ModelError
 from beliefkit.numerics.spaces import Space
@@ -88,6 +89,12 @@ class Mixture(Continuous):
     def _draw(self, count: int, rng: "np.random.Generator") -> np.ndarray:
         counts = rng.multinomial(count, self.weights / self.weights.sum())
         return rng.permutation(np.vstack([part._draw(n, rng) for part, n in zip(self.components, counts, strict=True)]))
+
+    def _source(self) -> Source:
+        parts = self.components
+        return Source.normal(
+            np.array([part.mean for part in parts]), self.weights, np.array([part._root for part in parts])
+        )
 
     def __repr__(self) -> str:
         return f"Mixture(weights={brief(self.weights)}, mean={brief(self.mean)}, std={brief(self.std)})"

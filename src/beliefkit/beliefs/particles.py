@@ -1,22 +1,23 @@
 """A belief as weighted samples."""
 
-import copy
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from beliefkit.beliefs import checks
+from beliefkit.beliefs import checks, history_arrays
 from beliefkit.beliefs.categorical import Categorical
 from beliefkit.beliefs.continuous import Continuous, brief, normalized
+from beliefkit.beliefs.history import History
+from beliefkit.beliefs.source import Source
 from beliefkit.beliefs.step import Step
 from beliefkit.beliefs.uniform import Uniform
 from beliefkit.errors import ModelError
 from beliefkit.jit.runtime.mapping import apply_to_rows
 from beliefkit.numerics.spaces import Space
 
-HISTORY_FIELDS = 12  # What a filter remembers of each sensor.
+RECORD_FIELDS = 16  # What a filter remembers of each sensor.
 
 
 class Particles(Continuous):
@@ -26,7 +27,7 @@ class Particles(Continuous):
     gives `step`.
     """
 
-    __slots__ = ("_states", "_log_weights", "_angles", "_mean", "_cov", "_step", "_history", "_limits", "_names")
+    __slots__ = ("_states", "_log_weights", "_angles", "_mean", "_cov", "_step", "_records", "_history", "_names")
 
     def __init__(
         self,
@@ -62,13 +63,13 @@ class Particles(Continuous):
         mean: np.ndarray | None = None,
         cov: np.ndarray | None = None,
         step: Step | None = None,
-        history: Any = (),
-        limits: Any = None,
+        records: Any = (),
+        history: History | None = None,
         names: Any = None,
     ) -> "Particles":
         self._states, self._log_weights, self._angles = checks.frozen(states), checks.frozen(log_weights), angles
         self._mean, self._cov = (None if moment is None else checks.frozen(moment) for moment in (mean, cov))
-        self._step, self._history, self._limits, self._names = step, history, limits, names
+        self._step, self._records, self._history, self._names = step, records, history, names
         return self
 
     @classmethod
@@ -181,20 +182,29 @@ class Particles(Continuous):
         return min(1.0, float(self.weights @ inside.all(axis=1)))
 
     def succeeded_by(self, belief: Any) -> Any:
-        if type(belief) is not Particles or len(belief._history) or not len(self._history):
+        if type(belief) is not Particles or len(belief._records) or not len(self._records):
             return belief
-        twin = copy.copy(belief)
-        twin._history = self._history
+        twin = Particles._of(*(getattr(belief, name) for name in Particles.__slots__))
+        twin._records = self._records
         return twin
 
     def _draw(self, count: int, rng: "np.random.Generator") -> np.ndarray:
         return self._states[rng.choice(len(self), count, p=self.weights)]
 
+    def _source(self) -> Source:
+        return Source.samples(self._states, self.weights)
+
     def __len__(self) -> int:
         return len(self._states)
 
     def __reduce__(self) -> Any:
-        return self._of, tuple(getattr(self, name) for name in Particles.__slots__)
+        parts = {name[1:]: getattr(self, name) for name in Particles.__slots__}
+        past = self._history and history_arrays.to_arrays(self._history)
+        return self._unpickled, (parts | {"history": None}, past)
+
+    @classmethod
+    def _unpickled(cls, parts: dict[str, Any], past: Any) -> "Particles":
+        return cls._of(**parts | {"history": past and history_arrays.from_arrays(past, *parts["states"].shape)})
 
     def __repr__(self) -> str:
         summary = f"mean={brief(self.mean)}, std={brief(self.std)}" if self._names is None else self.to_categorical()
@@ -202,12 +212,12 @@ class Particles(Continuous):
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         arrays = {"states": self._states, "log_weights": self._log_weights, "angles": np.array(self._angles, np.int64)}
-        arrays |= {"mean": self.mean, "history": np.reshape(self._history, (HISTORY_FIELDS, -1))}
+        arrays |= {"mean": self.mean, "history": np.reshape(self._records, (RECORD_FIELDS, -1))}
         if self._cov is not None:  # A filter's own sums, which may differ in the last digit from fresh ones.
             arrays["cov"] = self._cov
         arrays |= {f"step_{name}": np.array(value) for name, value in (self._step or {}).items()}
-        if self._limits is not None:
-            arrays["limits"] = self._limits
+        if self._history is not None:
+            arrays |= {f"past_{name}": array for name, array in history_arrays.to_arrays(self._history).items()}
         if self._names is not None:
             arrays |= {f"names_{name}": array for name, array in self.to_categorical().to_arrays().items()}
         return arrays
@@ -219,16 +229,14 @@ class Particles(Continuous):
 
         belief = cls(arrays["states"], None, arrays["angles"].tolist(), arrays["log_weights"])
         logs, size = checks.floats("log_weights", arrays["log_weights"]), belief.states.shape[1]
-        mean, history = (checks.finite(name, arrays[name]) for name in ("mean", "history"))
+        mean, records = (checks.finite(name, arrays[name]) for name in ("mean", "history"))
         cov = checks.finite("cov", arrays["cov"]) if "cov" in arrays else None
-        if (mean.shape, history.ndim) != ((size,), 2) or (cov is not None and cov.shape != (size, size)):
+        if (mean.shape, records.ndim) != ((size,), 2) or (cov is not None and cov.shape != (size, size)):
             raise ModelError("mean: the moments or the history do not fit the states")
         if not np.allclose(logs, belief.log_weights, atol=1e-6):
             raise ModelError("log_weights: do not sum to 1")
-        history = np.pad(history, [(0, max(0, HISTORY_FIELDS - len(history))), (0, 0)])  # Format 1 may hold only 5.
-        limits = checks.floats("limits", arrays["limits"]) if "limits" in arrays else None
-        if limits is not None and (limits.shape != (2, size) or np.isnan(limits).any()):
-            raise ModelError("limits: expected a lower and an upper bound for each component")
+        records = np.pad(records, [(0, max(0, RECORD_FIELDS - len(records))), (0, 0)])  # Format 1 may hold only 5.
+        history = history_arrays.from_arrays(under("past_"), len(belief), size) if under("past_") else None
         step = Step(**{name: array if array.ndim else array.item() for name, array in under("step_").items()}) or None
         names = Categorical.from_arrays(under("names_"))._names if under("names_") else None
-        return belief._fill(belief.states, logs, belief.angles, mean, cov, step, history, limits, names)
+        return belief._fill(belief.states, logs, belief.angles, mean, cov, step, records, history, names)

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from beliefkit.beliefs import checks
 from beliefkit.beliefs.continuous import Continuous, brief
+from beliefkit.beliefs.source import Source
 from beliefkit.errors import ModelError
 
 
@@ -46,6 +47,9 @@ class Uniform(Continuous):
 
     def _draw(self, count: int, rng: "np.random.Generator") -> np.ndarray:
         return rng.uniform(self._low, self._high, (count, len(self._low)))
+
+    def _source(self) -> Source:
+        return Source.samples(self._low[None], np.ones(1))._replace(widths=self._high - self._low)
 
     def __reduce__(self) -> Any:
         return Uniform, (self._low, self._high)

@@ -25,19 +25,29 @@ from beliefkit.models.model import Model
 from beliefkit.models.series import at_step, each_step, is_blank
 from beliefkit.progress import progress
 
+DEPLETION_CURE = "Use more particles, give what never changes a little noise, or use a Gaussian filter"
 _latest: ContextVar[list[Any] | None] = ContextVar("latest", default=None)  # The last belief of the verb in progress.
+
+
+def _where(marks: np.ndarray | None, field: str) -> str:
+    if marks is None:
+        return "at this step"
+    *track, step = np.argwhere(marks)[0].tolist()
+    return f"at step {step}" + "".join(f" of track {n}" for n in track) + f" ({marks.sum()} in all; see steps.{field})"
 
 
 def warn_lost(lost: np.ndarray | None) -> None:
     """Warn of the steps that are marked, or, given None, of this one step."""
-    if lost is not None and not lost.any():
-        return
-    where = "at this step"
-    if lost is not None:
-        *track, step = np.argwhere(lost)[0].tolist()
-        where = f"at step {step}" + "".join(f" of track {n}" for n in track) + f" ({lost.sum()} in all; see steps.lost)"
-    message = f"the belief does not explain the readings {where}: the state may be lost, or the noise set too low"
-    warn(message, LostTrackWarning)
+    if lost is None or lost.any():
+        cause = "the state may be lost, or the noise set too low"
+        warn(f"the belief does not explain the readings {_where(lost, 'lost')}: {cause}", LostTrackWarning)
+
+
+def warn_depleted(depleted: np.ndarray | None, cure: str = DEPLETION_CURE) -> None:
+    """The same, for a cloud that is worth too few particles."""
+    if depleted is None or depleted.any():
+        problem = "too few independent particles are left to trust its mean and spread"
+        warn(f"the cloud is depleted {_where(depleted, 'depleted')}: {problem}. {cure}", LostTrackWarning)
 
 
 def remembered(verb: Callable[[Any], BeliefT], belief: Any) -> BeliefT:
@@ -118,8 +128,11 @@ class Filter(ABC, Generic[BeliefT]):
             return cast(BeliefT, Stack(self._each_track(tracks, Filter._update_one)))
         with expecting_lost_tracks():
             after = self._seen(self.predict(belief, **inputs), observation, inputs)
-        if (getattr(after, "step", None) or {}).get("lost"):
+        found = getattr(after, "step", None) or {}
+        if found.get("lost"):
             warn_lost(None)
+        if found.get("depleted") and not (getattr(belief, "step", None) or {}).get("depleted"):
+            warn_depleted(None)
         return after
 
     def _update_one(self, belief: BeliefT, observations: Any, predict_first: bool, **inputs: Any) -> BeliefT:
@@ -158,6 +171,7 @@ class Filter(ABC, Generic[BeliefT]):
                 recorder.add(belief, found)
         run = recorder.run(belief)
         warn_lost(run.steps.get("lost", np.zeros(0, bool)))
+        warn_depleted(run.steps.get("depleted", np.zeros(0, bool)))
         return run
 
     def _advance(self, belief: Any, observation: Any, inputs: dict[str, Any], moves: bool) -> tuple[Any, Any]:

@@ -10,12 +10,14 @@ from beliefkit import memory, threads
 from beliefkit.filters.particle import cloud_kernels as kernels
 from beliefkit.filters.particle.cloud_kernels import BLOCK, FLAGS, MERGE, SUMMARIZE
 from beliefkit.jit.ir.arrays import padded
+from beliefkit.jit.ir.builder import LANES
 from beliefkit.jit.runtime import parallel
 from beliefkit.jit.runtime.native import Kernel
 from beliefkit.numerics.spaces import Space
 
 BLOCKS_FOR_A_THREAD = 12
 ALONE = sys.maxsize
+_SMALL = 20_000
 
 
 class Totals(NamedTuple):
@@ -40,7 +42,7 @@ class Cloud:
         room = padded(max(count, room)) | 8  # An odd number of cache lines keeps the rows out of each other's way.
         self.states, self.spare = (memory.empty(size * room).reshape(size, room) for _ in range(2))
         self.logs, self.new_logs, self.weights = memory.empty(3 * room).reshape(3, room)
-        self.control, self.totals = np.zeros(3, np.uint64), np.zeros(7)
+        self.control, self.totals = np.zeros(4, np.uint64), np.zeros(kernels.CULPRITS + LANES * size)
         self.sums = np.zeros((-(-room // BLOCK) + 1, kernels.sums_width(size)))
         self.moments = np.zeros(size * (size + 1))
         self.payload: dict[str, np.ndarray] = {}
@@ -58,6 +60,11 @@ class Cloud:
     def log_weights(self) -> np.ndarray:
         return self.logs[: self.count] - self.totals[kernels.SHIFT]
 
+    @property
+    def culprits(self) -> np.ndarray:
+        """After a move that gave NaN: rows, of which one is a state that it was from."""
+        return self.totals[kernels.CULPRITS :].reshape(self.size, LANES).T
+
     def settle(self, log_weights: Any = None) -> None:
         """Take normalized log weights, equal by default, once the states have been written."""
         count, end = self.count, padded(self.count)
@@ -69,7 +76,10 @@ class Cloud:
     def _over_blocks(
         self, kernel: Kernel, arrays: tuple[Any, ...], code: int, grain: int = BLOCKS_FOR_A_THREAD
     ) -> None:
-        for first, end in threads.paced(self.blocks, 20 * grain if grain == BLOCKS_FOR_A_THREAD else 2):
+        if self.blocks < 2 * grain < ALONE:
+            kernel(arrays, 0, self.blocks, code)
+            return
+        for first, end in threads.paced(self.blocks, 20 * grain if 1 < grain < ALONE else 2):
             parallel.share(kernel, arrays, first, end, code, grain)
 
     def arrays(self, target: np.ndarray, model: tuple[Any, ...] = ()) -> tuple[Any, ...]:
@@ -127,6 +137,19 @@ class Cloud:
     def sample_of_states(self) -> tuple[np.ndarray, int]:
         """Rows for the components of some particles that include pairs of neighbours, and how many particles."""
         return self.states, self.count
+
+    def copy_of_states(self) -> Any:
+        """A row for each component."""
+        if self.count < _SMALL:
+            return self.states[:, : self.count].copy()
+        copy = memory.empty(self.size * self.count).reshape(self.size, self.count)
+        copy[:] = self.states[:, : self.count]
+        return copy
+
+    def witness(self, row: np.ndarray) -> None:
+        """Write the first particle's gain in log weight, and then its state."""
+        row[0] = self.new_logs.item(0) - (self.logs.item(0) - self.totals.item(kernels.SHIFT))
+        row[1 : 1 + self.size] = self.states[:, 0]
 
     def resample_systematically(self, count: int, draw: float) -> np.ndarray:
         """After a summary of the current weights, with `draw` on [0, 1). Gives the ancestors, until the next pass."""

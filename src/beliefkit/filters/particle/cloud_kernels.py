@@ -18,14 +18,15 @@ from beliefkit.numerics.spaces import Space
 
 BLOCK = 512
 MOST_MOMENTS = 12  # For larger states BLAS is faster.
-# A kernel's arrays, in order. CONTROL holds the count, the seed and the new count; TOTALS what the merge found.
+# A kernel's arrays, in order. CONTROL holds the count, the seed, the new count and the step at which a replay ends.
+# TOTALS holds what the merge found, and from CULPRITS on a group of states, one of whose moves gave NaN.
 CONTROL, TOTALS, STATES, TARGET, LOGS, NEW_LOGS, WEIGHTS, SUMS, MOMENTS, MODEL = range(10)
-COUNT, SEED, NEW_COUNT = range(3)
-LOG_TOTAL, ESS, CLOSEST, CHECK, ASTRAY, DRAW, SHIFT = range(7)
+COUNT, SEED, NEW_COUNT, END = range(4)
+LOG_TOTAL, ESS, CLOSEST, CHECK, ASTRAY, DRAW, SHIFT, CULPRITS = range(8)
 # A block's sums start with these, and go on with its heaviest particle and the moments about that.
 TOP, TOTAL, SQUARES, STRAYS, NEAREST, SCALE, BEFORE, CENTRE = range(8)
 SUMMARIZE, MERGE, MOVE, WEIGH, PROPOSE = 1, 2, 4, 8, 16
-FLAGS = 32
+FLAGS = STEP = 32  # In a history, STEP marks the first row of each step.
 # Angles are unwrapped about each block's centre. That agrees with unwrapping about the mean, unless some weight strays
 # further than the first of these from its centre, or a centre further than the second from the mean.
 STRAY_PARTICLE, STRAY_CENTRE, NEGLIGIBLE = 2.0, 1.1, 1e-13

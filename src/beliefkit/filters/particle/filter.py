@@ -13,11 +13,11 @@ from beliefkit.beliefs.particles import Particles
 from beliefkit.beliefs.stack import Stack
 from beliefkit.beliefs.step import Step
 from beliefkit.errors import LostTrackWarning, ModelError, warn
-from beliefkit.filters.base import warn_lost
+from beliefkit.filters.base import DEPLETION_CURE, warn_depleted, warn_lost
 from beliefkit.filters.fused import FusedFilter
 from beliefkit.filters.particle.models import NativeModel, TableModel
 from beliefkit.filters.particle.resampling import KLD, check_scheme
-from beliefkit.filters.particle.smoothing import backward_sample
+from beliefkit.filters.particle.smoothing import Genealogy
 from beliefkit.filters.particle.step import Diagnostics, Stepper
 from beliefkit.filters.run import Run
 from beliefkit.models.compiled.observability import Observability
@@ -28,6 +28,7 @@ from beliefkit.progress import progress
 
 MOST_PARTICLES = 200_000_000
 _FEWEST_PATHS = 5
+_RECORD = np.dtype(list(Diagnostics.__annotations__.items()))
 
 
 class ParticleFilter(FusedFilter, kind="particle"):
@@ -121,42 +122,55 @@ class ParticleFilter(FusedFilter, kind="particle"):
         if isinstance(belief, Stack):
             return self._step_stack(verb, belief, observation, {"action": action, **inputs})
         stepper = self._stepper(verb, belief, observation, {"action": action, **inputs}, verb != "correct")
+        stepper.prepare(0)
         found = stepper.step(0)
         if found.lost:
             warn_lost(None)
+        if found.depleted and not stepper.history.has_warned:
+            self._warn_depleted(stepper, None)
         return stepper.belief(None if verb == "predict" else found, final=True)
+
+    def _warn_depleted(self, stepper: Stepper, marks: np.ndarray | None) -> None:
+        history, cure = stepper.history, DEPLETION_CURE
+        if self.is_discrete:
+            cure = "Use more particles, or DiscreteFilter, which is exact"
+        elif not self.rescue:
+            cure = "Use more particles, or rescue=True"
+        elif history.is_fixed:
+            cure = "Use more particles, or start from a Gaussian, Uniform or Mixture, from which more can be drawn"
+        elif history.is_opaque:
+            cure = "Use more particles, or let the motion draw from its rng, one state at a time"
+        history.has_warned = True
+        warn_depleted(marks, cure)
 
     def _run(self, belief: Any, observations: Any, predict_first: bool, smooth: bool, inputs: dict[str, Any]) -> Run:
         stepper = self._stepper("smooth" if smooth else "run", belief, observations, inputs, predict_first)
         return self._smooth(stepper) if smooth else self._forwards(stepper)
 
-    def _forwards(self, stepper: Stepper, lineages: list[np.ndarray] | None = None) -> Run:
-        """`lineages` gets, for each step, each particle's ancestor among those before the step."""
+    def _forwards(self, stepper: Stepper, genealogy: Genealogy | None = None) -> Run:
         model, cloud, size, step = stepper.model, stepper.cloud, stepper.cloud.size, 0
         table = np.empty((model.steps, len(self.model.states) if self.is_discrete else size * (size + 1)))
-        clouds: Any = [] if self.keep_clouds or lineages is not None else None
-        records, eventful = (
-            np.zeros(model.steps, list(Diagnostics.__annotations__.items())),
-            np.zeros(model.steps, bool),
-        )
+        clouds: Any = [] if self.keep_clouds or genealogy else None
+        records, eventful = np.zeros(model.steps, _RECORD), np.zeros(model.steps, bool)
         native = stepper.native_loop(table) if clouds is None else None
         with progress("filtering", model.steps) as report:
             while step < model.steps:
                 report(step)
-                totals = None
-                if native is not None and (model.observability is None or stepper.history.is_clean):
-                    first, (step, totals) = step, native(step)
+                end, totals = min(stepper.prepare(step), model.steps - 1), None
+                if native is not None and step < end and (model.observability is None or stepper.records.is_clean):
+                    first, (step, totals) = step, native(step, end)
                     stepper.passed_natively(first, step)
+                    if stepper.history.rank:
+                        records["depleted"][first:step] = True
                     if totals is None:
+                        stepper.note(step)
                         continue
-                if lineages is not None:
-                    cloud.payload["ancestor"] = np.arange(cloud.count, dtype=np.int32)
                 records[step] = found = stepper.step(step, totals)
                 table[step] = stepper.belief(found).probs if self.is_discrete else cloud.moments
                 if clouds is not None:
                     clouds.append(stepper.belief(found))
-                if lineages is not None:
-                    lineages.append(cloud.payload["ancestor"])
+                if genealogy is not None:
+                    genealogy.add(clouds[-1])
                 eventful[step], step = True, step + 1
         if native is not None:
             quiet: dict[str, Any] = {
@@ -168,6 +182,8 @@ class ParticleFilter(FusedFilter, kind="particle"):
                 np.copyto(records[name], values, where=~eventful)
         steps = Step(**{name: records[name].copy() for name in Diagnostics._fields})
         warn_lost(steps.lost)
+        if steps.depleted.any():
+            self._warn_depleted(stepper, steps.depleted)
         final = stepper.belief(Diagnostics._make(records[-1].item()) if model.steps else None, final=True)
         described = {"names": self.model.states, "angles": cloud.space.angles, "clouds": clouds}
         if self.is_discrete:
@@ -176,10 +192,12 @@ class ParticleFilter(FusedFilter, kind="particle"):
 
     def _smooth(self, stepper: Stepper) -> Run:
         """It holds every step's cloud while it works."""
-        lineages: list[np.ndarray] = []
-        run, fewest = self._forwards(stepper, lineages), (math.inf, 0)
+        genealogy = Genealogy(stepper.cloud)
+        if stepper.rescue is not None:
+            stepper.rescue.rewritten = genealogy.rewrite
+        run, fewest = self._forwards(stepper, genealogy), (math.inf, 0)
         clouds = list(run.clouds or ())
-        for step, cloud, distinct in backward_sample(stepper.model, run.clouds or (), lineages, self.rng):
+        for step, cloud, distinct in genealogy.backward_sample(stepper.model, self.rng):
             for name in ("probs",) if self.is_discrete else ("mean", "cov"):
                 getattr(run, name)[step] = getattr(cloud, name)
             clouds[step], fewest = cloud if self.keep_clouds else None, min(fewest, (distinct, -step))

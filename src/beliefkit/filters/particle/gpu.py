@@ -110,12 +110,12 @@ class DeviceCloud(Cloud):
 
     def attach(self, model: Any) -> "DeviceCloud":
         cp = cupy()
-        if model.grain != BLOCKS_FOR_A_THREAD or model.evaluated or self.size > layout.MOST_MOMENTS:
+        if not model.passes.is_plain or self.size > layout.MOST_MOMENTS:
             limit = f"at most {layout.MOST_MOMENTS} components, functions that compile and no differential equation"
             raise ModelError(f'device: "cuda" needs a model with {limit}')
-        self._kernel = _compiled(emit_cuda(_write_pass(model.kernels)))
+        self._kernel = _compiled(emit_cuda(_write_pass(model.passes.kernels)))
         constants, self._tables = model.launcher.constants.relocated(cp.asarray)
-        self._held = [cp.asarray(array) for array in (constants, *model.arrays[1:])]
+        self._held = [cp.asarray(array) for array in (constants, *model.passes.arrays[1:])]
         rows = [(held.data.ptr, *(*held.shape, 0)[:2], *(*held.strides, 0)[:2]) for held in self._held]
         self._table, self._merge = cp.asarray(rows, np.int64), layout.summary_kernel(self.space)
         groups = min(_MOST_GROUPS, math.ceil(len(self.logs) / GROUP))  # By its room, since a cloud may grow.
@@ -169,6 +169,17 @@ class DeviceCloud(Cloud):
         pairs, stride = min(self.count // 2, 1024), max(2, self.count // 1024)
         places = (np.arange(pairs)[:, None] * stride + np.arange(2)).ravel()
         return cupy().take(self._on_card()[0], cupy().asarray(places), axis=1).get(), len(places)
+
+    def copy_of_states(self) -> Any:
+        return self._card[0].copy() if "_host" in vars(self) else super().copy_of_states()
+
+    @property
+    def culprits(self) -> np.ndarray:
+        """The card does not note them, but a particle that has not failed may still show the cause."""
+        return self.points[np.isfinite(self.points).all(axis=1).argsort()[-1:]]
+
+    def witness(self, row: np.ndarray) -> None:
+        """It is not worth bringing the cloud back for."""
 
     def resample_systematically(self, count: int, draw: float) -> np.ndarray:
         cp, (states, logs, _) = cupy(), self._on_card()

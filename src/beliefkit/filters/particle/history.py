@@ -1,53 +1,176 @@
-"""What a cloud remembers of its sensors' readings."""
+"""Writing a cloud's history as it goes through a series, and keeping that within bounds."""
 
-import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from beliefkit.beliefs.particles import HISTORY_FIELDS
-from beliefkit.filters.gating import Gate
+from beliefkit.beliefs.continuous import Continuous
+from beliefkit.beliefs.history import FLAGS, SEED, WITNESS, Birth, History, Stretch, linked, tick_size
+from beliefkit.beliefs.particles import Particles
+from beliefkit.beliefs.source import Source
+from beliefkit.filters.particle.cloud import Cloud
+from beliefkit.filters.particle.cloud_kernels import WEIGH
+from beliefkit.filters.particle.models import NativeModel
 
-_SLOW, _FAST = 0.02, 0.3  # The rates of the two averages in augmented Monte Carlo localisation.
-_UNKNOWN = -1e300
-_RECORD_ROWS = [1, *range(5, HISTORY_FIELDS)]
+LEAST_BYTES = 64 << 20  # The cap for a small cloud. A large one may hold four copies of itself, or one and 80 MB.
+_MORE_BYTES = 80 << 20
+_NUMBERS = 1024  # From this many to twice as many of each particle's random numbers are remembered.
+_LONGEST_GAP = 4096  # In random numbers, between two copies of the cloud.
+_LARGEST_SHARED = 1 << 20  # The bytes of a series that a belief may keep alive for the sake of its last rows.
 
 
-class History:
-    """`table` has a column for each sensor, and rows for the fields of its `gating.Record` and for these:
+class Recorder:
+    """It notes steps in batches: those from `first` on are not yet in the history."""
 
-    Attributes:
-        last: The log-likelihood of its last reading that the cloud explained.
-        seen, slow, fast: For adaptive injection: a count, and the logarithms of two averages of the likelihood.
-    """
+    def __init__(self, history: History, model: NativeModel, cloud: Cloud) -> None:
+        self.history, self.model, self.cloud, self.first = history, model, cloud, 0
+        self.layout, self.rows = model.as_rows()
+        self.seeds, self.flags = (self.rows.view(np.uint64)[:, column] for column in (SEED, FLAGS))
+        self._moves, self._ticks = model.counts()
+        slots = model.passes.slots
+        self._numbers, self._tick_size = slots.length + slots.keyed, tick_size(self.rows)
+        self._states: Any = None  # The particles before the steps to come, if they have been kept.
+        if not model.passes.launcher.constants.compiled and slots.keyed:  # Python may draw in ways of its own.
+            history.is_fragile = True
 
-    def __init__(self, table: Any, sensors: int) -> None:
-        known = np.shape(table) == (HISTORY_FIELDS, sensors)
-        self.table: Any = np.array(table) if known else np.zeros((HISTORY_FIELDS, sensors))
-        self.last, _, self.seen, self.slow, self.fast, *_ = self.table
-        if not known:
-            self.last[:] = _UNKNOWN
+    def start_from(self, belief: Continuous) -> None:
+        """The cloud is this belief, or has just been drawn from it."""
+        if isinstance(belief, Particles):
+            self.start(belief._source(), belief.states.T, is_tested=False)
+        elif (source := belief._source()) is not None:
+            self.start(source, self.cloud.copy_of_states())
+        else:
+            self.start_from(Particles(self.cloud.points))
+
+    def start(self, source: Source, states: np.ndarray, is_tested: bool = True) -> None:
+        """Forget what came before: the particles, as columns, were just drawn from this source."""
+        history = self.history
+        history.forget()
+        history.is_due = history.has_moved = history.is_noisy = False
+        history.is_fixed = None
+        self._append(Birth(source, is_tested=is_tested).stretch(states))
 
     @property
-    def is_clean(self) -> bool:
-        """Whether no gate has rejected anything of late."""
-        return not self.table[_RECORD_ROWS[:2]].any()
+    def _cap(self) -> int:
+        size = 8 * self.cloud.size * self.cloud.count
+        return max(LEAST_BYTES, min(4 * size, size + _MORE_BYTES))
 
-    @property
-    def gate(self) -> Gate:
-        return Gate(self.table[_RECORD_ROWS].T.tolist())
+    def prepare(self, step: int, given: np.ndarray | None = None) -> int:
+        """Keep the particles if that is due, and give how many steps can go by before it may be due again.
 
-    @gate.setter
-    def gate(self, gate: Gate) -> None:
-        self.table[_RECORD_ROWS] = np.transpose(gate.records)
+        `given` are the same particles, if they need no copying.
+        """
+        history, cap = self.history, self._cap
+        is_due = history.is_due or history.is_fragile or history.numbers - history.kept_numbers >= _LONGEST_GAP
+        if history.size > cap or (is_due and self.model.moves[step]):
+            if history.size > cap or history.numbers > 2 * _NUMBERS:
+                self._trim((cap - 8 * self.cloud.size * self.cloud.count) // 2)
+            self._states = self.cloud.copy_of_states() if given is None else given
+            history.kept_at, history.kept_numbers, history.is_due = history.ticks, history.numbers, False
+            history.size += 8 * self.cloud.size * self.cloud.count
+        if history.is_due or history.is_fragile:
+            return 1
+        by_numbers = (_LONGEST_GAP - history.numbers + history.kept_numbers) // max(1, self._numbers)
+        return max(1, min(by_numbers, (cap - history.size) // (2 * self._tick_size)))
 
-    def average(self, sensor: int, log_likelihood: float) -> None:
-        self.seen[sensor] = seen = self.seen[sensor] + 1
-        for averages, usual in ((self.slow, _SLOW), (self.fast, _FAST)):
-            rate = max(usual, 1 / seen)
-            kept = averages[sensor] + math.log1p(-rate) if rate < 1 else -math.inf
-            averages[sensor] = np.logaddexp(kept, log_likelihood + math.log(rate))
+    def _trim(self, room: int) -> None:
+        """Drop the oldest stretches, up to one at which a replay can begin."""
+        history, stretches, count, numbers, size = self.history, [], 0, 0, 0
+        for stretch in history.backwards():
+            numbers, size = numbers + stretch.numbers, size + stretch.size
+            if size > room:
+                break
+            stretches.append(stretch)
+            if stretch.is_anchor:
+                count = len(stretches)
+                if numbers >= _NUMBERS:
+                    break
+        kept = stretches[:count][::-1]
+        history.last, history.ancestors = linked(kept), history.ancestors if kept else None
+        history.numbers, history.size = sum(each.numbers for each in kept), sum(each.size for each in kept)
+        history.size += 0 if history.ancestors is None else 4 * len(history.ancestors)
 
-    def injection_share(self, sensor: int) -> float:
-        """A likelihood that stays above half its average calls for none."""
-        return min(0.5, 1 - 2 * math.exp(min(self.fast[sensor] - self.slow[sensor], 0)))
+    def add(self, end: int, rows: np.ndarray | None = None) -> None:
+        """Note the steps before `end`. `rows` stand for theirs."""
+        first, history, self.first = min(self.first, end), self.history, end
+        moves, ticks = self._moves[end] - self._moves[first], self._ticks[end] - self._ticks[first]
+        if end > first:
+            history.has_moved, history.is_noisy = (
+                history.has_moved or moves > 0,
+                history.is_noisy or moves * self._numbers > 0,
+            )
+            rows, size = self.rows[first:end] if rows is None else rows, ticks * self._tick_size
+            self._append(Stretch(None, None, None, self.layout, rows, None, None, ticks, moves * self._numbers, size))
+
+    def _append(self, stretch: Stretch) -> None:
+        history, states, size = self.history, stretch.states, stretch.size
+        history.ticks += stretch.ticks
+        history.numbers += stretch.numbers
+        history.size += size
+        if self._states is not None:
+            states, size = self._states, size + 8 * self.cloud.size * self.cloud.count
+        if history.ancestors is not None:
+            size += 4 * len(history.ancestors)
+        history.last = Stretch(history.last, history.ancestors, states, *stretch[3:-1], size)
+        history.ancestors = self._states = None
+
+    def add_birth(self, step: int, source: Source, draws: np.ndarray) -> None:
+        """Note a step whose particles were injected between its move and its reading."""
+        moved, weighed = self.rows[[step, step], None]
+        moved.view(np.int64)[0, FLAGS] &= ~WEIGH
+        self.add(step + 1, moved)
+        self._append(Birth(source, is_start=False).stretch(None, draws))
+        weighed.view(np.int64)[0, FLAGS] = WEIGH
+        self._append(Stretch(None, None, None, self.layout, weighed))
+
+    def reject(self) -> None:
+        """The last reading was not used."""
+        if self.history.last is not None and self.history.last.rows is not None:
+            self.history.last.rows.view(np.int64)[-1, FLAGS] &= ~WEIGH
+
+    def witness(self, step: int) -> None:
+        """Note what the reading, which is not yet accepted, did to one particle."""
+        self.cloud.witness(self.rows[step, WITNESS:])
+
+    def resampled(self, ancestors: np.ndarray) -> None:
+        history, cloud = self.history, self.cloud
+        if history.last is not None:
+            earlier, later = history.ancestors, ancestors.astype(np.int32)
+            history.size += 4 * (len(later) - (0 if earlier is None else len(earlier)))
+            history.ancestors = later if earlier is None else on_host(earlier)[on_host(later)]
+        gap = min(64, 8 + cloud.size * cloud.count // 4096)  # In ticks. A copy then costs little beside the steps.
+        history.is_due = history.is_due or history.ticks - history.kept_at >= gap
+
+    def rewrite(self, new: Sequence[Stretch]) -> None:
+        """Put new stretches in the place of the latest ones. The first of the new says what comes before it."""
+        history = self.history
+        history.last, history.ancestors, history.is_due = linked(new, new[0].before), None, True
+        history.numbers, history.size = (
+            sum(each.numbers for each in history.backwards()),
+            sum(each.size for each in history.backwards()),
+        )
+
+    def fetch(self) -> None:
+        """Bring to the host what a GPU has kept."""
+        history = self.history
+        stretches = list(history.backwards())[::-1]
+        history.last = linked(
+            each._replace(states=on_host(each.states), ancestors=on_host(each.ancestors)) for each in stretches
+        )
+        history.ancestors = on_host(history.ancestors)
+
+    def finish(self, on_card: bool) -> None:
+        """Leave nothing in the history that a belief should not keep alive."""
+        history = self.history
+        if on_card:
+            self.fetch()
+        if self.rows.nbytes > _LARGEST_SHARED:
+            stretches = list(history.backwards())[::-1]
+            history.last = linked(
+                each if each.rows is None else each._replace(rows=each.rows.copy()) for each in stretches
+            )
+
+
+def on_host(array: Any) -> Any:
+    return array if array is None or isinstance(array, np.ndarray) else array.get()

@@ -1,14 +1,15 @@
 """Putting particles where the cloud has none: fresh draws, widening and roughening."""
 
-import math
 from typing import Any
 
 import numpy as np
 
 from beliefkit.beliefs.categorical import Categorical
+from beliefkit.beliefs.continuous import Continuous
+from beliefkit.beliefs.source import Source
 from beliefkit.errors import ModelError
 from beliefkit.filters.particle.cloud import Cloud
-from beliefkit.filters.particle.clusters import on_grid
+from beliefkit.filters.particle.replay import to_uniform
 from beliefkit.numerics.spaces import Space
 
 _DRAWN_AT_ONCE = 1 << 13  # Fits the cache, and is too few for BLAS to wake threads that would then spin.
@@ -20,37 +21,48 @@ def draw_into(target: np.ndarray, belief: Any, space: Space, rng: np.random.Gene
         part = target[start : start + _DRAWN_AT_ONCE]
         discrete = isinstance(belief, Categorical)
         drawn = belief.sample_indices(len(part), rng)[:, None] if discrete else belief.sample(len(part), rng)
-        if drawn.shape != part.shape:
-            raise ModelError(f"inject: has {drawn.shape[1]} components, but the state has {part.shape[1]}")
         part[:] = space.normalize(drawn) if space.angles else drawn
 
 
-def inject(cloud: Cloud, belief: Any, count: int, rng: np.random.Generator) -> None:
-    """Replace particles at random, and give the new ones their share of the weight."""
-    fresh = np.empty((count, cloud.size))
-    draw_into(fresh, belief, cloud.space, rng)
+def inject(cloud: Cloud, belief: Any, count: int, rng: np.random.Generator) -> tuple[Source, np.ndarray] | None:
+    """Replace particles at random, as a motion would that sometimes jumps. Gives the source, and a birth's draws."""
     places, logs = rng.choice(cloud.count, count, replace=False), cloud.log_weights
-    cloud.points[places], logs[places] = fresh, -math.inf
-    if (top := logs.max()) > -math.inf:
-        logs += math.log1p(-count / cloud.count) - top - math.log(np.exp(logs - top).sum())
-    logs[places] = -math.log(cloud.count if top > -math.inf else count)
+    source = belief._source() if isinstance(belief, Continuous) else None
+    if isinstance(belief, Continuous) and belief.space.size != cloud.size:
+        raise ModelError(f"inject: has {belief.space.size} components, but the state has {cloud.size}")
+    fresh, draws = np.empty((count, cloud.size)), np.empty(0)
+    if source is None:
+        draw_into(fresh, belief, cloud.space, rng)
+    else:
+        draws = rng.standard_normal((1 + sum(source.counts), cloud.count))
+        draws[0], draws[0, places], own = 1, -1, draws[1:, places]
+        own[source.counts[0] :] = to_uniform(own[source.counts[0] :])
+        fresh = cloud.space.normalize(source.states(own).T)
+    cloud.points[places] = fresh
     cloud.settle(logs)
+    return source and (source, draws)
 
 
 def _continuous(cloud: Cloud) -> np.ndarray:
-    """Whether each component takes more than whole numbers or the points of a grid."""
-    return np.array([not on_grid(np.unique(values)) for values in cloud.points[:: 1 + cloud.count // 2000].T])
+    """Whether each component takes more than whole numbers."""
+    some = cloud.points[:: 1 + cloud.count // 2000]
+    return (some != np.rint(some)).any(axis=0)
 
 
-def widened(cloud: Cloud, scale: np.ndarray) -> np.ndarray:
-    """The points with each component's deviations multiplied by its `scale`, sparing discrete ones."""
-    space, points = cloud.space, cloud.points
-    _, deviations = space.centred(points, np.exp(cloud.log_weights))
-    return space.plus(points, deviations * (scale - 1) * _continuous(cloud))
+def widen(cloud: Cloud, scale: np.ndarray, rng: np.random.Generator) -> Source:
+    """Draw afresh each component whose `scale` is not 1, from a Gaussian that many times as wide as the cloud."""
+    space, logs, chosen = cloud.space, cloud.log_weights, (scale != 1) & _continuous(cloud)
+    mean, deviations = space.moments(cloud.points, np.exp(logs))
+    root = np.zeros((min(cloud.count, chosen.sum()), cloud.size))
+    root[:, chosen] = np.linalg.qr((deviations * scale)[:, chosen], "r")
+    source = Source.normal(np.where(chosen, mean, cloud.points), np.exp(logs), root[None])
+    cloud.points[:] = space.plus(source.centres, rng.standard_normal((cloud.count, len(root))) @ root)
+    cloud.settle(logs)
+    return source
 
 
 def roughen(cloud: Cloud, strength: float, rng: np.random.Generator) -> None:
-    """Gordon, Salmond and Smith's jitter, sparing discrete components."""
+    """Gordon, Salmond and Smith's jitter, sparing whole numbers."""
     space, points = cloud.space, cloud.points
     extent = np.ptp(space.minus(points, points[0]), axis=0) * _continuous(cloud)
     points[:] = space.plus(points, rng.normal(0, strength * extent * cloud.count ** (-1 / cloud.size), points.shape))

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from beliefkit.beliefs.continuous import Continuous
+from beliefkit.beliefs.history import FLAGS, SENSOR, WITNESS, Layout
 from beliefkit.beliefs.names import Names
 from beliefkit.errors import ImpossibleObservation, ModelError
 from beliefkit.filters.particle import cloud_kernels as layout
-from beliefkit.filters.particle.cloud import ALONE, BLOCKS_FOR_A_THREAD, Cloud, Totals
-from beliefkit.filters.particle.cloud_kernels import MERGE, MOVE, PROPOSE, SUMMARIZE, WEIGH
-from beliefkit.filters.particle.kernels import ParticleKernels
-from beliefkit.jit.runtime.interpreter import caller
+from beliefkit.filters.particle.cloud import Cloud, Totals
+from beliefkit.filters.particle.cloud_kernels import MERGE, MOVE, PROPOSE, STEP, SUMMARIZE, WEIGH
+from beliefkit.filters.particle.passes import Passes
 from beliefkit.jit.trace.tracer import NUMBERS
 from beliefkit.models.compiled.binding import FILTERING, SMOOTHING, check_dense, signature_of
 from beliefkit.models.compiled.bound import Additive, Bound
@@ -22,17 +22,14 @@ from beliefkit.models.compiled.custom import Custom
 from beliefkit.models.compiled.diagnosis import check_step, explain, not_finite
 from beliefkit.models.compiled.launcher import Launcher
 from beliefkit.models.compiled.observability import Observability
-from beliefkit.models.compiled.terms import Call
 from beliefkit.models.discrete.model import DiscreteModel
 from beliefkit.models.model import Model
 from beliefkit.models.motion import Motion
-from beliefkit.models.series import at_step, each_step, elapses, one_track
+from beliefkit.models.series import Column, Series, at_step, each_step, elapses, one_track
 from beliefkit.numerics.spaces import Space
 
 ONE_STEP = ("predict", "correct", "update")
 _LARGEST_UNROLLED_PROPOSAL = 24
-_UNUSED = np.empty(0)
-Results = dict[Call, np.ndarray]  # Of vectorized functions, with a row for each particle.
 
 
 class CloudModel(ABC):
@@ -43,7 +40,6 @@ class CloudModel(ABC):
         sensors: For each step, its sensor's place in the model, or -1 with no reading.
         unscaled: The sensors that give a likelihood but no distance; `only_draws`, those that give neither.
         plain: Whether the native loop can do its uneventful steps.
-        evaluated: Whether vectorized functions are called on the whole cloud before each pass.
     """
 
     space: Space
@@ -56,7 +52,7 @@ class CloudModel(ABC):
     width = sensor_count = 1
     names: Names | None = None
     observability: Observability | None = None
-    plain, evaluated, tightest_gate = False, False, math.inf
+    plain, tightest_gate = False, math.inf
 
     @abstractmethod
     def advance(self, cloud: Cloud, step: int, flags: int, seed: int) -> Totals:
@@ -69,8 +65,8 @@ class CloudModel(ABC):
     @abstractmethod
     def impossible(self, step: int, advice: str) -> ImpossibleObservation: ...
 
-    def log_likelihoods(self, cloud: Cloud, step: int, seed: int = 0) -> tuple[np.ndarray, float]:
-        """Each particle's log-likelihood, and the least squared distance, if the sensor has one."""
+    def log_likelihoods(self, cloud: Cloud, step: int, seed: int = 0) -> np.ndarray:
+        """Each particle's log-likelihood."""
         raise NotImplementedError
 
     def failure(self, cloud: Cloud, step: int) -> ValueError:
@@ -98,45 +94,36 @@ class NativeModel(CloudModel):
         proposal: Motion | str | None,
         known: dict[int, Observability],
     ) -> None:
-        interface, guided = model._interface, isinstance(proposal, Motion)
+        interface = model._interface
         if isinstance(proposal, Motion):
             extra = frozenset().union(*(function.accepts for function in proposal.functions)) - {"observation"}
             interface = interface._replace(accepted=interface.accepted | extra)
         self.series = series = one_track(interface, observations, inputs, single=verb in ONE_STEP)
         check_dense(belief.space.size)
-        purpose = SMOOTHING if verb == "smooth" or guided else FILTERING
-        largest = _LARGEST_UNROLLED_PROPOSAL if proposal == "optimal" else None
-        launcher = Launcher(
-            [model], belief, series, series.moves(predict_first), verb != "predict", purpose, largest, known
+        self.model, self.belief, self.proposal = model, belief, proposal
+        self.launcher, guide = self._bind(
+            series, series.moves(predict_first), verb != "predict", verb == "smooth", known
         )
-        self.launcher, self.belief, self.space, self.observability = (
-            launcher,
-            belief,
-            launcher.space,
-            launcher.observability,
-        )
-        self.steps, self.width, self.sensor_count = (
-            int(series.lengths[0]),
-            series.observations.shape[2],
-            len(model.sensors),
-        )
-        self.motion: Bound | None = launcher.motions[0] if launcher.motions else None
-        self.parts: dict[int, Bound] = {index: part for index, (part,) in launcher.sensors.items()}
-        guide = self._guide(proposal) if proposal is not None and self.motion and self.parts else None
-        # A proposal is then drawn twice, and one that is called back might not give the same states again.
-        self.evaluated = bool(launcher.constants.vectorized) and (guide is None or launcher.is_native(evaluated=True))
-        self.guide = guide
-        self.kernels = ParticleKernels(launcher, self.motion, self.parts, guide, self.evaluated)
-        self.kernel = launcher.kernel(("advance", guide == "optimal", self.evaluated), self.kernels.advance)
-        self.arrays = launcher.arrays
+        self.passes, self.space = Passes(self.launcher, guide), self.launcher.space
+        self.observability, self.sensor_count = self.launcher.observability, len(model.sensors)
+        self.steps, self.width = int(series.lengths[0]), series.observations.shape[2]
+        self.motion, self.parts = self.passes.motion, self.passes.parts
 
         custom = {index: part for index, part in self.parts.items() if isinstance(part, Custom)}
         self.unscaled, self.only_draws = custom, [index for index, part in custom.items() if part.scoring is None]
-        slow = launcher.looped or model.motion.tolerance
-        self.grain = ALONE if not launcher.is_native(self.evaluated) else 1 if slow else BLOCKS_FOR_A_THREAD
-        self.plain = self.grain == BLOCKS_FOR_A_THREAD and not (self.only_draws or self.evaluated)
+        self.plain = self.passes.is_plain and not self.only_draws
         self.tightest_gate = min((part.gate.array[1] for part in self.parts.values() if part.gate), default=math.inf)
         self._plan(predict_first, guide)
+
+    def _bind(
+        self, series: Series, moves: bool, senses: bool, smooths: bool, known: dict[int, Observability] | None
+    ) -> tuple[Launcher, Bound | str | None]:
+        """And the proposal, if the series can use it."""
+        purpose = SMOOTHING if smooths or isinstance(self.proposal, Motion) else FILTERING
+        largest = _LARGEST_UNROLLED_PROPOSAL if self.proposal == "optimal" else None
+        launcher = Launcher([self.model], self.belief, series, moves, senses, purpose, largest, known)
+        guided = self.proposal is not None and launcher.motions and launcher.sensors
+        return launcher, self._guide(launcher) if guided else None
 
     def _plan(self, predict_first: bool, guide: Bound | str | None) -> None:
         series, readings, moves = self.series, self.series.observations[0], np.ones(self.steps, bool)
@@ -149,27 +136,74 @@ class NativeModel(CloudModel):
             moves[:1] = False
         seen = readings == readings
         some = seen.any(axis=1)
-        self.moves, self.sensors = moves.tolist(), np.where(some, series.which[0], -1).tolist()
+        self._which, self._flags = np.where(some, series.which[0], -1), STEP + MOVE * moves + WEIGH * some
+        self.moves, self.sensors = moves.tolist(), self._which.tolist()
         self.proposes = [False] * self.steps
         if guide is not None:
             self.proposes = (moves & (some if guide == "optimal" else seen.all(axis=1))).tolist()
 
-    def _guide(self, proposal: Motion | str) -> Bound | str:
-        if isinstance(proposal, str):
+    def _guide(self, launcher: Launcher) -> Bound | str:
+        proposal, (motion,), parts = self.proposal, launcher.motions, [part for (part,) in launcher.sensors.values()]
+        if not isinstance(proposal, Motion):
             linear = (
                 isinstance(part, Additive) and part.affine and not part.freedom and not part.noise.varies
-                for part in self.parts.values()
+                for part in parts
             )
-            if not isinstance(self.motion, Additive) or not all(linear):
+            if not isinstance(motion, Additive) or not all(linear):
                 raise ModelError('proposal: "optimal" needs a motion with Gaussian noise, and linear Gaussian sensors')
-            return proposal
-        signature = signature_of(self.belief, self.space.size, self.series, 0)
-        signature.forms = {**signature.forms, "observation": ((self.parts[0].size,), NUMBERS)}
+            return "optimal"
+        signature = signature_of(self.belief, launcher.space.size, launcher.series, 0)
+        signature.forms = {**signature.forms, "observation": ((parts[0].size,), NUMBERS)}
         guide = Custom(proposal, signature, True, True, 0) if proposal.mean is None else Additive(proposal, signature)
-        if not (guide.has_density and self.motion and self.motion.has_density):
+        if not (guide.has_density and motion.has_density):
             raise ModelError("proposal: needs the density of a move. Give Motion.from_sampler a log_density")
-        self.launcher.extras.append(guide)
+        launcher.extras.append(guide)
         return guide
+
+    def as_rows(self) -> tuple[Layout, np.ndarray]:
+        """The series as a history holds it, but for the seeds."""
+        series, layouts = self.series, self.launcher.constants.layouts
+        key = series.forms, self.width, tuple(self.parts), self.passes.guide == "optimal"
+        if (own := layouts.get(key)) is None:
+            nothing = Series(np.empty((1, 0, 0)), np.empty((1, 0)), np.zeros(1), objects=series.objects)
+            sizes = {index: part.size for index, part in self.parts.items()}
+            own = Layout(
+                self.width, series.forms, sizes, self.motion is not None, (self.launcher.on(nothing), self.passes.guide)
+            )
+            if not series.objects:
+                layouts[key] = own
+        rows, place = np.full((self.steps, own.columns(self.space.size)), np.nan), WITNESS + 1 + self.space.size
+        whole = rows.view(np.int64)
+        whole[:, FLAGS], whole[:, SENSOR] = self._flags, self._which
+        for values in (series.observations, *(column.values for column in series.columns.values())):
+            rows[:, place : place + values.shape[2]] = values[0]
+            place += values.shape[2]
+        return own, rows
+
+    def counts(self) -> tuple[list[int], list[int]]:
+        """Before each step and after the last: how many moves there have been, and how many moves and readings."""
+        if self.steps == 1:
+            return [0, int(self.moves[0])], [0, self.moves[0] + (self.sensors[0] >= 0)]
+        moves = np.append(0, (self._flags & MOVE > 0).cumsum())
+        return moves.tolist(), (moves + np.append(0, (self._which >= 0).cumsum())).tolist()
+
+    def bound_to(self, own: Layout, rows: np.ndarray) -> tuple[Launcher, Bound | str | None]:
+        """The model that took these steps, and its proposal. For steps from a file, this one."""
+        place, whole = WITNESS + 1 + self.space.size + own.width, rows.view(np.int64)
+        series = Series(rows[None, :, place - own.width : place], whole[None, :, SENSOR], np.array([len(rows)]))
+        for name, (shape, kind) in own.forms:
+            series.columns[name] = Column(rows[None, :, place : place + math.prod(shape)], shape, kind)
+            place += math.prod(shape)
+        if own.bound is not None:
+            launcher, guide = own.bound
+            series.objects = launcher.series.objects
+            return launcher.on(series), guide
+        series.widths = np.array([[own.sizes.get(sensor, 0) for sensor in whole[:, SENSOR].tolist()]])
+        launcher, guide = self._bind(series, own.moves, bool(own.sizes), False, None)
+        used = set(whole[whole[:, FLAGS] & (WEIGH | PROPOSE) > 0, SENSOR].tolist())
+        if not used <= launcher.sensors.keys() or (guide is None and (whole[:, FLAGS] & PROPOSE).any()):
+            raise ModelError("belief: its history is of another model")
+        return launcher, guide
 
     def gate(self, step: int) -> float:
         limits = self.parts[self.sensors[step]].gate
@@ -179,73 +213,15 @@ class NativeModel(CloudModel):
         return int(np.count_nonzero(~np.isnan(self.series.observations[0, step])))
 
     def advance(self, cloud: Cloud, step: int, flags: int, seed: int) -> Totals:
-        return self._sweep(cloud, step, flags | SUMMARIZE | MERGE, seed)
+        return self.passes.sweep(cloud, step, flags | SUMMARIZE | MERGE, seed)
 
-    def _sweep(self, cloud: Cloud, step: int, flags: int, seed: int) -> Totals:
-        cloud.control[layout.SEED] = seed
-        if self.evaluated or self.grain != BLOCKS_FOR_A_THREAD:
-            caller.rng = np.random.default_rng(seed)
-        if not self.evaluated:
-            return self._pass(cloud, step, flags, self.arrays)
-        results: Results = {}
-        if flags & PROPOSE:
-            results = self._for_proposal(cloud, step)
-        if flags & MOVE:
-            results = self._evaluate(self.motion, False, cloud.points, step)
-        if flags & MOVE and flags & WEIGH:
-            self._pass(cloud, step, MOVE, self._arrays_with(results))
-            flags &= ~MOVE
-        if flags & WEIGH:
-            try:
-                results = self._evaluate(self.parts[self.sensors[step]], True, cloud.points, step)
-            except ModelError:
-                if not np.isfinite(cloud.points).all():  # The motion is to blame.
-                    raise self.failure(cloud, step) from None
-                raise
-        return self._pass(cloud, step, flags, self._arrays_with(results))
-
-    def _for_proposal(self, cloud: Cloud, step: int) -> Results:
-        """A first pass finds the proposed states, which the same seed gives again in the pass that weighs them."""
-        if not isinstance(self.guide, Bound):
-            return self._evaluate(self.motion, False, cloud.points, step)
-        results = {call: np.zeros((cloud.count, call.routine.size)) for call in self.launcher.constants.vectorized}
-        results |= self._evaluate(self.guide, False, cloud.points, step)
-        self._pass(cloud, step, PROPOSE, self._arrays_with(results))
-        proposed = cloud.spare[:, : cloud.count].T
-        if isinstance(self.guide, Custom):
-            results |= self._evaluate(self.guide, True, cloud.points, step, next_state=proposed)
-        results |= self._evaluate(self.motion, True, cloud.points, step, next_state=proposed)
-        return results | self._evaluate(self.parts[self.sensors[step]], True, proposed, step)
-
-    def _evaluate(self, part: Bound | None, scores: bool, states: np.ndarray, step: int, **rows: np.ndarray) -> Results:
-        """The results of the function by which a part scores or else draws, if that is vectorized."""
-        call = part.cloud_call(scores) if part is not None and self.evaluated else None
-        if call is None:
-            return {}
-        try:
-            return {call: call.on_cloud(states, self.series.row(0, step), caller.rng, **rows)}
-        except ModelError as error:
-            raise self.series.error(step, str(error)) from error.__cause__
-
-    def _arrays_with(self, results: Results) -> tuple[Any, ...]:
-        """The kernel's arrays, and then one for each vectorized function. A pass reads only those that it needs."""
-        return *self.arrays, *(results.get(call, _UNUSED) for call in self.launcher.constants.vectorized)
-
-    def _pass(self, cloud: Cloud, step: int, flags: int, arrays: tuple[Any, ...]) -> Totals:
-        if self.grain != BLOCKS_FOR_A_THREAD:
-            self.launcher.spread[:] = cloud.points[:: 1 + cloud.count // 256].std(axis=0)
-        totals = cloud.sweep(self.kernel, flags, step, arrays, self.grain)
-        if self.grain != BLOCKS_FOR_A_THREAD or caller.error is not None:
-            check_step(self.series, 0, step, False)
-        return totals
-
-    def log_likelihoods(self, cloud: Cloud, step: int, seed: int = 0) -> tuple[np.ndarray, float]:
+    def log_likelihoods(self, cloud: Cloud, step: int, seed: int = 0) -> np.ndarray:
         kept, shift = cloud.logs, cloud.totals[layout.SHIFT]
         cloud.logs, cloud.totals[layout.SHIFT] = cloud.weights, 0.0
         cloud.logs[:] = 0.0
-        self._sweep(cloud, step, WEIGH, seed)
+        self.passes.sweep(cloud, step, WEIGH, seed)
         cloud.logs, cloud.totals[layout.SHIFT] = kept, shift
-        return cloud.new_logs[: cloud.count].copy(), cloud.sums[: cloud.blocks, layout.NEAREST].min()
+        return cloud.new_logs[: cloud.count].copy()
 
     def log_transitions(self, step: int, sources: np.ndarray, targets: np.ndarray) -> np.ndarray | None:
         if self.motion is None or not self.motion.has_density:
@@ -254,9 +230,10 @@ class NativeModel(CloudModel):
         cloud.points[:], cloud.spare[:, : cloud.count] = sources, targets.T
         cloud.settle()
         cloud.spare[:, cloud.count :] = cloud.spare[:, :1]
-        kernel = self.launcher.kernel(("transitions", self.evaluated), self.kernels.transitions)
-        results = self._evaluate(self.motion, True, sources, step, next_state=targets)
-        cloud.sweep(kernel, PROPOSE, step, self._arrays_with(results), self.grain)
+        passes = self.passes
+        kernel = self.launcher.kernel(("transitions", passes.evaluated), passes.kernels.transitions)
+        results = passes.evaluate(self.motion, True, sources, step, next_state=targets)
+        cloud.sweep(kernel, PROPOSE, step, passes.arrays_with(results), passes.grain)
         check_step(self.series, 0, step, False)
         return cloud.new_logs[: cloud.count]
 
@@ -266,7 +243,9 @@ class NativeModel(CloudModel):
     def failure(self, cloud: Cloud, step: int) -> ValueError:
         points, place = cloud.points, (self.series, 0, step)
         if not np.isfinite(points).all():
-            error = explain(self.motion, {}, self.belief._typical_states()[0], *place, True)
+            suspects = cloud.culprits[: self.launcher.lanes(self.passes.evaluated)].copy()
+            errors = (explain(self.motion, {}, x, *place, True) for x in suspects)
+            error = next(filter(None, errors), None)
         else:
             worst = points[(~(cloud.new_logs[: cloud.count] < math.inf)).argmax()]
             error = explain(None, self.parts, worst.copy(), *place, False)

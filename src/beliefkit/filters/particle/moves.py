@@ -1,94 +1,175 @@
-"""Spreading out a cloud that repeated resampling has worn down to a few families.
+"""Metropolis moves on the random numbers that made each particle.
 
-That happens when the motion's noise is too small to move the copies of a particle apart. Resampling leaves copies
-side by side, so the test compares the covariance of differences between adjacent particles with that between distant
-ones. In a sound cloud the two are equal.
+The target is their standard normal prior times the likelihood of the window's readings, found by replaying the model.
+So a move leaves the posterior as it is, and gives only states that the start and the motion can reach.
 """
 
 import math
-from functools import lru_cache
-from typing import Any
 
 import numpy as np
 
-from beliefkit.filters.particle.clusters import Cluster, clusters, unwrapped
-from beliefkit.jit.ir.arrays import Arrays
-from beliefkit.jit.ir.builder import Builder
-from beliefkit.jit.ir.looped import LoopedArrays
-from beliefkit.jit.ir.ops import apply, is_nan, where
-from beliefkit.jit.runtime import native
-from beliefkit.numerics.factored import decompose
-from beliefkit.numerics.spaces import Space
+from beliefkit.filters.particle import proposals
+from beliefkit.filters.particle.depletion import shares, whitener
+from beliefkit.filters.particle.proposals import PARTICLES_A_DIRECTION, Position
+from beliefkit.filters.particle.replay import BOX, CHOICE, PICK, Paths, Replay, to_uniform
+from beliefkit.filters.particle.window import Window, agree
 
-_PAIRS = 256
-_AT_ONCE = 50_000
-
-
-def _least_share(count: int) -> float:
-    """The ratio of adjacent to distant variance below which a cloud is depleted. A large cloud can afford less."""
-    return min(0.35, 11 / math.sqrt(count))
+_SWEEPS = 12
+_MIXED = 0.7  # One less the correlation with where they began, at which particles have moved enough.
+_RENEWED = 0.85  # Half of that will do once this share has taken an independent draw, and only the anchors are left.
+_ACCEPTANCE = 0.25
+_NUDGE, _MOST_NUDGES = 1e-4, 256
 
 
-@lru_cache(maxsize=32)
-def _depletion_kernel(space: Space) -> native.Kernel:
-    """Whether the adjacent covariance, less a share of the distant one, fails to be semidefinite."""
-
-    size = space.size
-
-    def write(k: Builder) -> None:
-        ops, states = Arrays(k) if size <= 6 else LoopedArrays(k), k.array(0)
-        pairs, stride, share = k.arguments[1], k.arguments[2], apply("from_bits", k.arguments[3])
-        along, total = states.stride(0), ops.slot(ops.empty(size, size))
-
-        def gap(a: Any, b: Any) -> Any:
-            first, second = (ops.array([states[j * along + i] for j in range(size)]) for i in (a, b))
-            return space.minus(first, second, ops)
-
-        for pair in k.range(0, pairs):
-            first = pair * stride
-            near, far, sums = gap(first, first + 1), gap(first, first + pairs * stride), total.get()
-            for j in ops.range(0, size):
-                sums[j] += near[j] * near[:] - share * far[j] * far[:]
-            total.set(sums)
-        weights = ops.entries(decompose(ops, total.get()).weights)
-        k.result.value = where(is_nan(sum(weights)), 1, 0)
-
-    return native.kernel(("depletion", space), write)
+def _subspace(replay: Replay, path: Paths, count: int) -> tuple[np.ndarray, int]:
+    """Orthonormal rows: directions in which one path's draws move its end, how many those are, and then its start."""
+    space, columns, smooth = replay.model.space, replay.columns(_MOST_NUDGES), replay.kinds < PICK
+    nudged = path.take(np.zeros(columns.max(initial=-1) + 2, int))
+    nudged.draws[smooth, columns[smooth] + 1] += _NUDGE
+    ends = replay.ends(nudged).T
+    slopes = np.nan_to_num(space.minus(ends[1:], ends[0]), posinf=0, neginf=0)
+    slopes[np.abs(slopes) <= 1e-15 * np.abs(ends[0])] = 0
+    directions = _orthonormal(slopes[columns].T * smooth / np.bincount(columns)[columns])
+    starts = sum(replay.start.counts[:2]) if replay.start else 0
+    if PARTICLES_A_DIRECTION * (len(directions) + starts) > count:
+        return directions, len(directions)
+    return _orthonormal(np.vstack([directions, np.eye(starts, len(columns))])), len(directions)
 
 
-def is_depleted(states: np.ndarray, held: int, count: int, space: Space) -> bool:
-    """`states` has a row for each component of `held` of the `count` particles, with relatives side by side."""
-    pairs, share = min(held // 2, max(_PAIRS, 16 * len(states))), np.float64(_least_share(count)).view(np.int64).item()
-    return count >= 20 and bool(_depletion_kernel(space)((states,), pairs, held // 2 // pairs, share))
+def _orthonormal(rows: np.ndarray) -> np.ndarray:
+    """By Gram and Schmidt, leaving out each row that those before it span."""
+    basis, count = np.empty(rows.shape), 0
+    for row in rows:
+        length = math.sqrt(row @ row)
+        for _ in range(2):
+            row = row - (basis[:count] @ row) @ basis[:count]
+        if (left := math.sqrt(row @ row)) > 1e-6 * length:
+            basis[count], count = row / left, count + 1
+    return basis[:count]
 
 
-def _move(points: np.ndarray, part: Cluster, rng: np.random.Generator) -> np.ndarray:
-    """A step that leaves the cluster's mean and covariance as they are (Liu and West, 2001)."""
-    white, width = (points - part.mean) @ part.whiten, part.width
-    noise = rng.standard_normal(white.shape)
-    if len(points) > 4 * white.shape[1] + 4:  # Exactly so, or errors would add up over many moves.
-        known = np.column_stack([np.ones(len(points)), white])
-        noise -= known @ np.linalg.solve(known.T @ known + 1e-9 * np.eye(known.shape[1]), known.T @ noise)
-        noise = noise @ np.linalg.inv(np.linalg.cholesky(noise.T @ noise / len(points))).T
-    moved = points + ((math.sqrt(1 - width**2) - 1) * white + width * noise) @ part.root
-    for j in np.flatnonzero(part.root.any(axis=0) & (np.isfinite(part.low) | np.isfinite(part.high))):
-        if part.low[j] <= moved[:, j].min() and moved[:, j].max() <= part.high[j]:
-            continue
-        # Against a bound, the component keeps its own distribution and takes only its new order.
-        levels, counts = np.unique(points[:, j], return_counts=True)
-        ranks = moved[:, j].argsort().argsort() + 0.5
-        knots = np.concatenate([[0], counts.cumsum() - counts / 2, [len(points)]])
-        ends = np.clip([2 * levels[0] - levels[:2][-1], 2 * levels[-1] - levels[-2:][0]], part.low[j], part.high[j])
-        moved[:, j] = np.interp(ranks, knots, np.concatenate([ends[:1], levels, ends[1:]]))
-    return moved
+class Chains:
+    """A Markov chain for each of some particles of a cloud. Arrays have a column for each.
 
+    Args:
+        items, states: The particles' places in the cloud, and their states.
+        scores: Their log-likelihoods for the last reading, if that is being tempered.
+        count: How many of them, from the first, will be moved.
 
-def refresh(points: np.ndarray, space: Space, limits: np.ndarray, rng: np.random.Generator) -> None:
-    """Move equally weighted points apart, in place, each within its cluster."""
-    shares = -(-len(points) // _AT_ONCE)
-    for share in range(shares):
-        own = unwrapped(points[share::shares], space.angles)
-        for part in clusters(own, np.ones(len(own)), space.angles, limits):
-            if len(part.root):
-                own[part.members] = _move(own[part.members], part, rng)
-        points[share::shares] = space.normalize(own)
+    Attributes:
+        past, now: The log-likelihood of the window's readings, and apart from that the tempered one's.
+        ancestors: The particle of the cloud that each came from.
+    """
+
+    def __init__(
+        self,
+        window: Window,
+        items: np.ndarray,
+        states: np.ndarray,
+        scores: np.ndarray | None,
+        count: int,
+        rng: np.random.Generator,
+    ) -> None:
+        self.window, self.replay, self.rng, self.ancestors = window, window.replay, rng, items
+        self.space, self._apart, kinds = self.replay.model.space, scores is not None, self.replay.kinds
+        paths = self.replay.paths_of(items, rng)
+        ends, past, now = self.replay.weighed(paths, self._apart)
+        # A particle whose path cannot be replayed stays where it is.
+        same = agree(ends, states, self.space) & np.isfinite(past + now) & (not window.is_opaque)
+        self._free = np.isfinite(ends).all(axis=0) if window.is_opaque else same
+        self.states, self.past = np.where(same, ends, states), np.where(same, past, 0.0)
+        self.now = np.where(same, now, 0.0 if scores is None else scores)
+
+        if window.is_opaque:
+            basis = np.eye(len(kinds))[kinds < PICK]
+            axes = len(basis)
+        else:
+            typical = np.argmax(np.where(same, self.now, -np.inf)[:count]) if self._apart else np.argmax(same)
+            basis, axes = _subspace(self.replay, paths.take(np.array([typical])), count)
+        self._basis, self._paths = basis, paths
+        inside = basis @ paths.draws
+        self._position = Position(inside, paths.draws - basis.T @ inside, paths.keys)
+        self._proposals = proposals.for_subspace(
+            basis, axes, kinds < PICK, kinds != CHOICE, len(paths.keys), window.is_opaque
+        )
+        self._turn = 0
+
+    @property
+    def can_move(self) -> bool:
+        return bool(self._proposals)
+
+    @property
+    def paths(self) -> Paths:
+        return self._paths_at(self._position)
+
+    def _paths_at(self, position: Position) -> Paths:
+        draws = self._basis.T @ position.inside
+        draws += position.outside
+        return self._paths._replace(draws=draws, keys=position.keys)
+
+    def keep(self, chosen: np.ndarray) -> None:
+        """Resample."""
+        self._paths = self._paths._replace(anchors=self._paths.anchors[:, chosen], origins=self._paths.origins[chosen])
+        self._position = Position(*(np.take(part, chosen, axis=1) for part in self._position))
+        self.states, self.past, self.now = np.take(self.states, chosen, axis=1), self.past[chosen], self.now[chosen]
+        self._free, self.ancestors = self._free[chosen], self.ancestors[chosen]
+
+    def energy(self) -> np.ndarray:
+        """-2 log(prior × past likelihood), but for a constant. Every place in a box is as likely as any other."""
+        box, (inside, outside, _) = self.replay.kinds == BOX, self._position
+        along = self._basis[:, box]
+        inside = inside - along @ (outside[box] + along.T @ inside)
+        return np.einsum("ij,ij->j", inside, inside) - 2 * self.past
+
+    def founders(self) -> float:
+        """The effective number of given particles that the chains rest on, where their own noise cannot make up."""
+        start = self.replay.start
+        if start is not None and start.is_cloud:
+            origins = start.picks(to_uniform(self._position.outside[sum(start.counts) - 1, None]))
+        elif start is None and self.window.uncovered:
+            origins = self._paths.origins
+        else:
+            return math.inf
+        return len(origins) ** 2 / float(np.square(np.unique(origins, return_counts=True)[1]).sum())
+
+    def mix(self, power: float) -> None:
+        """Move under the last reading's likelihood to this power, until the chains have forgotten where they were."""
+        (mean, deviations), count = self.space.centred(self.states.T), len(self.past)
+        white, began, stale = whitener(deviations.T, mean), self.states, np.ones(count, bool)
+        regressors = np.empty((0, count))
+        if self.replay.start is None and 6 * self.space.size < count:
+            centre, anchors = self.space.centred(self._paths.anchors.T)
+            regressors = whitener(anchors.T, centre, points_a_direction=6) @ anchors.T
+        for sweep in range(_SWEEPS):
+            proposal, before = self._next_proposal(sweep), self.states
+            taken = self._sweep(*proposal(self._position, regressors, self.rng), power)
+            if proposal.is_independent:
+                stale &= ~taken
+            proposal.gain = float(np.square(white @ self.space.minus(self.states.T, before.T).T).sum())
+            proposal.scale = min(1, max(1e-4, proposal.scale * math.exp(5 * (min(taken.mean(), 0.6) - _ACCEPTANCE))))
+            moved = shares(white @ self.space.minus(self.states.T, began.T).T)
+            enough = _MIXED / 2 if stale.mean() < 1 - _RENEWED else _MIXED
+            if len(moved) and moved[min(self.window.uncovered, len(moved) - 1)] > enough:
+                break
+
+    def _next_proposal(self, sweep: int) -> proposals.Proposal:
+        """The one that last moved the states furthest. After three sweeps, every other is for the rest in turn."""
+        best = max(self._proposals, key=lambda proposal: proposal.gain)
+        others = [proposal for proposal in self._proposals if proposal is not best]
+        if sweep < 3 or sweep % 2 == 0 or not others:
+            return best
+        self._turn += 1
+        return others[-self._turn % len(others)]
+
+    def _sweep(self, proposed: Position, log_ratio: np.ndarray | float, power: float) -> np.ndarray:
+        """One step of every chain, given the logarithm of the ratio of priors and proposals. Gives which took it."""
+        states, past, now = self.replay.weighed(self._paths_at(proposed), self._apart)
+        with np.errstate(invalid="ignore"):
+            log_ratio = log_ratio + past - self.past + power * (now - self.now)
+        taken = (log_ratio > -self.rng.standard_exponential(len(past))) & (log_ratio < np.inf) & self._free
+        taken &= np.isfinite(states).all(axis=0)
+        self.states = np.where(taken, states, self.states)
+        self.past, self.now = np.where(taken, past, self.past), np.where(taken, now, self.now)
+        pairs = zip(proposed, self._position, strict=True)
+        self._position = Position(*(old if new is old else np.where(taken, new, old) for new, old in pairs))
+        return taken

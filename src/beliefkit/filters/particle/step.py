@@ -6,26 +6,30 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from beliefkit.beliefs.history import History
 from beliefkit.beliefs.particles import Particles
 from beliefkit.beliefs.step import Step
 from beliefkit.filters import gating
-from beliefkit.filters.particle.cloud import BLOCKS_FOR_A_THREAD, Cloud, Totals
-from beliefkit.filters.particle.cloud_kernels import MOST_MOMENTS, MOVE, PROPOSE, WEIGH
-from beliefkit.filters.particle.clusters import limits_of
+from beliefkit.filters.particle.cloud import Cloud, Totals
+from beliefkit.filters.particle.cloud_kernels import MOST_MOMENTS, MOVE, PROPOSE, STEP, WEIGH
+from beliefkit.filters.particle.depletion import Families, WearTest, least_share
 from beliefkit.filters.particle.gpu import DeviceCloud
-from beliefkit.filters.particle.history import History
-from beliefkit.filters.particle.injection import draw_into, inject, roughen, widened
-from beliefkit.filters.particle.models import CloudModel
-from beliefkit.filters.particle.moves import is_depleted, refresh
+from beliefkit.filters.particle.history import Recorder
+from beliefkit.filters.particle.injection import draw_into, inject, roughen, widen
+from beliefkit.filters.particle.models import CloudModel, NativeModel
+from beliefkit.filters.particle.moves import Chains
 from beliefkit.filters.particle.native_loop import NativeLoop
 from beliefkit.filters.particle.resampling import KLD, ancestors_of
-from beliefkit.filters.particle.tempering import Tempered, temper
+from beliefkit.filters.particle.rescue import Rescue
+from beliefkit.filters.particle.sensors import LEVEL_ROWS, SensorRecords
+from beliefkit.filters.particle.tempering import Tempered
 
 if TYPE_CHECKING:
     from beliefkit.filters.particle.filter import ParticleFilter
 
 _DEFAULT_COUNT = 1000
 _COLLAPSED = 3.0  # An effective sample size, in a cloud of 20 times as many or more.
+_FEWEST = 10  # Independent particles, in a cloud of 10 times as many or more.
 
 
 class Diagnostics(NamedTuple):
@@ -40,6 +44,7 @@ class Diagnostics(NamedTuple):
     injected: int = 0
     rejected: bool = False
     lost: bool = False
+    depleted: bool = False
 
 
 @dataclass
@@ -74,39 +79,70 @@ class Stepper:
             draw_into(cloud.points, belief, cloud.space, self.rng)
         cloud.settle(belief.log_weights if given else None)
 
-        self.history = History(belief._history if given else (), model.sensor_count)
-        self.limits = limits_of(belief, cloud.points)
-        self.far = gating.far(model.width)
+        self.records = SensorRecords(belief._records if given else (), model.sensor_count)
+        self.far, self._fewest = gating.far(model.width), min(_FEWEST, self.wanted / 10)
         # A log-likelihood sensor has no distance to judge by, so a fall in its likelihood tells that the state is lost.
-        self.fall = self.far / 2 + 10 if model.unscaled else math.inf
+        self.plunge = self.far / 2 + 10
+        self._given = belief.states.T if given else None  # The particles, until they first change.
+        self._is_worn: WearTest | None = None
+
+        known = belief._history if given else None
+        self.history = History(is_bare=given) if known is None else known.copy()
+        self.recorder: Recorder | None = None
+        self.rescue: Rescue | None = None
+        if settings.rescue and isinstance(model, NativeModel):
+            self.recorder = Recorder(self.history, model, cloud)
+            self.rescue = Rescue(self.recorder, cloud, self.rng, settings.device != "cpu")
+            if known is None:
+                self.recorder.start_from(belief)
+        else:
+            self.history.forget()
+        if self.rule is None and cloud.count < self.wanted:  # Copies of a few particles part at the first move.
+            cloud.summarize()
+            self._copy_particles(self.wanted)
+            self._given, self.history.is_bare = None, False
+
+    def prepare(self, step: int) -> int:
+        """Before a step's first pass. Gives the step up to which it need not be called again."""
+        if self.recorder is None:
+            return self.model.steps
+        given, self._given = self._given, None
+        return min(self.model.steps, step + self.recorder.prepare(step, given))
 
     def step(self, step: int, totals: Totals | None = None) -> Diagnostics:
         """Do a step, or finish one whose pass gave `totals`. Leaves the moments in the cloud."""
-        cloud, sensor, count = self.cloud, self.model.sensors[step], self.cloud.count
+        cloud, sensor, count, history = self.cloud, self.model.sensors[step], self.cloud.count, self.history
         if sensor < 0:
             ess = self._checked(step, totals or self._pass(step, MOVE * self.model.moves[step])).ess
+            self.note(step + 1)
             cloud.finish_moments()
-            return Diagnostics(0.0, ess, count)
+            return Diagnostics(0.0, ess, count, depleted=history.rank > 0)
 
         injected = self._injection(sensor)
         totals = self._checked(step, totals or self.propose(step, injected) or self.weigh(step, injected))
+        self.note(step + 1)
         weighing = Weighing(step, sensor, self.model.gate(step), totals.log_total, totals.ess, totals.nearest)
         reading, score = self._as_gaussian(weighing)
         self.temper(weighing)
         rejected, lost = self.gate(weighing, reading)
+        resampled = refreshed = False
         if rejected:
             score = gating.rejected_log_likelihood(score, reading.nis, weighing.limit, reading.count)
+        else:
+            score, lost = weighing.log_likelihood, self.accept(weighing)
+            resampled, refreshed = self.resample(weighing)
+        if rejected or resampled:
             cloud.summarize()
-            cloud.finish_moments()
-            return Diagnostics(score, totals.ess, count, injected=injected, rejected=True, lost=lost)
-
-        lost, stages = self.accept(weighing), weighing.tempered.stages if weighing.tempered else 0
-        resampled, depleted = self.resample(weighing)
-        if resampled:
-            self.move(depleted)
         cloud.finish_moments()
-        found = Diagnostics(weighing.log_likelihood, totals.ess, cloud.count, resampled or stages > 0, depleted)
-        return found._replace(stages=stages, injected=injected, lost=lost)
+        stages, history.was_lost = weighing.tempered.stages if weighing.tempered and not rejected else 0, lost
+        return Diagnostics(
+            score, totals.ess, cloud.count, resampled, refreshed, stages, injected, rejected, lost, history.rank > 0
+        )
+
+    def note(self, end: int) -> None:
+        """Add the steps before `end` to the history."""
+        if self.recorder is not None:
+            self.recorder.add(end)
 
     def propose(self, step: int, injected: int) -> Totals | None:
         """Move and weigh by the proposal. None if there is none, or if its weights are poor: then nothing moved."""
@@ -117,125 +153,187 @@ class Stepper:
         if not (totals.ess >= self._few() and totals.nearest <= self.model.gate(step)):
             return None
         cloud.states, cloud.spare = cloud.spare, cloud.states
+        if self.recorder is not None:
+            self.recorder.flags[step] = STEP | PROPOSE
         return totals
 
     def weigh(self, step: int, injected: int) -> Totals:
         """Move by the motion and weigh by the reading, in one pass where nothing comes between them."""
         move, only_draws = MOVE * self.model.moves[step], self.model.sensors[step] in self.model.only_draws
-        if not (injected or only_draws):
-            return self._pass(step, move | WEIGH)
-        self._checked(step, self._pass(step, move))
-        if injected:
-            inject(self.cloud, self.settings.inject, injected, self.rng)
-        return self._by_rejection(step) if only_draws else self._pass(step, WEIGH)
+        if injected or only_draws:
+            self._checked(step, self._pass(step, move))
+            birth = inject(self.cloud, self.settings.inject, injected, self.rng) if injected else None
+            if self.recorder is not None and birth is not None and not only_draws:
+                self.recorder.add_birth(step, *birth)
+            else:
+                self._break_off(step + 1)
+            return self._by_rejection(step) if only_draws else self._pass(step, WEIGH)
+        totals = self._pass(step, move | WEIGH)
+        if self.recorder is not None:
+            self.recorder.witness(step)
+        return totals
+
+    def _break_off(self, end: int) -> None:
+        """The steps before `end` cannot be replayed."""
+        self.note(end)
+        self.history.forget()
 
     def temper(self, weighing: Weighing) -> None:
         """Apply a reading in stages if it would leave too few particles, or seems too far off for the gate."""
-        cloud, model, few, trial = self.cloud, self.model, self._few(), None
-        sharp = weighing.ess < few or weighing.nis > weighing.limit
-        if not (sharp and few and weighing.log_likelihood > -math.inf) or weighing.sensor in model.only_draws:
+        rescue, history = self.rescue, self.history
+        sharp = weighing.ess < self._few() or weighing.nis > weighing.limit
+        if rescue is None or not sharp or weighing.log_likelihood == -math.inf or self._is_fixed():
             return
-
-        def score(cloud: Cloud) -> tuple[np.ndarray, float]:
-            scores, nearest = model.log_likelihoods(cloud, weighing.step)
-            return np.where(scores < math.inf, scores, -math.inf), nearest
-
-        def score_points(points: np.ndarray) -> tuple[np.ndarray, float]:
-            nonlocal trial
-            trial = trial or Cloud(cloud.space, len(points))
-            trial.points[:] = points
-            trial.settle()
-            return score(trial)
-
-        prior = cloud.points, cloud.log_weights, score(cloud)[0]
-        reach, scaled = min(weighing.limit, self.far), weighing.sensor not in model.unscaled
-        weighing.tempered = result = temper(*prior, score_points, cloud.space, self.limits, reach, scaled, self.rng)
-        weighing.log_likelihood, weighing.nis = result.log_likelihood, result.misfit
+        if history.was_lost and weighing.nis > self.far and rescue.is_overdrawn:
+            return
+        # For a linear Gaussian model, the strain and the squared distance that is left add up to the innovation's.
+        scaled = weighing.sensor not in self.model.unscaled
+        peak = (rescue.scores().max() + weighing.nis / 2) if scaled else math.nan
+        weighing.tempered = tempered = rescue.temper(min(weighing.limit, self.far))
+        if tempered is not None:
+            weighing.log_likelihood = tempered.log_likelihood
+            weighing.nis = tempered.strain + (2 * float(peak - tempered.chains.now.mean()) if scaled else 0)
 
     def gate(self, weighing: Weighing, reading: gating.Reading) -> tuple[bool, bool]:
         """Whether the reading is rejected, and whether the gate has locked out the truth. Then the cloud is widened."""
-        cloud, history, rejected = self.cloud, self.history, bool(weighing.nis > weighing.limit)
+        cloud, records, rejected = self.cloud, self.records, bool(weighing.nis > weighing.limit)
         if self.model.observability is None:
             return False, False
-        history.gate, lost, scale = history.gate.after(weighing.sensor, rejected, reading, self.model.observability)
+        records.gate, lost, scale = records.gate.after(weighing.sensor, rejected, reading, self.model.observability)
+        if rejected and self.recorder is not None:
+            self.recorder.reject()
         if scale is not None:
             before, logs = cloud.points.copy(), cloud.log_weights
-            cloud.points[:] = widened(cloud, scale)
-            cloud.settle(logs)
-            undefined = np.isnan(self.model.log_likelihoods(cloud, weighing.step)[0])
+            source = widen(cloud, scale, self.rng)
+            undefined = np.isnan(self.model.log_likelihoods(cloud, weighing.step))
             cloud.points[undefined] = before[undefined]
             cloud.settle(logs)
+            if self.recorder is not None:
+                self.recorder.start(source, cloud.copy_of_states())
         return rejected, lost
 
     def accept(self, weighing: Weighing) -> bool:
         """Make the new weights the cloud's. Gives whether the cloud fails to explain the reading."""
-        history, sensor, tempered, score = self.history, weighing.sensor, weighing.tempered, weighing.log_likelihood
+        sensor, score = weighing.sensor, weighing.log_likelihood
         if score == -math.inf:
             advice = "No particle can explain it. If it can happen, use more particles or inject some."
             raise self.model.impossible(weighing.step, advice)
-        collapsed = weighing.ess < _COLLAPSED < self.cloud.count / 20 and not (tempered and tempered.moved)
-        fallen = sensor in self.model.unscaled and history.last[sensor] - score > self.fall
-        lost = bool(weighing.nis > self.far or collapsed or fallen)
-        if not lost:
-            history.last[sensor] = score
+        collapsed = weighing.ess < _COLLAPSED < self.cloud.count / 20 and not (weighing.tempered or self._is_fixed())
+        fallen = sensor in self.model.unscaled and self.records.has_fallen(sensor, score, self.plunge)
         if self.settings.inject is not None:
-            history.average(sensor, score)
-        if tempered is None:
+            self.records.average(sensor, score)
+        if weighing.tempered is None:
             self.cloud.accept(score)
         else:
-            self.cloud.replace(tempered.points, tempered.ancestors)
-        return lost
+            self.move(weighing.tempered.chains)
+        return bool(weighing.nis > self.far or collapsed or fallen)
 
     def resample(self, weighing: Weighing) -> tuple[bool, bool]:
-        """Gives whether it was time to, and whether the cloud was found to be a few families of near copies."""
-        cloud, settings, plain = self.cloud, self.settings, weighing.tempered is None
+        """Gives whether the cloud was resampled, and whether it was found worn down and was moved."""
+        cloud, settings, refreshed = self.cloud, self.settings, False
         count = self.wanted if self.rule is None else self._adapted_count(self.rule)
-        if count == cloud.count and not (plain and weighing.ess < settings.resample_below * count):
+        uneven = weighing.tempered is None and weighing.ess < settings.resample_below * count
+        if uneven and count == cloud.count and self._is_fixed():
+            self.history.rank = int(weighing.ess < self._fewest)
             return False, False
-        depleted = settings.rescue and plain and is_depleted(*cloud.sample_of_states(), cloud.count, cloud.space)
-        if settings.resampling == "systematic":
-            cloud.resample_systematically(count, self.rng.random())
-        else:
-            cloud.take(ancestors_of(np.exp(cloud.log_weights), count, settings.resampling, self.rng))
-        return True, depleted
-
-    def move(self, depleted: bool) -> None:
-        """Spread out the copies that resampling made."""
-        cloud, settings = self.cloud, self.settings
-        if depleted:
-            refresh(cloud.points, cloud.space, self.limits, self.rng)
-        if settings.roughening and not settings.is_discrete:
+        if uneven:
+            refreshed = self._look_after(weighing.ess)
+        if count != cloud.count or (uneven and not refreshed):
+            self._copy_particles(count)
+        elif not (refreshed or weighing.tempered):
+            return False, False
+        if settings.roughening and not settings.is_discrete and weighing.tempered is None:
             roughen(cloud, settings.roughening, self.rng)
+            self.history.forget()
+        return True, refreshed
+
+    def _copy_particles(self, count: int) -> None:
+        cloud, scheme = self.cloud, self.settings.resampling
+        if scheme == "systematic":
+            ancestors = cloud.resample_systematically(count, self.rng.random())
+        else:
+            cloud.take(ancestors := ancestors_of(np.exp(cloud.log_weights), count, scheme, self.rng))
+        if self.recorder is not None:
+            self.recorder.resampled(ancestors)
+
+    def _look_after(self, ess: float) -> bool:
+        """Before resampling: judge whether the cloud is depleted, and move it if it is worn. Gives whether it moved."""
+        cloud, history = self.cloud, self.history
+        self._is_worn = self._is_worn or WearTest(cloud.space)
+        is_bare, history.is_bare = history.is_bare, False
+        if not (history.rank or ess < self._fewest or self._is_worn(*cloud.sample_of_states(), cloud.count)):
+            return False
+        families = Families.of(cloud.points, cloud.space)
+        if is_bare and families.fewest < cloud.count / 2:  # They came in order, and are not relatives.
+            self._shuffle()
+            families = Families.of(cloud.points, cloud.space)
+        self._judge(min(ess, families.fewest), families.rank)
+        is_worn = history.rank or families.fewest < least_share(cloud.count) * cloud.count
+        chains = self.rescue.refresh(families) if self.rescue and is_worn else None
+        if chains is not None:
+            self.move(chains)
+        return chains is not None
+
+    def _shuffle(self) -> None:
+        cloud, logs, order = self.cloud, self.cloud.log_weights, self.rng.permutation(self.cloud.count)
+        cloud.take(order)
+        cloud.settle(logs[order])
         cloud.summarize()
+        if self.recorder is not None:
+            self.recorder.resampled(order)
+
+    def _judge(self, independent: float, rank: int) -> None:
+        """A depleted cloud stays so until it is worth enough particles again, in as many directions as before."""
+        history = self.history
+        history.rank = max(history.rank, rank, 1) if independent < self._fewest or rank < history.rank else 0
+
+    def move(self, chains: Chains) -> None:
+        """Make the cloud that of these chains."""
+        assert self.rescue is not None
+        self.rescue.adopt(chains)
+        self.history.is_bare, families = False, Families.of(self.cloud.points, self.cloud.space)
+        self._judge(min(chains.founders(), families.fewest), families.rank)
+
+    def _is_fixed(self) -> bool:
+        settings = self.settings
+        plain = not settings.roughening and settings.inject is None
+        return self.rescue is not None and plain and self.rescue.is_fixed(settings.resample_below)
 
     def belief(self, found: Diagnostics | None, final: bool = False) -> Particles:
-        """The cloud as a value. The `final` one takes over the buffers."""
-        cloud, step = self.cloud, None if found is None else Step(**found._asdict())
+        """The cloud as a value. The `final` one takes over the buffers, and has the history."""
+        cloud, step, history = self.cloud, None if found is None else Step(**found._asdict()), None
+        if final and self.recorder is not None:
+            self.recorder.finish(self.settings.device != "cpu")
         points = cloud.points if final and 2 * cloud.count > len(cloud.logs) else cloud.points.copy("K")
         if final:
+            history = self.history
             del cloud.spare, cloud.weights, cloud.new_logs
         mean, cov = cloud.copy_of_moments() if self.model.steps else (None, None)
-        memory = self.history.table.copy(), self.limits.copy()
+        memory = self.records.table.copy(), history
         return Particles._of(points, cloud.log_weights, cloud.space.angles, mean, cov, step, *memory, self.model.names)
 
     def native_loop(self, table: np.ndarray) -> NativeLoop | None:
         """What runs uneventful steps natively, if the cloud is small and the settings leave such steps plain."""
         settings, model, cloud = self.settings, self.model, self.cloud
         special = settings.inject or settings.proposal or self.rule or settings.device != "cpu" or not model.plain
-        small = cloud.blocks < 2 * BLOCKS_FOR_A_THREAD and cloud.size <= MOST_MOMENTS
-        if special or not small or cloud.count != self.wanted:
+        if special or not isinstance(model, NativeModel) or cloud.count != self.wanted:
+            return None
+        if cloud.blocks >= 2 * model.passes.grain or cloud.size > MOST_MOMENTS:
             return None
         ess = max(self._few(), settings.resample_below * cloud.count, _COLLAPSED)
-        bounds = ess, min(self.far, model.tightest_gate), self.fall
-        return NativeLoop(cloud, model, self.rng, bounds, self.history.last, table)
+        bounds = ess, min(self.far, model.tightest_gate), self.plunge
+        seeds = np.empty(model.steps, np.uint64) if self.recorder is None else self.recorder.seeds
+        return NativeLoop(cloud, model, self.rng, bounds, self.records.table[LEVEL_ROWS], seeds, table)
 
     def passed_natively(self, first: int, end: int) -> None:
         """Bring the sensors' records up to date with steps that the native loop did."""
-        observability, history = self.model.observability, self.history
+        observability, records = self.model.observability, self.records
+        if self.history.was_lost and max(self.model.sensors[first:end], default=-1) >= 0:
+            self.history.was_lost = False
         if observability is not None and self.model.sensor_count > 1:
             for step, sensor in enumerate(self.model.sensors[first:end], first):
                 if sensor >= 0:
-                    history.gate = history.gate.after(sensor, False, self._unremarkable(step), observability)[0]
+                    records.gate = records.gate.after(sensor, False, self._unremarkable(step), observability)[0]
 
     def _unremarkable(self, step: int) -> gating.Reading:
         """A reading that fits, of which nothing more has been worked out."""
@@ -250,7 +348,10 @@ class Stepper:
         return int(self.rng.integers(2**64, dtype=np.uint64))
 
     def _pass(self, step: int, flags: int) -> Totals:
-        return self.model.advance(self.cloud, step, flags, self._seed() if flags & (MOVE | PROPOSE) else 0)
+        seed = self._seed() if flags & (MOVE | PROPOSE) else 0
+        if seed and self.recorder is not None:
+            self.recorder.seeds[step] = seed
+        return self.model.advance(self.cloud, step, flags, seed)
 
     def _checked(self, step: int, totals: Totals) -> Totals:
         if not totals.log_total + totals.check < math.inf and totals.log_total != -math.inf:
@@ -260,14 +361,14 @@ class Stepper:
     def _injection(self, sensor: int) -> int:
         """How many particles to replace."""
         share = self.settings.inject_share if self.settings.inject is not None else 0.0
-        share = self.history.injection_share(sensor) if isinstance(share, str) else share
+        share = self.records.injection_share(sensor) if isinstance(share, str) else share
         return int(self.rng.binomial(self.cloud.count, share)) if share > 0 else 0
 
     def _by_rejection(self, step: int) -> Totals:
         """Simulate readings from every particle until as many have matched as there are particles."""
         cloud, matches, tries = self.cloud, np.zeros(self.cloud.count), 0
         while tries < self.settings.tries and matches @ np.exp(cloud.log_weights) < 1:
-            matches, tries = matches + (self.model.log_likelihoods(cloud, step, self._seed())[0] == 0), tries + 1
+            matches, tries = matches + (self.model.log_likelihoods(cloud, step, self._seed()) == 0), tries + 1
         with np.errstate(divide="ignore"):
             return cloud.summarize(np.log(matches / tries))
 
@@ -278,7 +379,7 @@ class Stepper:
         variance.
         """
         cloud, suspect = self.cloud, weighing.nis > weighing.limit or weighing.ess < self._few()
-        if self.model.observability is None or (self.history.is_clean and not suspect):
+        if self.model.observability is None or (self.records.is_clean and not suspect):
             return self._unremarkable(weighing.step), 0.0
         before, count = cloud.log_weights, self.model.count(weighing.step)
         with np.errstate(all="ignore"):

@@ -1,38 +1,31 @@
 """Applying a sharp reading in stages, so that the cloud does not collapse onto a few particles.
 
 Each stage takes the largest power of the likelihood that keeps half the effective sample size, resamples, and moves
-the copies apart by Metropolis steps. A move needs the prior's density, and the prior is only a cloud. So each
-particle is tied to a centre drawn near it, by the kernel that leaves its cluster's Gaussian unchanged, and moves
-under that centre's Gaussian times the likelihood so far.
+the copies apart (Del Moral, Doucet and Jasra, 2006).
 """
 
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from beliefkit.filters.particle.clusters import Cluster, clusters, unwrapped
-from beliefkit.filters.particle.resampling import ancestors_of
-from beliefkit.numerics.spaces import Space
+from beliefkit.filters.particle.moves import Chains
+from beliefkit.filters.particle.resampling import at_points
+from beliefkit.filters.particle.window import Window
 
-MOST_PARTICLES = 20_000  # A larger cloud is rescued through this many, which bounds the time and memory.
 _MOST_STAGES = 60
-_SWEEPS = 3
 
 
 class Tempered(NamedTuple):
-    """Equally weighted states and their ancestors.
+    """`strain` is how far the reading pulled the paths from what was known before it, as a squared distance.
 
-    `misfit` estimates the normalized innovation squared, and is infinite if the reading was out of the cloud's reach.
+    It is infinite if the reading was out of their reach.
     """
 
-    points: np.ndarray
-    ancestors: np.ndarray
+    chains: Chains
     log_likelihood: float
     stages: int
-    misfit: float
-    moved: bool
+    strain: float
 
 
 def _weigh(logs: np.ndarray) -> tuple[np.ndarray, float, float]:
@@ -57,118 +50,43 @@ def _power(logs: np.ndarray, scores: np.ndarray, most: float, enough: float) -> 
     return low
 
 
-class _Walkers:
-    """Particles sorted by cluster. `ties` are their whitened offsets from their centres."""
-
-    def __init__(self, parts: list[Cluster], labels: np.ndarray, points: np.ndarray, rng: np.random.Generator) -> None:
-        self.parts, self.labels, self.points, self.rng = parts, labels, points, rng
-        self.ties = np.zeros(points.shape)
-        self.tie(everyone=True)
-
-    def tie(self, everyone: bool = False) -> float:
-        """Draw centres for everyone, or anew for those past the cloud's edge, where only its Gaussian can tell the
-        density. Gives the mean squared distance past the edge."""
-        excess = 0.0
-        for part, width, rows in self.spans():
-            white = (self.points[rows] - part.mean) @ part.whiten
-            beyond = np.einsum("ij,ij->i", white, white) - part.edge
-            chosen, excess = np.flatnonzero(everyone | (beyond > 0)), excess + beyond.sum()
-            noise = math.sqrt(1 - width**2) * self.rng.standard_normal((len(chosen), len(part.root)))
-            self.ties[rows.start + chosen, : len(part.root)] = width * white[chosen] + noise
-        return excess / len(self.points)
-
-    def spans(self) -> list[tuple[Cluster, float, slice]]:
-        edges = self.labels.searchsorted(np.arange(len(self.parts) + 1)).tolist()
-        spans = zip(self.parts, edges, edges[1:], strict=False)
-        return [(part, part.width, slice(start, stop)) for part, start, stop in spans if stop > start]
-
-    def remoteness(self) -> float:
-        """By how much the mean squared distance from the clusters' means exceeds that of the prior's own points."""
-        whites = ((self.points[rows] - part.mean) @ part.whiten for part, _, rows in self.spans())
-        return sum(np.square(white).sum() - white.size for white in whites) / len(self.points)
-
-    def keep(self, chosen: np.ndarray) -> None:
-        self.labels, self.points, self.ties = self.labels[chosen], self.points[chosen], self.ties[chosen]
-
-    def propose(self) -> tuple[np.ndarray, np.ndarray]:
-        """Symmetric steps: mostly a share of the gap between two others (differential evolution), which finds the
-        posterior's scale and shape by itself, and otherwise a Gaussian step of any size. Gives points and ties."""
-        rng, points, ties = self.rng, self.points.copy(), self.ties.copy()
-        for part, width, rows in self.spans():
-            count, rank = rows.stop - rows.start, len(part.root)
-            first, second, size, kind = rng.random((4, count))
-            white = self.points[rows] @ (part.whiten / width) - self.points[rows.start] @ (part.whiten / width)
-            steps = white[(first * count).astype(int)] - white[(second * count).astype(int)]
-            steps *= (2 / math.sqrt(max(rank, 1)) * 0.03 ** (size * size))[:, None]
-            blind = np.flatnonzero(kind < 0.15)
-            steps[blind] = rng.standard_normal((len(blind), rank)) * (1e-3 ** size[blind])[:, None]
-            moves = steps @ (part.root * width)
-            moved = points[rows] + moves
-            allowed = (((moved >= part.low) & (moved <= part.high)) | (moves == 0)).all(axis=1)[:, None]
-            points[rows] += moves * allowed
-            ties[rows, :rank] += steps * allowed
-        return points, ties
+def pick(weights: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Systematic resampling."""
+    return at_points(weights, (np.arange(count) + rng.random()) / count)
 
 
 def temper(
-    points: np.ndarray,
+    window: Window,
+    states: np.ndarray,
     logs: np.ndarray,
     scores: np.ndarray,
-    score: Callable[[np.ndarray], tuple[np.ndarray, float]],
-    space: Space,
-    limits: np.ndarray,
+    typical: np.ndarray,
     reach: float,
-    scaled: bool,
     rng: np.random.Generator,
-) -> Tempered:
-    """`logs` are the prior's log weights and `scores` the log-likelihoods, which `score` gives for any points.
+) -> Tempered | None:
+    """`logs` are the weights before the reading, and `typical` some particles chosen by them. None if nothing can move.
 
-    Staging stops once particles are pulled from their centres, or past the cloud, by the squared distance `reach`.
-    `scaled` says that `score` also gives the least squared distance from the reading.
+    Staging stops once the strain passes `reach`.
     """
-    count = min(len(points), MOST_PARTICLES)
+    count = window.room(len(logs))
     power = _power(logs, scores, 1.0, count / 2)
     weights, log_likelihood, _ = _weigh(logs + power * scores)
-    ancestors = ancestors_of(weights, count, "systematic", rng)
-
-    # The clusters are fitted to the prior, and must hold every survivor.
-    stride = 1 + len(points) // (2 * MOST_PARTICLES)
-    sample = np.union1d(np.arange(0, len(points), stride), ancestors)
-    sample = sample[logs[sample] > -math.inf]
-    prior = np.exp(np.maximum(logs[sample] - logs.max(), -100)) * np.where(sample % stride, 1e-9, 1.0)
-    flat = unwrapped(points[sample], space.angles)
-    parts, labels = list(clusters(flat, prior, space.angles, limits)), np.empty(len(sample), int)
-    for label, part in enumerate(parts):
-        labels[part.members] = label
-    ancestors = ancestors[labels[sample.searchsorted(ancestors)].argsort(kind="stable")]
-    places = sample.searchsorted(ancestors)
-    walkers, scores = _Walkers(parts, labels[places], flat[places], rng), scores[ancestors]
-
-    stages, excess, peak = 1, 0.0, -math.inf
-    while True:
-        strain = np.einsum("ij,ij->i", walkers.ties, walkers.ties)
-        for _ in range(_SWEEPS):
-            proposed, ties = walkers.propose()
-            (new_scores, closest), new_strain = score(space.normalize(proposed)), np.einsum("ij,ij->i", ties, ties)
-            taken = power * (new_scores - scores) - (new_strain - strain) / 2 > -rng.standard_exponential(count)
-            news = proposed, ties, new_scores, new_strain
-            for kept, new in zip((walkers.points, walkers.ties, scores, strain), news, strict=True):
-                np.copyto(kept.T, new.T, where=taken)
-            peak = new_scores.max() + closest / 2  # The log-likelihood of a perfect fit.
-        stranded = max(strain.mean() - points.shape[1], excess) > reach or stages == _MOST_STAGES
-        more = 1 - power if stranded else _power(np.zeros(count), scores, 1 - power, count)
-        weights, log_total, _ = _weigh(more * scores)
-        log_likelihood += log_total - math.log(count)
-        if power == 1 or stranded:
-            # For a linear Gaussian model this sum's mean over the posterior is exactly the innovation's.
-            misfit = 2 * (peak - scores.mean()) + walkers.remoteness() if scaled else 0.0
-            misfit = math.inf if stranded else misfit
-            moved = any(len(part.root) for part, _, _ in walkers.spans())
-            return Tempered(
-                space.normalize(walkers.points), ancestors, float(log_likelihood), stages, float(misfit), moved
-            )
-        power, stages = 1.0 if more == 1 - power else power + more, stages + 1
-        chosen = ancestors_of(weights, count, "systematic", rng)
-        walkers.keep(chosen)
-        excess = walkers.tie()
-        ancestors, scores = ancestors[chosen], scores[chosen]
+    items = np.append(pick(weights, count, rng), typical)
+    chains = Chains(window, items, states[:, items], scores[items], count, rng)
+    if not chains.can_move:
+        return None
+    before, equal = chains.energy()[count:].mean(), np.full(count, -math.log(count))
+    chains.keep(np.arange(count))
+    for stages in range(1, _MOST_STAGES + 1):
+        chains.mix(power)
+        strain = max(0.0, float(chains.energy().mean() - before))
+        if power == 1:
+            return Tempered(chains, float(log_likelihood), stages, strain)
+        stranded = strain > reach or stages == _MOST_STAGES
+        more = 1 - power if stranded else _power(equal, chains.now, 1 - power, count)
+        weights, log_total, _ = _weigh(equal + more * chains.now)
+        log_likelihood, power = log_likelihood + log_total, 1.0 if more == 1 - power else power + more
+        if stranded:
+            break
+        chains.keep(pick(weights, count, rng))
+    return Tempered(chains, float(log_likelihood), stages, math.inf)

@@ -8,10 +8,11 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
+from beliefkit.jit.ir.arrays import Arrays
 from beliefkit.jit.ir.builder import LANES, Builder
 from beliefkit.jit.ir.elementary import log_of_normal, sin_and_cos
 from beliefkit.jit.ir.graph import Scalar, Value
@@ -51,6 +52,7 @@ class Stream:
     """Draws that are asked for by kind and number, in a kernel or in Python, which can so repeat a kernel's."""
 
     start: Any
+    repeatable: ClassVar[bool] = True  # Whether `start` is all that Python needs.
 
     def __call__(self, kind: str, index: Scalar) -> Any:
         number = apply("int", index)
@@ -90,6 +92,18 @@ class Draws:
         else:
             value, self._spare = _normals(self._next(), self._next())
         return value
+
+    def normals(self, ops: Arrays, count: int) -> Any:
+        """A vector of normal numbers."""
+        drawn, draws_at = ops.empty(count), self.family() if ops.looped else lambda _: self
+        for i in ops.range(0, count):
+            drawn[i] = draws_at(i).normal()
+        return drawn
+
+
+def keys_of(seeds: np.ndarray, items: np.ndarray) -> np.ndarray:
+    """For each seed and item, the seed under which item 0 has the same draws."""
+    return seeds.view(np.uint64)[:, None] + items.astype(np.uint64) * np.uint64(_GAMMA)
 
 
 def _write_normals(k: Builder) -> None:

@@ -109,8 +109,8 @@ class Callback:
         buffer = doubles_at(address + 8, end)
         try:
             if caller.error is None:
-                return self.fill(buffer, count, caller.rng)
+                return self.fill(buffer, count, caller.next_rng() if self.random and caller.next_rng else caller.rng)
         except Exception as error:
-            if not (self.forgiving and isinstance(error, ArithmeticError | ValueError)):
+            if not (caller.forgiving or (self.forgiving and isinstance(error, ArithmeticError | ValueError))):
                 caller.error = error
         buffer[start:] = np.nan

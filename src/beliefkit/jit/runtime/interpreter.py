@@ -6,7 +6,7 @@ A ctypes callback prints and drops whatever is raised outside its own `try`, as 
 import ctypes
 import math
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,8 @@ class _Caller(threading.local):
     error: BaseException | None = None
     objects: Mapping[str, Sequence[Any]] = {}
     rng: "np.random.Generator | None" = None
+    next_rng: "Callable[[], np.random.Generator] | None" = None  # If set, it gives one for each call.
+    forgiving = False  # Whether an error only gives NaN, as in a state that is merely proposed.
 
 
 caller = _Caller()

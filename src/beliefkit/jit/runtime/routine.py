@@ -214,9 +214,9 @@ class Routine:
         return swept.outputs, swept.fault
 
     def _mended(self, constants: Buffer, fault: Any, stream: Any, given: Callable[[], Any], results: Any) -> Any:
-        """Python's results where the fault holds. Off the host they are NaN, which a filter then looks into."""
+        """Python's results where the fault holds. They are NaN off the host, or if Python cannot repeat the draws."""
         k = constants.builder
-        if fault is False or not k.on_host:
+        if fault is False or not k.on_host or (stream is not None and not stream.repeatable):
             return [where(fault, math.nan, result) for result in results]
         address = constants.constant(len(self.constants) - 1)
         return self.redo.write(k, address, fault, 0 if stream is None else stream.start, given, results)

@@ -13,6 +13,7 @@ from beliefkit.errors import ModelError
 from beliefkit.jit.ir.arrays import Arrays
 from beliefkit.jit.ir.ops import is_nan, where
 from beliefkit.jit.ir.random import Draws
+from beliefkit.jit.ir.tape import Slots
 from beliefkit.jit.trace.tracer import OBJECTS, OPTIONAL
 from beliefkit.models.compiled.terms import Call, Constant, Matrix, Noise, Signature, StepContext, Term, row_masks
 from beliefkit.models.functions import UserFunction
@@ -94,6 +95,11 @@ class Bound(ABC):
     def sampler(self, context: StepContext) -> Sampler:
         """Work that no state affects is done here, once."""
 
+    @property
+    @abstractmethod
+    def slots(self) -> Slots:
+        """The draws that its sampler makes."""
+
     @abstractmethod
     def scorer(self, context: StepContext, seen: Any) -> Scorer:
         """`seen` holds 1 or 0 for each component of the result, or is None for all."""
@@ -110,9 +116,9 @@ class Bound(ABC):
 
 def draw_noise(ops: Arrays, noise: Factor, draws: Draws, scale: Any = 1.0) -> Any:
     """A normal vector with this covariance, times `scale`."""
-    kicks, draws_at = ops.empty(len(noise.weights)), draws.family() if ops.looped else lambda _: draws
+    kicks = draws.normals(ops, len(noise.weights))
     for k in ops.range(0, len(kicks)):
-        kicks[k] = scale * ops.sqrt(noise.weights[k]) * draws_at(k).normal()
+        kicks[k] = scale * ops.sqrt(noise.weights[k]) * kicks[k]
     return kicks if noise.rows is None else combine(ops, 0.0, kicks, noise.rows)
 
 
@@ -265,6 +271,10 @@ class Additive(Bound):
             return self.space.plus(value, draw_noise(ops, noise, draws, scale), ops)
 
         return sample
+
+    @cached_property
+    def slots(self) -> Slots:
+        return (self.map.slots if isinstance(self.map, Call) else Slots())._replace(noise=self.noise.live)
 
     def scorer(self, context: StepContext, seen: Any) -> Scorer:
         freedom = None if self.freedom is None else self.freedom.get(context)[0]

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from beliefkit.errors import ModelError
+from beliefkit.jit.ir.tape import Slots
 from beliefkit.models.compiled.bound import Bound, Density, Sampler, Scorer
 from beliefkit.models.compiled.terms import Call, Signature, StepContext
 from beliefkit.models.functions import UserFunction
@@ -48,6 +49,10 @@ class Custom(Bound):
         return lambda x, draws: self.space.normalize(
             call.use("value", context, x, shape=shape, draws=draws), context.ops
         )
+
+    @property
+    def slots(self) -> Slots:
+        return Slots() if self.drawing is None else self.drawing.slots
 
     def scorer(self, context: StepContext, seen: Any) -> Scorer:
         ops, call = context.ops, self.scoring

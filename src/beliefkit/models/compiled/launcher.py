@@ -1,10 +1,11 @@
 """The one way from a model to a kernel: binding, the choice to unroll, cache keys, and the kernel's arguments."""
 
+import copy
 import ctypes
 import itertools
 import math
 from collections.abc import Callable, Hashable, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -37,6 +38,7 @@ class Constants:
     def __init__(self, members: list[Bound | Term], looped: bool) -> None:
         self.members, self.looped = members, looped
         self.kernels: dict[Hashable, native.Kernel] = {}
+        self.layouts: dict[Hashable, Any] = {}  # How a particle filter notes their steps.
         terms = [term for member in members for term in (member.terms if isinstance(member, Bound) else [member])]
         starts = list(itertools.accumulate((padded(len(term.constants)) for term in terms), initial=0))
         self.offsets, self.values = dict(zip(terms, starts, strict=False)), memory.aligned(starts[-1])
@@ -48,13 +50,30 @@ class Constants:
         self.compiled_or_vectorized = all(term.compiled or term in self.vectorized for term in terms)
         self.guards = [term.fresh for term in self.offsets if term.fresh is not None]
 
-    def relocated(self, copy: Callable[[np.ndarray], Any]) -> tuple[np.ndarray, list[Any]]:
-        """The values for a device, on which `copy` puts the bytes of each table; and those copies, to keep alive."""
+    @cached_property
+    def cost(self) -> int:
+        """About how many operations the compiled functions take."""
+        traces = (term.routine.trace for term in self.offsets if isinstance(term, Call))
+        steps = (instruction for trace in traces if trace for instruction in trace.program.instructions)
+        return sum(len(place.instructions) if op == "loop" else 1 for op, _, place in steps)
+
+    @cached_property
+    def takes_rng(self) -> bool:
+        """Whether a function that runs in Python needs a generator."""
+        return any(isinstance(term, Call) and term.routine.random and not term.compiled for term in self.offsets)
+
+    @property
+    def is_sealed(self) -> bool:
+        """Whether nothing can change what its kernels give."""
+        return self.compiled and not any(term.looked_up for term in self.offsets)
+
+    def relocated(self, upload: Callable[[np.ndarray], Any]) -> tuple[np.ndarray, list[Any]]:
+        """The values for a device, on which `upload` puts the bytes of each table; and those copies, to keep alive."""
         values, copies = self.values.copy(), []
         for term, start in self.offsets.items():
             for place, table in term.looked_up.items():
                 low, high = np.lib.array_utils.byte_bounds(table)
-                copies.append(copy(np.frombuffer(ctypes.string_at(low, high - low), np.uint8)))
+                copies.append(upload(np.frombuffer(ctypes.string_at(low, high - low), np.uint8)))
                 values[start + place] += copies[-1].data.ptr - low
         return values, copies
 
@@ -114,6 +133,12 @@ class Launcher:
         if known is not None and self.model.is_gated:
             met = {key: parts for key, parts in [(None, self.motions), *self.sensors.items()] if parts}
             self.observability = Observability.updated(known, size, len(self.model.sensors), met)
+
+    def on(self, series: Series) -> "Launcher":
+        """The same parts, for another series of the same forms."""
+        twin = copy.copy(self)
+        twin.series, twin.spread, twin._constants = series, self.spread.copy(), self.constants
+        return twin
 
     @property
     def constants(self) -> Constants:

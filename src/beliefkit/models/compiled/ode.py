@@ -13,6 +13,7 @@ from beliefkit.errors import ModelError
 from beliefkit.jit.ir import ops as scalar
 from beliefkit.jit.ir.arrays import Arrays, padded
 from beliefkit.jit.ir.builder import LANES, Buffer, Variable
+from beliefkit.jit.ir.tape import Slots
 from beliefkit.models.compiled.bound import Additive, Linearized
 from beliefkit.models.compiled.terms import Call, Constant, Signature, StepContext
 from beliefkit.models.motion import Motion
@@ -74,6 +75,10 @@ class Flow(Additive):
 
     def _form(self) -> Hashable:
         return super()._form(), self.noisy
+
+    @property
+    def slots(self) -> Slots:
+        return Slots((any(self.noise.live),) * self.size)
 
     def _rates(
         self, context: StepContext, y: _Numbers, rates: _Numbers, spread: Any, with_jacobian: bool, noise: bool

@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping
+from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from beliefkit.beliefs import checks
 from beliefkit.errors import CompileWarning, ModelError, warn
 from beliefkit.jit.ir.arrays import Arrays, padded
 from beliefkit.jit.ir.builder import Buffer
+from beliefkit.jit.ir.tape import Slots
 from beliefkit.jit.runtime.callback import restored
 from beliefkit.jit.runtime.routine import Routine
 from beliefkit.jit.runtime.vectorized import Vectorized
@@ -146,6 +148,28 @@ class Call(Term):
         elif not self.function.vectorized:
             _warn(self.function, "runs", reason)
 
+    @cached_property
+    def slots(self) -> Slots:
+        """The draws that it makes. Those of a function that runs in Python are counted in a few trials."""
+        routine = self.routine
+        if routine.trace is not None:
+            return Slots.of(routine.trace.program)
+        if not routine.random:
+            return Slots(keyed=routine.draws)
+        from beliefkit.jit.runtime.taped import TapedGenerator
+
+        slots, states = Slots(keyed=True), 1009 if self.function.vectorized else 1  # A length of no other axis.
+        for trial, sample in enumerate(4 * list(routine.samples)):
+            rng = TapedGenerator(np.empty(0), np.empty(0), np.full(states, trial))
+            with suppress(Exception), np.errstate(all="ignore"):
+                if isinstance(routine.function, Vectorized):
+                    given = restored(routine.forms, sample)
+                    routine.function.on_rows(np.tile(given.pop(STATE), (states, 1)), **given, rng=rng)
+                else:
+                    routine.python(sample, rng.next_state())
+            slots = slots.union(Slots((), rng.used["normal"], rng.used["uniform"]))
+        return slots
+
     def on_cloud(self, states: np.ndarray, inputs: Mapping[str, Any], rng: Any, **rows: np.ndarray) -> np.ndarray:
         """The results of a vectorized function, a row for each state. `rows` are inputs that have a row for each."""
         function, values = self.routine.function, {name: inputs.get(key) for name, key in self.sources.items()}
@@ -265,6 +289,16 @@ class Noise:
             self.definite, self.diagonal = bool(weights.all()), rows is None
             self.terms = [Constant(weights)] if rows is None else [Constant(weights), Constant(rows)]
         self.varies = self.call is not None and self.call.takes_state
+
+    @property
+    def live(self) -> tuple[bool, ...]:
+        """Whether each weight of its factor can be other than 0."""
+        if self.call is None:
+            return tuple((self.terms[0].array != 0).tolist())
+        if not self.call.compiled:
+            return (True,) * self.size
+        nonzero = self.call.routine.nonzero().reshape(self.call.shape)
+        return tuple(np.broadcast_to(nonzero if self.diagonal else nonzero.diagonal(), self.size).tolist())
 
     def compact(self, context: StepContext, x: Any) -> Factor:
         """The triangular factor, with None for the rows of a diagonal one. If it is no covariance, a weight is NaN."""
