@@ -87,6 +87,8 @@ def test_a_handler_compiles_where_python_is_certain_to_reach_it(name):
     [
         np.fft.fft,
         memoryview,
+        lambda x: np.errstate(divide="raise"),
+        lambda x: warnings.simplefilter("error"),
         lambda x: np.vecdot(x, x, keepdims=True),
         lambda x: np.take(x, [0], out=np.zeros(1)),
         lambda x: datetime.timedelta(seconds=x[0]).days,
@@ -184,6 +186,12 @@ def zoned(x):
     return np.sin(np.outer(x, x)), letter(30 * x[0])
 
 
+def quiet(x):
+    with warnings.catch_warnings(), np.errstate(divide="ignore"):
+        warnings.simplefilter("ignore", RuntimeWarning)
+        return 1 / x
+
+
 def typed(x):
     z = 0 if x[0] > 0 else x[1]
     return isinstance(z, int), isinstance(z, numbers.Integral), type(z) is np.float64, z
@@ -193,6 +201,7 @@ CASES = {
     "descriptors and metaclasses": lambda x: Wheel(x[0]).drag,
     "caches": lambda x: gains(4, 2.0) * x + gains(4, x[0]),
     "deques": remembers,
+    "hidden warnings": quiet,
     "loaded modules": lambda x: x * ("numpy" in sys.modules) + (sys.modules.get("absent") is None),
     "a letter picked by a number": lambda x: x * (zoned(x)[1] > "M"),
     "a comparison with None": lambda x: (None in x, np.not_equal(x, None), x),

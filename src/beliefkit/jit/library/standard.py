@@ -1,4 +1,4 @@
-"""The functions of `math` that are not primitives, `copy` and `warn`."""
+"""The functions of `math` that are not primitives, `copy` and `warnings`."""
 
 import copy
 import math
@@ -109,6 +109,26 @@ def warn(message: Any, category: Any = UserWarning, stacklevel: int = 1) -> None
     """A deprecation is about the code and not the state, and Python has its say while a trace is checked."""
     if not issubclass(category, (DeprecationWarning, PendingDeprecationWarning, FutureWarning)):
         raise TypeError("a warning has no compiled form")
+
+
+@replaces(warnings.catch_warnings)
+class Unwarned:
+    """Compiled code issues no warning, so there is none to hide."""
+
+    def __init__(self, *, action: str = "ignore", category: Any = Warning) -> None:
+        self.action = action
+
+    def __enter__(self) -> None:
+        hide(self.action)
+
+    def __exit__(self, *error: Any) -> None:
+        pass
+
+
+@replaces(warnings.simplefilter, warnings.filterwarnings)
+def hide(action: str, *args: Any, **options: Any) -> None:
+    if action != "ignore":
+        raise TypeError("only a filter that ignores warnings has a compiled form")
 
 
 @replaces(copy.copy)

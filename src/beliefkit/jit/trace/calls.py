@@ -60,6 +60,8 @@ class Caller:
                 return lazily("subclasses").call(function, args, options)
             if (found := lazily("objects").call(function, *args, **options)) is not NotImplemented:
                 return found
+        if function is np.errstate and {*options.values()} - {"ignore", "warn", None}:
+            raise Untraceable("it has NumPy act on floating-point errors")
         if function is np.ndarray:
             return lazily("subclasses").Base.__new__(np.ndarray, *args, **options)
         if function in STRUCTURAL and args and is_traced(args[0]):
