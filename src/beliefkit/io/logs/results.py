@@ -16,6 +16,11 @@ from beliefkit.io.tables.output import as_text
 Column = tuple[str, np.ndarray | pl.Series]
 
 _MOST_LINES_NAMED = 5
+_EVENTS = {
+    "rejected": "readings rejected by the gate",
+    "lost": "times the track was lost",
+    "depleted": "steps with too few independent particles to trust; use more particles",
+}
 MOST_FIRST_STEPS = 1_000_000
 _MOST_FIRST_ENTRIES = 1 << 24
 
@@ -45,8 +50,8 @@ def _diagnostic_fields(tracker: Filter, run: Run) -> list[str]:
     if type(run.final) is Particles:  # An `Ensemble` has no weights.
         from beliefkit.filters.particle.filter import ParticleFilter
 
-        usual = {"ess", "rejected", "lost"} if isinstance(tracker, ParticleFilter) else usual | {"ess"}
-    return [name for name in ("nis", "ess", "rejected", "lost") if name in usual or name in run.steps]
+        usual = {"ess", "rejected", "lost", "depleted"} if isinstance(tracker, ParticleFilter) else usual | {"ess"}
+    return [name for name in ("nis", "ess", *_EVENTS) if name in usual or name in run.steps]
 
 
 class Results:
@@ -70,7 +75,7 @@ class Results:
         self._follower, self._reader, self._describe = follower, follower.log.reader, describe
         self._modes, self._diagnostics, self._forecasts = modes, diagnostics, forecasts
         self._totals: Counter[str] = Counter()
-        self._lines: dict[str, list[int]] = {"rejected": [], "lost": []}
+        self._lines: dict[str, list[int]] = {name: [] for name in _EVENTS}
         self._track_names, self._has_path = as_text([]), False
         self._fields: list[str] | None = None  # The diagnostics that have columns.
 
@@ -168,7 +173,7 @@ class Results:
         ]
         if totals["components"]:
             lines[0] += f"; mean NIS per component {totals['nis'] / totals['components']:.3g} (1 is ideal)"
-        for name, event in (("rejected", "readings rejected by the gate"), ("lost", "times the track was lost")):
+        for name, event in _EVENTS.items():
             if totals[name]:
                 more = ", ..." if totals[name] > _MOST_LINES_NAMED else ""
                 lines.append(f"{event}: {totals[name]:,} (line {', '.join(map(str, self._lines[name]))}{more})")
