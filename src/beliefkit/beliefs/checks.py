@@ -9,6 +9,7 @@ import numpy as np
 from beliefkit.errors import ModelError
 from beliefkit.jit.ir.arrays import Arrays
 from beliefkit.numerics.factored import TOLERANCE, Factor, decompose, triangularize
+from beliefkit.numerics.spaces import Space
 
 # Quoted, here and elsewhere in the core, since importing `np.random` takes a tenth of the time to a first result.
 Seed: TypeAlias = "int | Sequence[int] | np.random.Generator | None"
@@ -79,13 +80,39 @@ def between(name: str, value: Any, low: float, high: float, ends: bool = True) -
 
 def indices(name: str, values: Any, size: int | None = None) -> tuple[int, ...]:
     """Distinct indices of components; if `size` is known, within it and counted from 0."""
-    array = np.ravel([] if values is None else values)
+    if values is None or (type(values) is tuple and not values):
+        return ()
+    array = np.ravel(values)
     if array.size and array.dtype.kind not in "iu":
         raise ModelError(f"{name}: expected the indices of components, not {values!r}")
     found = array.tolist()
     if size is not None and any(not -size <= index < size for index in found):
         raise ModelError(f"{name}: {found} is out of range for {size} components")
     return tuple(sorted({index if size is None else index % size for index in found}))
+
+
+def space(size: int, angles: Any = (), rotations: Any = ()) -> Space:
+    """Where vectors of this size live."""
+    angles, rotations = indices("angles", angles, size), indices("rotations", rotations, size)
+    taken = [*angles, *(start + i for start in rotations for i in range(4))]
+    if len(set(taken)) < len(taken) or max(taken, default=-1) >= size:
+        rule = f"Give where each quaternion starts: it takes four of the {size} components, and none is an angle"
+        raise ModelError(f"rotations: {list(rotations)} does not fit. {rule}")
+    return Space(size, angles, rotations)
+
+
+def points(name: str, array: np.ndarray, space: Space) -> np.ndarray:
+    """The same points with quaternions of length 1."""
+    for start in space.rotations:
+        if not np.square(array[..., start : start + 4]).sum(axis=-1).all():
+            raise ModelError(f"{name}: the quaternion at {start} has no length. No rotation is 0, 0, 0, 1")
+    return frozen(space._replace(angles=()).normalize(array)) if space.rotations else array
+
+
+def check_dof(name: str, array: np.ndarray, space: Space) -> None:
+    """Explain a covariance that has a place for each of a quaternion's four numbers."""
+    if space.rotations and array.shape[:1] == (space.size,):
+        raise ModelError(f"{name}: has shape {array.shape}, but a rotation takes three places, which makes {space.dof}")
 
 
 def _check_shape(name: str, array: np.ndarray, size: int) -> None:

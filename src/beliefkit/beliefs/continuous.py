@@ -27,7 +27,7 @@ class Continuous(Belief, ABC):
     @property
     @abstractmethod
     def cov(self) -> np.ndarray:
-        """Shape (dimensions, dimensions)."""
+        """Shape (dimensions, dimensions), where a rotation counts as three."""
 
     @abstractmethod
     def _draw(self, count: int, rng: "np.random.Generator") -> np.ndarray: ...
@@ -38,13 +38,18 @@ class Continuous(Belief, ABC):
 
     @property
     def std(self) -> np.ndarray:
-        """The standard deviation of each component."""
+        """The standard deviation of each component. A rotation has three, in radians about its own axes."""
         return np.sqrt(self.cov.diagonal())
 
     @property
     def space(self) -> Space:
-        """The state's size, and its angles as far as this belief knows them."""
+        """The state's size, and its angles and rotations as far as this belief knows them."""
         return Space(len(self.mean))
+
+    @property
+    def rotations(self) -> tuple[int, ...]:
+        """Where each of the state's unit quaternions starts."""
+        return self.space.rotations
 
     def sample(self, count: int | None = None, rng: checks.Seed = None) -> np.ndarray:
         """One state, or `count` independent ones as rows."""
@@ -55,13 +60,15 @@ class Continuous(Belief, ABC):
         """The Gaussian with the same mean and covariance."""
         from beliefkit.beliefs.gaussian import Gaussian
 
-        return Gaussian(self.mean, self.cov)
+        return Gaussian(self.mean, self.cov, self.rotations)
 
     def to_particles(self, count: int, rng: checks.Seed = None) -> "Particles":
         """A cloud of `count` draws. It remembers this belief, from which a particle filter may draw more."""
         from beliefkit.beliefs.history import Birth, History
         from beliefkit.beliefs.particles import Particles
 
+        if self.rotations:
+            raise ModelError("rotations: particles cannot hold them")
         cloud = Particles(self.sample(checks.whole("count", count, 1), rng), angles=self.space.angles)
         if not isinstance(self, Particles) and (source := self._source()) is not None:
             cloud._history = History.started(Birth(source), cloud.states.T)
@@ -70,7 +77,8 @@ class Continuous(Belief, ABC):
     def _typical_states(self) -> np.ndarray:
         """Two different states as rows, on which to try a model's functions."""
         std = self.std
-        return self.mean + np.outer([0, 0.5], np.where(std > 0, std, 1.0) * np.cos(1.0 + np.arange(len(std))))
+        steps = np.outer([0, 0.5], np.where(std > 0, std, 1.0) * np.cos(1.0 + np.arange(len(std))))
+        return self.space._replace(angles=()).plus(self.mean, steps)
 
 
 def continuous(name: str, belief: object) -> Continuous:

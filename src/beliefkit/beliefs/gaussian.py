@@ -1,7 +1,7 @@
 """A normal distribution over states."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -24,41 +24,47 @@ _LARGEST_PACKED_AT_ONCE = 200  # A larger diagonal covariance stays a vector unt
 
 
 @lru_cache(maxsize=32)
-def _composer(n: int) -> Callable[[bytes], Any]:
-    """What gives the bytes of a packed belief's covariance, just as a run computes it."""
+def _composer(size: int, n: int) -> Callable[[bytes], Any]:
+    """What gives the bytes of a packed belief's covariance, just as a run computes it. It has `n` rows."""
 
     def write(k: Builder) -> None:
-        ops = LoopedArrays(k) if n > packed.LARGEST_UNROLLED else Arrays(k)
-        factor = packed.load_factor(ops, k.memory(k.arguments[1]).at(packed.HEADER + n), n)
+        ops = LoopedArrays(k) if size > packed.LARGEST_UNROLLED else Arrays(k)
+        factor = packed.load_factor(ops, k.memory(k.arguments[1]).at(packed.HEADER + size), n)
         ops.save(compose(ops, factor), k.memory(k.arguments[3]))
 
-    kernel = native.kernel(("covariance", n), write)
-    return entry.bind(kernel.address, np.empty(0), 8 * packed.Layout(n).state, n * n, [], kernel)
+    kernel = native.kernel(("covariance", size, n), write)
+    return entry.bind(kernel.address, np.empty(0), 8 * (packed.HEADER + size + n * n), n * n, [], kernel)
 
 
-def _pack(mean: np.ndarray, factor: Factor) -> bytes:
-    rows = np.zeros((len(mean), len(mean))) if factor.rows is None else factor.rows
+def _pack(mean: np.ndarray, factor: Factor, rotations: tuple[int, ...] = ()) -> bytes:
+    rows = np.zeros((len(factor.weights),) * 2) if factor.rows is None else factor.rows
     np.fill_diagonal(rows, factor.weights)
-    return np.concatenate([packed.Layout(len(mean)), mean, rows.ravel()]).tobytes()
+    return packed.Layout(len(mean), rotations=rotations).pack([mean, rows.ravel()])
 
 
 class Gaussian(Continuous):
     """A mean and a covariance, which may be singular. A scalar `cov` is that variance on every axis, and a vector
-    is the diagonal."""
+    is the diagonal.
+
+    A unit quaternion x, y, z, w starts at each of `rotations`. It takes four places in `mean` and three in `cov`: the
+    rotation vector d, in radians about the body's own axes, in q · exp(d).
+    """
 
     __slots__ = ("_packed", "_cov", "_diagonal")
     _packed: bytes
     _cov: np.ndarray
     _diagonal: tuple[np.ndarray, np.ndarray]
 
-    def __init__(self, mean: ArrayLike, cov: ArrayLike) -> None:
+    def __init__(self, mean: ArrayLike, cov: ArrayLike, rotations: Sequence[int] = ()) -> None:
         mean, cov = checks.vector("mean", mean), checks.finite("cov", cov)
-        factor = checks.factorize("cov", cov, len(mean))
-        if factor.rows is None and len(mean) > _LARGEST_PACKED_AT_ONCE and type(self) is Gaussian:
+        space = checks.space(len(mean), rotations=rotations)
+        checks.check_dof("cov", cov, space)
+        mean, factor = checks.points("mean", mean, space), checks.factorize("cov", cov, space.dof)
+        if factor.rows is None and _LARGEST_PACKED_AT_ONCE < len(mean) == space.dof and type(self) is Gaussian:
             self.__class__, self._diagonal = DiagonalGaussian, (mean, factor.weights)
             return
-        cov = checks.covariance("cov", cov, len(mean))
-        self._packed, self._cov = _pack(mean, factor), checks.frozen(cov / 2 + cov.T / 2)
+        cov = checks.covariance("cov", cov, space.dof)
+        self._packed, self._cov = _pack(mean, factor, space.rotations), checks.frozen(cov / 2 + cov.T / 2)
 
     @classmethod
     def _of(cls, data: bytes) -> "Gaussian":
@@ -74,12 +80,13 @@ class Gaussian(Continuous):
 
     @property
     def space(self) -> Space:
-        return Space(int(memoryview(self._packed).cast("d")[packed.SIZE]))
+        layout = packed.Layout.of(self._packed)
+        return Space(layout.size, (), layout.rotations)
 
     @property
     def _factor(self) -> Factor:
-        n = len(self.mean)
-        rows = np.frombuffer(self._packed, count=n * n, offset=8 * (packed.HEADER + n)).reshape(n, n).copy()
+        size, n = len(self.mean), self.space.dof
+        rows = np.frombuffer(self._packed, count=n * n, offset=8 * (packed.HEADER + size)).reshape(n, n).copy()
         weights = rows.diagonal().copy()
         rows.flat[:: n + 1] = 1
         return Factor(rows, weights)
@@ -91,10 +98,12 @@ class Gaussian(Continuous):
 
     @property
     def cov(self) -> np.ndarray:
-        """Shape (dimensions, dimensions), read-only."""
+        """Shape (dimensions, dimensions), where a rotation counts as three; read-only."""
         if not hasattr(self, "_cov"):
-            n = int(memoryview(self._packed).cast("d")[packed.SIZE])
-            self._cov = np.ndarray((n, n), float, _composer(n)(self._packed))
+            header = memoryview(self._packed).cast("d")
+            size = int(header[packed.SIZE])
+            n = size - int(header[packed.ROTATIONS])
+            self._cov = np.ndarray((n, n), float, _composer(size, n)(self._packed))
         return self._cov
 
     @property
@@ -116,9 +125,8 @@ class Gaussian(Continuous):
         return Gaussian._of(packed.inheriting(belief._packed, self._packed))
 
     def _draw(self, count: int, rng: "np.random.Generator") -> np.ndarray:
-        states = (self._root.T @ normals(len(self.mean) * count, rng).reshape(len(self.mean), count)).T
-        states += self.mean
-        return states
+        space = self.space
+        return space.plus(self.mean, (self._root.T @ normals(space.dof * count, rng).reshape(space.dof, count)).T)
 
     def _source(self) -> Source:
         return Source.normal(self.mean[None], np.ones(1), self._root[None])
@@ -126,16 +134,18 @@ class Gaussian(Continuous):
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Gaussian):
             return NotImplemented
-        return np.array_equal(self.mean, other.mean) and np.array_equal(self.cov, other.cov)
+        same_mean = self.space == other.space and not self.space.difference(self.mean, other.mean).any()
+        return same_mean and np.array_equal(self.cov, other.cov)
 
     def __hash__(self) -> int:
-        return hash(tuple(self.mean.tolist()))
+        return hash(tuple(np.abs(self.mean).tolist()))
 
     def __reduce__(self) -> Any:
         return Gaussian.from_arrays, (self.to_arrays(),)
 
     def __repr__(self) -> str:
-        return f"Gaussian(mean={brief(self.mean)}, std={brief(self.std)})"
+        rotations = f", rotations={list(self.rotations)}" if self.rotations else ""
+        return f"Gaussian(mean={brief(self.mean)}, std={brief(self.std)}{rotations})"
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         return packed.to_arrays(self._packed) | {"cov": self.cov}
@@ -143,7 +153,7 @@ class Gaussian(Continuous):
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Gaussian":
         belief = cls._of(packed.from_arrays(arrays, mixture=False))
-        belief._cov = checks.covariance("cov", checks.finite("cov", arrays["cov"]), len(belief.mean))
+        belief._cov = checks.covariance("cov", checks.finite("cov", arrays["cov"]), belief.space.dof)
         return belief
 
 

@@ -16,24 +16,34 @@ from beliefkit.numerics.spaces import Space
 
 
 class Mixture(Continuous):
-    """One Gaussian for each mode, with the modes' probabilities: equal unless given."""
+    """One Gaussian for each mode, with the modes' probabilities: equal unless given.
+
+    Its `rotations` are those of the components, and need not be given.
+    """
 
     __slots__ = ("_packed", "_angles")
     _packed: bytes
     _angles: tuple[int, ...]
 
     def __init__(
-        self, components: Iterable[Gaussian], weights: ArrayLike | None = None, angles: Sequence[int] = ()
+        self,
+        components: Iterable[Gaussian],
+        weights: ArrayLike | None = None,
+        angles: Sequence[int] = (),
+        rotations: Sequence[int] | None = None,
     ) -> None:
         components = list(components)
-        if not all(isinstance(part, Gaussian) for part in components) or len({len(c.mean) for c in components}) != 1:
-            raise ModelError("components: expected one or more Gaussians, all of one size")
-        layout = packed.Layout(len(components[0].mean), len(components))
+        if not all(isinstance(part, Gaussian) for part in components) or len({c.space for c in components}) != 1:
+            raise ModelError("components: expected one or more Gaussians, all of one size and with the same rotations")
+        size, _, own = components[0].space
+        if rotations is not None and checks.indices("rotations", rotations, size) != own:
+            raise ModelError(f"rotations: are {list(own)} in the components. Give each Gaussian the same ones")
+        layout = packed.Layout(size, len(components), rotations=own)
         weights = normalized("weights", np.ones(layout.modes) if weights is None else weights, layout.modes)
         modes = [np.frombuffer(part._packed)[packed.HEADER : layout.mode(1)] for part in components]
         with np.errstate(divide="ignore"):
-            self._packed = np.concatenate([layout, *modes, np.log(weights)])[: layout.state].tobytes()
-        self._angles = checks.indices("angles", angles, layout.size)
+            self._packed = layout.pack([*modes, np.log(weights) if layout.modes > 1 else ()])
+        self._angles = checks.space(size, angles, own).angles
 
     @classmethod
     def _of(cls, data: bytes, angles: tuple[int, ...]) -> "Mixture":
@@ -48,23 +58,24 @@ class Mixture(Continuous):
 
     @property
     def components(self) -> tuple[Gaussian, ...]:
-        layout = packed.Layout.of(self._packed)
-        header = np.array(packed.Layout(layout.size), float).tobytes()
-        spans = (slice(8 * layout.mode(i), 8 * layout.mode(i + 1)) for i in range(layout.modes))
-        return tuple(Gaussian._of(header + self._packed[span]) for span in spans)
+        layout, data = packed.Layout.of(self._packed), np.frombuffer(self._packed)
+        single = layout._replace(modes=1, sensors=0)
+        modes = (data[layout.mode(i) : layout.mode(i + 1)] for i in range(layout.modes))
+        return tuple(Gaussian._of(single.pack([mode])) for mode in modes)
 
     @property
     def weights(self) -> np.ndarray:
         """The probability of each mode."""
         layout = packed.Layout.of(self._packed)
-        logs = np.frombuffer(self._packed)[layout.mode(layout.modes) : layout.records]
+        logs = np.frombuffer(self._packed)[layout.mode(layout.modes) : layout.starts]
         return np.exp(logs) if logs.size else np.ones(1)
 
     probs = weights
 
     @property
     def space(self) -> Space:
-        return Space(packed.Layout.of(self._packed).size, self._angles)
+        layout = packed.Layout.of(self._packed)
+        return Space(layout.size, self._angles, layout.rotations)
 
     @property
     def mean(self) -> np.ndarray:
@@ -72,9 +83,14 @@ class Mixture(Continuous):
 
     @property
     def cov(self) -> np.ndarray:
-        parts, weights = self.components, self.weights
-        _, between = self.space.moments(np.array([part.mean for part in parts]), weights)
-        return np.tensordot(weights, [part.cov for part in parts], 1) + between.T @ between
+        parts, weights, space = self.components, self.weights, self.space
+        mean, between = space.moments(np.array([part.mean for part in parts]), weights)
+        within = np.array([part.cov for part in parts])
+        for part, cov in zip(parts, within, strict=True):
+            for start, block in space.transport(space.minus(part.mean, mean), inverse=True).items():
+                cov[start : start + 3] = block @ cov[start : start + 3]
+                cov[:, start : start + 3] = cov[:, start : start + 3] @ np.transpose(block)
+        return np.tensordot(weights, within, 1) + between.T @ between
 
     @property
     def step(self) -> Step | None:
@@ -105,4 +121,5 @@ class Mixture(Continuous):
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Mixture":
         data = packed.from_arrays(arrays, mixture=True)
-        return cls._of(data, checks.indices("angles", arrays["angles"], packed.Layout.of(data).size))
+        layout = packed.Layout.of(data)
+        return cls._of(data, checks.space(layout.size, arrays["angles"], layout.rotations).angles)

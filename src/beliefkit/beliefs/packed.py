@@ -1,8 +1,8 @@
 """Gaussian beliefs as the bytes that kernels read and write, so that a step copies and checks nothing.
 
 The doubles are: a header; for each mode its mean and its factor, as a matrix with the weights on the diagonal; the
-modes' log weights, if there are several; a record for each sensor, if the belief has been through a gate; and the
-step's diagnostics, if it came from a correction.
+modes' log weights, if there are several; where each rotation starts; a record for each sensor, if the belief has been
+through a gate; and the step's diagnostics, if it came from a correction.
 """
 
 from collections.abc import Mapping
@@ -15,7 +15,7 @@ from beliefkit.beliefs.step import Step
 from beliefkit.errors import ModelError
 from beliefkit.numerics.factored import Factor
 
-SIZE, MODES, SENSORS, HEADER = range(4)
+SIZE, MODES, SENSORS, ROTATIONS, HEADER = range(5)
 RECORD = 8  # The numbers that a gate remembers of each sensor. The first is its count of rejections.
 _STORED_HEADER = 4  # In a file: the size, the modes, a count of rejections, and the sensor that made them.
 REPORT = ("log_likelihood", "nis", "verdict", "innovation", "innovation_std", "gain")
@@ -28,20 +28,42 @@ class Layout(NamedTuple):
     size: int
     modes: int = 1
     sensors: int = 0
+    rotations: tuple[int, ...] = ()
 
     @classmethod
     def of(cls, packed: bytes) -> "Layout":
-        size, modes, sensors = memoryview(packed).cast("d")[:HEADER]
-        return cls(int(size), int(modes), int(sensors))
+        numbers = memoryview(packed).cast("d")
+        size, modes, sensors, rotations = numbers[:HEADER]
+        if not rotations:
+            return cls(int(size), int(modes), int(sensors))
+        layout = cls(int(size), int(modes), int(sensors), (0,) * int(rotations))
+        return layout._replace(rotations=tuple(map(int, numbers[layout.starts : layout.records])))
+
+    @property
+    def dof(self) -> int:
+        return self.size - len(self.rotations)
+
+    @property
+    def header(self) -> tuple[int, ...]:
+        return self.size, self.modes, self.sensors, len(self.rotations)
+
+    def pack(self, estimates: list[Any], rest: Any = ()) -> bytes:
+        """From vectors that hold the modes and their log weights, and one of what follows the rotations."""
+        return np.concatenate([self.header, *estimates, self.rotations, rest]).tobytes()
 
     def mode(self, index: int) -> int:
         """Where a mode starts. The log weights start where one more mode would."""
-        return HEADER + index * self.size * (self.size + 1)
+        return HEADER + index * (self.size + self.dof**2)
+
+    @property
+    def starts(self) -> int:
+        """Where the rotations are listed."""
+        return self.mode(self.modes) + (self.modes if self.modes > 1 else 0)
 
     @property
     def records(self) -> int:
         """Where the sensors' records start."""
-        return self.mode(self.modes) + (self.modes if self.modes > 1 else 0)
+        return self.starts + len(self.rotations)
 
     @property
     def state(self) -> int:
@@ -50,7 +72,7 @@ class Layout(NamedTuple):
 
     def report(self, readings: int) -> dict[str, tuple[int, ...]]:
         """The diagnostics in order, with their shapes."""
-        return dict(zip(REPORT, [(), (), (), (readings,), (readings,), (readings, self.size)], strict=True))
+        return dict(zip(REPORT, [(), (), (), (readings,), (readings,), (readings, self.dof)], strict=True))
 
 
 def load_factor(ops: Any, memory: Any, n: int) -> Factor:
@@ -73,8 +95,8 @@ def step_of(packed: bytes) -> Step | None:
     rest = np.frombuffer(packed, float, -1, 8 * layout.state)
     if not rest.size:
         return None
-    m, (log_likelihood, nis, verdict) = (rest.size - 3) // (layout.size + 2), rest[:3].tolist()
-    vectors = rest[3 : 3 + m], rest[3 + m : 3 + 2 * m], rest[3 + 2 * m :].reshape(m, layout.size)
+    m, (log_likelihood, nis, verdict) = (rest.size - 3) // (layout.dof + 2), rest[:3].tolist()
+    vectors = rest[3 : 3 + m], rest[3 + m : 3 + 2 * m], rest[3 + 2 * m :].reshape(m, layout.dof)
     return as_step(log_likelihood, nis, verdict, *vectors)
 
 
@@ -101,8 +123,9 @@ def inheriting(packed: bytes, earlier: bytes) -> bytes:
 def to_arrays(packed: bytes) -> dict[str, np.ndarray]:
     """What a file holds of a belief."""
     layout, data = Layout.of(packed), np.frombuffer(packed)
-    stored = np.concatenate([[layout.size, layout.modes, 0, 0], data[HEADER : layout.records], data[layout.state :]])
-    return {"packed": stored, "records": data[layout.records : layout.state].reshape(-1, RECORD)}
+    stored = np.concatenate([[layout.size, layout.modes, 0, 0], data[HEADER : layout.starts], data[layout.state :]])
+    arrays = {"packed": stored, "records": data[layout.records : layout.state].reshape(-1, RECORD)}
+    return arrays | ({"rotations": np.array(layout.rotations, np.int64)} if layout.rotations else {})
 
 
 def from_arrays(arrays: Mapping[str, np.ndarray], mixture: bool) -> bytes:
@@ -117,15 +140,19 @@ def from_arrays(arrays: Mapping[str, np.ndarray], mixture: bool) -> bytes:
     records = np.zeros((sensor + 1 if rejections else 0, RECORD))
     records[-1:, 0] = rejections
     records = checks.floats("records", arrays.get("records", records))
-    layout = Layout(size, modes, len(np.atleast_1d(records)))
-    belief, report = np.split(body, [layout.records - HEADER])
-    if len(belief) < layout.records - HEADER or records.shape[1:] != (RECORD,) or (modes > 1 and not mixture):
+    space = checks.space(size, rotations=arrays.get("rotations"))
+    layout = Layout(size, modes, len(np.atleast_1d(records)), space.rotations)
+    belief, report = np.split(body, [layout.starts - HEADER])
+    if len(belief) < layout.starts - HEADER or records.shape[1:] != (RECORD,) or (modes > 1 and not mixture):
         raise invalid
-    if len(report) and (len(report) < 3 or (len(report) - 3) % (size + 2)):
+    if len(report) and (len(report) < 3 or (len(report) - 3) % (layout.dof + 2)):
         raise invalid
     estimates, logs = np.split(belief, [layout.mode(modes) - HEADER])
-    weights = estimates.reshape(modes, -1, size)[:, 1:].diagonal(0, 1, 2)
+    means, factors = np.split(estimates.reshape(modes, -1), [size], axis=1)
+    weights = factors[:, :: layout.dof + 1]
     total = np.exp(np.minimum(logs, 1)).sum() if modes > 1 else 1
     if not (np.isfinite(estimates).all() and weights.min() >= 0 and abs(total - 1) < 1e-9):
         raise invalid
-    return np.concatenate([layout, belief, records.ravel(), report]).tobytes()
+    if not np.allclose(checks.points("packed", means, space), means):
+        raise invalid
+    return layout.pack([belief], np.append(records, report))

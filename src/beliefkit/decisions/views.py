@@ -31,7 +31,7 @@ class View(NamedTuple):
     space: Space
 
     def to_gaussian(self) -> Gaussian:
-        return Gaussian(self.mean, self.signal.T @ self.signal + self.noise)
+        return Gaussian(self.mean, self.signal.T @ self.signal + self.noise, self.space.rotations)
 
     def information(self) -> float:
         """Half the log of det(signal + noise) / det(noise); infinite if some signal comes with no noise."""
@@ -47,7 +47,7 @@ class View(NamedTuple):
 
 def view(tracker: ExtendedKalmanFilter, belief: Gaussian, inputs: Mapping[str, Any]) -> View:
     """The view of the sensor that `inputs` choose. Inputs that this model does not take are left out."""
-    model, n = tracker.model, len(belief.mean)
+    model, n = tracker.model, belief.space.dof
     inputs = {name: value for name, value in inputs.items() if name == "sensor" or name in model._interface.accepted}
     series = one_track(model._interface, 0.0, inputs, single=True)
     series.observations = np.empty((1, 1, 0))
@@ -57,15 +57,20 @@ def view(tracker: ExtendedKalmanFilter, belief: Gaussian, inputs: Mapping[str, A
 
     def write(k: Builder, arrays: dict[str, Array], read: Callable[..., Reader]) -> None:
         ops = launcher.ops(k)
-        (estimate,) = State.load(ops, arrays["belief"], Layout(n)).modes
+        (estimate,) = State.load(ops, arrays["belief"], Layout.of(belief._packed)).modes
         mean, image, noise = tracker._transform(read(ops).context(0), sensor, estimate, estimate)
         ops.save(mean, arrays["mean"])
         ops.save(image.rows, arrays["rows"])
         ops.save(image.weights, arrays["weights"])
         ops.save(compose(ops, triangularize(ops, noise)), arrays["noise"])
 
-    m = sensor.size
-    results = {"mean": np.empty(m), "rows": np.empty((n, m)), "weights": np.empty(n), "noise": np.empty((m, m))}
+    m = sensor.dof
+    results = {
+        "mean": np.empty(sensor.size),
+        "rows": np.empty((n, m)),
+        "weights": np.empty(n),
+        "noise": np.empty((m, m)),
+    }
     launcher.launch(("view", tracker._structure()), write, belief=np.frombuffer(belief._packed), **results)()
     raise_pending()
     if not all(np.isfinite(array).all() for array in results.values()):

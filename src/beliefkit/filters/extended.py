@@ -61,7 +61,7 @@ class ExtendedKalmanFilter(GaussianFilter, kind="extended"):
             new, report = correct(belief)
             return State([new], []), report
         # Correct the same belief again and again, each time linearizing about the last result.
-        result, kept = LoopCarry(ops, state), ReportCarry(ops, blank_report(ops, len(belief.mean), sensor.size))
+        result, kept = LoopCarry(ops, state), ReportCarry(ops, blank_report(ops, belief.dof, sensor.dof))
         left = ops.variable(self.iterations)
         with ops.builder.repeat_while(lambda: left.value > 0):
             (about,), _ = result.get()
@@ -85,6 +85,8 @@ class KalmanFilter(ExtendedKalmanFilter, kind="kalman"):
 
     def __init__(self, model: Model) -> None:
         super().__init__(model)
+        if any(part.rotations for part in model.parts):
+            raise ModelError("model: rotations are not linear. Use ExtendedKalmanFilter or UnscentedKalmanFilter")
         for function in (part.mean for part in model.parts):
             if isinstance(function, UserFunction) and function.takes_state() and _is_curved(function, model.size):
                 raise _not_linear(function.role)

@@ -183,7 +183,7 @@ class Gate:
         filter has screened the components itself. Gives the next gate; the step's `log_likelihood`, `nis`, `rejected`
         and `lost`; and what to multiply each component's deviations by.
         """
-        part, scale = model.model.sensor_named(sensor), np.ones(size)
+        part, scale = model.model.sensor_named(sensor), np.ones(model.space(size).dof)
         limit = math.inf if part.gate is None or passed else float(gate_limit(part.gate, count))
         gate, rejected, lost = self, nis > limit, limit >= nis > far(count)
         if model.model.is_gated:

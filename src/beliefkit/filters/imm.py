@@ -19,7 +19,7 @@ from beliefkit.jit.ir.ops import maximum, minimum
 from beliefkit.models.compiled.bound import Additive
 from beliefkit.models.compiled.terms import Constant, StepContext
 from beliefkit.models.discrete.tables import checked_table, dense
-from beliefkit.numerics.factored import Factor, join, triangularize
+from beliefkit.numerics.factored import Factor, join, transported, triangularize
 
 
 def _scaled(ops: Arrays, factor: Factor, share: Any) -> Factor:
@@ -28,26 +28,32 @@ def _scaled(ops: Arrays, factor: Factor, share: Any) -> Factor:
 
 def _centre(context: StepContext, means: Sequence[Any], shares: Sequence[Any], anchor: Any) -> tuple[Any, Factor]:
     """The mean and the covariance of some means. Angles are unwrapped about `anchor`."""
-    ops, n = context.ops, len(anchor)
-    offsets = ops.empty(len(means), n)
+    ops, space = context.ops, context.space
+    if space.rotations:  # Steps are measured best from near the mean.
+        steps = (share * space.minus(mean, anchor, ops)[:] for mean, share in zip(means, shares, strict=True))
+        anchor = space.plus(anchor, sum(steps), ops)
+    offsets = ops.empty(len(means), space.dof)
     for i, mean in enumerate(means):
-        offsets[i] = context.space.minus(mean, anchor, ops)[:]
+        offsets[i] = space.minus(mean, anchor, ops)[:]
     shift = sum(share * offsets[i] for i, share in enumerate(shares))
     for i in range(len(means)):
         offsets[i] -= shift
-    return context.space.plus(anchor, shift, ops), Factor(offsets, ops.array(shares), len(shares))
+    return space.plus(anchor, shift, ops), Factor(offsets, ops.array(shares), len(shares))
 
 
 def merge(context: StepContext, estimates: Sequence[Estimate], shares: Sequence[Any], anchor: Any) -> Estimate:
     """The Gaussian with the moments of a mixture."""
     mean, between = _centre(context, [estimate.mean for estimate in estimates], shares, anchor)
-    within = (_scaled(context.ops, estimate.factor, share) for estimate, share in zip(estimates, shares, strict=True))
-    return Estimate(mean, triangularize(context.ops, between, *within))
+    ops, space, within = context.ops, context.space, []
+    for (x, P), share in zip(estimates, shares, strict=True):
+        blocks = space.transport(space.minus(x, mean, ops), ops, inverse=True) if space.rotations else {}
+        within.append(_scaled(ops, transported(ops, P, blocks), share))
+    return Estimate(mean, triangularize(ops, between, *within))
 
 
 def blend(context: StepContext, views: Sequence[Transformed], shares: Sequence[Any]) -> Transformed:
     """The moments of a mixture of transforms of one estimate."""
-    ops, n, weights = context.ops, len(views[0].mean), views[0].image.weights
+    ops, n, weights = context.ops, context.space.dof, views[0].image.weights
     mean, between = _centre(context, [view.mean for view in views], shares, views[0].mean)
     image, departures = ops.empty(n, n), [ops.empty(n, n) for _ in views]
     for j in ops.range(0, n):
@@ -87,8 +93,10 @@ class InteractingFilter(GaussianFilter):
         models = [each.model for each in self.filters]
         if len({model.size for model in models} - {None}) > 1:
             raise ModelError("filters: their states differ in size. Give the smaller ones components that stay at 0")
-        if len({(tuple(model.sensors), model.motion.angles) for model in models}) > 1:
-            raise ModelError("filters: their models must have the same sensors, in order, and the same angles")
+        if len({(tuple(model.sensors), model.motion.angles, model.motion.rotations) for model in models}) > 1:
+            raise ModelError(
+                "filters: their models must have the same sensors, in order, and the same angles and rotations"
+            )
         with np.errstate(divide="ignore"):
             self._log_transition = Constant(np.log(self.transition))
         super().__init__(models, [self._log_transition, *(table for each in self.filters for table in each._tables)])
@@ -125,7 +133,7 @@ class InteractingFilter(GaussianFilter):
     def _correct(
         self, context: StepContext, sensors: list[Additive], state: State, reading: Any, seen: Any
     ) -> tuple[State, Report]:
-        ops, m, n = context.ops, len(reading), len(state.modes[0].mean)
+        ops, m, n = context.ops, len(seen), context.space.dof
         parts = zip(self.filters, sensors, state.modes, strict=True)
         results = [each._correct(context, [sensor], State([mode], []), reading, seen) for each, sensor, mode in parts]
         states, reports = zip(*results, strict=True)

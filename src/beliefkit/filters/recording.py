@@ -41,8 +41,8 @@ class Recorder:
         arrays: dict[str, Any] = {name: array[: len(self.steps)] for name, array in _columns(summaries).items()}
         steps = Step(**{"log_likelihood": np.zeros(len(self.steps)), **_columns(self.steps)})
         if isinstance(self.model, Model):
-            angles = self.model.motion.space(arrays["mean"].shape[1]).angles
-            return Run(steps, final, names=self.model.states, angles=angles, **arrays)
+            _, angles, rotations = self.model.motion.space(arrays["mean"].shape[1])
+            return Run(steps, final, names=self.model.states, angles=angles, rotations=rotations, **arrays)
         names = getattr(self.model, "state_names", None)
         return Run(steps, final, names=names.labels if names and names.named else None, **arrays)
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from beliefkit.beliefs.step import Step
 from beliefkit.display import Displayed
+from beliefkit.numerics.spaces import Space
 
 _BELIEF_ARRAYS = ("mean", "cov", "probs", "deviations")
 
@@ -39,6 +40,7 @@ class Run(Displayed):
         angles: The indices of the state's components that are angles.
         clouds: Each step's `Particles`, if they were asked for.
         deviations: Each step's `Particles.deviations`, where these take less room than `cov`.
+        rotations: Where each of the state's quaternions starts. It has four places in `mean`, and three in `cov`.
     """
 
     steps: Step
@@ -50,10 +52,16 @@ class Run(Displayed):
     angles: Sequence[int] = ()
     clouds: Sequence[Any] | None = None
     deviations: Any = None
+    rotations: Sequence[int] = ()
+
+    @property
+    def space(self) -> Space:
+        """Where a continuous state lives. `space.minus(truth, mean)` gives errors that compare with `std`."""
+        return Space(self.mean.shape[-1], tuple(self.angles), tuple(self.rotations))
 
     @cached_property
     def std(self) -> Any:
-        """Standard deviations, shaped like `mean`."""
+        """Standard deviations, shaped like the diagonals of `cov`."""
         if self.deviations is not None:
             return np.linalg.norm(self.deviations, axis=-2)
         return None if self.cov is None else np.sqrt(np.diagonal(self.cov, axis1=-2, axis2=-1))
@@ -100,7 +108,7 @@ class Run(Displayed):
         if self.mean is not None:
             names = self.names or [f"x{i}" for i in range(self.mean.shape[-1])]
             columns += [(str(name), self.mean[..., i]) for i, name in enumerate(names)]
-            columns += [(f"{name}_std", self.std[..., i]) for i, name in enumerate(names)]
+            columns += [(f"{name}_std", self.std[..., i]) for i, name in enumerate(self.space.step_names(names))]
         if self.probs is not None:
             count = self.probs.shape[-1]
             names = [f"mode{i}" for i in range(count)] if self.mean is not None else self.names or range(count)

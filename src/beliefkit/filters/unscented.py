@@ -11,6 +11,7 @@ from beliefkit.filters import kalman
 from beliefkit.filters.extended import ExtendedKalmanFilter
 from beliefkit.filters.gaussian.state import Estimate, Transformed
 from beliefkit.filters.gaussian.wide_angles import nodes, with_wide_angles
+from beliefkit.jit.ir.arrays import Arrays
 from beliefkit.jit.ir.ops import maximum, minimum
 from beliefkit.models.compiled.bound import Additive, Linearized
 from beliefkit.models.compiled.terms import StepContext
@@ -18,6 +19,14 @@ from beliefkit.models.model import Model
 from beliefkit.numerics.factored import Factor, difference, join
 
 _WIDEST_ANGLE = 2.8  # Radians. A sigma point half a turn from the mean would wrap round to the other side.
+
+
+def _offset(ops: Arrays, part: Additive, value: Any, centre: Any) -> Any:
+    """The step from `centre` to `value`. With singular noise, it is exactly zero where it would be rounding error."""
+    change = difference(ops, value, centre[:], not part.definite)
+    if not part.space.rotations:
+        return part.space.normalize(change, ops)
+    return part.space.minus(centre[:] + change, centre, ops)
 
 
 class UnscentedKalmanFilter(ExtendedKalmanFilter, kind="unscented"):
@@ -46,7 +55,7 @@ class UnscentedKalmanFilter(ExtendedKalmanFilter, kind="unscented"):
         if about is belief:
             return self._unscented(context, part, belief)
         # A direction that the last result knows exactly still needs a derivative.
-        ops, n = context.ops, len(belief.mean)
+        ops, n = context.ops, belief.dof
         weights = ops.vector(about.factor.weights[:] + 1e-10 * belief.factor.weights[:], n)
         value, image, noise = self._unscented(context, part, Estimate(about.mean, Factor(about.factor.rows, weights)))
         jacobian = image.rows
@@ -56,7 +65,7 @@ class UnscentedKalmanFilter(ExtendedKalmanFilter, kind="unscented"):
         return kalman.propagate(context, part, belief, about, Linearized(value, jacobian, noise))
 
     def _unscented(self, context: StepContext, part: Additive, belief: Estimate) -> Transformed:
-        context = context.scaled_by(lambda: belief.std(context.ops))
+        context = belief.scaling(context)
         centre, noise = part.expect(context, belief.mean)
         if self._tables:
             return with_wide_angles(context, part, belief, centre, noise, self._tables[0], self._sigma_points)
@@ -70,7 +79,11 @@ class UnscentedKalmanFilter(ExtendedKalmanFilter, kind="unscented"):
         Each opposite pair of points gives a first and a second difference. The usual weighted sum, whose central
         weight may be negative, is rearranged into squares of these, so the covariance cannot lose definiteness.
         """
-        ops, (mean, (rows, weights, _)), n, m = context.ops, belief, len(belief.mean), part.size
+        ops, (mean, (rows, weights, _)), n, m = context.ops, belief, belief.dof, part.dof
+        # Only rotations bend a step. Angles are left unwrapped, so that a function need not be periodic.
+        states, results = context.space._replace(angles=()), part.space._replace(angles=())
+        turns = [[states.place(i)] for i in context.space.angles]
+        turns += [[states.place(start) + axis for axis in range(3)] for start in states.rotations]
         alpha_squared = min(1.0, 3 / n) if self.alpha is None else self.alpha**2
         if n + self.kappa <= 0 or alpha_squared * self.kappa + n * self.beta < 0:
             raise ModelError(
@@ -78,21 +91,19 @@ class UnscentedKalmanFilter(ExtendedKalmanFilter, kind="unscented"):
             )
         widest = ops.cell(0.0)
         for j in ops.range(0, n):
-            variances = (weights[j] * rows[j, i] * rows[j, i] for i in context.space.angles)
+            variances = (weights[j] * sum(rows[j, i] * rows[j, i] for i in turn) for turn in turns)
             widest.value = reduce(maximum, variances, widest.value)
         # The points lie √(n + λ) standard deviations out, where n + λ = α² (n + κ).
         spread = minimum(ops.call("div", _WIDEST_ANGLE**2, widest.value), alpha_squared * (n + self.kappa))
-        points, reach = ops.empty(2 * n, n), ops.empty(n)
+        points, reach = ops.empty(2 * n, states.size), ops.empty(n)
         for j in ops.range(0, n):
             reach[j] = ops.sqrt(spread * weights[j])
-            points[j], points[n + j] = mean[:] + reach[j] * rows[j], mean[:] - reach[j] * rows[j]
+            points[j], points[n + j] = (states.plus(mean, side * reach[j] * rows[j], ops)[:] for side in (1.0, -1.0))
         values = part.values(context, points)
 
         first, second, total = ops.empty(n, m), ops.empty(n, m), ops.accumulator(m)
         for j in ops.range(0, n):
-            up, down = (
-                part.space.normalize(difference(ops, values[i], centre[:], not part.definite), ops) for i in (j, n + j)
-            )
+            up, down = (_offset(ops, part, values[i], centre) for i in (j, n + j))
             first[j], second[j] = (up[:] - down[:]) * (0.5 * ops.reciprocal(reach[j])), (up[:] + down[:]) * 0.5
             total[:] += second[j]
         shift = total[:] * (1.0 / spread)
@@ -101,4 +112,4 @@ class UnscentedKalmanFilter(ExtendedKalmanFilter, kind="unscented"):
         for j in ops.range(0, n):
             second[j] -= centring * shift
         rest = join(ops, Factor(second, ops.array([1.0 / spread] * n), n), noise)
-        return Transformed(ops.vector(centre[:] + shift, m), Factor(first, weights, n), rest)
+        return Transformed(results.plus(centre, shift, ops), Factor(first, weights, n), rest)

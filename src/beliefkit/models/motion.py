@@ -21,6 +21,9 @@ class Motion(Part):
         noise_cov: A scalar, a diagonal or a matrix, or a function of the inputs that gives one.
         control: The matrix that multiplies the action, or a function that gives it. No action counts as zero.
         angles: The indices of the state's components that are angles, in radians.
+        rotations: Where each of the state's unit quaternions x, y, z, w starts. It takes three places in `noise_cov`:
+            the rotation vector d in q · exp(d). The function's result may have either sign, and any length.
+        action_noise_cov: Noise that is added to the action, as for odometry or an IMU, in any form of `noise_cov`.
         vectorized: Whether the function takes many states, as rows, and gives a row for each. It then runs in Python,
             once for a whole cloud. The inputs, and any other function, are as for one state.
     """
@@ -36,11 +39,13 @@ class Motion(Part):
         control: Any = None,
         angles: Sequence[int] = (),
         *,
+        rotations: Sequence[int] = (),
+        action_noise_cov: Any = None,
         vectorized: bool = False,
     ) -> None:
         self.mean = matrix_of("motion", matrix_or_function, vectorized=vectorized)
         self.noise = noise_of("noise_cov", noise_cov)
-        self.angles = checks.indices("angles", angles)
+        self.angles, self.rotations = checks.indices("angles", angles), checks.indices("rotations", rotations)
         if isinstance(self.mean, np.ndarray) and len(set(self.mean.shape)) > 1:
             raise ModelError(f"motion: the matrix has shape {self.mean.shape}, and is not square")
         if control is not None:
@@ -50,6 +55,14 @@ class Motion(Part):
             self.control = matrix_of("control", control, optional=True)
             if isinstance(self.control, np.ndarray) and size not in (None, len(self.control)):
                 raise ModelError(f"control: has {len(self.control)} rows, but the state has {size} components")
+        if action_noise_cov is not None:
+            self.action_noise = noise_of("action_noise_cov", action_noise_cov)
+            if control is None and not (isinstance(self.mean, UserFunction) and "action" in self.mean.accepts):
+                raise ModelError(
+                    "action_noise_cov: the motion takes no action. Give it a control or an action parameter"
+                )
+            if vectorized:
+                raise ModelError("action_noise_cov: a vectorized function has one action for all its states")
         self._check()
 
     @classmethod
@@ -59,6 +72,7 @@ class Motion(Part):
         angles: Sequence[int] = (),
         log_density: Callable[..., Any] | None = None,
         *,
+        rotations: Sequence[int] = (),
         vectorized: bool = False,
     ) -> "Motion":
         """`function(x, rng, ...)` draws the next state.
@@ -70,7 +84,8 @@ class Motion(Part):
         scorer = None if log_density is None else UserFunction("log_density", log_density, vectorized=vectorized)
         if scorer is not None and "next_state" not in scorer.required:
             raise ModelError("log_density: needs a parameter named next_state")
-        return cls._bare(angles, sampler=UserFunction("motion", function, vectorized=vectorized), scorer=scorer)
+        sampler = UserFunction("motion", function, vectorized=vectorized)
+        return cls._bare(angles, rotations, sampler=sampler, scorer=scorer)
 
     @classmethod
     def from_ode(
@@ -80,16 +95,21 @@ class Motion(Part):
         angles: Sequence[int] = (),
         tolerance: float = 1e-9,
         max_step: float = math.inf,
+        *,
+        rotations: Sequence[int] = (),
     ) -> "Motion":
         """`function(x, ...)` gives dx/dt, which is integrated over any `dt` to a relative `tolerance` a sub-step.
 
         `noise_density` is the variance that white noise adds to each component in a unit of time; it is carried
         through the dynamics. A parameter named `t` gets the running time: pass `t`, the time at each step's end.
         If the dynamics have brief pulses, `max_step` keeps a sub-step from jumping over one.
+        A rotation has four rates, those of its quaternion, and three places in `noise_density`.
         """
         noise = None if noise_density is None else noise_of("noise_density", noise_density)
         tolerance = checks.between("tolerance", tolerance, 1e-13, 0.1)
-        motion: Motion = cls._bare(angles, mean=matrix_of("motion", function), noise=noise, tolerance=tolerance)
+        motion: Motion = cls._bare(
+            angles, rotations, mean=matrix_of("motion", function), noise=noise, tolerance=tolerance
+        )
         motion.max_step = max_step if max_step == math.inf else checks.between("max_step", max_step, 0, math.inf, False)
         motion._check()
         return motion

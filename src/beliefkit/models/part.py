@@ -42,9 +42,7 @@ def matrix_of(name: str, value: Any, optional: bool = False, vectorized: bool = 
     return array
 
 
-@lru_cache(maxsize=256)
-def _space(size: int, angles: tuple[int, ...]) -> Space:
-    return Space(size, checks.indices("angles", angles, size))
+_space = lru_cache(maxsize=256)(checks.space)
 
 
 class Part:
@@ -54,50 +52,60 @@ class Part:
     mean: Given | None = None
     noise: Given | None = None
     control: Given | None = None
+    action_noise: Given | None = None
     sampler: UserFunction | None = None
     scorer: UserFunction | None = None
     angles: tuple[int, ...] = ()
+    rotations: tuple[int, ...] = ()
     tolerance: float | None = None  # Set for a differential equation.
     gate: float | None = None
     degrees_of_freedom: float | None = None
 
     @property
     def functions(self) -> list[UserFunction]:
-        parts = (self.mean, self.noise, self.control, self.sampler, self.scorer)
+        parts = (self.mean, self.noise, self.control, self.action_noise, self.sampler, self.scorer)
         return [part for part in parts if isinstance(part, UserFunction)]
 
     @property
     def size(self) -> int | None:
         """The length of the result, if that is known before any function is called."""
-        arrays = (part for part in (self.mean, self.noise, self.control) if isinstance(part, np.ndarray))
-        return next((len(array) for array in arrays if array.ndim), None)
+        for array, spare in ((self.mean, 0), (self.noise, len(self.rotations)), (self.control, 0)):
+            if isinstance(array, np.ndarray) and array.ndim:
+                return len(array) + spare
+        return None
 
     @property
     def is_linear(self) -> bool:
-        """Whether it was given as a matrix, or as a function that makes one."""
+        """Whether it was given as a matrix, or as a function that makes one. Rotations are never linear."""
+        if self.rotations:
+            return False
         return self.mean is not None and not (isinstance(self.mean, UserFunction) and self.mean.takes_state())
 
     def space(self, size: int) -> Space:
         """Where a result of this length lives."""
-        return _space(size, self.angles)
+        return _space(size, self.angles, self.rotations)
 
     def _check(self) -> None:
         if self.size is not None:
-            self.angles = checks.indices("angles", self.angles, self.size)
+            _, self.angles, self.rotations = space = self.space(self.size)
             if isinstance(self.noise, np.ndarray):
-                checks.factorize("noise_cov", self.noise, self.size)
-        for function in (self.mean, self.noise, self.control):
+                checks.check_dof("noise_cov", self.noise, space)
+                checks.factorize("noise_cov", self.noise, space.dof)
+        for function in (self.mean, self.noise, self.control, self.action_noise):
             if isinstance(function, UserFunction) and "rng" in function.required:
                 kind = type(self).__name__
                 raise ModelError(f"{function.role}: takes an rng. To draw the noise yourself, use {kind}.from_sampler")
 
     @classmethod
-    def _bare(cls, angles: Any, **fields: Any) -> Any:
+    def _bare(cls, angles: Any, rotations: Any = (), **fields: Any) -> Any:
         part = object.__new__(cls)
-        vars(part).update(fields, angles=checks.indices("angles", angles))
+        vars(part).update(fields)
+        part.angles, part.rotations = checks.indices("angles", angles), checks.indices("rotations", rotations)
         return part
 
     def __repr__(self) -> str:
         source = self.mean if self.mean is not None else self.scorer or self.sampler
         text = "{}×{} matrix".format(*source.shape) if isinstance(source, np.ndarray) else repr(source)
-        return f"{type(self).__name__}({text}{f', angles={list(self.angles)}' if self.angles else ''})"
+        for name, indices in (("angles", self.angles), ("rotations", self.rotations)):
+            text += f", {name}={list(indices)}" if indices else ""
+        return f"{type(self).__name__}({text})"

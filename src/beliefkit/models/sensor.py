@@ -21,6 +21,8 @@ class Sensor(Part):
         angles: The indices of the reading's components that are angles, in radians.
         gate: The probability, such as 0.999, that a sound reading passes. Any other is rejected as an outlier.
         degrees_of_freedom: Makes the noise Student's t, with `noise_cov` as its scale matrix.
+        rotations: Where each of the reading's quaternions x, y, z, w starts. Its sign and length do not matter. It
+            takes three places in `noise_cov` and in the innovation: the rotation vector d in q · exp(d).
         vectorized: Whether the function takes many states, as rows, and gives a row for each. It then runs in Python,
             once for a whole cloud. The inputs, and any other function, are as for one state.
     """
@@ -35,13 +37,14 @@ class Sensor(Part):
         gate: float | None = None,
         degrees_of_freedom: float | None = None,
         *,
+        rotations: Sequence[int] = (),
         vectorized: bool = False,
     ) -> None:
         if noise_cov is None:
             raise ModelError("noise_cov: a sensor needs one. Give 0 for an exact sensor")
         self.mean = matrix_of("sensor", matrix_or_function, vectorized=vectorized)
         self.noise = noise_of("noise_cov", noise_cov)
-        self.angles = checks.indices("angles", angles)
+        self.angles, self.rotations = checks.indices("angles", angles), checks.indices("rotations", rotations)
         if gate is not None:
             self.gate = checks.between("gate", gate, 0, 1, ends=False)
         if degrees_of_freedom is not None:

@@ -34,7 +34,7 @@ def simulate(model: "Model", belief: Any, steps: int, action: Any, rng: Any, inp
     series = one_track(model._interface, np.zeros((steps, 1)), {"action": action, **inputs})
     series.observations = np.empty((1, steps, 0))
     launcher = Launcher([model], belief, series, True, purpose=SIMULATING)
-    n, launcher.spread[:], caller.rng = launcher.space.size, belief.std, rng
+    n, launcher.spread[:], caller.rng = launcher.space.size, belief.space.spread(belief.std), rng
 
     def write(k: Builder, arrays: dict[str, Array], read: Callable[..., Reader]) -> None:
         ops, states, seed = launcher.ops(k), by_step(arrays["states"], 0), arrays["seed"][0]

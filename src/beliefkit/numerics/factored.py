@@ -9,6 +9,7 @@ kernels unrolled over a model's zeros and ones, and for looped kernels on large 
 
 import math
 import sys
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 _ROUNDING = 2.0**-49  # A difference this much smaller than its terms is rounding error.
@@ -135,10 +136,32 @@ def triangularize(ops: Any, *factors: Factor, clean: bool = False) -> Factor:
     n = factors[0].rows.shape[1]
     result = Factor(ops.empty(n, n), ops.empty(n))
     if not ops.looped or n < _SMALLEST_BY_MATRIX:
-        _gram_schmidt(ops, join(ops, *factors), result, clean)
+        _gram_schmidt(ops, join(ops, *factors), result, clean, ops.pivots(n))
         return result
     with ops.builder.when(~_cholesky(ops, [_upper_half(ops, factor) for factor in factors], result)):
-        _gram_schmidt(ops, join(ops, *factors), result, clean)
+        _gram_schmidt(ops, join(ops, *factors), result, clean, ops.pivots(n))
+    return result
+
+
+def transported(ops: Any, factor: Factor, blocks: Mapping[int, Any]) -> Factor:
+    """The triangular factor of J P J', where J is the identity but for square blocks, given by where they start.
+
+    Only the rows that start within a block have to be made triangular again.
+    """
+    if not blocks:
+        return factor
+    n, result = len(factor.weights), Factor(ops.stack(factor.rows), ops.stack(factor.weights))
+    for start, block in blocks.items():
+        inside = range(start, start + len(block))
+        for k in ops.range(0, inside.stop):
+            old = [result.rows[k, j] for j in inside]
+            for j, coefficients in zip(inside, block, strict=True):
+                result.rows[k, j] = sum(a * b for a, b in zip(coefficients, old, strict=True))
+        spoiled = Factor(ops.empty(len(block), n), ops.array([result.weights[j] for j in inside]), len(block))
+        for k, j in enumerate(inside):
+            spoiled.rows[k] = result.rows[j]
+            result.rows[j] = 0.0
+        _gram_schmidt(ops, spoiled, result, True, inside)
     return result
 
 
@@ -158,10 +181,10 @@ def _cholesky(ops: Any, terms: list[Any], result: Factor) -> Any:
     return accurate.value
 
 
-def _gram_schmidt(ops: Any, joined: Factor, result: Factor, clean: bool) -> None:
+def _gram_schmidt(ops: Any, joined: Factor, result: Factor, clean: bool, pivots: Iterable[Any]) -> None:
     """Thornton's prediction: weighted Gram-Schmidt, which never subtracts variances. It uses up `joined`."""
     rest, (rows, weights, _), n = joined.rows, result, len(result.weights)
-    for j in ops.pivots(n):
+    for j in pivots:
         total, weight = ops.accumulator(n), ops.cell(0.0)
         for k in ops.range(0, _reach(joined, j)):
             weighted = joined.weights[k] * rest[k, j]

@@ -113,8 +113,8 @@ class GaussianFilter(FusedFilter):
             self._admit(parts)
             for call in (term for part in parts for term in part.terms if isinstance(term, Call)):
                 call.refuse_draws()
-            if len({part.size for part in parts}) > 1:
-                raise ModelError("filters: their sensors give readings of different lengths")
+            if len({(part.size, part.space.rotations) for part in parts}) > 1:
+                raise ModelError("filters: their sensors give readings of different lengths, or with other rotations")
         launcher.extras += self._tables
         if launcher.observability is not None:
             launcher.extras.append(launcher.observability)
@@ -167,6 +167,7 @@ class GaussianFilter(FusedFilter):
             warn_lost(None)
         if all(column.kind in (NUMBERS, WHOLE) for column in series.columns.values()):
             forms = {name: column.shape for name, column in series.columns.items()}
+            width = series.observations.shape[2]
             shapes = [width or None, *(forms.get(name) for name in inputs if name != "sensor")]
             call = entry.bind(kernel.address, constants.values, 8 * layout.records, size, shapes, (kernel, constants))
             newest = _guarded(call, constants.guards), [math.nan] * width or None
@@ -182,9 +183,10 @@ class GaussianFilter(FusedFilter):
         return self._as_run(kernels, results, self._belief(np.concatenate([states[0, 0], *last]).tobytes()))
 
     def _as_run(self, kernels: GaussianKernels, results: dict[str, np.ndarray], final: Any) -> Run:
-        steps, angles = packed.as_step(*map(results.get, packed.REPORT)), kernels.launcher.space.angles
+        steps, (_, angles, rotations) = packed.as_step(*map(results.get, packed.REPORT)), kernels.launcher.space
         warn_lost(steps.lost)
-        return Run(steps, final, results["mean"], results["cov"], results.get("probs"), self.model.states, angles)
+        moments = results["mean"], results["cov"], results.get("probs")
+        return Run(steps, final, *moments, self.model.states, angles, rotations=rotations)
 
     def _run_together(self, tracks: Tracks) -> Run | None:
         def alone(number: int, belief: Any, observations: Any, predict_first: bool, **inputs: Any) -> Series:
@@ -207,7 +209,7 @@ class GaussianFilter(FusedFilter):
         starts = [self._packed(each) for each in (belief if isinstance(belief, list | tuple | Stack) else [belief])]
         layouts = set(map(Layout.of, starts))
         if len(layouts) > 1:
-            raise ModelError("belief: the tracks' beliefs differ in size")
+            raise ModelError("belief: the tracks' beliefs differ in size or in their rotations")
         size = 8 * layouts.pop().state
         states = np.frombuffer(b"".join(start[:size] for start in starts)).reshape(len(starts), 1, -1)
         return np.repeat(states, count // len(starts), axis=0)

@@ -31,8 +31,9 @@ class GatedCarry(LoopCarry):
         super().__init__(ops, State.load(ops, memory, self.layout))
 
     def save(self, memory: Buffer) -> None:
-        for place, number in enumerate(self.layout):
+        for place, number in enumerate(self.layout.header):
             memory[place] = float(number)
+        memory.at(self.layout.starts).write(list(map(float, self.layout.rotations)))
         memory.at(self.layout.records).write([variable.value for variable in itertools.chain(*self.records)])
         self.get().save(self.ops, memory, self.layout)
 
@@ -45,7 +46,7 @@ class GatedCarry(LoopCarry):
         gate = sensors[0].gate
         limit = math.inf if gate is None else context.memory(gate)[apply("int", count)]
         rejected = gate is not None and nis > limit
-        verdict = where(nis > gating.far(sensors[0].size), packed.INEXPLICABLE, packed.ACCEPTED)
+        verdict = where(nis > gating.far(sensors[0].dof), packed.INEXPLICABLE, packed.ACCEPTED)
         if self.records:
             records = [Record(*(variable.value for variable in record)) for record in self.records]
             reading = gating.Reading(nis, count, _shift(context, self.get(), new) * ops.reciprocal(nis))

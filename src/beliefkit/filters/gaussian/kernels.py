@@ -46,15 +46,15 @@ class GaussianKernels:
 
     @property
     def width(self) -> int:
-        """The number of components in the longest reading."""
-        return int(self.launcher.series.observations.shape[2])
+        """The length of the longest innovation."""
+        return max((sensors[0].dof for sensors in self.launcher.sensors.values()), default=0)
 
     def _padded(self, ops: Arrays, report: Report) -> Report:
         """The report of a sensor with fewer components than the widest."""
         spare = self.width - len(report.innovation)
         if not spare:
             return report
-        blank = blank_report(ops, self.layout.size, spare)
+        blank = blank_report(ops, self.layout.dof, spare)
         return Report(*report[:3], *(ops.stack(own, rest) for own, rest in zip(report[3:], blank[3:], strict=True)))
 
     def _advance(
@@ -66,10 +66,10 @@ class GaussianKernels:
         if launcher.motions:
             with k.when(live & moves & moving):
                 belief.set(self.tracker._predict(context, launcher.motions, belief.get()))
-        kept, verdict = ReportCarry(ops, blank_report(ops, self.layout.size, self.width)), ops.variable(packed.ACCEPTED)
+        kept, verdict = ReportCarry(ops, blank_report(ops, self.layout.dof, self.width)), ops.variable(packed.ACCEPTED)
         failed = moves & negate(valid)
         for index, sensors in launcher.sensors.items():
-            z, seen, count = reading(ops, readings, sensors[0].size)
+            z, seen, count = reading(ops, readings, sensors[0].space)
             used = live & (which is None or equal(which, index))
             with k.when(used & (count > 0.0)):
                 new, report = self.tracker._correct(context, sensors, belief.get(), z, seen)
@@ -81,8 +81,10 @@ class GaussianKernels:
         report = kept.get()
         total = ops.cell(report.log_likelihood)
         for mean, factor in belief.get().modes:
-            for i in ops.range(0, self.layout.size):
+            for i in ops.range(0, self.layout.dof):
                 total.value += mean[i] + factor.weights[i]
+            for i in range(self.layout.dof, self.layout.size):
+                total.value += mean[i]
         failed = live & (failed | negate(is_finite(total.value)))
         return {**report._asdict(), "verdict": verdict.value}, failed
 
@@ -90,8 +92,12 @@ class GaussianKernels:
         """Arguments: the constants; a packed belief; the reading and then the inputs; room for the new belief."""
         ops, (constants, state, values, out) = self.launcher.ops(k), map(k.memory, k.arguments)
         k.result.value = FAILED
-        size, modes, sensors = (equal(state[place], float(number)) for place, number in enumerate(self.layout))
-        with k.when(size & modes & (sensors | equal(state[packed.SENSORS], 0.0) | (not self.layout.sensors))):
+        size, modes, sensors, rotations = (equal(state[i], float(n)) for i, n in enumerate(self.layout.header))
+        for place, start in enumerate(self.layout.rotations, self.layout.starts):
+            rotations = rotations & equal(state[place], float(start))
+        with k.when(
+            size & modes & rotations & (sensors | equal(state[packed.SENSORS], 0.0) | (not self.layout.sensors))
+        ):
             belief, context = GatedCarry(self, ops, state), self.launcher.flat_context(ops, constants, values)
             report, failed = self._advance(context, belief, bool(self.launcher.motions), True, None, values)
             belief.save(out)

@@ -87,7 +87,7 @@ def sweep(
     """
     layout, series = kernels.layout, kernels.launcher.series
     shape, reports = series.observations.shape[:2], layout.report(kernels.width)
-    summary = {"mean": (layout.size,), "cov": (layout.size,) * 2}
+    summary = {"mean": (layout.size,), "cov": (layout.dof,) * 2}
     if layout.modes > 1:
         summary["probs"] = (layout.modes,)
     results, means = _allocate(summary | reports, *shape), slice(packed.HEADER, packed.HEADER + layout.size)

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from beliefkit.beliefs.packed import Layout, load_factor
 from beliefkit.jit.ir.arrays import Arrays
 from beliefkit.jit.ir.builder import Buffer
+from beliefkit.models.compiled.terms import StepContext
 from beliefkit.numerics.factored import Factor, variances
 
 
@@ -15,7 +16,15 @@ class Estimate(NamedTuple):
     factor: Factor
 
     def std(self, ops: Arrays) -> Any:
-        return ops.vector(ops.each(ops.sqrt, variances(ops, self.factor)[:]), len(self.mean))
+        return ops.vector(ops.each(ops.sqrt, variances(ops, self.factor)[:]), self.dof)
+
+    @property
+    def dof(self) -> int:
+        return len(self.factor.weights)
+
+    def scaling(self, context: StepContext) -> StepContext:
+        """The context in which differences are taken at this estimate's scale."""
+        return context.scaled_by(lambda: context.space.spread(self.std(context.ops), context.ops))
 
 
 class Transformed(NamedTuple):
@@ -51,14 +60,14 @@ class State(NamedTuple):
         n, modes = layout.size, []
         for mode in range(layout.modes):
             start = memory.at(layout.mode(mode))
-            modes.append(Estimate(ops.load(start, (n,)), load_factor(ops, start.at(n), n)))
-        return cls(modes, [memory[i] for i in range(layout.mode(layout.modes), layout.records)])
+            modes.append(Estimate(ops.load(start, (n,)), load_factor(ops, start.at(n), layout.dof)))
+        return cls(modes, [memory[i] for i in range(layout.mode(layout.modes), layout.starts)])
 
     def save(self, ops: Arrays, memory: Buffer, layout: Layout) -> None:
         n = layout.size
         for mode, (mean, factor) in enumerate(self.modes):
             rows = ops.stack(factor.rows)
-            for j in ops.range(0, n):
+            for j in ops.range(0, layout.dof):
                 rows[j, j] = factor.weights[j]
             ops.save(mean, memory.at(layout.mode(mode)))
             ops.save(rows, memory.at(layout.mode(mode) + n))

@@ -19,7 +19,7 @@ from beliefkit.jit.ir.ops import apply, maximum, minimum
 from beliefkit.models.compiled.bound import Additive
 from beliefkit.models.compiled.terms import Constant, StepContext
 from beliefkit.numerics.factored import Factor, decompose, solve, triangularize, variances
-from beliefkit.numerics.spaces import wrap
+from beliefkit.numerics.spaces import Space, wrap
 
 _WIDE = 0.64  # The variance, in radians squared, at which sigma points can miss the mean of a cosine by 0.03.
 _UNIFORM = 36.0  # A wrapped normal with this variance is uniform to 1e-7, and more would only need more nodes.
@@ -45,7 +45,7 @@ def with_wide_angles(
     sigma_points: Callable[[StepContext, Additive, Estimate, Any, Factor], Transformed],
 ) -> Transformed:
     """By sigma points, which leave the angles to this rule if one is wide. `centre` is the result at the mean."""
-    ops, n, m, angles = context.ops, len(belief.mean), part.size, context.space.angles
+    ops, n, m, angles = context.ops, belief.dof, part.dof, list(map(context.space.place, context.space.angles))
     variance, rows = variances(ops, belief.factor), ops.stack(belief.factor.rows)
     wide = reduce(maximum, (variance[i] for i in angles)) > _WIDE
     for j in ops.range(0, n):
@@ -64,7 +64,7 @@ def with_wide_angles(
     result = sigma_points(context, part, narrow, centre, Factor(noise_rows.get(), noise_weights.get()))
     for j in ops.range(0, n):
         result.image.rows[j] += image.get()[j]
-    return result._replace(mean=ops.vector(result.mean[:] + shift.get()[:], m))
+    return result._replace(mean=part.space._replace(angles=()).plus(result.mean, shift.get(), ops))
 
 
 def _through_angles(context: StepContext, part: Additive, about: Estimate, centre: Any, table: Constant) -> Transformed:
@@ -74,29 +74,30 @@ def _through_angles(context: StepContext, part: Additive, about: Estimate, centr
     ever find a heading again.
     """
     ops, k, angles = context.ops, context.ops.builder, context.space.angles
-    n, m, a, count = len(about.mean), part.size, len(angles), len(table.array)
+    n, m, a, count = about.dof, part.dof, len(angles), len(table.array)
     columns = ops.empty(n, a)
     for j in ops.range(0, n):
         for i, angle in enumerate(angles):
-            columns[j, i] = about.factor.rows[j, angle]
+            columns[j, i] = about.factor.rows[j, context.space.place(angle)]
     spread = triangularize(ops, Factor(columns, about.factor.weights, n))
+    unwrapped, steps = part.space._replace(angles=()), Space(m, tuple(map(part.space.place, part.space.angles)))
     stds = [ops.sqrt(minimum(spread.weights[i], _UNIFORM)) for i in range(a)]
 
     def change(turns: Any) -> Any:
         """A row for each row of angles: how the result changes when they are added to the mean."""
-        points = ops.empty(len(turns), n)
+        points = ops.empty(len(turns), context.space.size)
         for row, turn in enumerate(turns):
             points[row] = about.mean[:]
             for angle, amount in zip(angles, turn, strict=True):
                 points[row, angle] += amount
         values = part.values(context, points)
-        return [values[row] - centre[:] for row in range(len(turns))]
+        return [unwrapped.minus(values[row], centre, ops)[:] for row in range(len(turns))]
 
     # An angle of the result may go round with an angle of the state. That part is linear, and is kept exactly.
     winding = ops.empty(a, m)
     if part.space.angles:
         for i, row in enumerate(change(np.eye(a).tolist())):
-            for output in part.space.angles:
+            for output in steps.angles:
                 winding[i, output] = apply("rint", wrap(ops.vector(row, m)[output]))
 
     first, second, cross = (ops.slot(ops.empty(*shape)) for shape in ((m,), (m, m), (a, m)))
@@ -104,7 +105,7 @@ def _through_angles(context: StepContext, part: Additive, about: Estimate, centr
     for node in k.range(0, count):
         free = [std * context.memory(table)[node * padded(table.shape[1]) + i] for i, std in enumerate(stds)]
         turn = [sum(free[h] * spread.rows[h, i] for h in range(i + 1)) for i in range(a)]
-        y = part.space.minus(change([turn])[0], sum(turn[i] * winding[i] for i in range(a)), ops)
+        y = steps.minus(change([turn])[0], sum(turn[i] * winding[i] for i in range(a)), ops)
         first.set(ops.vector(first.get()[:] + y[:], m))
         _add_outer(second, y.__getitem__, ops.range(0, m), y)
         _add_outer(cross, lambda i: wrap(free[i]), range(a), y)  # noqa: B023

@@ -70,6 +70,8 @@ class ParticleFilter(FusedFilter, kind="particle"):
         self.is_discrete = isinstance(model, DiscreteModel)
         if not isinstance(model, Model | DiscreteModel):
             raise ModelError(f"model: expected a Model or a DiscreteModel, not {type(model).__name__}")
+        if isinstance(model, Model) and any(part.rotations for part in model.parts):
+            raise ModelError("model: ParticleFilter cannot take rotations. Use the extended or unscented filter")
         self.model, self.rng = model, checks.generator(rng)
         self.particles = (
             particles if particles is None or isinstance(particles, KLD) else checks.whole("particles", particles, 1)

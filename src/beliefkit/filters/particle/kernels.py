@@ -64,7 +64,7 @@ class ParticleKernels:
             yield i, *(context.ops.array([row.load(i, lanes) for row in rows]) for rows in arrays)
 
     def weigher(self, context: StepContext, sensor: Bound, observation: Buffer) -> Weigher:
-        z, seen, _ = reading(context.ops, observation, sensor.size)
+        z, seen, _ = reading(context.ops, observation, sensor.space)
         if not isinstance(sensor, Custom) or sensor.scoring is not None:
             score = sensor.scorer(context, seen)
             return lambda x, draws: (None, *score(x, z))
@@ -80,7 +80,7 @@ class ParticleKernels:
 
     def _proposer(self, context: StepContext, sensor: Any, observation: Buffer) -> Weigher:
         ops, space = context.ops, context.space
-        z, seen, _ = reading(ops, observation, sensor.size)
+        z, seen, _ = reading(ops, observation, sensor.space)
 
         def optimal(x: Any, draws: Draws) -> tuple[Any, Any, Any]:
             """The Kalman correction of the motion's own Gaussian."""

@@ -77,7 +77,7 @@ class CompiledModel:
         return self._apply("observe", states, {"action": action, **inputs})
 
     def motion_jacobian(self, states: ArrayLike, action: Any = None, **inputs: Any) -> np.ndarray:
-        """Shape (states, dimensions, dimensions)."""
+        """Shape (states, dimensions, dimensions). Here and in the noise, a rotation counts as three."""
         return self._apply("motion_jacobian", states, {"action": action, **inputs})
 
     def sensor_jacobian(self, states: ArrayLike, action: Any = None, **inputs: Any) -> np.ndarray:
@@ -169,7 +169,7 @@ class CompiledModel:
         if part is None or (kind == "score" and np.isnan(series.observations).all()):
             return np.zeros(len(rows))[each]
         if method in _MOTION and not elapses(series.row(0, 0).get("dt", 1.0)).all():
-            return _unmoved(kind, rows)[each]
+            return _unmoved(kind, rows, launcher.space.dof)[each]
         call = None if kind == "jacobian" else part.cloud_call(kind == "score")
         lanes = launcher.lanes(call is not None) if launcher.space.size <= _LARGEST_IN_LANES else 1
         _, constants, values, shape, kernel = _pointer(launcher, kind, part, cloud, lanes)
@@ -200,11 +200,11 @@ def _cloud(states: ArrayLike) -> Particles:
     return Particles(states if np.ndim(states) == 2 else [checks.vector("states", states)])
 
 
-def _unmoved(kind: str, rows: np.ndarray) -> np.ndarray:
+def _unmoved(kind: str, rows: np.ndarray, dof: int) -> np.ndarray:
     """The result of a move that takes no time."""
     if kind == "jacobian":
-        return np.tile(np.eye(rows.shape[1]), (len(rows), 1, 1))
-    return np.zeros(rows.shape) if kind == "noise" else rows.copy()
+        return np.tile(np.eye(dof), (len(rows), 1, 1))
+    return np.zeros((len(rows), dof)) if kind == "noise" else rows.copy()
 
 
 def _function(context: StepContext, kind: str, part: Any, observation: Any) -> Callable[[Any, Draws], Any]:
@@ -213,7 +213,7 @@ def _function(context: StepContext, kind: str, part: Any, observation: Any) -> C
     if kind == "draw":
         return part.sampler(context)
     if kind == "score":
-        values, seen, _ = reading(ops, observation, part.size)
+        values, seen, _ = reading(ops, observation, part.space)
         score = part.scorer(context, seen)
         return lambda x, _: ops.array([score(x, values)[0]])
     if kind == "jacobian":
@@ -233,9 +233,10 @@ def _pointer(launcher: Launcher, kind: str, part: Bound, cloud: Particles, lanes
         raise ModelError("sensor: one that only draws has no log-likelihood")
     if kind not in ("draw", "score") and not isinstance(part, Additive):
         raise ModelError("model: a part that draws or scores by itself has no mean, Jacobian or noise_cov")
-    n, m, inputs = launcher.space.size, part.size, launcher.flat_inputs()
+    n, m, inputs = launcher.space.size, part.dof, launcher.flat_inputs()
     dense = kind == "noise" and isinstance(part, Additive) and not part.compact_noise
-    shape = () if kind == "score" else (m, n) if kind == "jacobian" else (m, m) if dense else (m,)
+    shapes = {"score": (), "jacobian": (m, launcher.space.dof), "noise": (m, m) if dense else (m,)}
+    shape = shapes.get(kind, (part.size,))
 
     def write(k: Builder) -> None:
         ops, (constants, states, values, out) = launcher.ops(k, lanes), map(k.memory, k.arguments)

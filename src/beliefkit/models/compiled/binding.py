@@ -8,16 +8,19 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from beliefkit.beliefs.continuous import Continuous
+from beliefkit.beliefs.particles import Particles
 from beliefkit.errors import ModelError
 from beliefkit.jit.runtime.interpreter import caller
 from beliefkit.jit.trace.recording import Untraceable
 from beliefkit.jit.trace.tracer import NUMBERS, OPTIONAL, STATE, Trace, trace
+from beliefkit.models.compiled.action_noise import NoisyAction
 from beliefkit.models.compiled.bound import Additive, Bound
 from beliefkit.models.compiled.custom import Custom
 from beliefkit.models.compiled.ode import Flow
 from beliefkit.models.compiled.terms import Call, Signature
 from beliefkit.models.functions import UserFunction
 from beliefkit.models.series import Series
+from beliefkit.numerics.spaces import Space
 
 if TYPE_CHECKING:
     from beliefkit.models.model import Model
@@ -32,7 +35,21 @@ def check_dense(size: int) -> None:
         raise ModelError(f"belief: has {size} components, and the limit is {MOST_DENSE}. Use EnsembleKalmanFilter")
 
 
-def signature_of(belief: Continuous, size: int, series: Series, sensor: int | None) -> Signature:
+def check_belief(model: "Model", belief: Continuous) -> None:
+    """Refuse a belief over another space. A cloud need not know which of its components are rotations."""
+    size, _, own = belief.space
+    if model.size not in (None, size):
+        hint = ". A rotation takes four places in the state, and three in noise_cov" if model.motion.rotations else ""
+        raise ModelError(f"belief: has {size} components, but the model's state has {model.size}{hint}")
+    rotations = model.motion.space(size).rotations
+    if own != rotations and (own or not isinstance(belief, Particles)):
+        found = f"has rotations={list(own)}, but the motion has rotations={list(rotations)}"
+        raise ModelError(f"belief: {found}. Give both the same")
+
+
+def signature_of(
+    belief: Continuous, size: int, series: Series, sensor: int | None, rotations: tuple[int, ...] = ()
+) -> Signature:
     """The signature of the motion, or of a sensor. Its sample is the first step that uses it."""
 
     def sample() -> tuple[np.ndarray, Mapping[str, Any]]:
@@ -46,7 +63,7 @@ def signature_of(belief: Continuous, size: int, series: Series, sensor: int | No
                 inputs[name] = column.values[~np.isnan(column.values).all(axis=2)][0]
         return belief._typical_states(), inputs
 
-    return Signature(size, dict(series.forms), sample)
+    return Signature(Space(size, (), rotations), dict(series.forms), sample)
 
 
 def _bind(model: "Model", sensor: int | None, size: int, belief: Continuous, series: Series, purpose: str) -> Bound:
@@ -63,13 +80,13 @@ def _bind(model: "Model", sensor: int | None, size: int, belief: Continuous, ser
     key = (sensor, size, series.forms, width, purpose if part.mean is None else None)
     bound = model._bound.get(key)
     if bound is None or not bound.is_fresh():
-        signature = signature_of(belief, size, series, sensor)
-        if part.mean is not None:
-            bound = (
-                Flow(model.motion, signature)
-                if sensor is None and model.motion.tolerance
-                else Additive(part, signature)
-            )
+        signature = signature_of(belief, size, series, sensor, model.motion.space(size).rotations)
+        if part.tolerance:
+            bound = Flow(model.motion, signature)
+        elif part.action_noise is not None and ("action" in signature.forms or part.control is not None):
+            bound = NoisyAction(part, signature)
+        elif part.mean is not None:
+            bound = Additive(part, signature)
         elif sensor is None:
             bound = Custom(part, signature, True, purpose == SMOOTHING, 0)
         elif purpose == SIMULATING and part.sampler is None:
@@ -93,8 +110,7 @@ def bind(
     purpose: str = FILTERING,
 ) -> tuple[Bound | None, dict[int, Bound]]:
     """The motion, if the series `moves`, and by their places the sensors that it uses. Fits the series to them."""
-    if model.size not in (None, size):
-        raise ModelError(f"belief: has {size} components, but the model's state has {model.size}")
+    check_belief(model, belief)
     caller.objects, sensors = series.objects, {}
     motion = _bind(model, None, size, belief, series, purpose) if moves else None
     for index in range(len(model.sensors) if senses else 0):

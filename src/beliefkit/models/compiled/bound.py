@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from beliefkit.beliefs import checks
 from beliefkit.errors import ModelError
 from beliefkit.jit.ir.arrays import Arrays
 from beliefkit.jit.ir.ops import is_nan, where
@@ -27,7 +28,7 @@ Scorer = Callable[[Any, Any], tuple[Any, Any]]  # From a state and a result, its
 
 
 class Linearized(NamedTuple):
-    """A part near one state: its value, its Jacobian with a row for each component of the state, and its noise."""
+    """A part near one state: its value, its Jacobian with a row for each entry of a step, and its noise."""
 
     value: Any
     jacobian: Any
@@ -57,6 +58,10 @@ class Bound(ABC):
     @property
     def size(self) -> int:
         return self.space.size
+
+    @property
+    def dof(self) -> int:
+        return self.space.dof
 
     def is_fresh(self) -> bool:
         """Whether nothing that its functions read has changed since they were traced."""
@@ -102,7 +107,7 @@ class Bound(ABC):
 
     @abstractmethod
     def scorer(self, context: StepContext, seen: Any) -> Scorer:
-        """`seen` holds 1 or 0 for each component of the result, or is None for all."""
+        """`seen` holds 1 or 0 for each degree of freedom of the result, or is None for all."""
 
     @property
     @abstractmethod
@@ -116,7 +121,11 @@ class Bound(ABC):
 
 def draw_noise(ops: Arrays, noise: Factor, draws: Draws, scale: Any = 1.0) -> Any:
     """A normal vector with this covariance, times `scale`."""
-    kicks = draws.normals(ops, len(noise.weights))
+    return colored(ops, noise, draws.normals(ops, len(noise.weights)), scale)
+
+
+def colored(ops: Arrays, noise: Factor, kicks: Any, scale: Any = 1.0) -> Any:
+    """The same from a vector of standard normal numbers, which it uses up."""
     for k in ops.range(0, len(kicks)):
         kicks[k] = scale * ops.sqrt(noise.weights[k]) * kicks[k]
     return kicks if noise.rows is None else combine(ops, 0.0, kicks, noise.rows)
@@ -128,7 +137,7 @@ class Density:
     def __init__(self, ops: Arrays, noise: Factor, seen: Any, part: Bound, freedom: Any = None) -> None:
         self.ops, self.seen, self.part, self.freedom = ops, seen, part, freedom
         if seen is not None and noise.rows is None:
-            noise = Factor(None, ops.vector(noise.weights[:] * seen[:], part.size))
+            noise = Factor(None, ops.vector(noise.weights[:] * seen[:], part.dof))
         elif seen is not None or noise.dense:
             noise = triangularize(ops, noise if seen is None else masked(ops, noise, seen))
         self.factor = noise
@@ -151,7 +160,9 @@ def residual(ops: Arrays, value: Any, expected: Any, seen: Any, part: Bound) -> 
     offset = part.space.minus(value, expected, ops)
     if seen is not None:
         offset[:] = ops.each(lambda entry, flag: ops.where(flag > 0.0, entry, 0.0), offset[:], seen[:])
-    return offset, None if part.definite else ops.vector(abs(value[:]) + abs(expected[:]), part.size)
+    if part.definite:
+        return offset, None
+    return offset, part.space.pooled(ops.vector(abs(value[:]) + abs(expected[:]), part.size), ops)
 
 
 class Additive(Bound):
@@ -166,7 +177,7 @@ class Additive(Bound):
             size = n if part.role == "motion" else part.size or max(1, math.prod(mean.shape[:1]))
             mean.expect_vector(size)
             self.map, self.terms, self.space = mean, [mean], part.space(size)
-            mean.routine.callback.minus = self.space.minus
+            mean.routine.callback.minus = self.space.difference
             self.affine = mean.routine.trace is not None and mean.routine.trace.is_affine
         else:
             self.map, self.affine = Matrix(mean, n), True
@@ -174,18 +185,23 @@ class Additive(Bound):
             if self.map.shape != (size, n) or not size:
                 raise ModelError(f"{part.role}: the matrix has shape {mean.shape}, but the state has {n} components")
             self.terms, self.space = [self.map.term], part.space(size)
+        if self.space.rotations or (signature.space.rotations and self._reads_rotations(signature.space)):
+            self.affine = False
         self.turns = isinstance(self.terms[0], Call) and bool(self.terms[0].sources)
         self.control = self._control(part, signature)
         self.optional_action = self.control is not None and OPTIONAL in signature.forms["action"][1]
         name = "noise_density" if part.tolerance else "noise_cov"
-        self.noise = Noise(name, np.zeros(()) if part.noise is None else part.noise, signature, size)
+        self.noise = Noise(name, np.zeros(()) if part.noise is None else part.noise, signature, self.dof)
         self.definite = self.noise.definite
         if part.degrees_of_freedom is not None:
             self.freedom = Constant(np.array([part.degrees_of_freedom]))
         if part.gate is not None:
-            self.gate = Constant(np.append(math.inf, gate_limit(part.gate, np.arange(1, size + 1))))
+            self.gate = Constant(np.append(math.inf, gate_limit(part.gate, np.arange(1, self.dof + 1))))
         optional: list[Term | None] = [self.control.term if self.control else None, self.freedom, self.gate]
         self.terms += [*self.noise.terms, *(term for term in optional if term is not None)]
+
+    def _reads_rotations(self, state: Space) -> bool:
+        return any(mask >> start & 0b1111 for mask in self.dependence for start in state.rotations)
 
     def _control(self, part: Part, signature: Signature) -> Matrix | None:
         if part.control is None or "action" not in signature.forms:
@@ -223,6 +239,7 @@ class Additive(Bound):
         return self._controlled(context, self.map.use("value", context, x, shape=(self.size,), draws=context.draws))
 
     def value_and_jacobian(self, context: StepContext, x: Any) -> tuple[Any, Any]:
+        """The Jacobian is by components, of which a rotation has four."""
         if isinstance(self.map, Matrix):
             jacobian = self.map.get(context)
             return self._controlled(context, combine(context.ops, 0.0, x, jacobian)), jacobian
@@ -230,7 +247,12 @@ class Additive(Bound):
         return self._controlled(context, value), jacobian
 
     def linearize(self, context: StepContext, x: Any) -> Linearized:
-        return Linearized(*self.value_and_jacobian(context, x), self.noise.get(context, x))
+        value, jacobian = self.value_and_jacobian(context, x)
+        return Linearized(value, self._by_steps(context, x, value, jacobian), self.noise.get(context, x))
+
+    def _by_steps(self, context: StepContext, x: Any, value: Any, jacobian: Any) -> Any:
+        """A Jacobian by components, as the map from a step of the state to a step of the result."""
+        return self.space.as_steps(value, context.space.along_steps(x, jacobian, context.ops), context.ops)
 
     def expect(self, context: StepContext, x: Any, compact: bool = False) -> tuple[Any, Factor]:
         """The value and the noise, which may be `Noise.compact`."""
@@ -299,6 +321,11 @@ class Additive(Bound):
         return self.map.routine.probe(self.map.arguments(x, inputs))
 
     def python(self, x: np.ndarray, inputs: Mapping[str, Any]) -> np.ndarray:
+        if self.role == "sensor":
+            checks.points("observation", inputs["observation"], self.space)
+        return checks.points(self.role, self._python(x, inputs), self.space).copy()
+
+    def _python(self, x: np.ndarray, inputs: Mapping[str, Any]) -> np.ndarray:
         result = self.map.python(x, inputs)
         value = result @ x if isinstance(self.map, Matrix) else result.ravel()
         if self.control is not None:

@@ -40,6 +40,8 @@ class Custom(Bound):
         trace = self.drawing and self.drawing.routine.trace
         if self.scoring is not None or not trace:
             return self.scoring is not None
+        if self.space.rotations:  # Scaling a quaternion to length 1 bends any normal draws.
+            return False
         normals = trace.program.draws("normal")
         return not (trace.program.draws("uniform") or trace.refusals) and trace.program.is_affine(normals, "normal")
 
@@ -95,7 +97,7 @@ def score_call(function: UserFunction, signature: Signature, target: str, size: 
     """A call that is given a result. One of a single component comes as a vector if the function indexes it."""
     states, inputs = signature.sample
     inputs = {**inputs, "observation": inputs.get("observation", np.zeros(size))[:size]}
-    signature = Signature(signature.size, signature.forms, lambda: (states, inputs))
+    signature = Signature(signature.space, signature.forms, lambda: (states, inputs))
     if size == 1 and not (function.vectorized and target == "next_state"):
         try:
             return Call(function, signature, **{target: ()})  # type: ignore[arg-type]

@@ -25,6 +25,7 @@ from beliefkit.models.compiled.diagnosis import explain
 from beliefkit.models.compiled.observability import Observability
 from beliefkit.models.compiled.terms import Call, StepContext, Term
 from beliefkit.models.series import Series
+from beliefkit.numerics.spaces import Space
 
 if TYPE_CHECKING:
     from beliefkit.models.model import Model
@@ -132,7 +133,7 @@ class Launcher:
         self.observability: Observability | None = None
         if known is not None and self.model.is_gated:
             met = {key: parts for key, parts in [(None, self.motions), *self.sensors.items()] if parts}
-            self.observability = Observability.updated(known, size, len(self.model.sensors), met)
+            self.observability = Observability.updated(known, self.space, len(self.model.sensors), met)
 
     def on(self, series: Series) -> "Launcher":
         """The same parts, for another series of the same forms."""
@@ -248,10 +249,14 @@ def by_step(array: Array, track: Any) -> Callable[[Any], Buffer]:
     return lambda step: start.at(step * along)
 
 
-def reading(ops: Arrays, values: Buffer, size: int) -> tuple[Any, Any, Any]:
-    """In a kernel: a reading, 1 or 0 for whether each component was seen, and how many were."""
-    entries, seen, count = ops.load(values, (size,)), ops.empty(size), ops.cell(0.0)
-    for i in ops.range(0, size):
-        seen[i] = flag = where(is_nan(entries[i]), 0.0, 1.0)
+def reading(ops: Arrays, values: Buffer, space: Space) -> tuple[Any, Any, Any]:
+    """In a kernel: a reading, 1 or 0 for whether each degree of freedom was seen, and how many were.
+
+    A quaternion is seen whole or not at all.
+    """
+    entries, seen, count = ops.load(values, (space.size,)), ops.empty(space.dof), ops.cell(0.0)
+    pooled = space.pooled(entries, ops)
+    for i in ops.range(0, space.dof):
+        seen[i] = flag = where(is_nan(pooled[i]), 0.0, 1.0)
         count.value += flag
     return entries, seen, count.value

@@ -9,6 +9,7 @@ import numpy as np
 
 from beliefkit.models.compiled.bound import Bound
 from beliefkit.models.compiled.terms import Constant, StepContext
+from beliefkit.numerics.spaces import Space
 
 Patterns = Mapping[int | None, tuple[int, ...]]  # `Bound.dependence` of each sensor, and of the motion as None.
 
@@ -24,7 +25,7 @@ def _union(masks: Iterable[int]) -> int:
 
 
 class Tables(NamedTuple):
-    """1 or 0 for each component of the state, with a row for each sensor. One not yet met reads everything.
+    """1 or 0 for each entry of a step of the state, with a row for each sensor. One not yet met reads everything.
 
     Attributes:
         reads: What its reading depends on.
@@ -40,7 +41,8 @@ class Tables(NamedTuple):
 class Observability(Constant):
     """Structural observability (Lin, 1974), as far as a filter has met the model's parts."""
 
-    def __init__(self, size: int, sensors: int, patterns: Patterns, fixed: frozenset[int | None]) -> None:
+    def __init__(self, space: Space, sensors: int, patterns: Patterns, fixed: frozenset[int | None]) -> None:
+        size = space.size
         self.patterns, self.fixed, motion = patterns, fixed, patterns.get(None, (0,) * size)
         reads, observes = [_union(patterns.get(i, [(1 << size) - 1])) for i in range(sensors)], []
         for observed in reads:
@@ -50,21 +52,21 @@ class Observability(Constant):
                 observed |= new
             observes.append(observed)
         masks = [*reads, *observes, *(mask if i in fixed else 0 for i, mask in enumerate(reads))]
-        super().__init__(np.array([bits(mask, size) for mask in masks], float))
+        super().__init__(np.sign(space.pooled(np.array([bits(mask, size) for mask in masks], float))))
         self.tables = Tables(*np.split(self.array, 3))
 
     @classmethod
     def updated(
-        cls, known: dict[int, "Observability"], size: int, sensors: int, parts: Mapping[int | None, Sequence[Bound]]
+        cls, known: dict[int, "Observability"], space: Space, sensors: int, parts: Mapping[int | None, Sequence[Bound]]
     ) -> "Observability":
         """The entry of `known` for this size, once it covers these parts, which are given for each mode."""
-        table = known.get(size)
+        table = known.get(space.size)
         patterns, fixed = (dict(table.patterns), table.fixed) if table else ({}, frozenset())
         for key, modes in parts.items():
             patterns[key] = tuple(map(_union, zip(*(part.dependence for part in modes), strict=True)))
         if table is None or patterns != table.patterns:
             fixed |= {key for key, modes in parts.items() if not any(part.turns for part in modes)}
-            table = known[size] = cls(size, sensors, patterns, fixed)
+            table = known[space.size] = cls(space, sensors, patterns, fixed)
         return table
 
     def structure(self, looped: bool) -> Hashable:

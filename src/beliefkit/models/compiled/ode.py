@@ -78,7 +78,7 @@ class Flow(Additive):
 
     @property
     def slots(self) -> Slots:
-        return Slots((any(self.noise.live),) * self.size)
+        return Slots((any(self.noise.live),) * self.dof)
 
     def _rates(
         self, context: StepContext, y: _Numbers, rates: _Numbers, spread: Any, with_jacobian: bool, noise: bool
@@ -98,6 +98,9 @@ class Flow(Additive):
                 target[i] = rate
         if noise:
             density, cov = self.noise.matrix(context, x), rates.at(n)
+            if self.space.rotations:
+                basis = self.space.along_steps(x, ops.identity(n), ops)
+                density = basis.T @ density @ basis
             for i, j in zip(*map(np.ndarray.tolist, np.triu_indices(n)), strict=True):
                 cov[i * n + j] = cov[j * n + i] = cov[i * n + j] + cov[j * n + i] + density[i, j]
 
@@ -193,12 +196,19 @@ class Flow(Additive):
     def _solve(self, context: StepContext, x: Any, with_jacobian: bool, noise: bool) -> Linearized:
         ops, n = context.ops, self.size
         y = self._integrate(context, x, with_jacobian, noise)
-        factor = decompose(ops, self._matrix(context, y.at(n)), strict=False) if noise else self.noise.get(context, x)
+        factor, jacobian = self.noise.get(context, x), None
         if noise and self.noise.call is not None:  # A density that is no covariance fails the step.
-            total = sum(ops.entries(self.noise.get(context, x).weights))
+            total = sum(ops.entries(factor.weights))
             y[0] += total - total
-        matrix = self._matrix(context, y.at(n + n * n * noise)) if with_jacobian else None
-        return Linearized(ops.array([y[i] for i in range(n)]), matrix, factor)
+        value = ops.array([y[i] for i in range(n)])
+        if noise:
+            cov = self._matrix(context, y.at(n))
+            if self.space.rotations:
+                cov = self.space.as_steps(value, ops.transpose(self.space.as_steps(value, cov, ops)), ops)
+            factor = decompose(ops, cov, strict=False)
+        if with_jacobian:
+            jacobian = self._by_steps(context, x, value, self._matrix(context, y.at(n + n * n * noise)))
+        return Linearized(value, jacobian, factor)
 
     def linearize(self, context: StepContext, x: Any) -> Linearized:
         return self._solve(context, x, True, self.noisy)
@@ -224,5 +234,5 @@ class Flow(Additive):
         return results
 
     def python(self, x: np.ndarray, inputs: Mapping[str, Any]) -> np.ndarray:
-        super().python(x, inputs)
+        self._python(x, inputs)
         return x

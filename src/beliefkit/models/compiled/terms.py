@@ -32,7 +32,7 @@ class StepContext(NamedTuple):
         constants, offsets: The model's numbers, and where each term's start.
         inputs: The step's inputs by name, each as a list of numbers.
         space: Where the state lives.
-        spread: Gives the belief's standard deviations, which scale finite differences and an integrator's error.
+        spread: Gives the belief's `Space.spread`, which scales finite differences and an integrator's error.
         draws: The random numbers of a state that is being drawn, for a function that adds noise of its own.
         evaluated: Gives, in a shape, what a vectorized function gave for this state before the kernel was called.
     """
@@ -90,13 +90,13 @@ class Constant(Term):
 
 
 class Signature:
-    """What a part is bound to: the state's size, the inputs' forms, and real values to check a trace on.
+    """What a part is bound to: the state's space, the inputs' forms, and real values to check a trace on.
 
     `sample` gives some states and one step's inputs.
     """
 
-    def __init__(self, size: int, forms: Forms, sample: Callable[[], tuple[np.ndarray, Mapping[str, Any]]]) -> None:
-        self.size, self.forms, self._sample = size, forms, sample
+    def __init__(self, space: Space, forms: Forms, sample: Callable[[], tuple[np.ndarray, Mapping[str, Any]]]) -> None:
+        self.space, self.size, self.forms, self._sample = space, space.size, forms, sample
 
     @cached_property
     def sample(self) -> tuple[np.ndarray, Mapping[str, Any]]:
