@@ -1,7 +1,8 @@
 """What the first release stored opens whole, and going on from it gives what that release gave.
 
-The changelog lists three changes of behaviour that these files meet: the recovery from a lock-out, a particle filter's
-score for a rejected reading, and `lost` without a gate. The comparisons with that release leave out just those.
+The changelog lists four changes of behaviour that these files meet: the recovery from a lock-out, a particle filter's
+score for a rejected reading, its draws after a rescue, and `lost` without a gate. The comparisons with that release
+leave out just those.
 """
 
 import json
@@ -45,7 +46,12 @@ def test_beliefs_and_runs_open_and_go_on(name):
     assert list(saved["run"].names) == (["off", "on"] if "discrete" in name else ["x", "v"])
     rest = make(saved["rng"]).run(saved["final"], readings[first.CUT :])
     if name == "particles":
-        del saved["rest"]["step.log_likelihood"]
+        # The first row shows that the cloud and its generator came back. Its reading is tempered, which takes draws.
+        expected = saved["rest"]
+        assert_shows(rest, {key: expected[key] for key in ("mean", "cov", "step.ess")}, 1e-7, 0)
+        assert_shows(rest, {"step.rejected": expected["step.rejected"]}, 0, BEFORE_LOCK_OUT)
+        assert (abs(rest.mean - expected["mean"]) < 0.5 * rest.std)[BEFORE_LOCK_OUT].all()
+        return
     assert_shows(rest, saved["rest"], 1e-7, BEFORE_LOCK_OUT)
     whole = first.values(make(np.random.default_rng(0)).run(start, readings))
     assert_shows(rest, {key: values[first.CUT :] for key, values in whole.items()}, 1e-7)
@@ -72,9 +78,9 @@ def test_the_command_resumes(name, tmp_path):
     expected = pd.read_csv(f"{name}.csv")
     found = pd.read_csv(tmp_path / "rest.csv")[expected.columns]
     if "particle" in name:
-        # The first rows show that the cloud and its generator came back. Later, rounding can change who is resampled.
+        # The first row shows that the cloud and its generator came back. Later draws follow a rescue's.
         assert len(found) == len(expected) and (abs(found.x - expected.x) < 1).all()
-        found, expected = found[:2].copy(), expected[:2].copy()
+        found, expected = found[:1].copy(), expected[:1].copy()
         for table in (found, expected):
             table.loc[table.rejected > 0, "log_likelihood"] = 0
     if name == "fitted_python":

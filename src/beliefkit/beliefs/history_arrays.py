@@ -71,6 +71,16 @@ def to_arrays(history: History) -> dict[str, np.ndarray]:
 
 def from_arrays(arrays: Mapping[str, np.ndarray], count: int, size: int) -> History:
     """That of a cloud of `count` particles with `size` components."""
+    try:
+        history = _parsed(arrays, size)
+    except (ValueError, TypeError, LookupError, ArithmeticError) as error:
+        raise ModelError(f"history: is damaged ({error})") from None
+    if not _fits(history, count, size):
+        raise ModelError("history: does not fit the states")
+    return history
+
+
+def _parsed(arrays: Mapping[str, np.ndarray], size: int) -> History:
     index, words = json.loads(arrays["index"].tobytes()), arrays["words"].astype(np.uint32, casting="equiv")
 
     def take(shape: Any, dtype: Any = float) -> Any:
@@ -93,11 +103,8 @@ def from_arrays(arrays: Mapping[str, np.ndarray], count: int, size: int) -> Hist
         stretches.append(Stretch(None, ancestors, states, rules[place], *rest, *map(int, totals)))
     counters = {name: index["counters"][name] for name in _COUNTERS}
     if not all(isinstance(value, int | None) for value in counters.values()):
-        raise ModelError("history: is damaged")
-    history = History(linked(stretches), take(index["ancestors"], np.int32), **counters)
-    if not _fits(history, count, size):
-        raise ModelError("history: does not fit the states")
-    return history
+        raise TypeError("a counter is not a whole number")
+    return History(linked(stretches), take(index["ancestors"], np.int32), **counters)
 
 
 def _fits(history: History, count: int, size: int) -> bool:

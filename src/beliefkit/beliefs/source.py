@@ -38,9 +38,9 @@ class Source(NamedTuple):
         count = len(self.centres)
         shapes = self.centres.shape, self.weights.shape, self.roots.shape[2:], self.widths.shape
         if shapes != ((count, size), (count,), (size,), (size,)) or len(self.roots) not in (1, count):
-            raise ModelError("history: its start does not fit the states")
+            raise ModelError("its start does not fit the states")
         if not all(np.isfinite(part).all() for part in self) or self.weights.min() < 0 or not self.weights.any():
-            raise ModelError("history: its start is damaged")
+            raise ModelError("its start is damaged")
         return self
 
     @property
@@ -95,7 +95,7 @@ class Source(NamedTuple):
             offsets, root = states.T - centre, root[root.any(axis=1)]
             drawn = _solve(root, offsets)
             fits = np.abs(offsets - drawn.T @ root) <= 1e-9 * (np.abs(centre) + np.abs(root).sum(axis=0))
-            log_volume = np.log(np.abs(np.linalg.qr(root.T, "r").diagonal())).sum() + 1e6 * len(root)
+            log_volume = np.log(np.abs(np.diagonal(np.linalg.qr(root.T, "r")))).sum() + 1e6 * len(root)
             score = math.log(weight) - log_volume - np.square(drawn).sum(axis=0) / 2 if weight else -np.inf
             scores.append(np.where(fits.all(axis=1), score, -np.inf))
         return np.argmax(scores + rng.gumbel(size=np.shape(scores)), axis=0)

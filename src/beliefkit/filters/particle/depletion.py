@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from beliefkit.beliefs.history import History
+from beliefkit.filters.particle.cloud import Cloud
 from beliefkit.jit.ir.arrays import Arrays
 from beliefkit.jit.ir.builder import Builder
 from beliefkit.jit.ir.looped import LoopedArrays
@@ -82,25 +84,31 @@ def whitener(deviations: np.ndarray, mean: np.ndarray, points_a_direction: int =
     return (axes[:, kept] / np.sqrt(variances[kept])).T @ scaling
 
 
-def shares(white: np.ndarray) -> np.ndarray:
-    """Half the mean squares of whitened differences between pairs, along their principal axes, in ascending order."""
+def shares(white: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Half the mean squares of whitened differences between pairs, ascending, and their principal axes as rows."""
     rank, count = white.shape
     if 1 < rank < count / POINTS_A_DIRECTION:
-        return np.linalg.eigvalsh(white @ white.T / (2 * count))
-    return np.sort(np.einsum("ij,ij->i", white, white)) / (2 * count)
+        values, axes = np.linalg.eigh(white @ white.T / (2 * count))
+        return values, axes.T
+    values = np.einsum("ij,ij->i", white, white) / (2 * count)
+    return np.sort(values), np.eye(rank)[values.argsort()]
 
 
 class Families(NamedTuple):
-    """How many families a cloud is worth along each of the directions in which it is spread, in ascending order."""
+    """How many families a cloud is worth along each of the `directions` in which it is spread, in ascending order."""
 
     counts: np.ndarray
+    directions: np.ndarray
 
     @classmethod
     def of(cls, points: np.ndarray, space: Space) -> "Families":
+        if len(points) < 2:
+            return cls(np.empty(0), np.empty((0, space.dof)))
         stride = 1 + len(points) // _MOST_PAIRS
         mean, deviations = space.centred(points[::stride])
-        gaps = space.minus(points[1::stride], points[:-1:stride])
-        return cls(len(points) * shares(whitener(deviations.T, mean) @ gaps.T) if len(gaps) else np.empty(0))
+        white = whitener(deviations.T, mean)
+        values, axes = shares(white @ space.minus(points[1::stride], points[:-1:stride]).T)
+        return cls(len(points) * values, axes @ white)
 
     @property
     def fewest(self) -> float:
@@ -109,3 +117,12 @@ class Families(NamedTuple):
     @property
     def rank(self) -> int:
         return len(self.counts)
+
+
+def founders(classes: np.ndarray, history: History, cloud: Cloud) -> float:
+    """The effective number of the start's particles behind a discrete cloud, whose states keep to their `classes`."""
+    *_, start = history.backwards()
+    assert start.states is not None
+    first, now = (np.take(classes, states[0].astype(int), mode="clip") for states in (start.states, cloud.points.T))
+    counts, probs = np.bincount(first, minlength=now.max() + 1), np.bincount(now, np.exp(cloud.log_weights))
+    return float(1 / (probs**2 / np.maximum(counts[: len(probs)], 1)).sum())

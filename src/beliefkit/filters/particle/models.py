@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -39,6 +40,8 @@ class CloudModel(ABC):
         moves, proposes: For each step, whether the state moves, and whether by the proposal.
         sensors: For each step, its sensor's place in the model, or -1 with no reading.
         unscaled: The sensors that give a likelihood but no distance; `only_draws`, those that give neither.
+        classes: For each discrete state, a label that no move can change, if there are several and moves are random.
+        is_deterministic: Whether the model is discrete, and no move is random.
         plain: Whether the native loop can do its uneventful steps.
     """
 
@@ -52,7 +55,8 @@ class CloudModel(ABC):
     width = sensor_count = 1
     names: Names | None = None
     observability: Observability | None = None
-    plain, tightest_gate = False, math.inf
+    classes: np.ndarray | None = None
+    plain, is_deterministic, tightest_gate = False, False, math.inf
 
     @abstractmethod
     def advance(self, cloud: Cloud, step: int, flags: int, seed: int) -> Totals:
@@ -252,6 +256,21 @@ class NativeModel(CloudModel):
         return error or not_finite(self.series, step)
 
 
+_STRUCTURES: "WeakKeyDictionary[DiscreteModel, tuple[bool, np.ndarray | None]]" = WeakKeyDictionary()
+
+
+def _structure(model: DiscreteModel) -> tuple[bool, np.ndarray | None]:
+    """`is_deterministic` and `classes`."""
+    from scipy.sparse import csgraph, csr_array
+
+    if model not in _STRUCTURES:
+        links = [csr_array(matrix > 0) for matrix in model.transitions]
+        is_deterministic = all(each.nnz == each.shape[0] for each in links)
+        count, classes = csgraph.connected_components(sum(links[1:], links[0]), directed=False)
+        _STRUCTURES[model] = is_deterministic, classes if count > 1 and not is_deterministic else None
+    return _STRUCTURES[model]
+
+
 class TableModel(CloudModel):
     """For a discrete model, whose particles are the indices of states."""
 
@@ -262,6 +281,7 @@ class TableModel(CloudModel):
     ) -> None:
         self.model, self.names, self.single = model, model.state_names, verb in ONE_STEP
         self.given = [(observations, dict(inputs))] if self.single else each_step(observations, inputs)
+        self.is_deterministic, self.classes = _structure(model)
         self.steps, self._scores = len(self.given), (-1, np.empty(0))
         gaps = [inputs.get("dt", 1.0) for _, inputs in self.given]
         moves = elapses(gaps[0])[None] if self.single and predict_first else elapses(gaps, predict_first)

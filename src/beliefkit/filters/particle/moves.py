@@ -17,11 +17,10 @@ from beliefkit.filters.particle.window import Window, agree
 _SWEEPS = 12
 _MIXED = 0.7  # One less the correlation with where they began, at which particles have moved enough.
 _RENEWED = 0.85  # Half of that will do once this share has taken an independent draw, and only the anchors are left.
-_ACCEPTANCE = 0.25
 _NUDGE, _MOST_NUDGES = 1e-4, 256
 
 
-def _subspace(replay: Replay, path: Paths, count: int) -> tuple[np.ndarray, int]:
+def _subspace(replay: Replay, path: Paths, white: np.ndarray, count: int) -> tuple[np.ndarray, int]:
     """Orthonormal rows: directions in which one path's draws move its end, how many those are, and then its start."""
     space, columns, smooth = replay.model.space, replay.columns(_MOST_NUDGES), replay.kinds < PICK
     nudged = path.take(np.zeros(columns.max(initial=-1) + 2, int))
@@ -29,11 +28,27 @@ def _subspace(replay: Replay, path: Paths, count: int) -> tuple[np.ndarray, int]
     ends = replay.ends(nudged).T
     slopes = np.nan_to_num(space.minus(ends[1:], ends[0]), posinf=0, neginf=0)
     slopes[np.abs(slopes) <= 1e-15 * np.abs(ends[0])] = 0
-    directions = _orthonormal(slopes[columns].T * smooth / np.bincount(columns)[columns])
+    jacobian = slopes[columns].T * smooth / (_NUDGE * np.bincount(columns)[columns])
+    latest = _latest(white @ jacobian) if 2 * PARTICLES_A_DIRECTION * len(white) < count else []
+    directions = _orthonormal(np.vstack([*latest, jacobian]))
     starts = sum(replay.start.counts[:2]) if replay.start else 0
     if PARTICLES_A_DIRECTION * (len(directions) + starts) > count:
         return directions, len(directions)
     return _orthonormal(np.vstack([directions, np.eye(starts, len(columns))])), len(directions)
+
+
+def _latest(jacobian: np.ndarray) -> list[np.ndarray]:
+    """Rows that move directions of a white state by as few of the last draws as can spread them.
+
+    Where one direction needs a long window, the others can then move without disturbing its earlier readings.
+    """
+    found, length = [], len(jacobian)
+    while len(jacobian) > 1 and 2 * length < jacobian.shape[1]:
+        variances, axes = np.linalg.eigh(jacobian[:, -length:] @ jacobian[:, -length:].T)
+        covered, jacobian = axes.T[variances > 1] @ jacobian, axes.T[variances <= 1] @ jacobian
+        covered[:, :-length] = 0
+        found, length = [*found, covered], 2 * length
+    return found
 
 
 def _orthonormal(rows: np.ndarray) -> np.ndarray:
@@ -79,13 +94,17 @@ class Chains:
         self._free = np.isfinite(ends).all(axis=0) if window.is_opaque else same
         self.states, self.past = np.where(same, ends, states), np.where(same, past, 0.0)
         self.now = np.where(same, now, 0.0 if scores is None else scores)
+        if not same.all():  # Its numbers may be anything.
+            np.clip(np.nan_to_num(paths.draws, copy=False), -1e6, 1e6, out=paths.draws)
 
         if window.is_opaque:
             basis = np.eye(len(kinds))[kinds < PICK]
             axes = len(basis)
         else:
             typical = np.argmax(np.where(same, self.now, -np.inf)[:count]) if self._apart else np.argmax(same)
-            basis, axes = _subspace(self.replay, paths.take(np.array([typical])), count)
+            mean, deviations = self.space.centred(self.states.T)
+            white = whitener(deviations.T, mean)
+            basis, axes = _subspace(self.replay, paths.take(np.array([typical])), white, count)
         self._basis, self._paths = basis, paths
         inside = basis @ paths.draws
         self._position = Position(inside, paths.draws - basis.T @ inside, paths.keys)
@@ -132,10 +151,15 @@ class Chains:
             return math.inf
         return len(origins) ** 2 / float(np.square(np.unique(origins, return_counts=True)[1]).sum())
 
-    def mix(self, power: float) -> None:
-        """Move under the last reading's likelihood to this power, until the chains have forgotten where they were."""
+    def mix(self, power: float, directions: np.ndarray | None = None) -> None:
+        """Move under the last reading's likelihood to this power, until the chains have forgotten where they were.
+
+        If only some `directions` matter, they are given as rows.
+        """
         (mean, deviations), count = self.space.centred(self.states.T), len(self.past)
         white, began, stale = whitener(deviations.T, mean), self.states, np.ones(count, bool)
+        if directions is not None and len(directions) < len(white):
+            white = whitener(directions @ deviations.T, directions @ mean) @ directions
         regressors = np.empty((0, count))
         if self.replay.start is None and 6 * self.space.size < count:
             centre, anchors = self.space.centred(self._paths.anchors.T)
@@ -146,8 +170,8 @@ class Chains:
             if proposal.is_independent:
                 stale &= ~taken
             proposal.gain = float(np.square(white @ self.space.minus(self.states.T, before.T).T).sum())
-            proposal.scale = min(1, max(1e-4, proposal.scale * math.exp(5 * (min(taken.mean(), 0.6) - _ACCEPTANCE))))
-            moved = shares(white @ self.space.minus(self.states.T, began.T).T)
+            proposal.tune(taken.mean())
+            moved, _ = shares(white @ self.space.minus(self.states.T, began.T).T)
             enough = _MIXED / 2 if stale.mean() < 1 - _RENEWED else _MIXED
             if len(moved) and moved[min(self.window.uncovered, len(moved) - 1)] > enough:
                 break

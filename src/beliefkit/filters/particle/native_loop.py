@@ -8,7 +8,7 @@ import numpy as np
 
 from beliefkit.filters.particle import cloud_kernels as layout
 from beliefkit.filters.particle.cloud import Cloud, Totals
-from beliefkit.filters.particle.sensors import watch
+from beliefkit.filters.particle.sensors import LEVEL_ROWS, watch
 from beliefkit.jit.ir.builder import LANES, Builder, Variable
 from beliefkit.jit.ir.graph import INT
 from beliefkit.jit.ir.ops import is_finite, negate, sqrt, where
@@ -22,7 +22,7 @@ def _write(k: Builder) -> None:
     needs attention, whose pass it has made, or else the end of the range."""
     control, totals, logs, new_logs, moments = k.array(0, INT), *(k.array(place) for place in range(1, 5))
     setup, bounds, sensors, moves = k.array(5, INT), k.array(6), k.array(7, INT), k.array(8, INT)
-    levels, watched, seeds, scores, table = k.array(9), k.array(10, INT), k.array(11, INT), k.array(12), k.array(13)
+    levels, seen, seeds, scores, table = k.array(9), k.array(10), k.array(11, INT), k.array(12), k.array(13)
     _, first, end, arrays = k.arguments
     step = Variable(k, first)
     with k.repeat_while(lambda: step.value < end):
@@ -33,14 +33,14 @@ def _write(k: Builder) -> None:
         flags = where(moves[t] > 0, layout.MOVE, 0) + where(weighs, layout.WEIGH, 0) + (layout.SUMMARIZE | layout.MERGE)
         k.call(setup[0], arrays, 0, setup[3], t * layout.FLAGS + flags)
         total = totals[layout.LOG_TOTAL]
-        places = [sensor + field * levels.stride(0) for field in range(4)]
-        level, lost = watch([levels[place] for place in places], total, bounds[2], sqrt)
+        places = [sensor + field * levels.stride(0) for field in range(LEVEL_ROWS.stop - LEVEL_ROWS.start)]
+        level, lost = watch([levels[place] for place in places], total, seen[t], bounds[2], sqrt)
         calm = (totals[layout.ESS] >= bounds[0]) & (totals[layout.CLOSEST] <= bounds[1]) & negate(lost)
         k.stop_if(negate(is_finite(total + totals[layout.CHECK]) & (calm | negate(weighs))))
         k.stop_if(totals[layout.ASTRAY] > layout.NEGLIGIBLE)
         with k.when(weighs):
             totals[layout.SHIFT] = total
-            with k.when(watched[sensor] > 0):
+            with k.when(seen[t] > 0.0):
                 for place, value in zip(places, level, strict=True):
                     levels[place] = value
             for i in k.range(0, control[layout.COUNT], LANES):
@@ -77,12 +77,11 @@ class NativeLoop:
         source = rng.bit_generator.ctypes
         draw = ctypes.cast(source.next_uint64, ctypes.c_void_p).value
         setup = np.array([model.passes.kernel.address, draw, source.state_address, cloud.blocks])
-        self.scores, steps = (
-            np.empty((model.steps, 2)),
-            (np.array(each, np.int64) for each in (model.sensors, model.moves)),
-        )
-        watched = np.array([sensor in model.unscaled for sensor in range(model.sensor_count)], np.int64)
-        self._arrays = setup, np.array(bounds, float), *steps, levels, watched, seeds, self.scores, table
+        self.scores, sensors = np.empty((model.steps, 2)), np.array(model.sensors, np.int64)
+        # How many components each reading has, for the sensors whose level is watched.
+        seen = np.isin(sensors, list(model.unscaled)) * np.isfinite(model.series.observations[0]).sum(1, float)
+        steps = sensors, np.array(model.moves, np.int64)
+        self._arrays = setup, np.array(bounds, float), *steps, levels, seen, seeds, self.scores, table
 
     def __call__(self, step: int, end: int) -> tuple[int, Totals | None]:
         """The first step from `step` to `end` that is not done, and the totals of its pass if that has been made."""

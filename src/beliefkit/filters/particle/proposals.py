@@ -3,13 +3,14 @@
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from beliefkit.jit.ir.random import normals
 
 PARTICLES_A_DIRECTION = 12  # With fewer, a fitted covariance is partly noise.
+_ACCEPTANCE = 0.25
 _FREEDOM = 5  # Of the Student's t that is fitted.
 
 
@@ -23,10 +24,14 @@ class Position(NamedTuple):
 
 @dataclass(kw_only=True, eq=False)
 class Proposal(ABC):
-    """`scale`, up to 1, is tuned to the rate of acceptance. `gain` is how far it last moved the states."""
+    """`scale` is tuned to the rate of acceptance, up to `widest`. `gain` is how far it last moved the states."""
 
+    widest: ClassVar[float] = 1.0
     scale: float = 1.0
     gain: float = 0.0
+
+    def tune(self, acceptance: float) -> None:
+        self.scale = min(self.widest, max(1e-4, self.scale * math.exp(4 * (min(acceptance, 0.6) - _ACCEPTANCE))))
 
     @property
     def is_independent(self) -> bool:
@@ -59,9 +64,8 @@ class Fitted(Proposal):
     def __call__(self, at: Position, regressors: np.ndarray, rng: np.random.Generator) -> tuple[Position, np.ndarray]:
         (rank, count), residuals = at.inside.shape, _residuals(at.inside, regressors)
         variances, axes = np.linalg.eigh(residuals @ residuals.T / max(1, count - 1 - len(regressors)))
-        if (
-            PARTICLES_A_DIRECTION * rank > count
-        ):  # What sampling noise can explain (Marchenko and Pastur) is the prior's.
+        if max(PARTICLES_A_DIRECTION, rank) * rank > count:
+            # What sampling noise can explain (Marchenko and Pastur) is taken to be the prior's.
             width = min(math.sqrt(4 * rank / count), 0.6)
             bulk = (variances > (1 - width) ** 2) & (variances < (1 + width) ** 2 + 1)
             variances[bulk] = 1
@@ -79,6 +83,7 @@ class Fitted(Proposal):
 class Differential(Proposal):
     """A share of the gap between two other chains (ter Braak, 2006), along one of the first `axes` if there are any."""
 
+    widest = 2.5
     axes: int = 0
 
     def __call__(self, at: Position, regressors: np.ndarray, rng: np.random.Generator) -> tuple[Position, np.ndarray]:
@@ -100,10 +105,8 @@ class Outside(Proposal):
     rows: np.ndarray
 
     def __call__(self, at: Position, regressors: np.ndarray, rng: np.random.Generator) -> tuple[Position, float]:
-        kicks, scales = (
-            normals(at.outside.size, rng).reshape(at.outside.shape),
-            self.scale * 0.1 ** rng.random(at.outside.shape[1]) ** 2,
-        )
+        kicks = normals(at.outside.size, rng).reshape(at.outside.shape)
+        scales = self.scale * 0.1 ** rng.random(at.outside.shape[1]) ** 2
         kicks -= self.basis.T @ (self.basis @ kicks)
         kicks *= scales
         kicks += np.sqrt(1 - scales**2) * at.outside

@@ -1,6 +1,7 @@
 """Doing stretches of a cloud's history again, for chosen particles and with any random numbers."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
@@ -182,6 +183,28 @@ def _cloud(model: NativeModel, count: int) -> Cloud:
     return cloud
 
 
+def scores_at(points: np.ndarray, own: Layout, rows: np.ndarray, model: NativeModel) -> np.ndarray:
+    """Shape (rows, points): the log-likelihood of each row's reading. It is NaN where the sensor is undefined."""
+    steps, cloud, found = _Steps([Stretch(None, None, None, own, rows)], model), _cloud(model, len(points)), []
+    with _forgiving(model):
+        for step in range(len(rows)):
+            cloud.points[:] = points
+            cloud.settle(0.0)
+            steps.run(cloud, np.empty((0, 0)), np.empty((0, 0)), step, step + 1, WEIGH)
+            found.append(cloud.log_weights)
+    return np.array(found)
+
+
+@contextmanager
+def _forgiving(model: NativeModel) -> Iterator[None]:
+    """A function that fails gives NaN, since the filter may never have visited the state."""
+    caller.forgiving = True
+    try:
+        yield
+    finally:
+        caller.forgiving, caller.objects = False, model.series.objects
+
+
 class Replay:
     """Consecutive stretches, of which the first is an anchor. `ancestors` lead from the cloud into the last.
 
@@ -207,11 +230,8 @@ class Replay:
         self._cloud: Cloud | None = None
 
     def is_unchanged(self) -> bool:
-        caller.forgiving = True
-        try:
+        with _forgiving(self.model):
             return all(leg.is_unchanged(self.model) for leg in self.legs if isinstance(leg, _Steps))
-        finally:
-            caller.forgiving = False
 
     def paths_of(self, items: np.ndarray, rng: np.random.Generator) -> Paths:
         """Those of these particles of the cloud."""
@@ -243,12 +263,9 @@ class Replay:
 
     def _run(self, index: int, loaded: tuple[Cloud, np.ndarray, np.ndarray], first: int, end: int, flags: int) -> None:
         (cloud, tape, keys), (rows, moves) = loaded, self._spans[index]
-        caller.forgiving = True
-        try:
-            if end > first:
+        if end > first:
+            with _forgiving(self.model):
                 self.legs[index].run(cloud, tape[rows], keys[moves], first, end, flags)
-        finally:
-            caller.forgiving, caller.objects = False, self.model.series.objects
 
     def ends(self, paths: Paths) -> np.ndarray:
         """The states that the paths lead to, as columns."""

@@ -17,7 +17,8 @@ from beliefkit.filters.particle.window import Window, choose, probe_count
 
 # Each tick of the filter pays for this many of replay, and up to `_CREDIT` may be owed. Past that, only a sharp reading
 # is tempered, over a short window.
-_INCOME, _CREDIT, _SHORT = 30, 10_000, 64
+_INCOME, _CREDIT, _SHORT = 30, 20_000, 64
+_SOUND = 0.7  # Where adjacent particles differ by this share of what distant ones do, they need not move.
 _ANCHORS = 8  # In a window, once it has been rewritten.
 _FOR_SMOOTHING = 2.5  # A smoother's windows are longer, so that later readings still move earlier states.
 
@@ -89,7 +90,7 @@ class Rescue:
                 chains = Chains(window, items, cloud.states[:, items], None, count, self.rng)
                 chains = chains if chains.can_move else None
         if chains is not None:
-            chains.mix(1.0)
+            chains.mix(1.0, families.directions[families.counts < _SOUND * cloud.count])
         if window is None or window.uncovered or chains is None:  # The cloud will go on looking worn.
             history.idle_until = history.ticks + max(history.window, 8)
         self._pay(window, cloud.count)

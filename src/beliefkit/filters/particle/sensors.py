@@ -17,20 +17,22 @@ LEVEL_ROWS = slice(12, RECORD_FIELDS)
 _RATE, _WARM_UP, _SLACK, _MOST_A_READING, _ALARM = 0.05, 3, 1.0, 10.0, 30.0
 
 
-def watch(level: Sequence[Any], score: Any, plunge: Any, sqrt: Any = math.sqrt) -> tuple[list[Any], Any]:
+def watch(level: Sequence[Any], score: Any, seen: Any, plunge: Any, sqrt: Any = math.sqrt) -> tuple[list[Any], Any]:
     """The next `level` of a sensor that gives only a log-likelihood, and whether the cloud is lost. Also for kernels.
 
-    A level is a count of readings, their log-likelihood's running mean, the variance of its falls below that, and the
-    sum of those falls past two standard deviations. A single fall of `plunge` past four is enough.
+    A level is a count of readings, their log-likelihood's running mean, the variance of its falls below that, the sum
+    of those falls past two standard deviations, and the mean number of components `seen`. A single fall of `plunge`
+    past four is enough. A fall that the number of components can explain does not count.
     """
-    count, mean, variance, total = level
-    fall, spread = where(count > 0.0, mean - score, 0.0), sqrt(variance)
+    count, mean, variance, total, width = level
+    mean, width = where(count > 0.0, mean, score), where(count > 0.0, width, seen)
+    fall, spread = minimum(mean, mean * seen / width) - score, sqrt(variance)
     usual = where(count < _WARM_UP, math.inf, 2 * spread + _SLACK)
     total = maximum(0.0, minimum(total, _ALARM) + minimum(fall - usual, _MOST_A_READING))
     lost = (total > _ALARM) | (fall > plunge + 4 * spread)
-    rate, fall = where(lost, 0.0, maximum(_RATE, 1 / (count + 1))), minimum(fall, usual)
-    mean, drop = where(count > 0.0, mean - rate * fall, score), maximum(fall, 0.0)
-    return [count + 1, mean, variance + rate * (2 * drop * drop - variance), total], lost
+    rate, excess = where(lost, 0.0, maximum(_RATE, 1 / (count + 1))), maximum(fall - usual, 0.0)
+    mean, drop = mean + rate * (score + excess - mean), maximum(fall - excess, 0.0)
+    return [count + 1, mean, variance + rate * (2 * drop * drop - variance), total, width + rate * (seen - width)], lost
 
 
 class SensorRecords:
@@ -57,10 +59,14 @@ class SensorRecords:
     def gate(self, gate: Gate) -> None:
         self.table[_GATE_ROWS] = np.transpose(gate.records)
 
-    def has_fallen(self, sensor: int, log_likelihood: float, plunge: float) -> bool:
+    def has_fallen(self, sensor: int, log_likelihood: float, seen: int, plunge: float) -> bool:
         """Take in a reading's log-likelihood, and give whether it has fallen so far that the cloud is lost."""
-        self.table[LEVEL_ROWS, sensor], lost = watch(self.table[LEVEL_ROWS, sensor].tolist(), log_likelihood, plunge)
+        level = self.table[LEVEL_ROWS, sensor].tolist()
+        self.table[LEVEL_ROWS, sensor], lost = watch(level, log_likelihood, float(seen), plunge)
         return bool(lost)
+
+    def forget_level(self, sensor: int) -> None:
+        self.table[LEVEL_ROWS, sensor] = 0
 
     def average(self, sensor: int, log_likelihood: float) -> None:
         seen, slow, fast = self.table[2:5]

@@ -6,19 +6,20 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from beliefkit.beliefs.history import History
+from beliefkit.beliefs.history import Birth, History
 from beliefkit.beliefs.particles import Particles
 from beliefkit.beliefs.step import Step
 from beliefkit.filters import gating
 from beliefkit.filters.particle.cloud import Cloud, Totals
 from beliefkit.filters.particle.cloud_kernels import MOST_MOMENTS, MOVE, PROPOSE, STEP, WEIGH
-from beliefkit.filters.particle.depletion import Families, WearTest, least_share
+from beliefkit.filters.particle.depletion import Families, WearTest, founders, least_share
 from beliefkit.filters.particle.gpu import DeviceCloud
 from beliefkit.filters.particle.history import Recorder
 from beliefkit.filters.particle.injection import draw_into, inject, roughen, widen
 from beliefkit.filters.particle.models import CloudModel, NativeModel
 from beliefkit.filters.particle.moves import Chains
 from beliefkit.filters.particle.native_loop import NativeLoop
+from beliefkit.filters.particle.readings import as_gaussian, inputs_explain
 from beliefkit.filters.particle.resampling import KLD, ancestors_of
 from beliefkit.filters.particle.rescue import Rescue
 from beliefkit.filters.particle.sensors import LEVEL_ROWS, SensorRecords
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 _DEFAULT_COUNT = 1000
 _COLLAPSED = 3.0  # An effective sample size, in a cloud of 20 times as many or more.
 _FEWEST = 10  # Independent particles, in a cloud of 10 times as many or more.
+_FOR_ODDS = 3  # The odds of static discrete states take this many times more than a mean does.
 
 
 class Diagnostics(NamedTuple):
@@ -95,8 +97,11 @@ class Stepper:
             self.rescue = Rescue(self.recorder, cloud, self.rng, settings.device != "cpu")
             if known is None:
                 self.recorder.start_from(belief)
-        else:
+        elif model.classes is None:
             self.history.forget()
+        elif known is None or known.last is None:
+            start = Particles(cloud.points, log_weights=cloud.log_weights)
+            self.history = History.started(Birth(start._source()), start.states.T)
         if self.rule is None and cloud.count < self.wanted:  # Copies of a few particles part at the first move.
             cloud.summarize()
             self._copy_particles(self.wanted)
@@ -131,6 +136,8 @@ class Stepper:
         else:
             score, lost = weighing.log_likelihood, self.accept(weighing)
             resampled, refreshed = self.resample(weighing)
+        if self.model.classes is not None and self.settings.inject is None:
+            history.rank = int(founders(self.model.classes, history, cloud) < _FOR_ODDS * self._fewest)
         if rejected or resampled:
             cloud.summarize()
         cloud.finish_moments()
@@ -219,14 +226,26 @@ class Stepper:
             advice = "No particle can explain it. If it can happen, use more particles or inject some."
             raise self.model.impossible(weighing.step, advice)
         collapsed = weighing.ess < _COLLAPSED < self.cloud.count / 20 and not (weighing.tempered or self._is_fixed())
-        fallen = sensor in self.model.unscaled and self.records.has_fallen(sensor, score, self.plunge)
         if self.settings.inject is not None:
             self.records.average(sensor, score)
         if weighing.tempered is None:
             self.cloud.accept(score)
         else:
             self.move(weighing.tempered.chains)
-        return bool(weighing.nis > self.far or collapsed or fallen)
+        return self._has_fallen(weighing) or bool(weighing.nis > self.far or collapsed)
+
+    def _has_fallen(self, weighing: Weighing) -> bool:
+        """Whether a sensor that gives only a log-likelihood says that the cloud is lost."""
+        model, sensor = self.model, weighing.sensor
+        if sensor not in model.unscaled:
+            return False
+        if not self.records.has_fallen(sensor, weighing.log_likelihood, model.count(weighing.step), self.plunge):
+            return False
+        is_new = not self.history.was_lost and self.settings.device == "cpu"
+        if is_new and isinstance(model, NativeModel) and inputs_explain(self.cloud, self.history, model, sensor):
+            self.records.forget_level(sensor)
+            return False
+        return True
 
     def resample(self, weighing: Weighing) -> tuple[bool, bool]:
         """Gives whether the cloud was resampled, and whether it was found worn down and was moved."""
@@ -297,7 +316,9 @@ class Stepper:
     def _is_fixed(self) -> bool:
         settings = self.settings
         plain = not settings.roughening and settings.inject is None
-        return self.rescue is not None and plain and self.rescue.is_fixed(settings.resample_below)
+        if self.rescue is None:
+            return plain and self.model.is_deterministic
+        return plain and self.rescue.is_fixed(settings.resample_below)
 
     def belief(self, found: Diagnostics | None, final: bool = False) -> Particles:
         """The cloud as a value. The `final` one takes over the buffers, and has the history."""
@@ -373,27 +394,11 @@ class Stepper:
             return cloud.summarize(np.log(matches / tries))
 
     def _as_gaussian(self, weighing: Weighing) -> tuple[gating.Reading, float]:
-        """The reading as a Kalman filter would see it, and its log-likelihood there, if a gate may need them.
-
-        With s = H P H' / R, a particle's squared distance has the mean y' R⁻¹ y + s, and about 4 s times that as its
-        variance.
-        """
-        cloud, suspect = self.cloud, weighing.nis > weighing.limit or weighing.ess < self._few()
+        """The reading as a Kalman filter would see it, and its log-likelihood there, if a gate may need them."""
+        suspect = weighing.nis > weighing.limit or weighing.ess < self._few()
         if self.model.observability is None or (self.records.is_clean and not suspect):
             return self._unremarkable(weighing.step), 0.0
-        before, count = cloud.log_weights, self.model.count(weighing.step)
-        with np.errstate(all="ignore"):
-            scores = cloud.new_logs[: cloud.count] - before
-            possible = np.isfinite(scores)
-            if not possible.any():
-                return gating.Reading(math.inf, count, 0.0), -math.inf
-            scores, weights = scores[possible], np.exp(before[possible] - before[possible].max())
-            peak = scores.max() + weighing.nis / 2
-            distances = 2 * (peak - scores)
-            mean = np.average(distances, weights=weights)
-            s = np.nan_to_num(np.average((distances - mean) ** 2, weights=weights) / (4 * mean), posinf=0)
-        nis = float(mean / (1 + s))
-        return gating.Reading(nis, count, float(s / (1 + s))), float(peak - (nis + math.log1p(s)) / 2)
+        return as_gaussian(self.cloud, weighing.nis, self.model.count(weighing.step))
 
     def _adapted_count(self, rule: KLD) -> int:
         """The rule's count, unless the present one is near enough."""

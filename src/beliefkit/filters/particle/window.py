@@ -69,7 +69,8 @@ def _candidates(history: History) -> Iterator[tuple[list[Stretch], int]]:
 def _lengths(history: History, longest: float) -> list[int]:
     """How many stretches to try: from a little less than last time, and growing geometrically."""
     found = [(len(stretches), ticks) for stretches, ticks in _candidates(history)]
-    found, lengths, least = found[:1] + [each for each in found[1:] if each[1] <= longest], [], history.window / _GROWTH
+    found = found[:1] + [(count, ticks) for count, ticks in found[1:] if ticks <= longest]
+    lengths, least = list[int](), history.window / _GROWTH
     for count, ticks in found:
         if ticks >= least or count == found[-1][0]:
             lengths, least = [*lengths, count], ticks * _GROWTH

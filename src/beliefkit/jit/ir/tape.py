@@ -33,8 +33,10 @@ class Slots(NamedTuple):
     @classmethod
     def of(cls, program: Program) -> "Slots":
         draws = _draws_of(program)
-        counts = (max(program.draws(kind), sum(draw.op == kind for draw in draws)) for kind in ("normal", "uniform"))
-        return cls((), *counts, keyed=any(draw.operands for draw in draws))
+        normals, uniforms = (
+            max(program.draws(kind), sum(draw.op == kind for draw in draws)) for kind in ("normal", "uniform")
+        )
+        return cls((), normals, uniforms, keyed=any(draw.operands for draw in draws))
 
     @property
     def length(self) -> int:

@@ -1,0 +1,67 @@
+"""Judging a reading by a cloud: as a Kalman filter would see it, and whether its inputs explain a low likelihood."""
+
+import math
+from itertools import islice
+
+import numpy as np
+
+from beliefkit.beliefs.history import FLAGS, SENSOR, WITNESS, History, Layout
+from beliefkit.filters import gating
+from beliefkit.filters.particle.cloud import Cloud
+from beliefkit.filters.particle.cloud_kernels import WEIGH
+from beliefkit.filters.particle.models import NativeModel
+from beliefkit.filters.particle.replay import scores_at
+
+_EARLIER = 8  # Readings. An alarm takes fewer to build up.
+_PROBES, _WIDEST = 1000, 1000.0  # States around the cloud, up to this many times its spread.
+_DECISIVE = 10.0  # Nats.
+
+
+def as_gaussian(cloud: Cloud, nearest: float, count: int) -> tuple[gating.Reading, float]:
+    """A reading of `count` components whose weights are not yet accepted, and its log-likelihood as a Gaussian's.
+
+    With s = H P H' / R, a particle's squared distance has the mean y' R⁻¹ y + s, and about 4 s times that as its
+    variance. The least of those distances is `nearest`.
+    """
+    before = cloud.log_weights
+    with np.errstate(all="ignore"):
+        scores = cloud.new_logs[: cloud.count] - before
+        possible = np.isfinite(scores)
+        if not possible.any():
+            return gating.Reading(math.inf, count, 0.0), -math.inf
+        scores, weights = scores[possible], np.exp(before[possible] - before[possible].max())
+        peak = scores.max() + nearest / 2
+        distances = 2 * (peak - scores)
+        mean = np.average(distances, weights=weights)
+        s = np.nan_to_num(np.average((distances - mean) ** 2, weights=weights) / (4 * mean), posinf=0)
+    nis = float(mean / (1 + s))
+    return gating.Reading(nis, count, float(s / (1 + s))), float(peak - (nis + math.log1p(s)) / 2)
+
+
+def inputs_explain(cloud: Cloud, history: History, model: NativeModel, sensor: int) -> bool:
+    """Whether a sensor's log-likelihood fell only because an input, such as its noise, has changed.
+
+    Then the last reading is far likelier with its own inputs than with earlier ones, and no state far outside the
+    cloud explains it much better than the cloud does.
+    """
+    own = history.last.rule if history.last else None
+    if not isinstance(own, Layout) or not own.forms:
+        return False
+    readings = (
+        row
+        for stretch in history.backwards()
+        if isinstance(stretch.rule, Layout) and stretch.rows is not None and stretch.rule.forms == own.forms
+        for row in stretch.rows[::-1]
+        if row.view(np.int64)[SENSOR] == sensor and row.view(np.int64)[FLAGS] & WEIGH
+    )
+    latest = list(islice(readings, _EARLIER))
+    if len(latest) < 2 or not (length := own.columns(cloud.size) - (WITNESS + 1 + cloud.size + own.width)):
+        return False
+    rows = np.array([latest[0], latest[0]])
+    rows[1, -length:] = latest[-1][-length:]
+    points = cloud.points[:: 1 + cloud.count // _PROBES]
+    mean, deviations = cloud.space.centred(points)
+    probes = cloud.space.plus(mean, deviations * np.geomspace(1, _WIDEST, len(points))[:, None])
+    scores = np.nan_to_num(scores_at(np.vstack([points, probes]), own, rows, model), nan=-math.inf)
+    now, earlier = scores[:, : len(points)].max(axis=1)
+    return bool(now > earlier + _DECISIVE and scores[0].max() < now + _DECISIVE)
