@@ -33,7 +33,7 @@ def install(name: str, *arguments: str) -> None:
 
 def install_tools() -> None:
     install("pip", "pip>=25.1")  # For --group.
-    install("test", "--editable", ".[space,explore]", "--group", "test", "--group", "lint")
+    install("test", "--editable", ".[space,explore,logs]", "--group", "test", "--group", "lint")
 
 
 def demo(*options: str) -> None:

@@ -16,7 +16,7 @@ def explore(
     model: Annotated[
         str, typer.Argument(metavar="DEMO|MODEL", help="A demo's name; or a model as for `track`, followed by a log.")
     ] = "kayak",
-    log: Annotated[str | None, typer.Argument(metavar="[LOG]", help="A CSV or GPX file.")] = None,
+    log: Annotated[str | None, typer.Argument(metavar="[LOG]", help="A log, as for `track`.")] = None,
     port: Annotated[int, typer.Option(min=0, max=65535, help="By default any free one.", show_default=False)] = 0,
     browser: Annotated[bool, typer.Option(help="Open the page in a browser.")] = True,
     **given: Any,

@@ -16,7 +16,7 @@ NOT_CONVERGED = 3
 @options.with_job_options
 def fit(
     model: options.Model,
-    log: options.Log = "-",
+    logs: options.Logs = None,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="Write the fitted model file here.")] = None,
     free: Annotated[
         list[str] | None,
@@ -25,8 +25,8 @@ def fit(
     **given: Any,
 ) -> None:
     """Fit a model's numbers to a log by maximum likelihood, and write a model file that `track` reads."""
-    output = options.output_file(output)
-    options.check_outputs([log, None if output else model], output)  # With -o, a model may be fitted in place.
+    output, logs = options.output_file(output), logs or ["-"]
+    options.check_outputs([*logs, None if output else model], output)  # With -o, a model may be fitted in place.
     if output and (output.suffix.lower() == ".py") != (python := model.lower().endswith(".py")):
         raise ModelError(f"{output}: the fitted model is {'Python' if python else 'TOML'}, so name it that way")
     if output and output.suffix.lower() in (".pomdp", ".csv", ".tsv", ".gpx"):
@@ -35,7 +35,7 @@ def fit(
     from beliefkit.cli.tuning import fit_job
 
     names = [name for entry in free or () for name in options.split_names(entry)]
-    text, report, converged = fit_job(options.open_job(model, log, given), names)
+    text, report, converged = fit_job(options.open_job(model, logs, given), names)
     if output:
         with replacing(output) as stream:
             stream.write(text)

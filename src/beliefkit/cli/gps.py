@@ -34,6 +34,7 @@ from beliefkit.models.sensor import Sensor
 _DEFAULTS = {"position_std": 5.0, "noise_density": 0.1, "manoeuvre_density": 10.0}  # m, then m²/s³.
 # A receiver smooths its own fixes, which then look exact however far off they are; and a track may start parked.
 _LEAST = {"position_std": 1.0, "noise_density": 1e-4, "manoeuvre_density": 1.0}
+_LEAST_BEYOND_STATED = 0.01  # Of position_std, where the receiver states each fix's own error.
 _FEWEST_FIXES, _MOST_FIXES = 32, 2048
 _MOST_ROWS_AHEAD = 500_000
 _CHECKED_STRETCHES, _STRETCH = 32, 512  # Of a long log, the check refits this many stretches of this many rows.
@@ -52,8 +53,11 @@ def _mode(density: float, variance: float, turning: bool) -> Model:
     def with_turns(pace: float) -> float:
         return density + pace * pace / _TURNING_SECONDS
 
+    def with_stated(fix_std: float = 0.0) -> float:
+        return variance + fix_std * fix_std
+
     motion = Motion.constant_velocity(2, with_turns if turning else density)
-    return Model(motion, Sensor(np.eye(2, 4), noise_cov=variance, gate=_GATE))
+    return Model(motion, Sensor(np.eye(2, 4), noise_cov=with_stated, gate=_GATE))
 
 
 class GpsJob(Job):
@@ -62,7 +66,7 @@ class GpsJob(Job):
     diagnostics = False
     file: TomlFile
 
-    def __init__(self, file: TomlFile, log: str, columns: Mapping[str, Any], settings: Mapping[str, Any]) -> None:
+    def __init__(self, file: TomlFile, log: Any, columns: Mapping[str, Any], settings: Mapping[str, Any]) -> None:
         if given := [name for name, value in settings.items() if value is not None]:
             raise ModelError(f"{given[0].replace('kind', 'filter')}: the gps preset has its own filter")
         try:
@@ -76,11 +80,11 @@ class GpsJob(Job):
         except ModelError as error:
             raise FormatError(f"{file.source}: {error}") from None
         self.noise, self._learned = _DEFAULTS | self._given, False
-        self._learning, self._live = len(self._given) < len(_DEFAULTS), log == "-" or not os.path.isfile(log)
+        self._learning = len(self._given) < len(_DEFAULTS)
         self._sample: list[LogRows] = []
         self._sampled = self._outliers = 0
         super().__init__(file, log, columns, settings)
-        self._fixes = Fixes(self.log)
+        self._fixes, self._live = Fixes(self.log), log in ("-", ["-"]) or self.log.is_live
 
     def make_reader(self, columns: Mapping[str, Any]) -> RowReader:
         return RowReader(self.setup.model, self._columns.changed(columns), untimed=True, derived=["pace"])
@@ -138,9 +142,10 @@ class GpsJob(Job):
         self._fixes.check_clock(rows)
         if rows.size < _FEWEST_FIXES + 2 * (len(np.unique(rows["track"])) - 1):
             return None
-        steps = Log(self.log.name, self.log.reader).steps(rows.take(rows.by_track()))
+        steps = Log(self.log.source, self.log.reader).steps(rows.take(rows.by_track()))
         series, first = steps.of_all(), self._first_guess(TracksByLength(**steps.of_many()))
-        start = {name: Parameter(first[name], low=_LEAST[name]) for name in first if name not in self._given}
+        least = _least(rows.get("input fix_std"))
+        start = {name: Parameter(first[name], low=least[name]) for name in first if name not in self._given}
         best = (fit_many if steps.many else fit)(self.build, start, **series)
         self._adopt(best.parameters)
         return best
@@ -220,9 +225,8 @@ class GpsJob(Job):
     def _better_noise(self, keywords: Mapping[str, np.ndarray]) -> tuple[dict[str, float], float]:
         """Noise that fits these steps clearly better than the present one, if any does, and the gain."""
         stretches = _stretches(keywords["track"])
-        series: dict[str, Any] = {
-            name: [keywords[name][rows] for rows in stretches] for name in ("observations", "dt", "pace")
-        }
+        names = keywords.keys() & {"observations", "dt", "pace", "fix_std"}
+        series: dict[str, Any] = {name: [keywords[name][rows] for rows in stretches] for name in names}
         # A stretch may lie anywhere on the plane, and the start belief is at the origin.
         series["observations"] = [
             fixes - np.nan_to_num(fixes[np.isnan(fixes[:, 0]).argmin()]) for fixes in series["observations"]
@@ -231,7 +235,7 @@ class GpsJob(Job):
         if count < _FEWEST_FIXES + 2 * (len(stretches) - 1):
             return {}, 0.0
         tracks = TracksByLength(predict_first=False, **series)
-        least = {name: _LEAST[name] if value >= _LEAST[name] else 0.0 for name, value in self.noise.items()}
+        least = {name: low if self.noise[name] >= low else 0.0 for name, low in _least(keywords.get("fix_std")).items()}
         with expecting_lost_tracks():
             present = tracks.terms(*self.build()).sum()
         start = {name: Parameter(value, low=least[name]) for name, value in self._first_guess(tracks).items()}
@@ -257,6 +261,11 @@ class GpsJob(Job):
         if state.get("sample") is not None and len(self._given) < len(_DEFAULTS):  # A pipe ended while learning.
             self._sample = list(map(LogRows, state["sample"]))
             self._sampled, self._learning, self._live = sum(rows.size for rows in self._sample), True, True
+
+
+def _least(stated: np.ndarray | None) -> dict[str, float]:
+    """The least noise to learn from fixes with these stated errors."""
+    return _LEAST | {"position_std": _LEAST_BEYOND_STATED} if stated is not None and stated.all() else _LEAST
 
 
 def _stretches(tracks: np.ndarray) -> list[np.ndarray]:

@@ -27,7 +27,7 @@ class Job:
 
     diagnostics = True  # Whether the output has the modes and each step's diagnostics.
 
-    def __init__(self, file: ModelFile, log: str, columns: Mapping[str, Any], settings: Mapping[str, Any]) -> None:
+    def __init__(self, file: ModelFile, log: Any, columns: Mapping[str, Any], settings: Mapping[str, Any]) -> None:
         self.file, self.settings = file, settings
         self.setup = setup = self.make_setup()
         self.log = Log(log, self.make_reader(columns), setup.predict_first, setup.start_time)

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 Model = Annotated[str, typer.Argument(metavar="MODEL", help="A .toml, .py or .pomdp file, or `gps`.")]
 Log = Annotated[str, typer.Argument(metavar="LOG", help="A CSV or GPX file, or `-` for standard input.")]
+_LOGS = "CSV, Parquet, GPX, NMEA, ULog, MCAP or a ROS bag. Several are merged by time. `-` or none is standard input."
+Logs = Annotated[list[str] | None, typer.Argument(metavar="[LOG]...", help=_LOGS, show_default=False)]
 Report = Annotated[Path | None, typer.Option(metavar="FILE.html", help="Write a page with pictures too.")]
 
 # Each option's type, flag, placeholder and help, by the name of what it sets.
@@ -34,6 +36,7 @@ _COLUMNS = {
     "decimal": (str, "--decimal", "MARK", "A point or a comma, if 1.234 is unclear."),
     "dt": (float, "--dt", "TIME", "Ignore the clock: rows are this far apart."),
     "window": (float, "--window", "TIME", "Rows may come this late."),
+    "topics": (str, "--topic", "A,B", "In a ULog, MCAP or bag, the topics to read."),
     "track": (str, "--track", "COLUMN", "Follow each name in this column apart."),
 }
 _KINDS = "discrete, kalman, extended, unscented, particle, ensemble, or one that a Python model file defines"
@@ -66,12 +69,12 @@ def split_names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",")]
 
 
-def open_job(model: str, log: str, given: Mapping[str, Any]) -> "Job":
+def open_job(model: str, log: str | Sequence[str], given: Mapping[str, Any]) -> "Job":
     from beliefkit.cli.job import Job
     from beliefkit.io.models.files import TomlFile, open_model
 
     columns, settings = ({name: given[name] for name in group} for group in (_COLUMNS, _FILTER))
-    for name in ("observation", "action", "time"):
+    for name in ("observation", "action", "time", "topics"):
         columns[name] = split_names(given[name]) if given[name] else None
     inputs = [entry.partition("=") for entry in given["inputs"] or ()]
     if not all(name and names for name, _, names in inputs):

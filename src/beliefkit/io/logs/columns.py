@@ -11,6 +11,7 @@ import polars as pl
 from beliefkit.errors import FormatError, ModelError
 from beliefkit.io.logs.rows import LogRows
 from beliefkit.io.tables.delimited import Wanted
+from beliefkit.io.tables.request import Request
 from beliefkit.io.tables.table import TextTable, listing
 from beliefkit.io.tables.times import Clock
 from beliefkit.models.discrete.model import DiscreteModel
@@ -47,6 +48,7 @@ class Columns:
         time_unit: What a time that is a plain number counts, such as "ms", for `dt` to be in seconds.
         window: A row may come this long after rows with later times.
         decimal: The decimal mark, where numbers such as 1.234 leave it open.
+        topics: In a recording, the topics in which to look for the usual columns, and for a field named on its own.
         aliases: Other names to look for where a column is not there.
     """
 
@@ -62,6 +64,7 @@ class Columns:
     time_unit: str | None = None
     window: float = 0.0
     decimal: str | None = None
+    topics: ColumnNames | None = None
     aliases: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     def changed(self, changes: Mapping[str, Any]) -> "Columns":
@@ -159,6 +162,29 @@ class RowReader:
         spellings = map(self._spellings, [*self._used(), *self.time_columns])
         return [names if len(names) > 1 else names[0] for names in spellings]
 
+    @property
+    def optional(self) -> Wanted:
+        """The columns that are taken if the log has them."""
+        names = self._optional_inputs() - {"observation", "dt", "t", *self._derived, *self._inputs}
+        return [self._spellings(name) for name in sorted(names - {"action"} if self._action else names)]
+
+    def _optional_inputs(self) -> set[str]:
+        return {name for function in self._functions for name in function.parameters().values()}
+
+    @property
+    def request(self) -> Request:
+        """What to take from a log that is not read whole."""
+        time, topics = self.columns.time, self.columns.topics
+        labels = [*(self.reading_columns if self.observations else ()), *(self._action if self.discrete else ())]
+        return Request(
+            needed=[self._spellings(name) for name in dict.fromkeys(self._used())],
+            optional=[[names] if isinstance(names, str) else names for names in self.optional],
+            time=[] if time is None else _names("time", time),
+            keys=list(filter(None, (self._sensor, self._track))),
+            labels=[spelling for name in labels for spelling in self._spellings(name)],
+            topics=[] if topics is None else _names("topics", topics),
+        )
+
     def read(self, table: TextTable) -> LogRows:
         table.marks.update(self.columns.decimal or ())
         rows = LogRows(line=table.lines, track=self._track_numbers(table))
@@ -192,7 +218,7 @@ class RowReader:
         """Take up the columns that need not be there: the time, and inputs for which the model has a default."""
         taken = {self._column(table, name) for name in (*self._used(), *self.time_columns)}
         free = [name for name in table.columns if name not in taken and table.columns.count(name) == 1]
-        optional = {name for function in self._functions for name in function.parameters().values()}
+        optional = self._optional_inputs()
         if "action" in optional and not self._action and (column := table.find("action", "u")) and column in free:
             self._action = [column]
         for name in sorted(optional & set(free) - {"action", "observation", "dt", "t", *self._derived}):

@@ -27,6 +27,7 @@ COLUMNS = Columns(
     },
 )
 _YEAR_1990 = 6.3e8  # Later than this, a number is Unix time.
+_MOST_STATED = 1e7  # In m. A receiver that has no idea may write the largest float.
 _FIXED_STEP = "If the fixes are evenly spaced, give the seconds between them with --dt"
 
 
@@ -46,7 +47,7 @@ class Fixes:
         self._long_gap = 0.0
 
     def on_plane(self, rows: LogRows) -> LogRows:
-        """The rows with their fixes as readings on the plane, and with the input `pace`, a recent speed."""
+        """The rows with their fixes as readings on the plane, and the inputs `pace`, a recent speed, and `fix_std`."""
         fixes = rows["reading"][:, 0]
         latitude, longitude = fixes.T
         for bad, cause in (
@@ -68,7 +69,16 @@ class Fixes:
         rows = LogRows(rows, reading=np.where(usable, anchors[:, 2:4], np.nan)[:, None], anchor=anchors, fix=fixes)
         pace[order, 0] = self._pace(rows.take(order))
         rows["input pace"] = pace
+        rows["input fix_std"] = self._stated(rows, order)
         return rows
+
+    def _stated(self, rows: LogRows, order: np.ndarray | slice) -> np.ndarray:
+        """The error that the receiver last stated, which it may do less often than it gives a fix; 0 until it has."""
+        stated = np.zeros((rows.size, 1))
+        if "input fix_std" in rows:
+            given = np.where(rows["input fix_std"] > 0, np.minimum(rows["input fix_std"], _MOST_STATED), np.nan)
+            stated[order] = np.nan_to_num(self._log.memory.carry("fix_std", rows["track"][order], given[order])[1])
+        return stated
 
     def _pace(self, rows: LogRows) -> np.ndarray:
         """The least speed over the three legs before each row, which one outlier cannot raise."""

@@ -1,32 +1,23 @@
 """A log as the arguments of a filter's `run`."""
 
-import os
-import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from itertools import chain
 from typing import Any, NoReturn
 
 import numpy as np
 import polars as pl
 
 from beliefkit.errors import FormatError, ModelError
-from beliefkit.files import is_regular
 from beliefkit.filters.base import Filter
 from beliefkit.forks import uses_polars
 from beliefkit.io.logs.columns import Columns, RowReader
 from beliefkit.io.logs.rows import LogRows, TrackMemory, Window, running, starts_of
+from beliefkit.io.logs.sources import Source
 from beliefkit.io.logs.warnings import LogWarnings
-from beliefkit.io.tables.delimited import byte_blocks, read_blocks
-from beliefkit.io.tables.gpx import read_gpx
-from beliefkit.io.tables.table import TextTable, from_frame
+from beliefkit.io.tables.request import MOST_ROWS_AT_ONCE
+from beliefkit.io.tables.table import TextTable
 from beliefkit.models.discrete.model import DiscreteModel
 from beliefkit.models.model import Model
-from beliefkit.progress import progress
-
-MOST_ROWS_AT_ONCE = 20_000_000
-_NAMING = ". Say which to use with --observation, --action or --input, or the like in `columns`"
 
 
 @dataclass(frozen=True)
@@ -82,7 +73,7 @@ class Log:
     """One log, read for one model, block by block.
 
     Args:
-        source: A path to CSV or GPX, "-" for standard input, or a data frame.
+        source: A path, "-" for standard input, a data frame, or a list of these to merge.
         predict_first: Whether each track's first row predicts. By default it does, unless the model takes its `dt`
             from the rows' times and there is no `start_time`.
         start_time: When the start belief holds.
@@ -91,39 +82,20 @@ class Log:
     def __init__(
         self, source: Any, reader: RowReader, predict_first: bool | None = None, start_time: object = None
     ) -> None:
-        self._source, self.reader, self.memory = source, reader, TrackMemory()
+        self.source = source if isinstance(source, Source) else Source(source)
+        self.reader, self.memory = reader, TrackMemory()
         self._predict_first, self._start_time = predict_first, start_time
-        named = isinstance(source, str | os.PathLike)
-        self.name = "the table" if not named else "standard input" if source == "-" else os.fspath(source)
+        self.name = self.source.name
         self.warnings, self.window = LogWarnings(self.name, reader), Window(self.memory)
         self.tables: Iterator[TextTable] | None = None  # If set, `blocks` takes these in place of `read_tables()`.
 
     @property
     def is_live(self) -> bool:
-        """Whether a log that is not a data frame comes from a pipe or a device, so that it cannot be read again."""
-        return not (is_regular(sys.stdin) if self._source == "-" else os.path.isfile(self._source))
+        """Whether the log comes from a pipe or a device, so that it cannot be read again."""
+        return self.source.is_live
 
     def read_tables(self) -> Iterator[TextTable]:
-        if not isinstance(self._source, str | os.PathLike):
-            yield from_frame(self._source)
-            return
-        with nullcontext(sys.stdin.buffer) if self._source == "-" else open(self._source, "rb") as stream:
-            size = os.fstat(stream.fileno()).st_size if is_regular(stream) else 0
-            blocks = byte_blocks(stream)
-            first = next(blocks, b"")
-            data = chain([first], blocks)
-            if first.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"<") or self.name.lower().endswith(".gpx"):
-                self.reader.follow_tracks("track")
-                tables = read_gpx(data, self.name)
-            else:
-                tables = read_blocks(data, self.name, self.reader.wanted, self.reader.reading_columns, _NAMING)
-            if not size:
-                yield from tables
-                return
-            with progress("Reading", size) as report:
-                for table in tables:
-                    yield table
-                    report(stream.tell())
+        return self.source.tables(self.reader)
 
     def blocks(self) -> Iterator[LogRows]:
         """The rows as they arrive, with late ones put in their places."""
@@ -149,7 +121,9 @@ class Log:
         return LogRows.join(kept)
 
     def fail(self, line: int, message: str) -> NoReturn:
-        raise FormatError(f"{self.name}, line {line}: {message}" if line >= 0 else f"forecast: {message}") from None
+        if message.startswith("action: is missing"):
+            message += ". If an action lasts until the next one is given, set hold_action"
+        raise FormatError(f"{self.source.place(line) if line >= 0 else 'forecast'}: {message}") from None
 
     def steps(self, rows: LogRows) -> Steps:
         """The steps for the next rows, which are grouped by track."""
@@ -248,7 +222,8 @@ class LogSeries(Mapping[str, Any]):
     """The arguments of `run`, to be passed with `**`; with a track column, those of `run_many`.
 
     Attributes:
-        lines: Each step's line in the file, or its row in the data frame; for many tracks, a list with an array each.
+        lines: Each step's line in the file, or its row in the data frame or merged table; for many tracks, a list of
+            arrays.
         times: Each step's time, as a number or `datetime64`, laid out as `lines`. None without a time column.
         tracks: The tracks' names, in order of appearance. Empty without a track column.
     """
@@ -272,11 +247,16 @@ class LogSeries(Mapping[str, Any]):
 def read_log(
     source: Any, model: Model | DiscreteModel | Filter, predict_first: bool | None = None, **columns: Any
 ) -> LogSeries:
-    """A CSV file, GPX file or data frame as arguments for a filter: `tracker.run(belief, **read_log(...))`.
+    """A log as arguments for a filter: `tracker.run(belief, **read_log(...))`.
+
+    `source` is a data frame, or the path of a CSV, Parquet, GPX, NMEA, ULog or MCAP file or of a ROS bag. A list of
+    these is merged by time, and so is a dict of them, whose keys tell their columns apart, as in "gps.x". In a ULog
+    file, MCAP file or bag, a column is a topic and a field, as in "/odom.pose.pose.position.x".
 
     The keywords say which columns hold what, as the `[columns]` of a model file do: `observation` (a list, or a
     mapping from each sensor to its list), `time`, `action`, `hold_action`, `sensor`, `track`, `inputs`, `dt`,
-    `time_format`, `time_unit`, `decimal` and `window`. A row on which several sensors read becomes a step for each.
+    `time_format`, `time_unit`, `decimal`, `window` and `topics`. A row on which several sensors read becomes a step
+    for each.
     """
     model = model.model if isinstance(model, Filter) else model
     if not isinstance(model, Model | DiscreteModel):

@@ -90,6 +90,15 @@ def read_blocks(
         raise FormatError(f"{source}: there are no rows under the header")
 
 
+def has_header(start: bytes, wanted: Wanted) -> bool:
+    """Whether one of the whole lines at the start of a file is a header with these columns."""
+    try:
+        _find_header(_whole_lines([start[: start.rfind(b"\n") + 1 or start.rfind(b"\r") + 1]], ""), "", wanted, "")
+    except FormatError:
+        return False
+    return True
+
+
 def _whole_lines(data: Iterable[bytes], source: str) -> Iterator[str]:
     """Text that ends at the end of a line. Empty lines wait for the line after them, so those at the end never come."""
     utf_8 = codecs.getincrementaldecoder("utf-8-sig")("surrogateescape")

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn
 
@@ -54,6 +54,8 @@ class TextTable:
         lines: The line of the file on which each row starts.
         separator: What stood between the cells.
         marks: The decimal mark, once it is known. All blocks of a file share it.
+        unit: What `lines` counts: lines, rows or messages.
+        origin: In a merged table, `lines` counts its rows from 1, and this says where one came from.
     """
 
     source: str
@@ -62,6 +64,8 @@ class TextTable:
     lines: np.ndarray
     separator: str = ","
     marks: set[str] = field(default_factory=set)
+    unit: str = "line"
+    origin: Callable[[int], str] | None = None
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -73,9 +77,13 @@ class TextTable:
     def part(self, rows: slice) -> "TextTable":
         return replace(self, cells=self.cells[rows], lines=self.lines[rows])
 
+    def place(self, line: int) -> str:
+        """The file and the line, for a message."""
+        return self.origin(int(line)) if self.origin else f"{self.source}, {self.unit} {line}"
+
     def fail(self, row: int, message: str) -> NoReturn:
         """Raise a `FormatError` that names the file and the row's line."""
-        raise FormatError(f"{self.source}, line {self.lines[row]}: {message}")
+        raise FormatError(f"{self.place(self.lines[row])}: {message}")
 
     def refuse(self, bad: np.ndarray | pl.Series, column: str, cause: str) -> None:
         """Fail at the first row at which `bad` is true, quoting its cell."""
@@ -98,7 +106,9 @@ class TextTable:
 
     def text(self, column: str) -> pl.Series:
         """A column's cells without the spaces around them; null where blank."""
-        return self.raw(column).cast(pl.String).str.strip_chars().replace("", None)
+        raw = self.raw(column)
+        text = raw.dt.to_string("%T%.f") if raw.dtype == pl.Time else raw.cast(pl.String)  # A cast drops the fraction.
+        return text.str.strip_chars().replace("", None)
 
     def numbers(self, column: str) -> np.ndarray:
         """A column as finite floats, with NaN for a blank or a word such as "n/a"."""
@@ -163,7 +173,7 @@ def _from_pandas(column: Any) -> pl.Series:
     return pl.Series(column.astype("string").to_numpy(object, na_value=None).tolist(), dtype=pl.String)
 
 
-def from_frame(frame: Any) -> TextTable:
+def from_frame(frame: Any, name: str = "the table") -> TextTable:
     """A table from a pandas or Polars data frame, or a mapping from names to columns. Rows count from 0."""
     if isinstance(frame, pl.DataFrame):
         frame = frame.with_columns(pl.col(pl.Duration).dt.total_microseconds() / 1e6)
@@ -183,4 +193,4 @@ def from_frame(frame: Any) -> TextTable:
     if not series or not len(series[0]):
         raise ModelError("source: the table has no rows")
     cells = pl.DataFrame({str(place): column for place, column in enumerate(series)})
-    return TextTable("the table", names, cells, np.arange(cells.height))
+    return TextTable(name, names, cells, np.arange(cells.height))

@@ -76,15 +76,15 @@ class Clock:
     @property
     def per_second(self) -> float:
         """The number of ticks in one unit of `dt`."""
-        return 1 / UNITS[self.unit or "s"] if self.kind in (None, "number") else 1e6
+        ticks = 1 / UNITS[self.unit or "s"] if self.kind in (None, "number") else 1e6
+        return ticks if ticks < 1 else float(round(ticks))  # 1 / 1e-9 is not 1e9.
 
     def read(self, table: TextTable, column: str | Sequence[str]) -> np.ndarray:
         """The ticks in a column, or in a column of dates and one of times of day; NaN where blank."""
         name, *others = [column] if isinstance(column, str) else column
         raw = table.raw(name)
-        if raw.dtype in (pl.Datetime, pl.Date) and not others:
-            self.kind = "date"
-            return raw.dt.epoch("us").cast(pl.Float64).to_numpy()
+        if raw.dtype.is_temporal() and not others:
+            return self._typed(table, name, raw)
         if self.kind != "number":
             text = table.text(name)
             for other in others:
@@ -104,6 +104,20 @@ class Clock:
             size = np.searchsorted([1e11, 1e14, 1e17], np.fmax.reduce(ticks, initial=0))
             self.unit = unit_in(name) or ("s", "ms", "us", "ns")[size]
         return ticks
+
+    def _typed(self, table: TextTable, name: str, raw: pl.Series) -> np.ndarray:
+        """Times whose type says what they are, so that no format or unit applies."""
+        if raw.dtype == pl.Duration:
+            nanoseconds = raw.dt.total_nanoseconds()
+            kind, ticks, self.unit = "number", nanoseconds // 10**9 + nanoseconds % 10**9 / 1e9, "s"
+        elif raw.dtype == pl.Time:
+            kind, ticks = "time of day", raw.cast(pl.Int64) // 1000
+        else:
+            kind, ticks = "date with a zone" if getattr(raw.dtype, "time_zone", None) else "date", raw.dt.epoch("us")
+        if self.kind not in (None, kind):
+            table.fail(0, f"{name} is a {kind}, but each earlier time is a {self.kind}")
+        self.kind, values = kind, ticks.cast(pl.Float64).to_numpy()
+        return self._past_midnight(values) if kind == "time of day" and ticks.count() else values
 
     def find(self, table: TextTable, taken: Collection[str], needed: bool) -> list[str]:
         """The time's column, or those of a date and a time of day, among the columns that are not `taken`."""
