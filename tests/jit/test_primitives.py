@@ -278,8 +278,8 @@ def test_a_traced_ufunc_gives_numpys_values(ufunc):
         if on_bits
         else (lambda *x: ufunc(*x))
     )
-    ties = np.transpose(list(itertools.product([-1, 0, 0.5, 2, np.nan], repeat=2)))
-    columns = np.hstack([operands("add", FLOAT), ties])[: ufunc.nin]
+    ties = np.transpose(list(itertools.product([-1, 0, 0.5, 2, np.nan], repeat=3)))
+    columns = np.hstack([operands("fma", FLOAT), ties])[: ufunc.nin]
     with np.errstate(all="ignore"):
         expected = function(*columns).astype(float)
     compared = np.isfinite(expected) | np.isnan(columns).any(axis=0)

@@ -263,3 +263,30 @@ def test_eigenvectors_are_named_as_the_obstacle():
     for use in (lambda v: v, lambda v: v[:, 0], lambda v: v.T, lambda v: np.ones(2) @ v):
         with pytest.raises(Untraceable, match="eigenvectors"):
             trace(lambda x, use=use: use(np.linalg.eigh(x.reshape(2, 2))[1]), FORMS)
+
+
+ZEROS = {
+    "a product": lambda x: np.eye(2) @ np.log(np.abs(x[:2])),
+    "a quotient": lambda x: np.array([0.0, 1.0]) / x[0],
+    "an entropy": lambda x: np.sum(np.array([0.0, 1.0]) * np.log(np.abs(x[:2]))),
+}
+
+
+@pytest.mark.parametrize("name", ZEROS)
+def test_a_constant_zero_hides_no_nan(name):
+    function, x = ZEROS[name], np.arange(4.0)
+    assert_agrees(function)
+    assert traced(function)(x).fault
+
+    def masked(x):
+        return np.where(np.isnan(found := function(x)), 7.0, found)
+
+    with np.errstate(all="ignore"):
+        swept, expected = traced(masked)(x), masked(x)
+    assert 7 in expected and not swept.fault
+    np.testing.assert_array_equal(swept.outputs, expected.ravel())
+
+
+def test_a_constant_zero_hides_no_missing_reading():
+    found = trace(lambda x, observation: np.eye(2)[0] @ (observation - x[:2]), FORMS | {"observation": ((2,), "f")})
+    assert Evaluator(found.constants).sweep(found.program, [1.0] * 5 + [math.nan]).fault

@@ -33,9 +33,7 @@ class Slots(NamedTuple):
     @classmethod
     def of(cls, program: Program) -> "Slots":
         draws = _draws_of(program)
-        normals, uniforms = (
-            max(program.draws(kind), sum(draw.op == kind for draw in draws)) for kind in ("normal", "uniform")
-        )
+        normals, uniforms = (max(program.draws(kind), sum(draw.op == kind for draw in draws)) for kind in DRAWS)
         return cls((), normals, uniforms, keyed=any(draw.operands for draw in draws))
 
     @property

@@ -1,4 +1,4 @@
-"""The functions of `math` that are not primitives, `copy` and `warnings`."""
+"""The functions of `math` that are not primitives, `copy`, `warnings`, and builtins on a filtered list."""
 
 import copy
 import math
@@ -102,6 +102,24 @@ def perm(n: int, k: int | None = None) -> int:
     for i in range(n if k is None else min(_count(k), n + 1)):
         ways = ways * (n - i)
     return ways
+
+
+def total(items: Any, start: Any) -> Any:
+    for item in items:
+        start = start + item
+    return start
+
+
+def extremum(items: Any, key: Any, better: Any, **options: Any) -> Any:
+    if not items:
+        return min((), **options)
+    best = items[0]
+    score = best if key is None else key(best)
+    for item in items:
+        own = item if key is None else key(item)
+        if better(own, score):
+            best, score = item, own
+    return best
 
 
 @replaces(warnings.warn)

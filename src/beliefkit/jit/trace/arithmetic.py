@@ -30,6 +30,7 @@ from beliefkit.jit.trace.values import (
     cast,
     described,
     entries,
+    is_conditional,
     is_number,
     is_object,
     is_sequence,
@@ -208,7 +209,7 @@ def _of_python_numbers(ufunc: np.ufunc, operands: Sequence[Any]) -> Any:
 def _gives_way(item: Any, other: Any) -> bool:
     """Whether the operator is left to the other operand, which is of a user's class."""
     if not is_object(other):
-        return False
+        return type(item) is Number and is_conditional(other)
     if type(item) is Number and item.weak is not False:
         return True
     if issubclass(type(other), Subarray):

@@ -4,10 +4,10 @@ A call on plain numbers is simply made. Otherwise it goes to an intrinsic, to a 
 the library's own Python code, run in the sandbox.
 """
 
+import datetime
 import sys
 import types
 from contextlib import suppress
-from datetime import timedelta
 from functools import partial
 from typing import Any
 
@@ -22,10 +22,21 @@ from beliefkit.jit.trace.guards import IMMUTABLE
 from beliefkit.jit.trace.indexing import decided, numbers_of
 from beliefkit.jit.trace.intrinsics import STRUCTURAL
 from beliefkit.jit.trace.recording import Untraceable, certain, lazily
-from beliefkit.jit.trace.sandbox import NUMERICAL, Sandbox, home, is_generator, package
+from beliefkit.jit.trace.sandbox import NUMERICAL, Sandbox, home, is_generator, is_of_pandas, package
 from beliefkit.jit.trace.stand_ins import BUILTINS, Function, Proxy, StandIn, classes_of, origin, untyped
 from beliefkit.jit.trace.ufuncs import RULES
-from beliefkit.jit.trace.values import INTRINSICS, Array, Number, Subarray, instances_in, is_traced, lift, read_only
+from beliefkit.jit.trace.values import (
+    INTRINSICS,
+    Array,
+    Number,
+    Subarray,
+    instances_in,
+    is_complex,
+    is_conditional,
+    is_traced,
+    lift,
+    read_only,
+)
 
 # Names of functions, and of modules, whose result rests on more than their arguments, or which have an effect.
 _IMPURE = {"random", "rvs", "sample", "resample", "qmc", "io", "seterr", "set_printoptions", "memmap", "datasets"}
@@ -41,6 +52,8 @@ _IMPURE |= {
     "savetxt",
     "dump",
 }
+_VALUES = (float, int, bool, complex, datetime.timedelta, datetime.datetime, datetime.date)
+_OF_COLUMNS = (np.array, np.asarray, np.interp, np.searchsorted)  # They see only a table's numbers.
 _SIZED = (np.zeros, np.empty, np.arange)
 _COMPUTING = {"dataclasses", "statistics"}  # Modules of the standard library whose Python code is sandboxed.
 
@@ -54,8 +67,14 @@ class Caller:
         self.sandbox = sandbox
 
     def __call__(self, function: Any, /, *args: Any, **options: Any) -> Any:
-        args, options = tuple(map(_unwrapped, args)), {name: _unwrapped(value) for name, value in options.items()}
-        if (instances := instances_in([*args, *options.values()])) and _is_pure(function):
+        unwrapped, pure = partial(_unwrapped, function), _is_pure(function)
+        args, options = tuple(map(unwrapped, args)), {name: unwrapped(value) for name, value in options.items()}
+        if pure and (is_complex([function, *args, *options.values()]) or home(function) == "cmath"):
+            with suppress(_NotPlain):
+                if function not in (np.zeros, np.empty, np.zeros_like):  # They are made to be filled in.
+                    return self._plainly(function, args, options)
+            return lazily("complexes").call(function, *args, **options)
+        if (instances := instances_in([*args, *options.values()])) and pure:
             if any(issubclass(type(item), Subarray) for item in instances):
                 return lazily("subclasses").call(function, args, options)
             if (found := lazily("objects").call(function, *args, **options)) is not NotImplemented:
@@ -71,7 +90,7 @@ class Caller:
             if len(classes_of(args[0])) > 1 and "__user__" in sys._getframe(2).f_globals:
                 raise untyped()
             return kind if isinstance(kind, StandIn) or "stands_for" in vars(kind) else self.sandbox.swap(kind)
-        if _is_pure(function):
+        if pure:
             try:
                 return self._plainly(function, args, options)
             except _NotPlain:
@@ -131,7 +150,18 @@ class Caller:
             array.read()
             if held is not None and copy.tobytes() != held:
                 array[...] = copy
-        return self._lifted(result)
+        return self.lifted(result)
+
+    def constant(self, item: Any) -> Any:
+        """The item as plain numbers, on which the trace then rests."""
+        copies: list[tuple[Array, np.ndarray]] = []
+        try:
+            found = self.plain(item, copies)
+        except _NotPlain:
+            raise Untraceable("it hands a traced value to code that needs plain numbers") from None
+        for array, _ in copies:
+            array.read()
+        return found
 
     def plain(self, item: Any, copies: list[tuple[Array, np.ndarray]]) -> Any:
         kind = type(item)
@@ -146,6 +176,8 @@ class Caller:
             return slice(*self.plain((item.start, item.stop, item.step), copies))
         if kind is Proxy and package(type(origin(item).target)) in NUMERICAL:
             return self._library_object(item)
+        if _is_table(item):
+            return self.sandbox.unchanged(origin(item).target, origin(item).guarded).copy()
         if kind in (Function, StandIn):
             return item.target if kind is Function else item.stands_for
         if issubclass(kind, (*IMMUTABLE, types.EllipsisType, np.generic)) or kind is type:
@@ -169,11 +201,11 @@ class Caller:
                         part.read()
         return target
 
-    def _lifted(self, result: Any) -> Any:
+    def lifted(self, result: Any) -> Any:
         if type(result) in (list, tuple):
-            return type(result)(map(self._lifted, result))
+            return type(result)(map(self.lifted, result))
         if isinstance(result, tuple) and hasattr(result, "_fields"):
-            return tuple.__new__(type(result), map(self._lifted, result))
+            return tuple.__new__(type(result), map(self.lifted, result))
         if type(result) is np.matrix:
             made = Subarray.holding(self.sandbox.copy_class(np.matrix), lift(np.asarray(result)))
             vars(made).update(vars(result))
@@ -190,12 +222,21 @@ def _attributes(item: Any) -> dict[str, Any]:
     return {name: getattr(item, name) for name in slots if hasattr(item, name)} | getattr(item, "__dict__", {})
 
 
+def _is_table(item: Any) -> bool:
+    return type(item) is Proxy and is_of_pandas(origin(item).target)
+
+
 def _is_pure(function: Any) -> bool:
     names = {*home(function).split("."), getattr(function, "__name__", "")}
-    return (package(function) in NUMERICAL and not names & _IMPURE) or function in (float, int, bool, timedelta)
+    return (package(function) in NUMERICAL and not names & _IMPURE) or function in _VALUES
 
 
-def _unwrapped(item: Any) -> Any:
+def _unwrapped(function: Any, item: Any) -> Any:
+    """An argument as the function is to have it."""
+    if is_conditional(item) and package(function) in NUMERICAL:
+        return item.for_numpy()
+    if _is_table(item) and function in _OF_COLUMNS:
+        return item.to_numpy()
     return item.stands_for if type(item) is StandIn else item
 
 

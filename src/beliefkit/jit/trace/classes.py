@@ -20,7 +20,6 @@ if TYPE_CHECKING:
 _NOT_COPIED = {"__module__", "__slots__", "__doc__", "_abc_impl", "__abstractmethods__", "__init_subclass__"}
 _NOT_COPIED |= {"__annotations__", "__orig_bases__", "__parameters__", "__firstlineno__", "__static_attributes__"}
 _NOT_COPIED |= {"__classdictcell__", "__annotate_func__", "__annotations_cache__"}
-_KEPT = ("__dataclass_fields__", "__match_args__")
 # The special methods of a metaclass that have done their work once the class is made, or that tracing never needs.
 _HARMLESS = {"__new__", "__init__", "__prepare__", "__repr__", "__dir__", "__annotate_func__"}
 
@@ -84,7 +83,7 @@ def copied(source: Origin, bases: tuple[type, ...]) -> type:
             space[key] = property(*(_deferred(sandbox, each) for each in (value.fget, value.fset, value.fdel)))
         elif isinstance(value, functools.cached_property):
             space[key] = functools.cached_property(_deferred(sandbox, value.func))
-        elif value is None or type(value).__name__ == "_tuplegetter" or key in _KEPT:
+        elif value is None or type(value).__name__ == "_tuplegetter" or key == "__match_args__":
             space[key] = value
         elif key == "__array_ufunc__":
             space[key] = _on_ufunc(sandbox, swapped)

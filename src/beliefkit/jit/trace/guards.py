@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 IMMUTABLE = (int, float, complex, np.number, np.bool_, str, bytes, types.NoneType, np.dtype, range, slice, frozenset)
-IMMUTABLE += (datetime.timedelta,)  # type: ignore[assignment]
+IMMUTABLE += (datetime.timedelta, datetime.date, np.datetime64)  # type: ignore[assignment]
 _compile = functools.lru_cache(maxsize=256)(lambda source: compile(source, "<guards>", "exec"))
 
 

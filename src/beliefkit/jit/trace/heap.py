@@ -34,9 +34,11 @@ from beliefkit.jit.trace.values import (
 )
 
 UNBOUND = Sealed()
+PADDED = Sealed()  # Heads a list of items and their conditions, whose states may differ in length.
+FEW_CONDITIONS = 6  # A list that grows under no more than these has a path for each choice of them.
 _ATOMS = (*NUMBERS, Value, Number, Sealed, type, str, bytes, complex, range, frozenset, enum.Enum, np.dtype, np.generic)
 _ATOMS += (types.NoneType, types.EllipsisType, types.MethodDescriptorType, types.ModuleType, np.ufunc)  # type: ignore[assignment]
-_ATOMS += (datetime.timedelta,)  # type: ignore[assignment]
+_ATOMS += (datetime.timedelta, datetime.date)  # type: ignore[assignment]
 _MOST_WATCHED = 2000  # Each is looked at after every path.
 Pick = Callable[..., Scalar]  # From what an entry is in each state, what it is in the merged one.
 
@@ -152,6 +154,15 @@ def _same_items(a: Any, b: Any) -> bool:
     return len(a) == len(b) and all(map(operator.is_, a, b))
 
 
+def _note_lengths(container: Any, lengths: set[int]) -> None:
+    """Start again, with a `Filtered` in its place, if a list has often kept paths apart by its length."""
+    if len(lengths) > 1 and (made := current().lists.get(id(container))):
+        _, site, longest = made
+        longest.add(max(lengths))
+        if len(longest) > FEW_CONDITIONS:
+            raise current().strategy.avoid({site}, "it makes a list whose length depends on traced values")
+
+
 def check_watched() -> None:
     """A merged object is a copy of those that it stands for, which is sound only while none of them is changed."""
     recording = current()
@@ -193,6 +204,7 @@ class Merger:
         for container, first, *others in rows:
             if type(container) in (list, dict) and not all(_same_items(first, other) for other in others):
                 self._changed.add(id(container))
+                _note_lengths(container, {len(first), *map(len, others)})
         for container, *contents in sorted(rows, key=lambda row: type(row[0]) is not Storage):
             if type(container) is not Storage:
                 _fill(container, (self.variable if type(container) is types.CellType else self._items)(contents))
@@ -327,6 +339,10 @@ class Merger:
             current().watched.setdefault(id(container), (container, container.copy(), set()))[2].add(self.site)
 
     def _items(self, containers: Sequence[Any], anew: bool = False) -> Any:
+        if type(containers[0]) is list and containers[0] and containers[0][0] is PADDED:
+            absent = max(containers, key=len).copy()
+            absent[2::2] = [False] * (len(absent) // 2)
+            containers = [[*container, *absent[len(container) :]] for container in containers]
         first = containers[0]
         if any(len(other) != len(first) or (type(first) is not list and [*other] != [*first]) for other in containers):
             raise Unmergeable

@@ -24,6 +24,7 @@ from beliefkit.jit.trace.values import (
     cast,
     described,
     entries,
+    is_complex,
     is_number,
     is_sequence,
     is_traced,
@@ -71,7 +72,9 @@ def _array(item: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K", 
     return array[(None,) * (ndmin - array.ndim)] if ndmin > array.ndim else array
 
 
-def _asarray(item: Any, dtype: Any = None, order: Any = None, *, copy: Any = None, device: Any = None) -> Any:
+def _asarray(
+    item: Any, dtype: Any = None, order: Any = None, *, copy: Any = None, device: Any = None, like: Any = None
+) -> Any:
     return _array(item, dtype, copy=copy, order=order or "K")
 
 
@@ -111,8 +114,8 @@ def _in_place(function: Callable[..., Any], array: Array, *args: Any, **options:
 _PROPERTIES: dict[str, Callable[[Any], Any]] = {
     "T": _transposed,
     "mT": lambda array: array.swapaxes(-1, -2),
-    "real": lambda array: array,
-    "imag": lambda array: current().call(np.zeros_like, array)[()],
+    "real": lambda array: np.real(array) if is_complex(array) else array,
+    "imag": lambda array: np.imag(array) if is_complex(array) else current().call(np.zeros_like, array)[()],
     "flags": lambda array: as_array(array).peek().view().flags,
     "device": lambda array: "cpu",
     "nbytes": lambda array: array.size * array.dtype.itemsize,
@@ -168,6 +171,7 @@ def _where(condition: Any, *choices: Any) -> Any:
         dtype = _result_type(*(item if is_number(item) else as_array(item) for item in (a, b)))
         number = (lambda value: value) if dtype == TRUTH else as_number
         parts = entries(condition, TRUTH), entries(a, dtype), entries(b, dtype)
+        current().may_discard([*parts[1].flat, *parts[2].flat])
         return Array(mapped(lambda c, a, b: where(c, number(a), number(b)), *parts), dtype)
 
     return over_selections(choose, condition, *choices)

@@ -1,17 +1,21 @@
 """The state of one trace: its graph, the branch decisions in force, its faults and its draws."""
 
 import importlib
+import math
 import threading
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from beliefkit.jit.ir.graph import FLOAT, Graph, Scalar, Value
-from beliefkit.jit.ir.ops import apply, negate
+from beliefkit.jit.ir.graph import BOOL, FLOAT, INT, Graph, Scalar, Value
+from beliefkit.jit.ir.ops import apply, is_finite, negate, where
 
 _MOST_OPERATIONS, _MOST_DECISIONS = 500_000, 64
 # Past these, a trace starts again with the function's branches and loops as regions.
 _FEW_OPERATIONS, _FEW_DECISIONS = 4000, 12
+# What is finite if its operands are, but for an overflow of a sum or product.
+_FINITE = {"input", "normal", "uniform", "table", "add", "sub", "mul", "fma", "neg", "fabs", "select", "float", "int"}
+_FINITE |= {"sin", "cos", "tan", "atan", "atan2", "hypot", "tanh", "floor", "ceil", "trunc", "rint", "copysign"}
 
 
 class _Active(threading.local):
@@ -64,11 +68,15 @@ class Abandon(BaseException):
 
 
 class Effects(NamedTuple):
-    """What a path has done besides computing: its count of each kind of draw, and the storages that it has outdated."""
+    """What a path has done besides computing: its count of each kind of draw, and the storages that it has outdated.
+
+    It is `muted` while it makes the arguments of a message that is not logged.
+    """
 
     normal: Any = 0.0
     uniform: Any = 0.0
     stale: frozenset[Any] = frozenset()
+    muted: bool = False
 
 
 class Strategy:
@@ -76,6 +84,7 @@ class Strategy:
 
     def __init__(self) -> None:
         self.regions = False
+        self.folds_zeros = True  # Whether 0 times a doubtful value is 0, with a fault where it would be NaN.
         self.avoided: set[Hashable] = set()
         self.inlined: set[Hashable] = set()  # Code that is no longer a region, as its results could not be merged.
 
@@ -102,8 +111,11 @@ class Recording(Graph):
         blurred: The merges that have made one number of a Python integer and a NumPy one.
         untyped: The merges that have made one number of any two types.
         watched: The lists and dicts that a merge has copied or made, with what they held and that merge's site.
+        lists: By id, each list that the code made empty, with its site and the lengths at which it could not be merged.
         foreign: Whether it draws from a generator that is not its `rng`.
         catches: Whether the code may catch exceptions.
+        doubtful: The values that may be NaN or infinite.
+        folded, discards: Whether a product of 0 and such a value has been folded; whether a mask may discard one.
     """
 
     call: Any  # Calls a library's function on arguments that may be traced.
@@ -123,14 +135,42 @@ class Recording(Graph):
         self.blurred: set[Hashable] = set()
         self.untyped: set[Hashable] = set()
         self.watched: dict[int, tuple[Any, Any, set[Hashable]]] = {}
-        self.foreign = self.catches = False
+        self.lists: dict[int, tuple[list[Any], Hashable, set[int]]] = {}
+        self.doubtful: set[Value] = set()
+        self.foreign = self.catches = self.folded = self.discards = False
 
     def make(self, op: str, *args: Any, kind: str = "", width: int = 0) -> Any:
         self.spend(1)
         value = super().make(op, *args, kind=kind, width=width)
         if self.depth and type(value) is Value and value not in self.levels:
             self.levels[value] = max(map(self.level, value.args))
+        if type(value) is not Value:
+            return self._zero(op, *args) if op in ("mul", "div") else value
+        if value.kind != BOOL and self._may_not_be_finite(value):
+            self.doubtful.add(value)
         return value
+
+    def _may_not_be_finite(self, value: Value) -> bool:
+        scales = value.op == "div" and type(value.args[1]) is not Value and value.args[1] != 0
+        return not (value.op in _FINITE or scales) or any(
+            arg in self.doubtful or (type(arg) is float and not math.isfinite(arg)) for arg in value.args
+        )
+
+    def _zero(self, op: str, a: Scalar, b: Scalar) -> Scalar:
+        """A constant 0 times or over a value. Folding it keeps sparse matrices sparse, but 0 × ∞ and 0 / 0 are NaN."""
+        value: Any = a if type(a) is Value else b
+        if op == "mul" and value not in self.doubtful:
+            return 0 if value.kind == INT else 0.0
+        defined = is_finite(value) if op == "mul" else abs(value) > 0.0
+        if not self.strategy.folds_zeros:
+            return where(defined, 0.0, math.nan)
+        self.folded = True
+        self.fault(negate(defined))
+        return 0.0
+
+    def may_discard(self, values: Iterable[Any]) -> None:
+        """A mask picks among these. Code that masks NaN expects it, so a fault for each would be too slow."""
+        self.discards = self.discards or not self.doubtful.isdisjoint(values)
 
     def spend(self, operations: int) -> None:
         self.work += operations

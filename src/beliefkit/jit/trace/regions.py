@@ -18,7 +18,7 @@ from beliefkit.jit.ir.ops import apply, equal, negate, where
 from beliefkit.jit.ir.program import Instruction, Program
 from beliefkit.jit.trace.heap import UNBOUND, Either, Heap, Maybe, Merger, Unmergeable, check_watched, sites_watching
 from beliefkit.jit.trace.indexing import position
-from beliefkit.jit.trace.recording import Abandon, Effects, Untraceable, as_in_python, current
+from beliefkit.jit.trace.recording import Abandon, Effects, Untraceable, as_in_python, certain, current
 from beliefkit.jit.trace.values import (
     LONG,
     TRUTH,
@@ -28,6 +28,7 @@ from beliefkit.jit.trace.values import (
     Storage,
     as_array,
     described,
+    is_conditional,
     is_number,
     scalar,
 )
@@ -130,7 +131,7 @@ def _check_paths(count: int) -> None:
 
 def _merged(heap: Heap, tree: Any, outcomes: list[Any], site: Hashable) -> Any:
     recording, pick, (results, states, effects) = current(), partial(_selected, tree), zip(*outcomes, strict=True)
-    normals, uniforms, stale = zip(*effects, strict=True)
+    normals, uniforms, stale, _ = zip(*effects, strict=True)
     merger = Merger(pick, heap, site, partial(Either, partial(_resolved, tree)), stale)
     recording.effects = Effects(stale=frozenset.intersection(*stale))  # What each path merges is sound on that path.
     try:
@@ -233,6 +234,13 @@ class Range(Sealed):
         return index < self.stop if self.step > 0 else index > self.stop
 
 
+def pairs(items: Any) -> Iterator[tuple[Any, Any]]:
+    """Each item, and whether it is there."""
+    if is_number(items):
+        raise certain(TypeError(f"{items.__class__.__name__!r} object is not iterable"))
+    return items.pairs() if is_conditional(items) else zip(items, itertools.repeat(True))
+
+
 def iterate(items: Iterable[Any], body: Callable[[Any], int], named: bool) -> Any:
     """A `for` statement. Gives how it ended. If the items are `named`, other code may take what it leaves of them."""
     long = type(items) is range and len(items) > _LONGEST_UNROLLED
@@ -250,8 +258,8 @@ def iterate(items: Iterable[Any], body: Callable[[Any], int], named: bool) -> An
         return repeat(turn, _site(body), len(items) if long else 0)  # type: ignore[arg-type]
     code: Any = NEXT
     is_iterator = hasattr(type(items), "__next__")
-    for count, each in enumerate(items):
-        code = region(lambda each, code: body(each) if code == NEXT else code, each, code)
+    for count, (each, there) in enumerate(pairs(items)):
+        code = region(lambda each, there, code: body(each) if code == NEXT and there else code, each, there, code)
         if (type(code) is not Number or (is_iterator and named)) and code != NEXT:
             break
         if type(code) is Number and is_iterator and count >= _MOST_ITEMS:

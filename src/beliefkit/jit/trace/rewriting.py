@@ -9,17 +9,19 @@ import dis
 import functools
 import linecache
 import types
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import numpy as np
 
 from beliefkit.jit.trace import regions
 from beliefkit.jit.trace.recording import current, lazily
+from beliefkit.jit.trace.values import is_conditional
 
 _SCOPES = (ast.FunctionDef, ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _UNSUPPORTED = (ast.Yield, ast.YieldFrom, ast.Await, ast.Global, ast.ClassDef, ast.AsyncFunctionDef, ast.Match)
 _INCIDENTAL = ("PUSH_NULL", "PRECALL", "RESUME", "NOP", "EXTENDED_ARG")
+_CONSUMERS = ("sum", "min", "max")  # They take every item, and so may as well have a list.
 _RESULT, _CODE = "__result__", "__ended__"  # Each loop has its own code, with a number added.
 
 
@@ -28,7 +30,23 @@ def _swapped(item: Any) -> Any:
     return current().call.sandbox.swap(item) if type(item) is type and issubclass(item, np.generic) else item
 
 
+def _empty_list(site: Hashable) -> Any:
+    if site in current().strategy.avoided:
+        return lazily("filtered").Filtered()
+    made: list[Any] = []
+    current().lists[id(made)] = made, site, set()
+    return made
+
+
+def _comprehension(items: Any, results: Callable[[Any], list[Any]], filters: bool) -> Any:
+    if filters or is_conditional(items):
+        return lazily("filtered").comprehension(items, results)
+    return [result for item, _ in regions.pairs(items) for result in results(item)]
+
+
 HELPERS = {
+    "__list__": _empty_list,
+    "__comprehension__": _comprehension,
     "__region__": regions.region,
     "__function__": lambda function: lambda *args, **options: regions.region(function, *args, **options),
     "__repeat__": regions.repeat,
@@ -182,7 +200,26 @@ class _Rewriter(ast.NodeTransformer):
     def visit_Call(self, node: ast.Call) -> Any:
         if getattr(node.func, "id", "") == "super" and not node.args:
             return _template(f"super(__class__, {self.first_parameter})", node)[0].value
+        if getattr(node.func, "id", "") in _CONSUMERS and node.args and isinstance(node.args[0], ast.GeneratorExp):
+            items = node.args[0]
+            node.args[0] = ast.copy_location(ast.ListComp(items.elt, items.generators), items)
         return self.generic_visit(node)
+
+    def visit_List(self, node: ast.List) -> Any:
+        if node.elts or not isinstance(node.ctx, ast.Load):
+            return self.generic_visit(node)
+        return _template(f"__list__({(node.lineno, node.col_offset)})", node)[0].value
+
+    def visit_ListComp(self, node: ast.ListComp) -> Any:
+        """Each item gets a comprehension of its own, unless something in it may outlive that item."""
+        shares = any(isinstance(child, ast.NamedExpr | ast.Lambda | ast.GeneratorExp) for child in ast.walk(node))
+        self.generic_visit(node)
+        if shares:
+            return node
+        first, filters = node.generators[0], any(generator.ifs for generator in node.generators)
+        items, first.iter = first.iter, _template("(__each__,)", node)[0].value
+        source = f"__comprehension__(ITEMS, lambda __each__: RESULTS, {filters})"
+        return _template(source, node, ITEMS=items, RESULTS=node)[0].value
 
     def visit_Subscript(self, node: ast.Subscript) -> Any:
         self.generic_visit(node)

@@ -11,7 +11,7 @@ import functools
 import inspect
 import sys
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Generic
 
 import numpy as np
@@ -45,7 +45,8 @@ NUMERICAL = {"numpy", "scipy", "math", "cmath"}
 _PURE = {"builtins", "operator", "_operator", "itertools", "functools", "_functools", "typing", "abc", "numbers"}
 _PURE |= {"collections", "types", "_bisect"}
 _IMPURE = {"print", "input", "open", "eval", "exec", "globals", "locals", "id", "breakpoint", "__import__", "hash"}
-_CONVERSIONS = (float, int, bool, range, type)
+_CONVERSIONS = (float, int, bool, complex, range, type)
+_LOG_LEVELS = {"debug": 10, "info": 20, "warning": 30}
 _LARGEST_CONTAINER = 10_000
 
 
@@ -60,6 +61,10 @@ def home(item: object) -> str:
 
 def is_generator(item: object) -> bool:
     return any((str(kind.__module__).partition(".")[0], kind.__name__) in _GENERATORS for kind in type(item).__mro__)
+
+
+def is_of_pandas(item: object) -> bool:
+    return str(type(item).__module__).partition(".")[0] == "pandas" and not isinstance(item, tuple)
 
 
 def package(item: object) -> str:
@@ -112,6 +117,11 @@ class Sandbox:
         return self.swap(item, guarded)
 
     def attribute(self, target: Any, name: str, guarded: bool) -> Any:
+        if is_of_pandas(target):
+            return lazily("frames").attribute(self.unchanged(target, guarded), name)
+        if name in _LOG_LEVELS and (logger := _logger(target)) and not logger.isEnabledFor(_LOG_LEVELS[name]):
+            self.guards.holds(f"not {self.guards.name(logger)}.isEnabledFor({_LOG_LEVELS[name]})")
+            return _Unlogged(self.recording)
         guarded = guarded and not (isinstance(target, types.ModuleType) and package(target) in NUMERICAL | _PURE)
         found, own = inspect.getattr_static(type(target), name, None), self.guards.name(target)
         if isinstance(found, property) and found.fget is not None:
@@ -124,6 +134,15 @@ class Sandbox:
             raise certain(AttributeError(f"{type(target).__name__!r} object has no attribute {name!r}"))
         value = getattr(target, name)
         return self.read(f"{own}.{name}", value, guarded and type(value) is not types.MethodWrapperType)
+
+    def unchanged(self, table: Any, guarded: bool) -> Any:
+        """A table of pandas, on all of which the trace then rests."""
+        if guarded and id(table) not in self._copies:
+            if not hasattr(table, "iloc"):
+                raise Untraceable(f"it reads a {type(table).__name__} of pandas")
+            copy = self._copies[id(table)] = table.copy()
+            self.guards.holds(f"{self.guards.name(table)}.equals({self.guards.name(copy)})")
+        return table
 
     def swap(self, item: Any, guarded: bool = True) -> Any:
         if isinstance(item, IMMUTABLE) and not _has_own_methods(item) or item is ... or item is NotImplemented:
@@ -183,14 +202,14 @@ class Sandbox:
             return tuple.__new__(kind, [self.swap(entry, guarded) for entry in item])
         if guarded:
             self.guards.holds(f"len({name}) == {len(item)}")
-        keys = list(item) if isinstance(item, dict) else range(len(item))
+        keys = list(item) if isinstance(item, Mapping) else range(len(item))
         if guarded and type(item) is collections.OrderedDict:
             self.guards.holds(f"list({name}) == {self.guards.name(keys)}")
         entries = [self.read(f"{name}[{self.guards.name(key)}]", item[key], guarded) for key in keys]
         if type(item) is collections.deque:
             return SEALED[collections.deque](entries, item.maxlen)
         return SEALED[type(item)](
-            zip(map(self.swap, keys), entries, strict=True) if isinstance(item, dict) else entries
+            zip(map(self.swap, keys), entries, strict=True) if isinstance(item, Mapping) else entries
         )
 
     def _callable(self, item: Any, guarded: bool) -> Any:
@@ -215,6 +234,8 @@ class Sandbox:
 
     def _class(self, kind: type) -> Any:
         source = package(kind)
+        if not source and kind in library.REPLACEMENTS:
+            return self.copy_class(library.REPLACEMENTS[kind])  # type: ignore[arg-type]
         abstract = issubclass(kind, np.generic) and kind not in np.sctypeDict.values()
         if issubclass(kind, BaseException | np.dtype) or abstract:
             return kind
@@ -322,6 +343,22 @@ class _Cached(Sealed):
         if sandbox.recording.effects[:2] != effects[:2]:
             raise Untraceable("it keeps random draws in a cache")
         return result
+
+
+def _logger(item: object) -> Any:
+    """The logger that the item is, or that it writes to if it is `logging` itself. Else None."""
+    logging = sys.modules.get("logging")
+    return logging and (logging.root if item is logging else item if type(item) is logging.Logger else None)
+
+
+class _Unlogged(Sealed):
+    """A logger's method for a level that is off. Until it is called, traced values may be made into text."""
+
+    def __init__(self, recording: Recording) -> None:
+        self.recording, recording.effects = recording, recording.effects._replace(muted=True)
+
+    def __call__(self, /, *args: Any, **options: Any) -> None:
+        self.recording.effects = self.recording.effects._replace(muted=False)
 
 
 def _is_array_subclass(kind: type) -> bool:

@@ -3,12 +3,14 @@
 import builtins
 import collections
 import operator
+import types
 from collections.abc import Callable
 from functools import reduce
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import numpy as np
 
+from beliefkit.jit import library
 from beliefkit.jit.trace import regions
 from beliefkit.jit.trace.recording import Abandon, Untraceable, certain, current
 from beliefkit.jit.trace.values import (
@@ -21,6 +23,7 @@ from beliefkit.jit.trace.values import (
     Sealed,
     Selection,
     as_array,
+    is_conditional,
     is_number,
     scalar,
 )
@@ -76,6 +79,10 @@ class SealedDefaultDict(SealedDict):
     __missing__ = copy = refuse_change
 
 
+class SealedView(SealedDict):
+    __class__ = property(lambda self: types.MappingProxyType)  # type: ignore[assignment]
+
+
 class SealedDeque(Sealed, collections.deque[Any]):
     __class__ = property(lambda self: collections.deque)  # type: ignore[assignment]
     append = appendleft = extend = extendleft = insert = pop = popleft = remove = clear = refuse_change
@@ -88,6 +95,7 @@ class SealedDeque(Sealed, collections.deque[Any]):
 
 
 SEALED: dict[type, Any] = {list: SealedList, dict: SealedDict, collections.deque: SealedDeque}
+SEALED |= {types.MappingProxyType: SealedView}
 SEALED |= {collections.OrderedDict: SealedOrderedDict, collections.defaultdict: SealedDefaultDict}
 
 
@@ -234,10 +242,17 @@ def real_class(kind: Any) -> Any:
     return vars(kind).get("stands_for", kind) if isinstance(kind, type) else kind
 
 
+def _written(name: str) -> Any:
+    """A function of `library/standard.py`, whose loops and branches are regions."""
+    return current().call.sandbox.swap(getattr(library.module("standard"), name))
+
+
 def _extremum(plain: Callable[..., Any], better: Callable[[Any, Any], Any]) -> Callable[..., Any]:
     def function(*args: Any, key: Any = None, **options: Any) -> Any:
         if len(args) == 1 and type(args[0]) is Selection and args[0].ndim == 1 and not key and not options:
             return getattr(args[0], plain.__name__)()
+        if len(args) == 1 and is_conditional(args[0]):
+            return _written("extremum")(args[0], key, better, **options)
         items = [(item if key is None else key(item), item) for item in (args[0] if len(args) == 1 else args)]
         if not items:
             return plain([], **options)
@@ -259,10 +274,12 @@ def _range(*args: Any) -> Any:
 def _len(item: Any) -> Any:
     if is_number(item) or item is None or (type(item) is Array and not item.ndim):
         raise certain(TypeError(f"object of type {item.__class__.__name__!r} has no len()"))
-    return item.shape[0] if type(item) is Selection else len(item)
+    return item.shape[0] if type(item) is Selection else item.length() if is_conditional(item) else len(item)
 
 
 def _sum(items: Any, start: Any = 0) -> Any:
+    if is_conditional(items):
+        return _written("total")(items, start)
     return start + items.sum(0) if type(items) is Selection else reduce(operator.add, items, start)
 
 

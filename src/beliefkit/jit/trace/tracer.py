@@ -33,6 +33,7 @@ from beliefkit.jit.trace.values import (
 
 MOST_COMPONENTS = 2000  # LLVM takes time in the square of the loads and stores that stand in a row.
 STATE = ""  # The name of the argument that is passed by position.
+_MAY_BE_MISSING = "observation"  # The one whose entries may well be NaN.
 # What an argument holds. An object travels as its place in a list.
 NUMBERS, WHOLE, TRUTHS, OBJECTS = "f", "i", "b", "O"
 OPTIONAL = "?"  # After a kind: the argument is left out where all its numbers are NaN.
@@ -122,6 +123,8 @@ def _attempt(recording: Recording, function: Callable[..., Any], forms: Forms, t
         for name, (shape, kind) in forms.items():
             inputs = [recording.make("input", count + i, kind=FLOAT) for i in range(math.prod(shape))]
             count += len(inputs)
+            if name == _MAY_BE_MISSING:
+                recording.doubtful.update(inputs)
             if not (OPTIONAL in kind and recording.decide(reduce(operator.and_, map(is_nan, inputs)))):
                 given[name] = _argument(inputs, shape, kind.removesuffix(OPTIONAL))
         if (result := invoke(sandbox.swap(function), given)) is None:
@@ -136,6 +139,9 @@ def _attempt(recording: Recording, function: Callable[..., Any], forms: Forms, t
     result = region(_Opaque(run))
     if recording.made:
         raise Untraceable("its branches give results of different shapes")
+    if recording.folded and recording.discards:
+        recording.strategy.folds_zeros = False
+        raise Abandon
     outputs, constants, tables = [float(v) if type(v) is not Value else v for v in result.cells.flat], list[float](), {}
 
     def outside(value: Any) -> Instruction | None:

@@ -83,6 +83,8 @@ class Traced:
         raise Untraceable("it needs a traced whole number as a plain one")
 
     def __format__(self, spec: str = "") -> str:
+        if current().effects.muted:
+            return "?"
         raise Untraceable("it turns a traced value into text")
 
     __str__ = __repr__ = __format__
@@ -218,6 +220,7 @@ class Selection(Traced):
 
     def __init__(self, full: Array, mask: np.ndarray, axis: int) -> None:
         self.full, self.mask, self.axis, self.dtype = full, mask.copy(), axis, full.dtype
+        current().may_discard(full.cells.flat if full.cells.dtype == object else ())
 
     __class__ = property(lambda self: np.ndarray)  # type: ignore[assignment]
     ndim = property(lambda self: self.full.ndim)
@@ -259,7 +262,29 @@ class _Instances(Sealed, type):
 
 
 class Objects(metaclass=_Instances):
-    """An array whose dtype is `object`."""
+    """What the tracer's own classes of containers derive from, such as that of arrays whose dtype is `object`."""
+
+
+class Conditional(Objects):
+    """A list whose items are there only on some paths. `filtered.py` has the rest."""
+
+
+class Pair(Objects):
+    """A complex number or array. `complexes.py` has the rest."""
+
+
+def is_conditional(item: object) -> bool:
+    return Conditional in type(item).__mro__
+
+
+def is_complex(item: Any) -> bool:
+    """Whether it is a complex number, array or dtype, or a list that has one."""
+    kind = type(item)
+    if issubclass(kind, list | tuple):
+        return any(map(is_complex, item))
+    if kind is Array or issubclass(kind, np.dtype):
+        return getattr(item, "dtype", item).kind == "c"
+    return issubclass(kind, Pair | complex) or item is complex or item is np.complex128
 
 
 def is_instance(item: object) -> bool:
