@@ -77,7 +77,7 @@ def emit_cuda(builder: Builder) -> str:
                 write(value.args[0])
                 lines.append("}")
             elif value.op == "variable":
-                lines.append(f"{_TYPES[value.args[0]]} {name}_; char* {name} = (char*)&{name}_;")
+                lines.append(f"{_TYPES[value.args[0]]} {name}_[{value.args[1]}]; char* {name} = (char*){name}_;")
             else:
                 declaration = f"{_TYPES[value.kind]} {name} = " if value.kind else ""
                 lines.append(f"{declaration}{expression(value)};")

@@ -91,7 +91,7 @@ class Builder(Graph):
 
     def stack(self, size: int) -> Buffer:
         """Doubles that start with any value. A few of them cost nothing to get."""
-        if size > _LARGEST_ON_STACK:
+        if size > _LARGEST_ON_STACK and self.on_host:
             return self.scratch(size)
         return Buffer(self, [self.statement("variable", FLOAT, max(size, 2), kind=POINTER)])
 

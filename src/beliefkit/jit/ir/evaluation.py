@@ -1,7 +1,7 @@
 """Evaluating a program, with its derivatives by forward mode: on plain numbers, or as code in a kernel."""
 
 import ctypes
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -23,6 +23,16 @@ def any_of(conditions: Sequence[Scalar]) -> Any:
     return reduce(lambda a, b: apply("or", a, b), conditions, False)
 
 
+class Step(NamedTuple):
+    """An instruction as it was evaluated."""
+
+    instruction: Instruction
+    operands: list[Any]
+    tangents: list[Any]
+    value: Any
+    tangent: Any
+
+
 class Sweep(NamedTuple):
     """The value and the tangent of each of a program's instructions. A loop has a list of each."""
 
@@ -37,6 +47,13 @@ class Sweep(NamedTuple):
     @property
     def fault(self) -> Any:
         return any_of([self.values[fault] for fault in self.program.faults])
+
+    def steps(self) -> Iterator[Step]:
+        """Those on which the outputs depend."""
+        for index in sorted(self.program.needed_by(self.program.outputs)):
+            instruction = self.program.instructions[index]
+            given, inner = ([column[i] for i in instruction.operands] for column in (self.values, self.tangents))
+            yield Step(instruction, given, inner, self.values[index], self.tangents[index])
 
     def jacobian(self, count: int) -> np.ndarray:
         """Transposed: it has a row for each input or draw."""
@@ -61,17 +78,9 @@ class Evaluator:
         for instruction in program.instructions:
             op, operands, place = instruction
             given, inner = [values[i] for i in operands], [tangents[i] for i in operands] if seeds else []
-            tangent: Any = seeds.get((op, place), {}) if seeds and not operands else {}
-            if op == "loop":
-                value, tangent = self._loop(place, given, inner)
-            else:
-                value = inputs[place] if op == "input" else self.value(instruction, given)
-            if op == "result" and seeds:
-                tangent = inner[0][place]
-            elif op in PRIMITIVES and any(inner):  # A look-up is constant between whole numbers.
-                if (derivative := PRIMITIVES[op].derivative) is None:
-                    raise NotImplementedError(f"the primitive {op} has no derivative")
-                tangent = derivative(value, given, inner)
+            value, tangent = (inputs[place], {}) if op == "input" else self.step(instruction, given, inner)
+            if seeds and not operands:
+                tangent = seeds.get((op, place), {})
             values.append(value)
             tangents.append(tangent)
         return Sweep(program, values, tangents)
@@ -80,18 +89,29 @@ class Evaluator:
         """With respect to the first `count` inputs, or normal draws."""
         return self.sweep(program, inputs, {(source, i): {i: 1.0} for i in range(count)})
 
-    def value(self, instruction: Instruction, operands: Sequence[Any]) -> Any:
-        """The result of any instruction but an input."""
+    def step(self, instruction: Instruction, operands: list[Any], tangents: list[Any]) -> tuple[Any, Any]:
+        """The result of any instruction but an input, and its tangent. `tangents` is empty if none is wanted."""
         op, _, place = instruction
         if op in PRIMITIVES:
-            return call(op, *operands)
-        if op in DRAWS:
-            return self.draw(op, operands[0] if operands else place)
-        if op == "lookup":
-            return self._lookup(np.dtype(place), operands[0])
+            value, derivative = call(op, *operands), PRIMITIVES[op].derivative
+            if not any(tangents):
+                return value, {}
+            if derivative is None:
+                raise NotImplementedError(f"the primitive {op} has no derivative")
+            return value, derivative(value, operands, tangents)
         if op == "loop":
-            return self._loop(place, operands, [])[0]
-        return operands[0][place] if op == "result" else place if op == "literal" else self.read(place)
+            return self._loop(place, operands, tangents)
+        if op == "solve":
+            from beliefkit.jit.ir.dense import solve
+
+            return solve(self.builder, place, operands, tangents)
+        if op == "result":
+            return operands[0][place], tangents[0][place] if tangents else {}
+        if op in DRAWS:
+            return self.draw(op, operands[0] if operands else place), {}
+        if op == "lookup":  # It is constant between whole numbers.
+            return self._lookup(np.dtype(place), operands[0]), {}
+        return place if op == "literal" else self.read(place), {}
 
     def _lookup(self, dtype: np.dtype, address: Scalar) -> Scalar:
         if self.builder is None:

@@ -31,7 +31,8 @@ class Instruction(NamedTuple):
     | `normal`, `uniform` | the draw of that kind whose number is the operand, or else `place` |
     | `lookup` | the number of the dtype `place` at the operand's address |
     | `loop` | the last outputs of the program `place`, which are fed back as its first inputs while the first is true |
-    | `result` | a loop's output number `place` |
+    | `solve` | the entries of A⁻¹B, from those of [A B], which has `place` rows |
+    | `result` | the output number `place` of a loop or a solution |
     """
 
     op: str
@@ -104,7 +105,9 @@ class Program:
                 degrees.append(int(op == source and place < count))
             elif op in ("mul", "fma"):
                 degrees.append(min(max([of[0] + of[1], *of[2:]]), 2))
-            elif op in ("add", "sub", "neg") or (op == "div" and not of[1]) or (op == "select" and not of[0]):
+            elif op == "solve":
+                degrees.append(2 if np.reshape(of, (place, -1))[:, :place].any() else max(of))
+            elif op in ("add", "sub", "neg", "result") or (op == "div" and not of[1]) or (op == "select" and not of[0]):
                 degrees.append(max(of))
             else:
                 degrees.append(2 if any(of) or op == source or (op == "loop" and place.is_random()) else 0)

@@ -4,15 +4,15 @@ Tracing writes an operation on a long array, or a Python loop, once for each ent
 on operands of the same kinds are of one *kind*, and a kind with many members becomes one statement of a loop.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from beliefkit.jit.ir.builder import Buffer, Variable
-from beliefkit.jit.ir.evaluation import Draw, Evaluator, any_of
-from beliefkit.jit.ir.graph import BOOL, FLOAT, Scalar, kind_of, width_of
+from beliefkit.jit.ir.builder import Buffer, Builder, Variable
+from beliefkit.jit.ir.evaluation import Draw, Evaluator, Step, any_of
+from beliefkit.jit.ir.graph import BOOL, FLOAT, Scalar, Tangent, kind_of, width_of
 from beliefkit.jit.ir.ops import apply
 from beliefkit.jit.ir.program import DRAWS, Program
 
@@ -96,49 +96,93 @@ class Rolled:
             self.slots |= {member: len(self.slots) + turn for turn, member in enumerate(together)}
         return self.slots[index]
 
-    def write(self, constants: Buffer, inputs: Sequence[Scalar], draw: Draw) -> tuple[list[Scalar], Any]:
-        """In a kernel: the outputs and the fault."""
+    @property
+    def length(self) -> int:
+        """How many statements its code has."""
+        return sum(len(batch.statements) + len(batch.then) for batch in self.batches)
+
+    def write(
+        self,
+        constants: Buffer,
+        inputs: Sequence[Scalar],
+        draw: Draw,
+        seeds: Sequence[Scalar] = (),
+        watch: Callable[[list[Step]], None] | None = None,
+    ) -> tuple[list[Scalar], list[Scalar], Any]:
+        """In a kernel: the outputs, their slopes along the first inputs' `seeds`, and the fault.
+
+        `watch` gets the steps on which the outputs depend, a loop's from inside that loop.
+        """
         k, instructions, evaluator = constants.builder, self.program.instructions, Evaluator(constants, draw)
         lanes = width_of(*inputs, draw("uniform", 0) if self.program.is_random() else 0)
-        memory, fault = k.scratch(len(self.slots) * lanes), Variable(k, False, lanes)
-        values: dict[int, Any] = {}
-        types: dict[int, str] = {}  # Of each kind that is stored, as a double.
+        memory, fault = _Slots(k, len(self.slots), lanes, bool(seeds)), Variable(k, False, lanes)
+        watched = {self.kinds[i] for i in self.program.needed_by(self.program.outputs)} if watch else set()
+        singles: dict[int, tuple[Any, Any]] = {}
+        steps: list[Step] = []
 
-        def store(slot: Scalar, kind: int, value: Scalar) -> None:
-            types[kind] = kind_of(value)
-            memory.store(slot * lanes, value if types[kind] == FLOAT else apply("float", value), lanes)
+        def evaluate(index: int, given: list[tuple[Any, Any]], turn: Scalar) -> tuple[Any, Any]:
+            op, _, place = instruction = instructions[index]
+            operands, tangents = [value for value, _ in given], [tangent for _, tangent in given if seeds]
+            if op == "input":
+                found = inputs[place], {0: seeds[place]} if place < len(seeds) else {}
+            else:
+                found = evaluator.step(instruction, operands, tangents)
+            if index in self.slots:
+                memory.store(turn + self.slots[index], self.kinds[index], *found)
+            if self.kinds[index] in watched:
+                steps.append(Step(instruction, operands, tangents, *found))
+            return found
 
-        def load(slot: Scalar, kind: int) -> Scalar:
-            value = memory.load(slot * lanes, lanes)
-            return value if types[kind] == FLOAT else value > 0.0 if types[kind] == BOOL else apply("int", value)
+        def report() -> None:
+            if watch is not None:
+                watch(steps)
+            steps.clear()
 
-        def single(index: int) -> Any:
-            return values[index] if index in values else load(self.slots[index], self.kinds[index])
+        def single(index: int) -> tuple[Any, Any]:
+            return singles[index] if index in singles else memory.load(self.slots[index], self.kinds[index])
 
-        def operand(index: int, source: int, place: int, turn: Scalar) -> Any:
+        def operand(index: int, source: int, place: int, turn: Scalar) -> tuple[Any, Any]:
             if source in (ALIGNED, SHARED):
-                return own[place] if source == ALIGNED else values[place]
+                return own[place] if source == ALIGNED else singles[place]
             entry = constants[turn + place]
-            return entry if source == CONSTANTS else load(apply("int", entry), self.kinds[index])
+            return (entry, {}) if source == CONSTANTS else memory.load(apply("int", entry), self.kinds[index])
 
         for batch in self.batches:
             for turn in k.range(0, batch.size) if batch.size else ():
-                own: dict[int, Any] = {}
+                own: dict[int, tuple[Any, Any]] = {}
                 for kind, sources in batch.statements:
-                    instruction = instructions[first := self.members[kind][0]]
-                    given = [operand(i, *source, turn) for i, source in zip(instruction.operands, sources, strict=True)]
-                    own[kind] = evaluator.value(instruction, given)
-                    if first in self.slots:
-                        store(turn + self.slots[first], kind, own[kind])
-                fault.value = any_of([fault.value, *(own[kind] for kind in own if kind in self.faulty)])
+                    operands = instructions[first := self.members[kind][0]].operands
+                    given = [operand(i, *source, turn) for i, source in zip(operands, sources, strict=True)]
+                    own[kind] = evaluate(first, given, turn)
+                fault.value = any_of([fault.value, *(own[kind][0] for kind in own if kind in self.faulty)])
+                report()
             for index in batch.then:
-                op, operands, place = instruction = instructions[index]
-                given = [single(i) for i in operands]
-                values[index] = inputs[place] if op == "input" else evaluator.value(instruction, given)
-                if index in self.slots:
-                    store(self.slots[index], self.kinds[index], values[index])
-        faults = [fault.value, *map(single, self.faults)] if self.program.faults else []
-        return [single(output) for output in self.program.outputs], any_of(faults)
+                singles[index] = evaluate(index, [single(i) for i in instructions[index].operands], 0)
+            report()
+        faults = [fault.value, *(single(index)[0] for index in self.faults)] if self.program.faults else []
+        outputs = [single(output) for output in self.program.outputs]
+        return [value for value, _ in outputs], [tangent.get(0, 0.0) for _, tangent in outputs], any_of(faults)
+
+
+class _Slots:
+    """The memory in which values wait as doubles, with their slopes if they are `moving`."""
+
+    def __init__(self, k: Builder, count: int, lanes: int, moving: bool) -> None:
+        self.values, self.slopes, self.lanes = k.scratch(count * lanes), k.scratch(count * lanes * moving), lanes
+        self.types: dict[int, str] = {}
+        self.moving: set[int] = set()
+
+    def store(self, slot: Scalar, kind: int, value: Scalar, tangent: Tangent) -> None:
+        self.types[kind] = kind_of(value)
+        self.values.store(slot * self.lanes, value if self.types[kind] == FLOAT else apply("float", value), self.lanes)
+        if tangent:
+            self.moving.add(kind)
+            self.slopes.store(slot * self.lanes, tangent[0], self.lanes)
+
+    def load(self, slot: Scalar, kind: int) -> tuple[Scalar, Tangent]:
+        value, own = self.values.load(slot * self.lanes, self.lanes), self.types[kind]
+        tangent: Tangent = {0: self.slopes.load(slot * self.lanes, self.lanes)} if kind in self.moving else {}
+        return value if own == FLOAT else value > 0.0 if own == BOOL else apply("int", value), tangent
 
 
 def _classify(program: Program, states: int) -> tuple[list[int], list[list[int]]]:

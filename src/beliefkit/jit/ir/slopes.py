@@ -4,49 +4,48 @@ Where a guard, a tie or a cancellation lies within a sliver of a standard deviat
 of one branch says nothing about the states that the belief covers. Central differences at the belief's scale do.
 """
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from beliefkit.jit.ir.builder import Builder, Variable
-from beliefkit.jit.ir.evaluation import Sweep, any_of
+from beliefkit.jit.ir.evaluation import Step, Sweep, any_of
 from beliefkit.jit.ir.graph import Scalar, Value, width_of
 from beliefkit.jit.ir.ops import equal, is_finite, minimum, negate, where
 
 _SLIVER, _THIN = 1e-4, 0.05  # In standard deviations: the distance to a tie, and the width of a guard around one.
 _NEAR, _FAR = 0.1, 0.4  # The steps of the differences. A jump shows as a slope that depends on the step.
+Function = Callable[[list[Scalar]], list[Scalar]]  # Gives the outputs at another state.
 
 
-class _Hazards(NamedTuple):
+class _Hazards:
     """Quantities, with their tangents, at whose zeros the derivative may mislead.
 
     Attributes:
         comparisons: The differences that choose between branches.
         poles: Divisors, and what goes into a root or an absolute value, which has no slope at 0 and so hides a guard.
+        matter: Whether there is a comparison or a divisor among them.
     """
 
-    comparisons: list[tuple[Any, dict[int, Any]]]
-    poles: list[tuple[Any, dict[int, Any]]]
+    def __init__(self, steps: Iterable[Step]) -> None:
+        self.comparisons: list[tuple[Any, dict[int, Any]]] = []
+        self.poles: list[tuple[Any, dict[int, Any]]] = []
+        self.matter = False
+        for (op, places, _), operands, tangents, value, tangent in steps:
+            if op in ("lt", "le", "eq", "ne") and places[0] != places[1] and any(tangents):
+                (a, b), (of_a, of_b) = operands, tangents
+                self.comparisons.append((a - b, {i: of_a.get(i, 0.0) - of_b.get(i, 0.0) for i in of_a | of_b}))
+                self.matter = True
+            elif op == "hypot" and tangent:
+                self.poles.append((value, tangent))
+            elif op in ("div", "sqrt", "fabs") and tangents[-1]:
+                self.poles.append((operands[-1], tangents[-1]))
+                self.matter |= op == "div"
 
-    @classmethod
-    def of(cls, swept: Sweep) -> "_Hazards | None":
-        instructions, values, tangents = swept.program.instructions, swept.values, swept.tangents
-        found, divides = cls([], []), False
-        for index in sorted(swept.program.needed_by(swept.program.outputs)):
-            op, operands, _ = instructions[index]
-            if op in ("lt", "le", "eq", "ne") and operands[0] != operands[1]:
-                (a, b), (of_a, of_b) = ([column[i] for i in operands] for column in (values, tangents))
-                if of_a or of_b:
-                    found.comparisons.append((a - b, {i: of_a.get(i, 0.0) - of_b.get(i, 0.0) for i in of_a | of_b}))
-            elif op == "hypot" and tangents[index]:
-                found.poles.append((values[index], tangents[index]))
-            elif op in ("div", "sqrt", "fabs") and tangents[operands[-1]]:
-                found.poles.append((values[operands[-1]], tangents[operands[-1]]))
-                divides |= op == "div"
-        return found if found.comparisons or divides else None
+    def nearness(self, scale: Sequence[Any]) -> list[Any]:
+        """The arguments of `_misleads`."""
 
-    def are_near(self, scale: Sequence[Any]) -> Any:
         def gaps(group: list[tuple[Any, dict[int, Any]]]) -> list[tuple[Scalar, Any]]:
             """Each distance from 0, and how far a standard deviation of each component moves it."""
             return [(abs(value), sum(abs(slope) * scale[i] for i, slope in of.items())) for value, of in group]
@@ -54,34 +53,63 @@ class _Hazards(NamedTuple):
         comparisons, poles = gaps(self.comparisons), gaps(self.poles)
         tied, guarded = (any_of([gap < share * reach for gap, reach in comparisons]) for share in (_SLIVER, _THIN))
         at_pole, by_pole = (any_of([gap <= share * reach for gap, reach in poles]) for share in (_SLIVER, _THIN))
-        return tied | at_pole | guarded & by_pole
+        return [tied | at_pole, guarded, by_pole]
+
+
+def _misleads(at_zero: Any, guarded: Any, by_pole: Any) -> Any:
+    return at_zero | guarded & by_pole
+
+
+def _scale(x: Sequence[Any], spread: Sequence[Any]) -> list[Any]:
+    """A vague belief is not taken at its word, since a function need not mean anything that far away."""
+    return [minimum(deviation, 1.0 + abs(component)) for component, deviation in zip(x, spread, strict=True)]
 
 
 def jacobian(
-    k: Builder,
-    swept: Sweep,
-    function: Callable[[list[Scalar]], list[Scalar]],
-    x: Sequence[Any],
-    spread: Callable[[], Sequence[Any]],
+    k: Builder, swept: Sweep, function: Function, x: Sequence[Any], spread: Callable[[], Sequence[Any]]
 ) -> np.ndarray:
-    """A row for each component of `x`, from a sweep with their tangents. `function` gives the outputs elsewhere."""
-    slopes = swept.jacobian(len(x))
-    if hazards := _Hazards.of(swept):
-        # A vague belief is not taken at its word, since a function need not mean anything that far away.
-        scale = [minimum(deviation, 1.0 + abs(component)) for component, deviation in zip(x, spread(), strict=True)]
-        exact: Any = {index: slope for index, slope in np.ndenumerate(slopes) if type(slope) is Value}
-        held = {index: Variable(k, slope, width_of(*x, *scale)) for index, slope in exact.items()}
-        with k.when(hazards.are_near(scale)):
-            for index, slope in _differenced(k, function, x, scale, exact).items():
-                held[index].value = slope
-        for index, variable in held.items():
-            slopes[index] = variable.value
+    """A row for each component of `x`, from a sweep with their tangents."""
+    slopes, hazards = swept.jacobian(len(x)), _Hazards(swept.steps())
+    if hazards.matter:
+        scale = _scale(x, spread())
+        _mend(k, slopes, _misleads(*hazards.nearness(scale)), function, x, scale)
     return slopes
+
+
+class Watch:
+    """For one row of a Jacobian, gathers the hazards of a program that is written as loops."""
+
+    def __init__(self, k: Builder, component: Scalar, deviation: Scalar) -> None:
+        self.k, self.x, self.scale, self.matter = k, [component], _scale([component], [deviation]), False
+        self.nearness = [Variable(k, False) for _ in range(3)]
+
+    def __call__(self, steps: Iterable[Step]) -> None:
+        hazards = _Hazards(steps)
+        self.matter |= hazards.matter
+        for variable, near in zip(self.nearness, hazards.nearness(self.scale), strict=True):
+            if near is not False:
+                variable.value = variable.value | near
+
+    def mended(self, row: Sequence[Scalar], function: Function) -> list[Scalar]:
+        slopes = np.array([row], object)
+        if self.matter:
+            _mend(self.k, slopes, _misleads(*(near.value for near in self.nearness)), function, self.x, self.scale)
+        return list(slopes[0])
+
+
+def _mend(k: Builder, slopes: np.ndarray, misleads: Any, function: Function, x: Any, scale: Any) -> None:
+    exact: Any = {index: slope for index, slope in np.ndenumerate(slopes) if type(slope) is Value}
+    held = {index: Variable(k, slope, width_of(*x, *scale)) for index, slope in exact.items()}
+    with k.when(misleads):
+        for index, slope in _differenced(k, function, x, scale, exact).items():
+            held[index].value = slope
+    for index, variable in held.items():
+        slopes[index] = variable.value
 
 
 def _differenced(
     k: Builder,
-    function: Callable[[list[Scalar]], list[Scalar]],
+    function: Function,
     x: Sequence[Any],
     scale: Sequence[Any],
     exact: Mapping[tuple[int, int], Scalar],

@@ -5,11 +5,13 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.linalg import _umath_linalg  # type: ignore[attr-defined]
 
 from beliefkit.jit.library import replaces
 from beliefkit.jit.trace.recording import Untraceable
 
 EPSILON = 2.0**-52
+_LARGEST_WRITTEN_OUT = 6  # A larger dense system is solved by loops.
 _WORST_CONDITION = 1e12  # Past this, whether a matrix has full rank is left to LAPACK.
 
 
@@ -83,6 +85,10 @@ def back_substituted(upper: Any, right: Any) -> Any:
 
 
 def _solved(a: Any, b: Any) -> Any:
+    if len(a) > _LARGEST_WRITTEN_OUT and b.size and (solution := _umath_linalg.solve(a, b)) is not NotImplemented:
+        if not np.isfinite(solution[0, 0]):
+            raise np.linalg.LinAlgError("Singular matrix")
+        return solution
     rows, _ = _eliminated(np.concatenate([a, b], 1))
     return back_substituted(rows[:, : len(a)], rows[:, len(a) :])
 

@@ -85,7 +85,7 @@ class Callback:
             step = np.maximum(share * spread, 1e-8 * np.abs(x))
             step[step == 0] = 1e-8
             values = self._evaluate(np.vstack([x, x + np.diag(step), x - np.diag(step)]), given)
-            change = self.minus(values[1 : len(x) + 1], values[len(x) + 1 :])
+            change = self.minus(values[1 : len(x) + 1], values[0]) - self.minus(values[len(x) + 1 :], values[0])
             single = values.tobytes() == values.astype(np.float32).astype(float).tobytes()
             sizes = zip(map(max, np.abs(change.T).tolist()), values[0].tolist(), strict=True)
             if all(most >= (0.6 if single else 1e-9) * abs(value) for most, value in sizes):

@@ -15,7 +15,7 @@ from beliefkit.jit.ir import slopes
 from beliefkit.jit.ir.arrays import Arrays
 from beliefkit.jit.ir.builder import Buffer, Variable
 from beliefkit.jit.ir.evaluation import Evaluator, no_draw
-from beliefkit.jit.ir.graph import INT, Scalar
+from beliefkit.jit.ir.graph import INT, Scalar, width_of
 from beliefkit.jit.ir.ops import equal, where
 from beliefkit.jit.ir.random import Draws
 from beliefkit.jit.ir.rolling import Rolled
@@ -34,6 +34,7 @@ _ATTEMPTS = 200
 _MOST_TANGENTS = 24
 # In instructions, with their tangents. For a longer program, Python takes differences.
 _LONGEST_DIFFERENTIATED = 10_000
+_LONGEST_WRITTEN_OUT = 2000  # Its slopes take about a second to compile. Those of a longer program stay loops.
 
 
 def _fixed_draw(kind: str, index: int) -> float:
@@ -89,12 +90,15 @@ class Routine:
             self.constants = np.array([self.callback.address], np.int64).view(float)
             return
         program, refusals = self.trace.program, self.trace.refusals
-        long = len(program.instructions) > _LONGEST_DIFFERENTIATED
-        reason = "it is too long to differentiate" if long else "it meets errors, or numbers that are not finite"
+        self.rolled, length = Rolled.of(program, self.trace.states, self.trace.constants), len(program.instructions)
+        self.rolls_slopes = self.rolled is not None and length > _LONGEST_WRITTEN_OUT
+        self.too_long = (self.rolled.length if self.rolled else length) > _LONGEST_DIFFERENTIATED
+        reason = (
+            "it is too long to differentiate" if self.too_long else "it meets errors, or numbers that are not finite"
+        )
         self.obstacle = _obstacle(function, refusals[0]) if refusals else reason
         by_chance = self.trace.foreign and program.is_random(program.faults)
         self.callback = self.redo = Redo(function, forms, self.size, random, _ATTEMPTS if by_chance else 1)
-        self.rolled = Rolled.of(program, self.trace.states, self.trace.constants)
         self.constants = np.append((self.rolled or self.trace).constants, float(self.redo.address or 0))
 
     @cached_property
@@ -209,7 +213,8 @@ class Routine:
         """The outputs, and the fault."""
         assert self.trace is not None
         if self.rolled is not None and constants.builder.on_host:
-            return self.rolled.write(constants, inputs, draw)
+            outputs, _, fault = self.rolled.write(constants, inputs, draw)
+            return outputs, fault
         swept = Evaluator(constants, draw).sweep(self.trace.program, inputs)
         return swept.outputs, swept.fault
 
@@ -239,7 +244,8 @@ class Routine:
         if self.trace is None:
             results = self._call_back(arrays, constants, inputs, JACOBIAN, x, spread())
             return arrays.load(results, (self.size,)), arrays.load(results.at(self.size), (n, self.size))
-        if arrays.looped and (n > _MOST_TANGENTS or n * len(self.trace.program.instructions) > _LONGEST_DIFFERENTIATED):
+        long = n > _MOST_TANGENTS or n * len(self.trace.program.instructions) > _LONGEST_DIFFERENTIATED
+        if long and (arrays.looped or (self.rolls_slopes and width_of(*self._inputs(arrays.entries(x), inputs)) == 1)):
             results = self._row_by_row(arrays, constants, x, spread(), inputs)
             return arrays.load(results, (self.size,)), arrays.load(results.at(self.size), (n, self.size))
         state, nearby = arrays.entries(x), partial(self._nearby, constants, inputs)
@@ -256,25 +262,35 @@ class Routine:
         results, fault = self._run(constants, self._inputs(point, inputs), no_draw)
         return [where(fault, math.nan, result) for result in results]
 
+    def _row(self, constants: Buffer, inputs: Inputs, i: Scalar, x: list[Any], spread: list[Any]) -> tuple[Any, ...]:
+        """The outputs, their slopes by component `i` of the state, and the fault."""
+        assert self.trace is not None
+        k, picked = constants.builder, [equal(i, j) for j in range(len(x))]
+        given, seeds = self._inputs(x, inputs), [where(own, 1.0, 0.0) for own in picked]
+        both = k.stack(2 * len(x))
+        both.write([*x, *spread])
+        component, deviation = both[i], both[i + len(x)]
+
+        def nearby(moved: list[Scalar]) -> list[Scalar]:
+            return self._nearby(constants, inputs, [*map(where, picked, moved * len(x), x)])
+
+        if self.rolled is not None and self.rolls_slopes:
+            watch = slopes.Watch(k, component, deviation)
+            outputs, row, fault = self.rolled.write(constants, given, no_draw, seeds, watch)
+            return outputs, watch.mended(row, nearby), fault
+        tangents = {("input", j): {0: seed} for j, seed in enumerate(seeds)}
+        swept = Evaluator(constants).sweep(self.trace.program, given, tangents)
+        return swept.outputs, list(slopes.jacobian(k, swept, nearby, [component], lambda: [deviation])[0]), swept.fault
+
     def _row_by_row(self, arrays: Arrays, constants: Buffer, x: Any, spread: Any, inputs: Inputs) -> Buffer:
         """Where the result and the Jacobian are. A loop carries one tangent at a time, so the code stays short."""
-        assert self.trace is not None
-        k, state, given, program = arrays.builder, arrays.entries(x), self._inputs([], inputs), self.trace.program
-        room = self.redo.room(k, JACOBIAN)
-        arguments, results = room.arguments, room.results
-        fault = Variable(k, len(program.instructions) > _LONGEST_DIFFERENTIATED)
-        for i in k.range(0, len(x)) if len(program.instructions) <= _LONGEST_DIFFERENTIATED else ():
-            picked = [equal(i, j) for j in range(len(x))]
-            seeds = {("input", j): {0: where(own, 1.0, 0.0)} for j, own in enumerate(picked)}
-            swept = Evaluator(constants).sweep(program, self._inputs(state, inputs), seeds)
-
-            def nearby(moved: list[Scalar], picked: list[Any] = picked) -> list[Scalar]:
-                return self._nearby(constants, inputs, [*map(where, picked, moved * len(state), state)])
-
-            (row,) = slopes.jacobian(k, swept, nearby, [x[i]], partial(list, [spread[i]]))
-            results.write(swept.outputs)
-            results.at((i + 1) * self.size).write(list(row))
-            fault.value = swept.fault
+        k, given = arrays.builder, self._inputs([], inputs)
+        room, state, deviations = self.redo.room(k, JACOBIAN), arrays.entries(x), arrays.entries(spread)
+        arguments, results, fault = room.arguments, room.results, Variable(k, self.too_long)
+        for i in () if self.too_long else k.range(0, len(x)):
+            outputs, row, fault.value = self._row(constants, inputs, i, state, deviations)
+            results.write(outputs)
+            results.at((i + 1) * self.size).write(row)
         with k.when(fault.value):
             arguments.write(given)
             arrays.save(x, arguments.at(len(given)))

@@ -6,7 +6,9 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.linalg import _umath_linalg  # type: ignore[attr-defined]
 
+from beliefkit.jit.ir.graph import FLOAT, Value
 from beliefkit.jit.ir.ops import as_number, where
 from beliefkit.jit.trace.arithmetic import filled, over_selections, result_of, stacked, written
 from beliefkit.jit.trace.indexing import numbers_of
@@ -214,6 +216,16 @@ def _einsum(subscripts: str, *operands: Any, optimize: Any = False) -> Any:
     return _product(partial(np.einsum, subscripts), *operands)
 
 
+def _solve(a: Array, b: Array) -> Any:
+    """One instruction, if the matrix is mostly traced. Otherwise it is better written out, so that numbers fold."""
+    if 2 * sum(type(entry) is Value for entry in entries(a).flat) <= a.size:
+        return NotImplemented
+    make, system = current().make, mapped(as_number, np.hstack([entries(a), entries(b)]))
+    solution = make("solve", len(a), *system.flat, kind="loop")
+    results = [make("result", place, solution, kind=FLOAT) for place in range(b.size)]
+    return Array(np.array(results, object).reshape(b.shape), DOUBLE)
+
+
 def _like(create: Callable[..., Any], item: Any, dtype: Any = None, *_: Any, shape: Any = None, **options: Any) -> Any:
     if type(item) is Selection and shape is None:
         return Selection(_like(create, item.full, dtype), item.mask, item.axis)
@@ -256,6 +268,7 @@ INTRINSICS |= {
     np.can_cast: lambda item, *args, **options: np.can_cast(item.dtype, *args, **options),
     np.broadcast_to: _broadcast_to,
     np.einsum: _einsum,
+    _umath_linalg.solve: _solve,
     np.isscalar: lambda item: is_number(item),
     **{function: partial(_product, function) for function in (np.dot, np.matmul, np.inner)},
     **{getattr(np, name): partial(_rearranged, getattr(np, name)) for name in _REARRANGING},
