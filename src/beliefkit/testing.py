@@ -66,7 +66,8 @@ class Case:
         """Equal to it; or within a standard deviation, for a filter whose tracks draw from their own streams."""
         run = self._run()
         slack = 1e-8 if self._new().rng is None else 0.6 if run.std is None else run.std[steps].max(initial=0)
-        assert_allclose(values, np.broadcast_to(self._value(run)[steps], values.shape), atol=slack)
+        wanted = np.broadcast_to(self._value(run)[steps], values.shape)
+        assert_allclose(run.space.aligned(values, wanted) if run.rotations else values, wanted, atol=slack)
 
 
 def check_filter(make: Callable[[Any], Filter], model: Any = None, start: Any = None, **inputs: Any) -> None:
@@ -244,6 +245,15 @@ def a_gate_that_has_locked_out_the_truth_gives_way(case: Case) -> None:
         with expecting_lost_tracks():
             run = tracker.run(case.start, np.repeat([[0, 0], [50, 50]], [20, 60], axis=0))
         _require(not run.steps.get("rejected", [False])[-1], "it forgets its rejections. Keep the belief's gate")
+
+
+@_check
+def a_quaternion_and_its_negative_are_one_reading(case: Case) -> None:
+    if isinstance(case.model, Model) and len(case.model.sensors) == 1 and case.model.parts[1].rotations:
+        flipped = case.observations.copy()
+        for start in case.model.parts[1].rotations:
+            flipped[::2, start : start + 4] *= -1
+        case._same(case._new().run(case.start, flipped, **case.inputs), case._run())
 
 
 @_check

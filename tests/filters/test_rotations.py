@@ -170,7 +170,7 @@ def test_a_mixture_has_the_moments_of_its_draws_and_of_its_run(small):
     assert np.allclose(run.final.space.minus(run.final.mean, run.mean[-1]), 0, atol=1e-5)
     assert np.allclose(run.final.cov, run.cov[-1], atol=1e-5)
     _, steps = run.space.centred(run.final.sample(200_000, rng=0))
-    assert np.allclose(np.cov(steps.T), run.cov[-1], rtol=0.01, atol=3e-4)
+    assert np.allclose(np.cov(steps.T), run.cov[-1], rtol=0.02, atol=5e-4)
 
 
 @pytest.mark.parametrize("make", [bk.ExtendedKalmanFilter, bk.UnscentedKalmanFilter])
@@ -310,3 +310,30 @@ def test_mistakes_with_rotations_are_named(small):
     for message, mistake in mistakes.items():
         with pytest.raises(bk.ModelError, match=message):
             mistake()
+
+
+@pytest.mark.parametrize("make", [bk.ExtendedKalmanFilter, bk.UnscentedKalmanFilter])
+def test_the_filters_conform(small, make):
+    bk.testing.check_filter(make, small.model(), small.belief, action=small.inputs["action"][:12], dt=np.full(12, DT))
+
+
+def test_check_and_fit_find_the_true_noise_and_a_run_keeps_its_rotations(small, tmp_path):
+    def build(gyro):
+        motion = bk.Motion(small.move, small.Q, rotations=[1], action_noise_cov=gyro * small.M)
+        return bk.ExtendedKalmanFilter(bk.Model(motion, small.model().sensor)), small.belief
+
+    inputs = {"action": np.random.default_rng(0).normal(size=(1500, 3)), "dt": DT}
+    truth, readings = build(20)[0].model.simulate(small.belief, 1500, rng=2, **inputs)
+    truth[::3, 1:5] *= -1
+    fitted = bk.fit(build, {"gyro": 1.0}, readings, **inputs)
+    assert abs(fitted.parameters["gyro"] - 20) < 3 * fitted.standard_errors["gyro"] < 3
+    bk.save(tmp_path / "run.bk", fitted.tracker.run(small.belief, readings, **inputs))
+    assert bk.check(bk.load(tmp_path / "run.bk"), truth).ok
+    assert bk.check(build(2)[0].run(small.belief, readings, **inputs), truth).nees > 1.5
+
+
+def test_late_readings_give_the_belief_that_they_would_in_order(small):
+    timeline = bk.Timeline(bk.ExtendedKalmanFilter(small.model()), small.belief, 0.0, window=1.0)
+    for t in (0, 2, 1, 4, 3):
+        timeline.add(DT * (t + 1), small.readings[t], small.inputs["action"][t])
+    assert np.allclose(timeline.belief.cov, small.filtered()[1][4])

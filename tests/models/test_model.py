@@ -110,3 +110,9 @@ def test_simulation_has_the_models_moments_and_repeats_with_its_seed():
     assert (states.mean(), states.var()) == pytest.approx((2, 4), rel=0.03)
     np.testing.assert_allclose(np.cov((observations - states * [1, 2]).T), [[1, 0.5], [0.5, 1]], atol=0.03)
     assert (model.simulate(bk.Gaussian(2, 4), 9, action=1, rng=0).states == states[:9]).all()
+
+
+def test_simulate_names_a_noise_that_fails_at_the_drawn_state():
+    model = bk.Model(bk.Motion(np.eye(2), 1), bk.Sensor(np.eye(2), lambda x: np.diag([1, x[1]])))
+    with pytest.raises(bk.ModelError, match="noise_cov: variance 1 is negative"):
+        model.simulate(bk.Gaussian([0, 5], 0), 3000, rng=1)

@@ -124,6 +124,8 @@ class Filter(ABC, Generic[BeliefT]):
         """Predict, then correct."""
         inputs = inputs if action is None else {"action": action, **inputs}
         if isinstance(belief, Stack):
+            if not len(belief):
+                return belief
             tracks = self._seeded(Tracks.of_one_step(belief, observation, inputs, True))
             return cast(BeliefT, Stack(self._each_track(tracks, Filter._update_one)))
         with expecting_lost_tracks():

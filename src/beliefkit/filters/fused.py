@@ -90,5 +90,7 @@ class FusedFilter(Filter):
 
     def _step_stack(self, verb: str, stack: Stack, observations: Any, inputs: dict[str, Any]) -> Any:
         """`predict`, `correct` or `update` for a `Stack`: a run of one step on every track."""
+        if not len(stack):
+            return stack
         tracks = Tracks.of_one_step(stack, observations, inputs, verb != "correct")
         return self._fused_tracks(self._seeded(tracks)).final

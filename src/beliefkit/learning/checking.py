@@ -21,7 +21,6 @@ from beliefkit.learning.innovations import (
     settled,
     side,
 )
-from beliefkit.numerics.spaces import Space
 
 SensorNames = str | Sequence[Any] | np.ndarray | None
 _MOST_LABELS = 12
@@ -286,8 +285,8 @@ def _check_errors(verdict: Verdict, run: Run, truth: ArrayLike, readings: _Readi
             raise ValueError
     except (TypeError, ValueError):
         raise ModelError(f"truth: expected shape {run.mean.shape}, as the run's mean, with NaN where unknown") from None
-    size = truth.shape[-1]
-    errors, std = Space(size, tuple(run.angles)).minus(run.mean, truth).reshape(-1, size), run.std.reshape(-1, size)
+    size = run.space.dof
+    errors, std = run.space.minus(run.mean, truth).reshape(-1, size), run.std.reshape(-1, size)
     known = np.isfinite(errors) & (std > 0)
     steps, allowance = known.any(axis=1), 1.0
     if readings is not None:

@@ -67,7 +67,13 @@ def simulate(model: "Model", belief: Any, steps: int, action: Any, rng: Any, inp
     launch = launcher.launch("simulate", write, states=states, scales=scales, seed=rng.integers(2**63, size=1))
     for start, stop in paced(steps):
         if failed := launch(start, stop):
-            series.observations[:] = 0.0
-            raise launcher.explain(states[0, failed - 1], failed - 1, True) or not_finite(series, failed - 1)
+            series.observations[:] = 1.0
+            step, moved = failed - 1, np.isfinite(states[0, failed]).all()
+            error = (
+                launcher.explain(states[0, step], step, True)
+                or moved
+                and launcher.explain(states[0, failed], step, False)
+            )
+            raise error or not_finite(series, step)
     raise_pending()
     return Simulation(states[0, 1:], series.observations[0])

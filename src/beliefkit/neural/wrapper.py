@@ -83,6 +83,6 @@ class BeliefObservation(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructor
         if self._discrete and isinstance(belief, Particles):
             size = len(self.tracker.model.states)
             return np.bincount(belief.states[:, 0].astype(int), belief.weights, size).clip(0, 1)
-        if (size := belief.space.size) > _LARGEST_TRIANGLE:
+        if (size := belief.space.dof) > _LARGEST_TRIANGLE:
             return np.concatenate([belief.mean, belief.std**2])
         return np.concatenate([belief.mean, belief.cov[np.triu_indices(size)]])

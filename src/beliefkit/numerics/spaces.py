@@ -108,13 +108,27 @@ class Space(NamedTuple):
             components[i] = wrap(components[i])
         return point
 
-    def difference(self, x: np.ndarray, origin: np.ndarray) -> np.ndarray:
-        """The change in each component from `origin` to `x`, whose quaternions take the signs that make it least."""
+    def aligned(self, x: np.ndarray, origin: np.ndarray) -> np.ndarray:
+        """The same points, in which each quaternion has the sign that lies nearer to the origin's."""
         x = np.array(x, float)
         for start in self.rotations:
             own = np.s_[..., start : start + 4]
             x[own] *= np.where(np.sum(x[own] * origin[own], axis=-1, keepdims=True) < 0, -1.0, 1.0)
-        return self._point(operator.sub, None, x, origin)
+        return x
+
+    def difference(self, x: np.ndarray, origin: np.ndarray) -> np.ndarray:
+        """The least change in each component from `origin` to `x`."""
+        return self._point(operator.sub, None, self.aligned(x, origin) if self.rotations else x, origin)
+
+    def slopes(self, x: np.ndarray, components: Sequence[int]) -> np.ndarray:
+        """The derivatives of some components of `x` by a step from it, of shape (..., components, dof)."""
+        slopes = np.zeros((*x.shape[:-1], len(components), self.dof))
+        for row, component in enumerate(components):
+            slopes[..., row, self.place(component)] = 1
+            for start in (start for start in self.rotations if start <= component < start + 4):
+                axes = quaternions.axes(_get(x, start, 4))
+                _put(slopes[..., row, :], self.place(start), [0.5 * axis[component - start] for axis in axes])
+        return slopes
 
     def pooled(self, amounts: Any, ops: Any = None) -> Any:
         """From an amount for each component, one for each entry of a step. A quaternion's magnitudes are summed."""

@@ -53,7 +53,7 @@ def animate(
         chosen = arguments.places(components, names, (1, 2))
         covs = shapes.marginal_covs(run, chosen)
         beliefs = {step: Gaussian(run.mean[step, chosen], covs[step]) for step in steps}
-        truth = None if truth is None else arguments.by_step("truth", truth, run.mean.shape, chosen)
+        truth = None if truth is None else arguments.by_step("truth", truth, run.mean, run.space, chosen)
         names, components = [names[i] for i in chosen], None
     canvas = style.axes(ax, 5)
 

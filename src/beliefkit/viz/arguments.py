@@ -9,6 +9,7 @@ from beliefkit.beliefs import checks
 from beliefkit.beliefs.names import MISSING, Names
 from beliefkit.errors import ModelError
 from beliefkit.filters.run import Run
+from beliefkit.numerics.spaces import Space
 
 
 def checked_run(run: Any) -> Run:
@@ -57,15 +58,19 @@ def places(components: Any, names: Sequence[Any], counts: Sequence[int]) -> list
     return found
 
 
-def by_step(name: str, values: Any, shape: tuple[int, ...], chosen: list[int]) -> np.ndarray:
-    """The `chosen` columns of values that have either all of the state's components or only those."""
+def by_step(name: str, values: Any, mean: np.ndarray, space: Space, chosen: list[int]) -> np.ndarray:
+    """The `chosen` columns of values that have either all of the mean's components or only those.
+
+    Whole quaternions take the mean's signs.
+    """
+    shape = np.shape(mean)
     if isinstance(values, list) and any(row is None for row in values):
         blank = np.full(np.shape(next((row for row in values if row is not None), 0)), np.nan)
         values = [blank if row is None else row for row in values]
     array = checks.floats(name, np.ma.filled(values.astype(float), np.nan) if np.ma.isMaskedArray(values) else values)
     array = array[..., None] if array.shape == shape[:-1] else array
     if array.shape == shape:
-        return array[..., chosen]
+        return space.aligned(array, mean)[..., chosen]
     if array.shape != (*shape[:-1], len(chosen)):
         expected = f"{shape}, for the whole state, or {(*shape[:-1], len(chosen))}, for what is drawn"
         raise ModelError(f"{name}: has shape {array.shape}; expected {expected}")

@@ -51,11 +51,11 @@ def plot_belief(
             raise ModelError("belief: bars show one track. Choose it, as in stack[0]")
         ax = _bars(discrete, truth, look, ax)
     else:
-        shape = np.shape(belief.mean)
-        names = arguments.names_of(names, shape[-1])
+        mean, space, beliefs = belief.mean, beliefs[0].space, list(map(shapes.by_components, beliefs))
+        names = arguments.names_of(names, space.size)
         chosen = arguments.places(components, names, (1, 2))
         if truth is not None:
-            truth = arguments.by_step("truth", truth, shape, chosen).reshape(-1, len(chosen))
+            truth = arguments.by_step("truth", truth, mean, space, chosen).reshape(-1, len(chosen))
         ax = style.axes(ax, 1.8 + 1.6 * len(chosen))
         if len(chosen) == 1:
             _densities(ax, beliefs, chosen[0], truth, look)

@@ -78,9 +78,9 @@ class Estimate(Timeline):
             self._sources["truth"] = self.add("line", "truth", "x", "y", **dashed)
 
     def show(self, run: Run, component: int, name: str) -> None:
-        marks = {key: self._marks[key][: len(run), component] for key in self._sources}
+        marks = {key: run.space.aligned(self._marks[key][: len(run)], run.mean)[:, component] for key in self._sources}
         mean, marks = shapes.unwrapped(run.mean[:, component], marks, component in run.angles)
-        reach = shapes.half_width(0.95) * run.std[:, component]
+        reach = shapes.half_width(0.95) * shapes.component_std(run, component)
         band = shapes.envelope(np.arange(len(run)), mean - reach, mean + reach)
         self._band.data, self._mean.data = dict(zip(("x", "low", "high"), band, strict=True)), _points(mean)
         for key, source in self._sources.items():
@@ -134,7 +134,7 @@ class Diagnostic(Timeline):
         for i, source in enumerate(self._lines):
             values = run.steps[self._field]
             if self._field == "gain":
-                values = values[:, component, i]
+                values = values[:, run.space.place(component), i]
                 if "innovation" in run.steps:
                     values = np.where(np.isfinite(run.steps.innovation.reshape(len(run), -1)[:, i]), values, np.nan)
             source.data = _points(values)

@@ -21,7 +21,7 @@ from beliefkit.models.discrete.model import DiscreteModel
 from beliefkit.models.discrete.tables import is_sparse
 from beliefkit.models.functions import UserFunction
 from beliefkit.models.model import Model
-from beliefkit.models.part import Part, noise_of
+from beliefkit.models.part import Given, Part, noise_of
 from beliefkit.viz.scenario import Scenario
 
 MOST_STEPS = 100_000
@@ -33,14 +33,20 @@ def _noisier(part: _Part, factor: float) -> _Part:
     """The motion or sensor with `factor` times the standard deviation."""
     if part.noise is None or factor == 1:
         return part
-    twin, variance = copy.copy(part), factor**2
-    if isinstance(part.noise, np.ndarray):
-        twin.noise = noise_of("noise_cov", variance * part.noise)
-    else:
-        noise = twin.noise = copy.deepcopy(part.noise)  # It knows which inputs its function takes.
-        function = noise.function
-        noise.function = lambda *state, **inputs: variance * np.asarray(function(*state, **inputs))
+    twin = copy.copy(part)
+    twin.noise = _scaled(part.noise, factor**2)
+    if part.action_noise is not None:
+        twin.action_noise = _scaled(part.action_noise, factor**2)
     return twin
+
+
+def _scaled(noise: Given, variance: float) -> Given:
+    if isinstance(noise, np.ndarray):
+        return noise_of("noise_cov", variance * noise)
+    scaled = copy.deepcopy(noise)  # It knows which inputs its function takes.
+    function = scaled.function
+    scaled.function = lambda *state, **inputs: variance * np.asarray(function(*state, **inputs))
+    return scaled
 
 
 def _flatter(table: Any, factor: float) -> Any:
@@ -127,7 +133,8 @@ def adjustable(tracker: Filter) -> tuple[bool, bool]:
 
 
 def _is_noisy(part: Part) -> bool:
-    return isinstance(part.noise, UserFunction) or (part.noise is not None and bool(part.noise.any()))
+    noises = part.noise, part.action_noise
+    return any(isinstance(noise, UserFunction) or (noise is not None and noise.any()) for noise in noises)
 
 
 class Experiment:

@@ -133,8 +133,11 @@ class Page:
 
     def _show_step(self, component: int) -> None:
         step, phase = min(int(self._step.value), self._experiment.steps - 1), self._phase.active
-        beliefs = self._experiment.inside(step)
+        beliefs = list(self._experiment.inside(step))
         truth = None if self._truth is None else self._truth[step]
+        if isinstance(shown := beliefs[phase], Continuous) and shown.rotations:
+            truth = None if truth is None else shown.space.aligned(truth, shown.mean)
+        beliefs = [shapes.by_components(each) if isinstance(each, Continuous) else each for each in beliefs]
         titles = f"After {_PHASES[phase]} (dashed: after {_PHASES[1 - phase]})", "The same, in the plane"
         for chart, title in zip(self._now, titles, strict=False):
             chart.show(beliefs[phase], beliefs[1 - phase], truth, component, title)

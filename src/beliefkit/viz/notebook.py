@@ -7,7 +7,7 @@ import numpy as np
 from beliefkit.beliefs.stock import as_stock
 from beliefkit.errors import ModelError
 from beliefkit.filters.run import Run
-from beliefkit.viz import arguments, html, style
+from beliefkit.viz import arguments, html, shapes, style
 from beliefkit.viz.beliefs import as_categorical, plot_belief
 from beliefkit.viz.overview import belief_panels, stacked
 
@@ -35,7 +35,7 @@ def as_html(subject: object) -> str:
 
 def _numbers(belief: Any) -> str:
     if (discrete := as_categorical(belief)) is None:
-        rows = zip(arguments.names_of(None, _MOST_ROWS), belief.mean, belief.std, strict=False)
+        rows = zip(arguments.names_of(None, _MOST_ROWS), belief.mean, shapes.by_components(belief).std, strict=False)
         return html.table(["", "mean", "std"], rows)
     probs = discrete.probs
     likeliest = np.sort(np.argsort(-probs, kind="stable")[:_MOST_ROWS])

@@ -37,9 +37,9 @@ def plot_estimate(
     run = arguments.one_track(run, track)
     names = arguments.component_names(run)
     (place,) = chosen = arguments.places(component, names, (1,))
-    reach = shapes.half_width(level) * run.std[:, place]
+    reach = shapes.half_width(level) * shapes.component_std(run, place)
     given = {"truth": truth, "readings": readings}
-    marks = {k: arguments.by_step(k, v, run.mean.shape, chosen)[:, 0] for k, v in given.items() if v is not None}
+    marks = {k: arguments.by_step(k, v, run.mean, run.space, chosen)[:, 0] for k, v in given.items() if v is not None}
     mean, marks = shapes.unwrapped(run.mean[:, place], marks, place in run.angles)
     ax, x = style.time_axes(ax, times, len(run))
     strokes.line(ax, x, mean, color=color, label=style.literal(label))
@@ -113,7 +113,7 @@ def plot_track(
     pair = arguments.places(components, names, (2,))
     shape, ellipses = run.mean.shape[-2:], checks.whole("ellipses", ellipses)
     given = {"truth": truth, "readings": readings}
-    marks = {k: arguments.by_step(k, v, run.mean.shape, pair) for k, v in given.items() if v is not None}
+    marks = {k: arguments.by_step(k, v, run.mean, run.space, pair) for k, v in given.items() if v is not None}
     means = run.mean[..., pair].reshape(-1, shape[0], 2)
     covs = shapes.marginal_covs(run, pair).reshape(*means.shape, 2)
     ax = style.axes(ax, 5)

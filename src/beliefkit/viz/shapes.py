@@ -8,7 +8,7 @@ from scipy.special import ndtri
 
 from beliefkit.beliefs import checks
 from beliefkit.beliefs.continuous import Continuous
-from beliefkit.beliefs.gaussian import DiagonalGaussian
+from beliefkit.beliefs.gaussian import DiagonalGaussian, Gaussian
 from beliefkit.beliefs.mixture import Mixture
 from beliefkit.beliefs.particles import Particles
 from beliefkit.beliefs.uniform import Uniform
@@ -48,10 +48,34 @@ def ellipse(mean: np.ndarray, cov: np.ndarray, level: float) -> np.ndarray:
 
 def marginal_covs(run: Run, chosen: list[int]) -> np.ndarray:
     """Each step's covariance of some components, without forming that of all."""
+    if run.rotations:
+        slopes = run.space.slopes(run.mean, chosen)
+        return slopes @ run.cov @ slopes.mT
     if run.deviations is None:
         return run.cov[(..., *np.ix_(chosen, chosen))]
     deviations = run.deviations[..., chosen]
     return deviations.mT @ deviations
+
+
+def component_std(run: Run, component: int) -> np.ndarray:
+    """Each step's standard deviation of one entry of the mean, which may be one of a quaternion's four."""
+    return np.sqrt(marginal_covs(run, [component])[..., 0, 0].clip(0))
+
+
+def by_components(belief: Continuous) -> Continuous:
+    """The belief with each quaternion as four plain numbers, near those of its mean."""
+    space, mean = belief.space, belief.mean
+    if not space.rotations:
+        return belief
+    if isinstance(belief, Particles):
+        return Particles(space.aligned(belief.states, mean), belief.weights, space.angles)
+    parts = []
+    for part, _ in _modes(belief):
+        centre = space.aligned(part.mean, mean)
+        slopes = space.slopes(centre, range(space.size))
+        root = slopes @ part.to_gaussian()._root.T
+        parts.append(Gaussian(centre, root @ root.T))
+    return Mixture(parts, belief.weights, space.angles) if isinstance(belief, Mixture) else parts[0]
 
 
 def outlines(belief: Continuous, pair: list[int], level: float) -> list[tuple[np.ndarray, float]]:

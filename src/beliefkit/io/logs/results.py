@@ -38,6 +38,7 @@ def state_columns(run: Run, covariance: bool = False) -> Iterator[Column]:
         return
     names = [str(name) for name in run.names or (f"x{i}" for i in range(run.mean.shape[1]))]
     yield from zip(names, run.mean.T, strict=True)
+    names = run.space.step_names(names)
     yield from zip((f"{name}_std" for name in names), run.std.T, strict=True)
     if covariance:
         pairs = zip(*np.triu_indices(len(names), 1), strict=True)

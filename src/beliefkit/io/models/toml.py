@@ -117,7 +117,7 @@ def _continuous(top: Section, start: Section) -> Setup:
         columns = {None: None}
     setup = Setup(
         [Model(motion, sensors.get(None, sensors), states=states) for motion in motions],
-        _start(start, len(states)),
+        _start(start, len(states), motions[0].rotations),
         Columns(observation=columns.get(None, columns)),
     )
     return replace(setup, modes=list(modes), switching=top.numbers("switching")) if "modes" in top else setup
@@ -139,9 +139,9 @@ def _motion(section: Section, states: Sequence[str | int] | None) -> tuple[Motio
         if kind == "matrix":
             matrix = np.atleast_2d(section.numbers("matrix"))
             names = [f"x{i}" for i in range(len(matrix))]
-            angles = _places(section, "angles", states or names)
-            noise, control = section.numbers("noise_cov"), section.numbers("control", None)
-            return Motion(matrix, noise_cov=noise, control=control, angles=angles), names
+            options: dict[str, Any] = {key: _places(section, key, states or names) for key in ("angles", "rotations")}
+            options |= {key: section.numbers(key, None) for key in ("control", "action_noise_cov")}
+            return Motion(matrix, noise_cov=section.numbers("noise_cov"), **options), names
         if kind == "coordinated_turn":
             motion = Motion.coordinated_turn(section.numbers("noise_density"), section.numbers("turn_density"))
             return motion, motion.names
@@ -160,10 +160,11 @@ def _sensor(section: Section, states: Sequence[str | int]) -> Sensor:
         else:
             matrix = np.atleast_2d(section.numbers("matrix"))
         options = {key: section.get(key, float, None) for key in ("gate", "degrees_of_freedom")}
-        return Sensor(matrix, noise_cov=section.numbers("noise_cov"), angles=section.names("angles", []), **options)
+        options |= {key: section.names(key, []) for key in ("angles", "rotations")}
+        return Sensor(matrix, noise_cov=section.numbers("noise_cov"), **options)
 
 
-def _start(section: Section, size: int) -> Gaussian | Uniform:
+def _start(section: Section, size: int, rotations: Sequence[int]) -> Gaussian | Uniform:
     def vector(key: str) -> np.ndarray:
         if np.shape(value := section.numbers(key)) not in ((), (size,)):
             raise ModelError(f"{key}: expected one number, or one for each of the {size} states")
@@ -172,4 +173,4 @@ def _start(section: Section, size: int) -> Gaussian | Uniform:
     with section.naming_errors():
         if "low" in section:
             return Uniform(vector("low"), vector("high"))
-        return Gaussian(vector("mean"), section.numbers("cov"))
+        return Gaussian(vector("mean"), section.numbers("cov"), rotations)

@@ -185,7 +185,7 @@ class CompiledModel:
         valid = (results < math.inf) & (kind == "score" or results > -math.inf)
         if not valid.all():
             x = rows[valid.reshape(len(rows), -1).all(axis=1).argmin()]
-            series.observations = series.observations if kind == "score" else np.zeros((1, 1, part.size))
+            series.observations = series.observations if kind == "score" else np.ones((1, 1, part.size))
             error = launcher.explain(x.copy(), 0, method in _MOTION)
             raise error or ModelError(f"states: {method} is not finite at {x.tolist()}")
         return results[each]
