@@ -246,3 +246,29 @@ def test_a_missing_library_gives_one_line_that_says_what_to_install(command, mon
     for name in [name for name in sys.modules if name.startswith("rosbags")] + ["rosbags", "pyulog", "pynmeagps"]:
         monkeypatch.setitem(sys.modules, name, None)
     assert command("track", "gps", "a.log", files={"a.log": start}).error.endswith('pip install "beliefkit[logs]"')
+
+
+def test_a_named_topic_comes_before_the_usual_one(ros, read, tmp_path):
+    ros = ros("mcap")
+    ros.store.register({"mine/msg/Place": ([], [("latitude", ros.store.fielddefs["std_msgs/msg/Float64"][1][0][1])])})
+    messages = [("/imu", 0, ros.imu(0, [1, 1, 1], [1, 1, 1])), ("/gyro", 0, ros.vector([2, 2, 2]))]
+    messages += [("/fix", 0, ros.fix(0, 3.0, 3.0)), ("/mine", 0, ros.new("mine/Place", latitude=4.0))]
+    path = ros.write(tmp_path / "run", messages)
+    assert read(path, "gyro.x")[1] == 2 and read(path, "latitude", topics="/mine")[1] == 4
+    with pytest.raises(FormatError, match="no column would come from /imu"):
+        read(path, "latitude", topics="/imu")
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_slow_simulator_keeps_its_own_clock(ros, read, tmp_path):
+    ros = ros("mcap")
+    messages = [("/a", 10 * i, ros.speed(i, 0)) for i in range(9)] + [("/b", 75, ros.speed(7.5, 0))]
+    times, _ = read(ros.write(tmp_path / "run", messages), "/a.vector.x", "/b.vector.x")
+    assert_array_equal(times - START, [0, 1, 2, 3, 4, 5, 6, 7, 7.5, 8])
+
+
+def test_a_bag_is_merged_with_a_table(ros, read, tmp_path):
+    ros = ros("ros1")
+    table = {"when": ["2023-11-14T22:13:20.5Z"], "depth": [3]}
+    times, values = read([ros.write(tmp_path / "run", speeds(ros, 2)), table], "/speed.vector.x", "depth", time="when")
+    assert_array_equal(np.column_stack([times - START, values]), [[0, 10, NAN], [0.5, NAN, 3], [1, 11, NAN]])

@@ -82,11 +82,12 @@ def test_what_stands_around_a_sentence_does_not_matter(change, size):
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
-        (gga("120001").replace("4807", "4907"), "damaged sentences: 1, from line 2"),
+        (gga("120001").replace("4807", "4907"), r"damaged sentences \(1, the first on line 2"),
+        (gga("120001").replace("GGA", "G\xffA"), "damaged"),
         (gga("120001")[:30], "damaged"),
         (gga("120001", quality="x"), "damaged"),
-        (gga("120001", quality=0), "no fix: 1"),
-        (rmc("120001", "060180", "V"), "no fix: 1"),
+        (gga("120001", quality=0), "no fix"),
+        (rmc("120001", "060180", "V"), "no fix"),
         (gga("115959", "II"), "older than the fix before"),
         (gga(""), "no time"),
     ],

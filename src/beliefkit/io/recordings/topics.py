@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import groupby, product
 from typing import NoReturn
@@ -12,27 +12,14 @@ import polars as pl
 
 from beliefkit.errors import FormatError
 from beliefkit.io.recordings.definitions import UnknownType
-from beliefkit.io.recordings.recording import RECEIVED, Recording
+from beliefkit.io.recordings.recording import Recording
+from beliefkit.io.recordings.stamps import STAMP, message_times
 from beliefkit.io.recordings.usual import USUAL, Usual
 from beliefkit.io.tables.merging import Part
 from beliefkit.io.tables.request import Request, check_rows, reading
 from beliefkit.io.tables.table import TextTable, matching
 
-_MOST_LATENCY = 2 * 10**9  # In nanoseconds. Stamps that disagree by more are not of one clock.
 _MOST_LISTED = 300
-
-
-def _whole(field: str) -> pl.Expr:
-    return pl.col(field).cast(pl.Int64, strict=False)
-
-
-# When a message says that it was measured, in nanoseconds: by ROS's header, or in PX4's or Foxglove's way.
-_STAMP = pl.coalesce(
-    _whole("header.stamp.sec") * 10**9 + _whole("header.stamp.nanosec"),
-    _whole("timestamp_sample") * 1000,
-    _whole("timestamp.seconds") * 10**9 + _whole("timestamp.nanos"),
-    _whole("timestamp.sec") * 10**9 + _whole("timestamp.nsec"),
-).replace(0, None)
 
 
 @dataclass
@@ -45,7 +32,7 @@ class _Plan:
 
     @property
     def fields(self) -> list[str]:
-        formulas = [_STAMP, *self.columns.values(), *([] if self.has_fix is None else [self.has_fix])]
+        formulas = [STAMP, *self.columns.values(), *([] if self.has_fix is None else [self.has_fix])]
         return list(dict.fromkeys(name for formula in formulas for name in formula.meta.root_names()))
 
 
@@ -77,26 +64,31 @@ class _Planner:
 
     def plan(self, alone: bool) -> None:
         """Unless the recording is `alone`, what it lacks may be in another file."""
-        request, chosen = self._request, []
+        request, chosen, bare = self._request, [], []
         for name in request.topics:
             if (found := self._split(name)) and not found[1]:
                 chosen.append(found[0])
             elif alone:
                 self.fail(f"there is no topic called {name!r}")
-        self._add_usual(chosen)
-        given = [column for plan in self.plans.values() for column in plan.columns]
-        only = chosen or self._topics
-        for name, *_ in (names for names in request.needed if not matching(given, names)):
-            if found := self._split(name):
-                self._add_named(name, *found)
-            elif len(only) == 1 and (alone or chosen):
+        for names in request.needed:
+            if (found := self._split(names[0])) and (found[1] or names[0].startswith("/")):
+                self._add_named(names[0], *found)
+            else:
+                bare.append(names)
+        if any(matching(list(usual.columns), names) for usual in USUAL for names in bare):
+            self._add_usual([*bare, *request.optional], chosen)
+        given, only = [column for plan in self.plans.values() for column in plan.columns], chosen or self._topics
+        for name in (names[0] for names in bare if names[0] not in given):
+            if len(only) == 1 and (alone or chosen) and not name.startswith("/"):
                 self._add_named(name, only[0], name)
             elif alone:
                 sensor = next((usual.sensor for usual in USUAL if name in usual.columns), None)
                 cause = f"no topic is of a kind known to hold the {sensor}" if sensor else f"{name!r} is in no topic"
                 self.fail(f"{cause}. Name each column as TOPIC.FIELD")
+        if unused := [topic for topic in chosen if topic not in self.plans]:
+            self.fail(f"no column would come from {unused[0]}. Name each column as TOPIC.FIELD")
         for name, topic in product(request.time, list(self.plans)):
-            owner, path = self._split(name) or (topic, name)
+            owner, path = self._split(name) or (topic if alone else None, name)
             if owner == topic and name not in ("time", "received"):
                 self._add_named(name, topic, path)
 
@@ -105,12 +97,9 @@ class _Planner:
         plan.named.append(path or "()")
         plan.columns[name] = pl.col(path or "()")
 
-    def _add_usual(self, chosen: Sequence[str]) -> None:
+    def _add_usual(self, asked: Sequence[Sequence[str]], chosen: Sequence[str]) -> None:
         """Take a topic for each sensor whose columns are asked for. Sensors of one device share a namespace."""
-        asked = [*self._request.needed, *self._request.optional]
         kinds = [usual for usual in USUAL if any(matching(list(usual.columns), names) for names in asked)]
-        if not any(matching(list(usual.columns), names) for usual in kinds for names in self._request.needed):
-            return
         choices = [self._choices(list(group), chosen) for _, group in groupby(kinds, lambda usual: usual.sensor)]
         choices = [rivals for rivals in choices if rivals]
 
@@ -118,7 +107,8 @@ class _Planner:
             return os.path.commonprefix([topic for topic, _ in picks]).count("/") if len(picks) > 1 else 0
 
         for (topic, usual), rivals in zip(max(product(*choices), key=depth), choices, strict=True):
-            plan = self.plans.setdefault(topic, _Plan(has_fix=usual.has_fix))
+            plan = self.plans.setdefault(topic, _Plan())
+            plan.has_fix = usual.has_fix
             for names, (column, formula) in product(asked, usual.columns.items()):
                 if matching([column], names):
                     plan.columns[names[0]] = formula
@@ -131,36 +121,15 @@ class _Planner:
         topics = self._recording.topics
         found = [(topic, usual) for usual, topic in product(kinds, self._topics) if usual.takes(topics[topic].kind)]
         found = [(topic, usual) for topic, usual in found if self._has(topic, usual.proof)]
-        found = [(topic, usual) for topic, usual in found if topic in chosen] or found
+        unusual = any(not any(usual.takes(topics[topic].kind) for usual in USUAL) for topic in chosen)
+        if unusual or any(topic in chosen for topic, _ in found):
+            found = [(topic, usual) for topic, usual in found if topic in chosen]
         found = [(topic, usual) for topic, usual in found if usual is found[0][1]]
         most = max((topics[topic].size for topic, _ in found), default=0)
         return sorted(found, key=lambda choice: topics[choice[0]].size < most / 2)
 
     def _has(self, topic: str, path: str | None) -> bool:
         return path is None or any(name.startswith(path) for name in self._recording.fields(topic))
-
-
-def _times(path: str, frames: Mapping[str, pl.DataFrame], received: bool) -> dict[str, pl.Series]:
-    """Each message's own stamp, if the stamps are all of one clock that runs forwards; or else its time of receipt.
-
-    A message with no stamp is put before its receipt by its topic's usual delay.
-    """
-    receipts = {topic: frame[RECEIVED].cast(pl.Int64) for topic, frame in frames.items()}
-    times, delays, cause = {}, {}, None
-    for topic, frame in frames.items():
-        stamps = frame.select(_STAMP).to_series()
-        delays[topic] = int((receipts[topic] - stamps).median() or 0)  # type: ignore[arg-type]
-        times[topic] = stamps = stamps.fill_null(receipts[topic] - delays[topic])
-        if (stamps.cum_max() - stamps > _MOST_LATENCY).any():
-            cause = f"the stamps of {topic} go back"
-        elif stamps.n_unique() == 1 < receipts[topic].n_unique() / 2:
-            cause = f"the stamps of {topic} stand still"
-    first, *_, last = sorted(delays, key=delays.__getitem__) * 2
-    if not cause and delays[last] - delays[first] > _MOST_LATENCY:
-        cause = f"the clocks of {first} and {last} are {(delays[last] - delays[first]) / 1e9:.6g} s apart"
-    if cause and not received:
-        warnings.warn(f"{path}: {cause}, so each message is timed by when it was received", stacklevel=1)
-    return receipts if cause or received else times
 
 
 def read_topics(recording: Recording, request: Request, alone: bool) -> list[Part]:
@@ -184,16 +153,16 @@ def read_topics(recording: Recording, request: Request, alone: bool) -> list[Par
             if absent := [name for name in plan.named if not frames[topic][name].count()]:
                 fields = _listed(recording.fields(topic))
                 raise FormatError(f"{path}: {topic} has no field called {absent[0]!r}. Its fields are {fields}")
-        times = _times(path, frames, "received" in request.time)
+        times = message_times(path, frames, "received" in request.time)
         tables = [_table(f"{path}, {topic}", frames[topic], times[topic], plan) for topic, plan in plans.items()]
     return [Part(topic, [table], path) for topic, table in zip(plans, tables, strict=True)]
 
 
-def _table(source: str, frame: pl.DataFrame, times: pl.Series, plan: _Plan) -> TextTable:
+def _table(source: str, frame: pl.DataFrame, times: np.ndarray, plan: _Plan) -> TextTable:
     """A topic's rows in order of time. ROS writes infinity for a reading that is out of range, so that is missing."""
     cells = frame.select(formula.alias(str(place)) for place, formula in enumerate(plan.columns.values()))
     floats = pl.selectors.float()
-    cells = cells.with_columns(pl.when(floats.is_finite()).then(floats), time=times.cast(pl.Duration("ns")))
+    cells = cells.with_columns(pl.when(floats.is_finite()).then(floats), time=pl.Series(times).cast(pl.Duration("ns")))
     cells, lines = cells.with_columns(received="time"), 1 + np.arange(cells.height)
     if plan.has_fix is not None:
         kept = frame.select(plan.has_fix.fill_null(False)).to_series()

@@ -168,5 +168,8 @@ def merge(source: str, parts: Sequence[Part], request: Request, clock: Clock, ma
 
 def _joined(rows: pl.DataFrame, keys: Sequence[str]) -> pl.DataFrame:
     """Join each sensor's first rows at one time, then their second rows at that time, and so on."""
-    rows = rows.with_columns(turn=pl.int_range(pl.len()).over("ticks", "sensor", *keys))
-    return rows.group_by("ticks", "turn", *keys, maintain_order=True).first(ignore_nulls=True)
+    rows, due = rows.with_row_index(), rows["due"]
+    tied = due.eq_missing(due.shift()) | due.eq_missing(due.shift(-1))
+    turn = pl.int_range(pl.len()).over("ticks", "sensor", *keys).alias("turn")
+    joined = rows.filter(tied).group_by("ticks", *keys, turn, maintain_order=True).first(ignore_nulls=True)
+    return rows.filter(~tied).merge_sorted(joined.select(rows.columns), "index")

@@ -20,10 +20,10 @@ COLUMNS = ("latitude", "longitude", "altitude", "speed", "course", "fix_std", "h
 ANY_SENTENCE = re.compile(rb"\$(G[A-Z]{4},|[A-Z]{5},[^$*\r\n]{0,200}\*[0-9A-Fa-f]{2})")
 
 # Sentences are found anywhere in a line, since loggers put stamps around them and receivers put binary between them.
-_SENTENCE = re.compile(rb"\$([A-OQ-Z][A-Z](?:GGA|RMC|GLL|GNS|GST|ZDA),[^$*\r\n]*)(?:\*([0-9A-Fa-f]{2}))?|(\r\n?|\n)")
+_SENTENCE = re.compile(rb"\$([^$*\r\n]{5},[^$*\r\n]*)(?:\*([0-9A-Fa-f]{2}))?|(\r\n?|\n)")
 _FIELDS = {"lat": "latitude", "lon": "longitude", "alt": "altitude", "cog": "course", "HDOP": "hdop"}
 _FIELDS |= {"numSV": "satellites", "quality": "quality"}
-_FEWEST_CELLS = {"GGA": 14, "RMC": 11, "GLL": 6, "GNS": 12, "GST": 8, "ZDA": 6}
+_FEWEST_CELLS = {b"GGA": 14, b"RMC": 11, b"GLL": 6, b"GNS": 12, b"GST": 8, b"ZDA": 6}
 _MOST_SENTENCE_BYTES = 1024  # The standard allows 82.
 _KNOT = 1852 / 3600
 _SECOND, _DAY = 10**6, 86400 * 10**6  # Times are in microseconds.
@@ -70,10 +70,14 @@ class _Receiver:
         for body, checksum, line_end in _SENTENCE.findall(text):
             if line_end:
                 self._line += 1
-            elif sentence := self._parse(body, checksum):
-                self._add(sentence)
-            else:
+                continue
+            try:
+                sentence = self._parse(body, checksum)
+            except (ValueError, self._library.NMEAParseError, self._library.NMEATypeError):
                 self._skip("damaged sentences", self._line)
+                continue
+            if sentence:
+                self._add(sentence)
         if self._undated and not 0 <= _after(self._undated[-1].clock, self._undated[0].clock) <= _LATE:
             self._stop_waiting()
 
@@ -86,15 +90,15 @@ class _Receiver:
         self.skipped[cause] = first, count + 1
 
     def _parse(self, body: bytes, checksum: bytes) -> Any:
-        """None for a damaged sentence. One with no checksum is damaged once others have had one."""
-        library = self._library
-        if not checksum and (self._checksums or body.count(b",") < _FEWEST_CELLS[body[2:5].decode()]):
-            return None
-        self._checksums |= bool(checksum)
-        try:
-            return library.NMEAReader.parse(b"$%b*%b" % (body, checksum), validate=library.VALCKSUM if checksum else 0)
-        except (ValueError, library.NMEAParseError, library.NMEATypeError):
-            return None
+        """None for a sentence of no use here. A receiver's sentence needs a checksum once another has had one."""
+        cells = None if body.startswith(b"P") else _FEWEST_CELLS.get(body[2:5])  # "P" is a maker's own.
+        if checksum:
+            if int(checksum, 16) != int(self._library.calc_checksum(body.decode()), 16):
+                raise ValueError("wrong checksum")
+            self._checksums = True
+        elif (cells or body.startswith(b"G")) and (self._checksums or body.count(b",") < (cells or 0)):
+            raise ValueError("cut short")
+        return cells and self._library.NMEAReader.parse(b"$%b*" % body, validate=self._library.VALNONE)
 
     def _add(self, sentence: Any) -> None:
         said, epoch = vars(sentence), self._epoch
@@ -191,11 +195,11 @@ def read_nmea(data: Iterable[bytes], source: str) -> Iterator[TextTable]:
     if receiver.ready:
         found = True
         yield receiver.table()
-    counts = (f"{cause}: {count:,}, from line {line}" for cause, (line, count) in receiver.skipped.items())
-    left_out = f"Left out are {'; '.join(counts)}" if receiver.skipped else ""
+    counts = (f"{cause} ({count:,}, the first on line {line})" for cause, (line, count) in receiver.skipped.items())
+    left_out = "; ".join(counts)
     if not found and not interrupt:
-        raise FormatError(f"{source}: no GGA, RMC, GLL or GNS sentence holds a fix. {left_out}".strip())
+        raise FormatError(f"{source}: no GGA, RMC, GLL or GNS sentence holds a fix{left_out and ': '}{left_out}")
     if left_out:
-        warnings.warn(f"{source}: {left_out.lower()}", stacklevel=1)
+        warnings.warn(f"{source}: left out {left_out}", stacklevel=1)
     if interrupt:
         raise interrupt
