@@ -67,9 +67,8 @@ class Continuous(Belief, ABC):
         from beliefkit.beliefs.history import Birth, History
         from beliefkit.beliefs.particles import Particles
 
-        if self.rotations:
-            raise ModelError("rotations: particles cannot hold them")
-        cloud = Particles(self.sample(checks.whole("count", count, 1), rng), angles=self.space.angles)
+        states = self.sample(checks.whole("count", count, 1), rng)
+        cloud = Particles(states, angles=self.space.angles, rotations=self.rotations)
         if not isinstance(self, Particles) and (source := self._source()) is not None:
             cloud._history = History.started(Birth(source), cloud.states.T)
         return cloud

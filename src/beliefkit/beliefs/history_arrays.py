@@ -11,6 +11,7 @@ import numpy as np
 from beliefkit.beliefs.history import Birth, History, Layout, Stretch, linked
 from beliefkit.beliefs.source import Source
 from beliefkit.errors import ModelError
+from beliefkit.numerics.spaces import Space
 
 _COUNTERS = [field.name for field in fields(History)][2:]
 _PARTS = {"ancestors": np.int32, "states": float, "rows": float, "draws": float, "keys": np.uint64}
@@ -69,18 +70,18 @@ def to_arrays(history: History) -> dict[str, np.ndarray]:
     return {"index": np.frombuffer(json.dumps(index).encode(), np.uint8), "words": np.concatenate(parts)}
 
 
-def from_arrays(arrays: Mapping[str, np.ndarray], count: int, size: int) -> History:
-    """That of a cloud of `count` particles with `size` components."""
+def from_arrays(arrays: Mapping[str, np.ndarray], count: int, space: Space) -> History:
+    """That of a cloud of `count` particles."""
     try:
-        history = _parsed(arrays, size)
+        history = _parsed(arrays, space)
     except (ValueError, TypeError, LookupError, ArithmeticError) as error:
         raise ModelError(f"history: is damaged ({error})") from None
-    if not _fits(history, count, size):
+    if not _fits(history, count, space.size):
         raise ModelError("history: does not fit the states")
     return history
 
 
-def _parsed(arrays: Mapping[str, np.ndarray], size: int) -> History:
+def _parsed(arrays: Mapping[str, np.ndarray], space: Space) -> History:
     index, words = json.loads(arrays["index"].tobytes()), arrays["words"].astype(np.uint32, casting="equiv")
 
     def take(shape: Any, dtype: Any = float) -> Any:
@@ -93,7 +94,7 @@ def _parsed(arrays: Mapping[str, np.ndarray], size: int) -> History:
 
     def rule(entry: dict[str, Any]) -> Layout | Birth:
         if "source" in entry:
-            return Birth(Source(*map(take, entry["source"])).checked(size), entry["is_start"], entry["is_tested"])
+            return Birth(Source(*map(take, entry["source"])).checked(space), entry["is_start"], entry["is_tested"])
         forms = tuple((str(name), (tuple(map(int, shape)), str(kind))) for name, (shape, kind) in entry["forms"])
         return Layout(int(entry["width"]), forms, dict(entry["sizes"]), bool(entry["moves"]))
 

@@ -23,11 +23,11 @@ RECORD_FIELDS = 17  # What a filter remembers of each sensor.
 class Particles(Continuous):
     """States as rows, with weights that need not sum to 1, or with `log_weights`; equal if neither is given.
 
-    `angles` are the components that are angles. For a discrete model a state is its index. A filter of one's own
-    gives `step`.
+    `angles` are the components that are angles, and a quaternion x, y, z, w starts at each of `rotations`. For a
+    discrete model a state is its index. A filter of one's own gives `step`.
     """
 
-    __slots__ = ("_states", "_log_weights", "_angles", "_mean", "_cov", "_step", "_records", "_history", "_names")
+    __slots__ = ("_states", "_log_weights", "_space", "_mean", "_cov", "_step", "_records", "_history", "_names")
 
     def __init__(
         self,
@@ -36,6 +36,7 @@ class Particles(Continuous):
         angles: Sequence[int] = (),
         log_weights: ArrayLike | None = None,
         step: Step | None = None,
+        rotations: Sequence[int] = (),
     ) -> None:
         states = checks.finite("states", states)
         if states.ndim not in (1, 2) or not states.size:
@@ -53,13 +54,14 @@ class Particles(Continuous):
             logs -= logs.max()
             logs -= np.log(np.exp(logs).sum())
         states = states.reshape(count, -1)
-        self._fill(states, logs, checks.indices("angles", angles, states.shape[1]), step=step)
+        space = checks.space(states.shape[1], angles, rotations)
+        self._fill(checks.points("states", states, space), logs, space, step=step)
 
     def _fill(
         self,
         states: np.ndarray,
         log_weights: np.ndarray,
-        angles: tuple[int, ...],
+        space: Space,
         mean: np.ndarray | None = None,
         cov: np.ndarray | None = None,
         step: Step | None = None,
@@ -67,7 +69,7 @@ class Particles(Continuous):
         history: History | None = None,
         names: Any = None,
     ) -> "Particles":
-        self._states, self._log_weights, self._angles = checks.frozen(states), checks.frozen(log_weights), angles
+        self._states, self._log_weights, self._space = checks.frozen(states), checks.frozen(log_weights), space
         self._mean, self._cov = (None if moment is None else checks.frozen(moment) for moment in (mean, cov))
         self._step, self._records, self._history, self._names = step, records, history, names
         return self
@@ -92,7 +94,7 @@ class Particles(Continuous):
 
     @property
     def angles(self) -> tuple[int, ...]:
-        return self._angles
+        return self._space.angles
 
     @property
     def step(self) -> Step | None:
@@ -106,7 +108,7 @@ class Particles(Continuous):
 
     @property
     def space(self) -> Space:
-        return Space(self._states.shape[1], self._angles)
+        return self._space
 
     @property
     def mean(self) -> np.ndarray:
@@ -116,7 +118,7 @@ class Particles(Continuous):
 
     @property
     def deviations(self) -> np.ndarray:
-        """Shape (particles, dimensions): a matrix D for which the covariance is D' D."""
+        """With a row for each particle, a matrix D for which the covariance is D' D."""
         return self.space.moments(self._states, self.weights)[1]
 
     @property
@@ -148,13 +150,16 @@ class Particles(Continuous):
         return self.to_categorical().probs
 
     def quantile(self, q: ArrayLike) -> np.ndarray:
-        """Each component's quantiles, of shape (*q.shape, dimensions). Angles are taken about their mean."""
+        """Each component's quantiles, of shape (*q.shape, dimensions). Angles are taken about their mean.
+
+        Each quaternion takes the sign that is nearer to the mean's.
+        """
         levels = checks.finite("q", q)
         if ((levels < 0) | (levels > 1)).any():
             raise ModelError(f"q: expected numbers from 0 to 1, not {q!r}")
         states, weights = self._states, self.weights
-        if self._angles:
-            states = self.mean + self.space.minus(states, self.mean)
+        if self._space.angles or self._space.rotations:
+            states = self.mean + self.space.difference(states, self.mean)
         return np.quantile(states[weights > 0], levels, axis=0, weights=weights[weights > 0], method="inverted_cdf")
 
     def expectation(self, function: Callable[[np.ndarray], Any]) -> Any:
@@ -175,7 +180,7 @@ class Particles(Continuous):
             raise ModelError("region: expected (low, high), each with a bound for every component")
         low, high = box.reshape(2, -1)
         inside = (self._states >= low) & (self._states <= high)
-        for i in self._angles:
+        for i in self._space.angles:
             inside[:, i] = (
                 high[i] - low[i] >= 2 * np.pi or (self._states[:, i] - low[i]) % (2 * np.pi) <= high[i] - low[i]
             )
@@ -192,7 +197,7 @@ class Particles(Continuous):
         return self._states[rng.choice(len(self), count, p=self.weights)]
 
     def _source(self) -> Source:
-        return Source.samples(self._states, self.weights)
+        return Source.samples(self._states, self.weights, self.space)
 
     def __len__(self) -> int:
         return len(self._states)
@@ -204,14 +209,17 @@ class Particles(Continuous):
 
     @classmethod
     def _unpickled(cls, parts: dict[str, Any], past: Any) -> "Particles":
-        return cls._of(**parts | {"history": past and history_arrays.from_arrays(past, *parts["states"].shape)})
+        history = past and history_arrays.from_arrays(past, len(parts["states"]), parts["space"])
+        return cls._of(**parts | {"history": history})
 
     def __repr__(self) -> str:
         summary = f"mean={brief(self.mean)}, std={brief(self.std)}" if self._names is None else self.to_categorical()
         return f"Particles({len(self)} particles, ess={self.ess:.4g}, {summary})"
 
     def to_arrays(self) -> dict[str, np.ndarray]:
-        arrays = {"states": self._states, "log_weights": self._log_weights, "angles": np.array(self._angles, np.int64)}
+        arrays = {"states": self._states, "log_weights": self._log_weights, "angles": np.array(self.angles, np.int64)}
+        if self.rotations:
+            arrays["rotations"] = np.array(self.rotations, np.int64)
         arrays |= {"mean": self.mean, "history": np.reshape(self._records, (RECORD_FIELDS, -1))}
         if self._cov is not None:  # A filter's own sums, which may differ in the last digit from fresh ones.
             arrays["cov"] = self._cov
@@ -227,16 +235,20 @@ class Particles(Continuous):
         def under(prefix: str) -> dict[str, np.ndarray]:
             return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
 
-        belief = cls(arrays["states"], None, arrays["angles"].tolist(), arrays["log_weights"])
-        logs, size = checks.floats("log_weights", arrays["log_weights"]), belief.states.shape[1]
+        angles, rotations = arrays["angles"].tolist(), arrays.get("rotations", np.empty(0)).tolist()
+        belief = cls(arrays["states"], None, angles, arrays["log_weights"], rotations=rotations)
+        logs, space = checks.floats("log_weights", arrays["log_weights"]), belief.space
+        states = checks.floats("states", arrays["states"]).reshape(belief.states.shape)  # To the last digit.
         mean, records = (checks.finite(name, arrays[name]) for name in ("mean", "history"))
         cov = checks.finite("cov", arrays["cov"]) if "cov" in arrays else None
-        if (mean.shape, records.ndim) != ((size,), 2) or (cov is not None and cov.shape != (size, size)):
+        if (mean.shape, records.ndim) != ((space.size,), 2) or (
+            cov is not None and cov.shape != (space.dof, space.dof)
+        ):
             raise ModelError("mean: the moments or the history do not fit the states")
         if not np.allclose(logs, belief.log_weights, atol=1e-6):
             raise ModelError("log_weights: do not sum to 1")
         records = np.pad(records, [(0, max(0, RECORD_FIELDS - len(records))), (0, 0)])  # Format 1 may hold only 5.
-        history = history_arrays.from_arrays(under("past_"), len(belief), size) if under("past_") else None
+        history = history_arrays.from_arrays(under("past_"), len(belief), space) if under("past_") else None
         step = Step(**{name: array if array.ndim else array.item() for name, array in under("step_").items()}) or None
         names = Categorical.from_arrays(under("names_"))._names if under("names_") else None
-        return belief._fill(belief.states, logs, belief.angles, mean, cov, step, records, history, names)
+        return belief._fill(states, logs, space, mean, cov, step, records, history, names)

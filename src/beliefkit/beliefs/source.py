@@ -17,7 +17,7 @@ class Source(NamedTuple):
 
     Attributes:
         centres, weights: Shapes (centres, components) and (centres,).
-        roots: Shape (centres, normals, components), or with one entry for all the centres.
+        roots: Shape (centres, normals, degrees of freedom), or with one entry for all the centres.
     """
 
     centres: np.ndarray
@@ -27,17 +27,20 @@ class Source(NamedTuple):
 
     @classmethod
     def normal(cls, centres: np.ndarray, weights: np.ndarray, roots: np.ndarray) -> "Source":
-        return cls(centres, weights, roots[:, roots.any(axis=(0, 2))], np.zeros(centres.shape[1]))
+        return cls(centres, weights, roots[:, roots.any(axis=(0, 2))], np.zeros(roots.shape[2]))
 
     @classmethod
-    def samples(cls, states: np.ndarray, weights: np.ndarray) -> "Source":
-        return cls(states, weights, np.empty((1, 0, states.shape[1])), np.zeros(states.shape[1]))
+    def samples(cls, states: np.ndarray, weights: np.ndarray, space: Space) -> "Source":
+        return cls(states, weights, np.empty((1, 0, space.dof)), np.zeros(space.dof))
 
-    def checked(self, size: int) -> "Source":
-        """The same, for one that came from a file."""
+    def fits(self, space: Space) -> bool:
         count = len(self.centres)
         shapes = self.centres.shape, self.weights.shape, self.roots.shape[2:], self.widths.shape
-        if shapes != ((count, size), (count,), (size,), (size,)) or len(self.roots) not in (1, count):
+        return shapes == ((count, space.size), (count,), (space.dof,), (space.dof,)) and len(self.roots) in (1, count)
+
+    def checked(self, space: Space) -> "Source":
+        """The same, for one that came from a file."""
+        if not self.fits(space):
             raise ModelError("its start does not fit the states")
         if not all(np.isfinite(part).all() for part in self) or self.weights.min() < 0 or not self.weights.any():
             raise ModelError("its start is damaged")
@@ -60,24 +63,26 @@ class Source(NamedTuple):
         edges = np.cumsum(self.weights)
         return np.minimum(edges.searchsorted(draws[-1] * edges[-1], "right"), edges.searchsorted(edges[-1]))
 
-    def states(self, draws: np.ndarray) -> np.ndarray:
-        """Shape (components, states)."""
+    def states(self, draws: np.ndarray, space: Space) -> np.ndarray:
+        """As rows."""
         (normals, uniforms, _), picks = self.counts, self.picks(draws)
-        states, wide = self.centres.T[:, picks], self.widths > 0
-        states[wide] += self.widths[wide, None] * draws[normals : normals + uniforms]
+        steps, wide = np.zeros((space.dof, len(picks))), self.widths > 0
+        steps[wide] = self.widths[wide, None] * draws[normals : normals + uniforms]
         for mode, root in enumerate(self.roots):
             own = picks == mode if len(self.roots) > 1 else slice(None)
-            states[:, own] += root.T @ draws[:normals, own]
-        return states
+            steps[:, own] += root.T @ draws[:normals, own]
+        return space.plus(self.centres[picks], steps.T)
 
     def draws_of(self, states: np.ndarray, picks: np.ndarray, space: Space, rng: "np.random.Generator") -> np.ndarray:
-        """Draws that give these states, at random where several do. `picks` are their centres, if this is a cloud."""
+        """Draws that give these states, at random where several do. `picks` are their centres, if this is a cloud.
+
+        Otherwise the states' angles are as they were drawn, and not yet wrapped.
+        """
         (normals, _, several), count, wide = self.counts, states.shape[1], self.widths > 0
         if not self.is_cloud:
-            picks = self._likely_modes(states, rng) if several else np.zeros(count, int)
-        offsets = states.T - self.centres[picks]
-        if self.is_cloud:
-            offsets = space.normalize(offsets)
+            space = space._replace(angles=())
+            picks = self._likely_modes(states, space, rng) if several else np.zeros(count, int)
+        offsets = space.minus(states.T, self.centres[picks])
         drawn = np.empty((normals, count))
         for mode, root in enumerate(self.roots):
             own = picks == mode if len(self.roots) > 1 else slice(None)
@@ -88,13 +93,13 @@ class Source(NamedTuple):
         within = (edges[picks] - self.weights[picks] * rng.uniform(1e-6, 1, count)) / edges[-1]
         return np.vstack([drawn, (offsets[:, wide] / self.widths[wide]).T, within[None][:several]])
 
-    def _likely_modes(self, states: np.ndarray, rng: "np.random.Generator") -> np.ndarray:
+    def _likely_modes(self, states: np.ndarray, space: Space, rng: "np.random.Generator") -> np.ndarray:
         """A mode for each state, by its posterior. Of those that can give the state, one of lower rank prevails."""
         scores = []
         for centre, weight, root in zip(self.centres, self.weights, self.roots, strict=True):
-            offsets, root = states.T - centre, root[root.any(axis=1)]
+            offsets, root = space.minus(states.T, centre), root[root.any(axis=1)]
             drawn = _solve(root, offsets)
-            fits = np.abs(offsets - drawn.T @ root) <= 1e-9 * (np.abs(centre) + np.abs(root).sum(axis=0))
+            fits = np.abs(offsets - drawn.T @ root) <= 1e-9 * (np.abs(space.pooled(centre)) + np.abs(root).sum(axis=0))
             log_volume = np.log(np.abs(np.diagonal(np.linalg.qr(root.T, "r")))).sum() + 1e6 * len(root)
             score = math.log(weight) - log_volume - np.square(drawn).sum(axis=0) / 2 if weight else -np.inf
             scores.append(np.where(fits.all(axis=1), score, -np.inf))

@@ -49,7 +49,7 @@ class Uniform(Continuous):
         return rng.uniform(self._low, self._high, (count, len(self._low)))
 
     def _source(self) -> Source:
-        return Source.samples(self._low[None], np.ones(1))._replace(widths=self._high - self._low)
+        return Source.samples(self._low[None], np.ones(1), self.space)._replace(widths=self._high - self._low)
 
     def __reduce__(self) -> Any:
         return Uniform, (self._low, self._high)

@@ -44,7 +44,7 @@ class Cloud:
         self.logs, self.new_logs, self.weights = memory.empty(3 * room).reshape(3, room)
         self.control, self.totals = np.zeros(4, np.uint64), np.zeros(kernels.CULPRITS + LANES * size)
         self.sums = np.zeros((-(-room // BLOCK) + 1, kernels.sums_width(size)))
-        self.moments = np.zeros(size * (size + 1))
+        self.moments = np.zeros(size + space.dof**2)
         self.payload: dict[str, np.ndarray] = {}
         self.resize(count)
 
@@ -118,7 +118,7 @@ class Cloud:
 
     def finish_moments(self) -> None:
         """After a summary of the current weights, leave the mean and then the covariance in `moments`."""
-        if self.size > kernels.MOST_MOMENTS or (self.space.angles and self.totals[kernels.ASTRAY] > kernels.NEGLIGIBLE):
+        if self.size > kernels.MOST_MOMENTS or self.totals[kernels.ASTRAY] > kernels.NEGLIGIBLE:
             mean, deviations = self.space.moments(self.points, np.exp(self.log_weights))
             self.moments[:] = np.append(mean, deviations.T @ deviations)
 
@@ -167,4 +167,4 @@ class Cloud:
 
     def copy_of_moments(self) -> tuple[np.ndarray, np.ndarray]:
         flat = self.moments.copy()
-        return flat[: self.size], flat[self.size :].reshape(self.size, self.size)
+        return flat[: self.size], flat[self.size :].reshape(self.space.dof, self.space.dof)

@@ -30,6 +30,7 @@ FLAGS = STEP = 32  # In a history, STEP marks the first row of each step.
 # Angles are unwrapped about each block's centre. That agrees with unwrapping about the mean, unless some weight strays
 # further than the first of these from its centre, or a centre further than the second from the mean.
 STRAY_PARTICLE, STRAY_CENTRE, NEGLIGIBLE = 2.0, 1.1, 1e-13
+_MOST_ROUNDS, _SETTLED = 10, 1e-7  # Of the search for a mean rotation, and its last step in radians.
 
 
 def pairs(size: int) -> list[tuple[int, int]]:
@@ -75,16 +76,17 @@ def _minus(k: Builder, space: Space, x: list[Any], origin: list[Any]) -> list[An
 
 
 def _summed(space: Space) -> Space:
-    """The part of the state whose moments the kernels sum: all of it, or none."""
-    return space if space.size <= MOST_MOMENTS else Space(0)
+    """The part of the state whose moments each block sums: all of it, or none."""
+    return space if space.size <= MOST_MOMENTS and not space.rotations else Space(0)
 
 
 def add_moments(k: Builder, totals: list[Variable], weight: Any, x: list[Any], centre: list[Any], space: Space) -> None:
     """Add a particle to the sums of the weights, their squares, the stray weights, and the moments about `centre`."""
     offsets = _minus(k, space, x, centre)
     weighted = [weight * offset for offset in offsets]
-    strays = sum((where(abs(offsets[j]) > STRAY_PARTICLE, weight, 0.0) for j in space.angles), 0.0)
-    terms = [weight, weight * weight, strays, *weighted, *(weighted[a] * offsets[b] for a, b in pairs(len(x)))]
+    turns = [*map(space.place, space.angles), *(space.place(j) + axis for j in space.rotations for axis in range(3))]
+    strays = sum((where(abs(offsets[j]) > STRAY_PARTICLE, weight, 0.0) for j in turns), 0.0)
+    terms = [weight, weight * weight, strays, *weighted, *(weighted[a] * offsets[b] for a, b in pairs(space.dof))]
     for total, term in zip(totals, terms, strict=True):
         total.value += term
 
@@ -117,9 +119,8 @@ def summarize(k: Builder, start: Any, end: Any, sums: Buffer, space: Space) -> N
 
 def merge(k: Builder, space: Space) -> None:
     """The whole cloud's totals, mean and covariance, and each block's place along the cumulative weight."""
-    width, space, ops = sums_width(space.size), _summed(space), Arrays(k)
-    size = space.size
-    sums, totals, moments = k.array(SUMS), k.array(TOTALS), k.array(MOMENTS)
+    whole, width, space = space, sums_width(space.size), _summed(space)
+    size, sums, totals = space.size, k.array(SUMS), k.array(TOTALS)
     count = (k.array(CONTROL, INT)[COUNT] + (BLOCK - 1)) >> (BLOCK.bit_length() - 1)
     top, best, nearest = Variable(k, -math.inf), Variable(k, 0), Variable(k, math.inf)
     for block in k.range(0, count):
@@ -144,11 +145,7 @@ def merge(k: Builder, space: Space) -> None:
             part.value += scale * term
     sums[count * width + BEFORE] = total.value
     means = [part.value * (1.0 / total.value) for part in parts]
-    mean = list(space.plus(ops.array(centre), ops.array(means[:size]), ops))
-    moments.write(mean)
-    for (a, b), second in zip(pairs(size), means[size:], strict=True):
-        entry = second - means[a] * means[b]
-        moments[size + a * size + b] = moments[size + b * size + a] = maximum(0.0, entry) if a == b else entry
+    mean = _write_moments(k, space, centre, means)
     strays = Variable(k, 0.0)
     if space.angles:
         for block in k.range(0, count):
@@ -159,6 +156,40 @@ def merge(k: Builder, space: Space) -> None:
     totals[ASTRAY] = strays.value / total.value
     totals[LOG_TOTAL], totals[CLOSEST] = top.value + apply("log", total.value), nearest.value
     totals[ESS], totals[CHECK] = total.value * total.value / squares.value, reduce(lambda a, b: a + b, means, 0.0)
+    if whole.rotations and whole.size <= MOST_MOMENTS:
+        _karcher_moments(k, whole, best.value * BLOCK, total.value)
+
+
+def _write_moments(k: Builder, space: Space, centre: list[Any], means: list[Any]) -> list[Any]:
+    """From the means of the steps from `centre` and of their products. Gives the mean."""
+    ops, moments, size, dof = Arrays(k), k.array(MOMENTS), space.size, space.dof
+    mean = list(space.plus(ops.array(centre), ops.array(means[:dof]), ops))
+    moments.write(mean)
+    for (a, b), second in zip(pairs(dof), means[dof:], strict=True):
+        entry = second - means[a] * means[b]
+        moments[size + a * dof + b] = moments[size + b * dof + a] = maximum(0.0, entry) if a == b else entry
+    return mean
+
+
+def _karcher_moments(k: Builder, space: Space, first: Any, total: Any) -> None:
+    """Steps between rotations do not add, so they are summed again about each better mean, from particle `first`.
+
+    If that does not settle, the cloud counts as astray.
+    """
+    rows, weights, sums, moments = rows_of(k, TARGET, space.size), k.array(WEIGHTS), k.array(SUMS), k.array(MOMENTS)
+    count, totals, rounds, shift = k.array(CONTROL, INT)[COUNT], k.array(TOTALS), Variable(k, 0), Variable(k, math.inf)
+    moments.write([row[first] for row in rows])
+    with k.repeat_while(lambda: (shift.value > _SETTLED) & (rounds.value < _MOST_ROUNDS)):
+        centre = [moments[j] for j in range(space.size)]
+        parts = [Variable(k, 0.0, LANES) for _ in range(3 + space.dof + len(pairs(space.dof)))]
+        for i in k.range(0, count, LANES):
+            scale = sums[(i >> (BLOCK.bit_length() - 1)) * sums_width(space.size) + SCALE]
+            add_moments(k, parts, scale * weights.load(i, LANES), [row.load(i, LANES) for row in rows], centre, space)
+        strays, *means = (across(k, part.value) / total for part in parts[2:])
+        _write_moments(k, space, centre, means)
+        shift.value = sum(abs(means[space.place(start) + axis]) for start in space.rotations for axis in range(3))
+        totals[ASTRAY], totals[CHECK] = where(shift.value > _SETTLED, 1.0, strays), sum(means)
+        rounds.value += 1
 
 
 def finish(k: Builder, space: Space, each_block: Any = lambda *_: None) -> None:

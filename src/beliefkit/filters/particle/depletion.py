@@ -38,7 +38,7 @@ def _wear_kernel(space: Space) -> native.Kernel:
     def write(k: Builder) -> None:
         ops, states = Arrays(k) if size <= 6 else LoopedArrays(k), k.array(0)
         pairs, stride, share = k.arguments[1], k.arguments[2], apply("float", k.arguments[3]) * 1e-9
-        along, total = states.stride(0), ops.slot(ops.empty(size, size))
+        along, total = states.stride(0), ops.slot(ops.empty(space.dof, space.dof))
 
         def gap(a: Any, b: Any) -> Any:
             first, second = (ops.array([states[j * along + i] for j in range(size)]) for i in (a, b))
@@ -47,7 +47,7 @@ def _wear_kernel(space: Space) -> native.Kernel:
         for pair in k.range(0, pairs):
             first = pair * stride
             near, far, sums = gap(first, first + 1), gap(first, first + pairs * stride), total.get()
-            for j in ops.range(0, size):
+            for j in ops.range(0, space.dof):
                 sums[j] += near[j] * near[:] - share * far[j] * far[:]
             total.set(sums)
         weights = ops.entries(decompose(ops, total.get()).weights)
@@ -106,7 +106,7 @@ class Families(NamedTuple):
             return cls(np.empty(0), np.empty((0, space.dof)))
         stride = 1 + len(points) // _MOST_PAIRS
         mean, deviations = space.centred(points[::stride])
-        white = whitener(deviations.T, mean)
+        white = whitener(deviations.T, space.pooled(mean))
         values, axes = shares(white @ space.minus(points[1::stride], points[:-1:stride]).T)
         return cls(len(points) * values, axes @ white)
 

@@ -70,8 +70,6 @@ class ParticleFilter(FusedFilter, kind="particle"):
         self.is_discrete = isinstance(model, DiscreteModel)
         if not isinstance(model, Model | DiscreteModel):
             raise ModelError(f"model: expected a Model or a DiscreteModel, not {type(model).__name__}")
-        if isinstance(model, Model) and any(part.rotations for part in model.parts):
-            raise ModelError("model: ParticleFilter cannot take rotations. Use the extended or unscented filter")
         self.model, self.rng = model, checks.generator(rng)
         self.particles = (
             particles if particles is None or isinstance(particles, KLD) else checks.whole("particles", particles, 1)
@@ -151,7 +149,7 @@ class ParticleFilter(FusedFilter, kind="particle"):
 
     def _forwards(self, stepper: Stepper, genealogy: Genealogy | None = None) -> Run:
         model, cloud, size, step = stepper.model, stepper.cloud, stepper.cloud.size, 0
-        table = np.empty((model.steps, len(self.model.states) if self.is_discrete else size * (size + 1)))
+        table = np.empty((model.steps, len(self.model.states) if self.is_discrete else len(cloud.moments)))
         clouds: Any = [] if self.keep_clouds or genealogy else None
         records, eventful = np.zeros(model.steps, _RECORD), np.zeros(model.steps, bool)
         native = stepper.native_loop(table) if clouds is None else None
@@ -190,7 +188,8 @@ class ParticleFilter(FusedFilter, kind="particle"):
         described = {"names": self.model.states, "angles": cloud.space.angles, "clouds": clouds}
         if self.is_discrete:
             return Run(steps, final, probs=table, **described)
-        return Run(steps, final, table[:, :size].copy(), table[:, size:].reshape(-1, size, size).copy(), **described)
+        mean, cov = table[:, :size].copy(), table[:, size:].reshape(-1, cloud.space.dof, cloud.space.dof).copy()
+        return Run(steps, final, mean, cov, rotations=cloud.space.rotations, **described)
 
     def _smooth(self, stepper: Stepper) -> Run:
         """It holds every step's cloud while it works."""

@@ -110,8 +110,8 @@ class DeviceCloud(Cloud):
 
     def attach(self, model: Any) -> "DeviceCloud":
         cp = cupy()
-        if not model.passes.is_plain or self.size > layout.MOST_MOMENTS:
-            limit = f"at most {layout.MOST_MOMENTS} components, functions that compile and no differential equation"
+        if not model.passes.is_plain or self.size > layout.MOST_MOMENTS or self.space.rotations:
+            limit = f"at most {layout.MOST_MOMENTS} components, functions that compile, and no ODE or rotation"
             raise ModelError(f'device: "cuda" needs a model with {limit}')
         self._kernel = _compiled(emit_cuda(_write_pass(model.passes.kernels)))
         constants, self._tables = model.launcher.constants.relocated(cp.asarray)

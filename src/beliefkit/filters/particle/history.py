@@ -11,6 +11,7 @@ from beliefkit.beliefs.particles import Particles
 from beliefkit.beliefs.source import Source
 from beliefkit.filters.particle.cloud import Cloud
 from beliefkit.filters.particle.cloud_kernels import WEIGH
+from beliefkit.filters.particle.injection import source_of
 from beliefkit.filters.particle.models import NativeModel
 
 LEAST_BYTES = 64 << 20  # The cap for a small cloud. A large one may hold four copies of itself, or one and 80 MB.
@@ -36,12 +37,13 @@ class Recorder:
 
     def start_from(self, belief: Continuous) -> None:
         """The cloud is this belief, or has just been drawn from it."""
+        space = self.cloud.space
         if isinstance(belief, Particles):
-            self.start(belief._source(), belief.states.T, is_tested=False)
-        elif (source := belief._source()) is not None:
+            self.start(Source.samples(belief.states, belief.weights, space), belief.states.T, is_tested=False)
+        elif (source := source_of(belief, space)) is not None:
             self.start(source, self.cloud.copy_of_states())
         else:
-            self.start_from(Particles(self.cloud.points))
+            self.start_from(Particles(self.cloud.points, rotations=space.rotations))
 
     def start(self, source: Source, states: np.ndarray, is_tested: bool = True) -> None:
         """Forget what came before: the particles, as columns, were just drawn from this source."""

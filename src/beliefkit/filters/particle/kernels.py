@@ -73,7 +73,7 @@ class ParticleKernels:
         def by_rejection(x: Any, draws: Draws) -> tuple[Any, Any, Any]:
             drawn, matches = sample(x, draws), True
             for i in range(sensor.size):
-                matches = matches & (equal(drawn[i], z[i]) | equal(seen[i], 0.0))
+                matches = matches & (equal(drawn[i], z[i]) | equal(seen[sensor.space.place(i)], 0.0))
             return None, where(matches, 0.0, -math.inf), 0.0
 
         return by_rejection

@@ -82,7 +82,11 @@ class CloudModel(ABC):
         return math.inf
 
     def count(self, step: int) -> int:
-        """How many components of this step's reading were seen."""
+        """How many degrees of freedom of this step's reading were seen."""
+        return 1
+
+    def numbers(self, steps: Any) -> Any:
+        """How many numbers the readings of these steps hold."""
         return 1
 
 
@@ -153,13 +157,13 @@ class NativeModel(CloudModel):
                 isinstance(part, Additive) and part.affine and not part.freedom and not part.noise.varies
                 for part in parts
             )
-            if not isinstance(motion, Additive) or not all(linear):
+            if not (isinstance(motion, Additive) and motion.has_density and all(linear)):
                 raise ModelError('proposal: "optimal" needs a motion with Gaussian noise, and linear Gaussian sensors')
             return "optimal"
-        signature = signature_of(self.belief, launcher.space.size, launcher.series, 0)
+        signature = signature_of(self.belief, launcher.space.size, launcher.series, 0, launcher.space.rotations)
         signature.forms = {**signature.forms, "observation": ((parts[0].size,), NUMBERS)}
         guide = Custom(proposal, signature, True, True, 0) if proposal.mean is None else Additive(proposal, signature)
-        if not (guide.has_density and motion.has_density):
+        if proposal.action_noise is not None or not (guide.has_density and motion.has_density):
             raise ModelError("proposal: needs the density of a move. Give Motion.from_sampler a log_density")
         launcher.extras.append(guide)
         return guide
@@ -214,7 +218,11 @@ class NativeModel(CloudModel):
         return math.inf if limits is None else float(limits.array[self.count(step)])
 
     def count(self, step: int) -> int:
-        return int(np.count_nonzero(~np.isnan(self.series.observations[0, step])))
+        part = self.parts[self.sensors[step]]
+        return int(np.count_nonzero(~np.isnan(part.space.pooled(self.series.observations[0, step, : part.size]))))
+
+    def numbers(self, steps: Any) -> Any:
+        return np.isfinite(self.series.observations[0, steps]).sum(axis=-1)
 
     def advance(self, cloud: Cloud, step: int, flags: int, seed: int) -> Totals:
         return self.passes.sweep(cloud, step, flags | SUMMARIZE | MERGE, seed)

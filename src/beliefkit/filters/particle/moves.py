@@ -27,7 +27,7 @@ def _subspace(replay: Replay, path: Paths, white: np.ndarray, count: int) -> tup
     nudged.draws[smooth, columns[smooth] + 1] += _NUDGE
     ends = replay.ends(nudged).T
     slopes = np.nan_to_num(space.minus(ends[1:], ends[0]), posinf=0, neginf=0)
-    slopes[np.abs(slopes) <= 1e-15 * np.abs(ends[0])] = 0
+    slopes[np.abs(slopes) <= 1e-15 * np.abs(space.pooled(ends[0]))] = 0
     jacobian = slopes[columns].T * smooth / (_NUDGE * np.bincount(columns)[columns])
     latest = _latest(white @ jacobian) if 2 * PARTICLES_A_DIRECTION * len(white) < count else []
     directions = _orthonormal(np.vstack([*latest, jacobian]))
@@ -42,7 +42,7 @@ def _latest(jacobian: np.ndarray) -> list[np.ndarray]:
 
     Where one direction needs a long window, the others can then move without disturbing its earlier readings.
     """
-    found, length = [], len(jacobian)
+    found, length = list[np.ndarray](), len(jacobian)
     while len(jacobian) > 1 and 2 * length < jacobian.shape[1]:
         variances, axes = np.linalg.eigh(jacobian[:, -length:] @ jacobian[:, -length:].T)
         covered, jacobian = axes.T[variances > 1] @ jacobian, axes.T[variances <= 1] @ jacobian
@@ -103,7 +103,7 @@ class Chains:
         else:
             typical = np.argmax(np.where(same, self.now, -np.inf)[:count]) if self._apart else np.argmax(same)
             mean, deviations = self.space.centred(self.states.T)
-            white = whitener(deviations.T, mean)
+            white = whitener(deviations.T, self.space.pooled(mean))
             basis, axes = _subspace(self.replay, paths.take(np.array([typical])), white, count)
         self._basis, self._paths = basis, paths
         inside = basis @ paths.draws
@@ -157,13 +157,14 @@ class Chains:
         If only some `directions` matter, they are given as rows.
         """
         (mean, deviations), count = self.space.centred(self.states.T), len(self.past)
+        mean = self.space.pooled(mean)
         white, began, stale = whitener(deviations.T, mean), self.states, np.ones(count, bool)
         if directions is not None and len(directions) < len(white):
             white = whitener(directions @ deviations.T, directions @ mean) @ directions
         regressors = np.empty((0, count))
         if self.replay.start is None and 6 * self.space.size < count:
             centre, anchors = self.space.centred(self._paths.anchors.T)
-            regressors = whitener(anchors.T, centre, points_a_direction=6) @ anchors.T
+            regressors = whitener(anchors.T, self.space.pooled(centre), points_a_direction=6) @ anchors.T
         for sweep in range(_SWEEPS):
             proposal, before = self._next_proposal(sweep), self.states
             taken = self._sweep(*proposal(self._position, regressors, self.rng), power)

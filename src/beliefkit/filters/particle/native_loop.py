@@ -79,7 +79,7 @@ class NativeLoop:
         setup = np.array([model.passes.kernel.address, draw, source.state_address, cloud.blocks])
         self.scores, sensors = np.empty((model.steps, 2)), np.array(model.sensors, np.int64)
         # How many components each reading has, for the sensors whose level is watched.
-        seen = np.isin(sensors, list(model.unscaled)) * np.isfinite(model.series.observations[0]).sum(1, float)
+        seen = np.isin(sensors, list(model.unscaled)) * model.numbers(slice(None)).astype(float)
         steps = sensors, np.array(model.moves, np.int64)
         self._arrays = setup, np.array(bounds, float), *steps, levels, seen, seeds, self.scores, table
 

@@ -68,9 +68,7 @@ class _Births:
         self.birth, self.space, self.source = stretch.rule, model.space, tested_source(stretch.rule, model.space)
         self.kinds = np.repeat([CHOICE, NORMAL, BOX, PICK], [not self.birth.is_start, *self.source.counts])
         self.flags = self.moves = np.zeros(1, int)
-        if self.source.centres.shape[1] != self.space.size or (
-            stretch.draws is not None and len(stretch.draws) != len(self.kinds)
-        ):
+        if not self.source.fits(self.space) or (stretch.draws is not None and len(stretch.draws) != len(self.kinds)):
             raise ModelError("belief: its history is of another model")
 
     def gather(
@@ -87,8 +85,7 @@ class _Births:
 
     def run(self, cloud: Cloud, tape: np.ndarray, keys: np.ndarray, first: int, end: int, flags: int) -> None:
         own = slice(tape.shape[1]) if self.birth.is_start else np.flatnonzero(tape[0] < 0.5)
-        states = self.source.states(tape[not self.birth.is_start :, own])
-        cloud.states[:, own] = self.space.normalize(states.T).T if self.space.angles else states
+        cloud.states[:, own] = self.source.states(tape[not self.birth.is_start :, own], self.space).T
 
     def stretch(self, paths: Paths, states: np.ndarray | None, first: int, end: int) -> Stretch:
         return self.birth.stretch(None, paths.draws.copy())

@@ -57,6 +57,14 @@ def _is_unrelated(white: np.ndarray, others: np.ndarray) -> bool:
     return bool(correlations.max() < 5.5 / math.sqrt(count))
 
 
+def in_whole_rotations(space: Space, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A mask of a step's entries without the rotations that it holds only part of, and that mask for components."""
+    chosen = chosen.copy()
+    for place in map(space.place, space.rotations):
+        chosen[place : place + 3] = chosen[place : place + 3].all()
+    return chosen, chosen[[space.place(i) for i in range(space.size)]]
+
+
 def tested_source(birth: Birth, space: Space) -> Source:
     """That of a birth. Bare samples are tested the first time that it is needed."""
     if not birth.is_tested:
@@ -65,17 +73,17 @@ def tested_source(birth: Birth, space: Space) -> Source:
 
 
 def _widest(as_given: Source, space: Space) -> Source:
-    states, weights, size = as_given.centres, as_given.weights, space.size
+    states, weights, size = as_given.centres, as_given.weights, space.dof
     if len(states) < _FEWEST or np.ptp(weights) > 1e-9 * weights.max():
         return as_given
     mean, deviations = space.centred(states[:: -(-len(states) // _MOST)])
-    normal = np.array([_looks_normal(values) for values in deviations.T])
+    normal, components = in_whole_rotations(space, np.array([_looks_normal(values) for values in deviations.T]))
     if not normal.any():
         return as_given
     free = deviations.T[normal]
-    white = whitener(free, mean[normal]) @ free
+    white = whitener(free, space.pooled(mean)[normal]) @ free
     if not (len(white) and _is_jointly_normal(white) and _is_unrelated(white, deviations.T[~normal])):
         return as_given
-    root, centres = np.zeros((len(white), size)), np.where(normal, mean, states)
+    root, centres = np.zeros((len(white), size)), np.where(components, mean, states)
     root[:, normal] = white @ free.T / white.shape[1]
     return Source.normal(centres, weights, root[None])

@@ -69,5 +69,5 @@ class Genealogy:
                     taken = offer > scores - rng.standard_exponential(len(chosen))
                     chosen, scores = np.where(taken, other, chosen), np.where(taken, offer, scores)
             logs = np.full(len(chosen), -np.log(len(chosen)))
-            smoothed = Particles._of(states[chosen], logs, cloud.angles, step=cloud.step, names=cloud._names)
+            smoothed = Particles._of(states[chosen], logs, cloud.space, step=cloud.step, names=cloud._names)
             yield step, smoothed, int(np.count_nonzero(np.bincount(chosen)))

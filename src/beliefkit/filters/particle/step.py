@@ -15,7 +15,7 @@ from beliefkit.filters.particle.cloud_kernels import MOST_MOMENTS, MOVE, PROPOSE
 from beliefkit.filters.particle.depletion import Families, WearTest, founders, least_share
 from beliefkit.filters.particle.gpu import DeviceCloud
 from beliefkit.filters.particle.history import Recorder
-from beliefkit.filters.particle.injection import draw_into, inject, roughen, widen
+from beliefkit.filters.particle.injection import draw_into, inject, normalize, roughen, widen
 from beliefkit.filters.particle.models import CloudModel, NativeModel
 from beliefkit.filters.particle.moves import Chains
 from beliefkit.filters.particle.native_loop import NativeLoop
@@ -71,6 +71,8 @@ class Stepper:
     def __init__(self, settings: "ParticleFilter", model: CloudModel, belief: Any) -> None:
         self.settings, self.model, self.rng = settings, model, settings.rng
         given, count = isinstance(belief, Particles), settings.particles
+        if given and belief.rotations != model.space.rotations:
+            belief = Particles(belief.states, log_weights=belief.log_weights, rotations=model.space.rotations)
         self.rule = count if isinstance(count, KLD) else None
         self.wanted = count.high if isinstance(count, KLD) else count or (len(belief) if given else _DEFAULT_COUNT)
         shape = model.space, len(belief) if given else self.wanted, self.wanted
@@ -78,8 +80,7 @@ class Stepper:
         if given:
             cloud.points[:] = belief.states
         else:
-            draw_into(cloud.points, belief, cloud.space, self.rng)
-        cloud.settle(belief.log_weights if given else None)
+            draw_into(cloud.points, belief, self.rng)
 
         self.records = SensorRecords(belief._records if given else (), model.sensor_count)
         self.far, self._fewest = gating.far(model.width), min(_FEWEST, self.wanted / 10)
@@ -100,8 +101,11 @@ class Stepper:
         elif model.classes is None:
             self.history.forget()
         elif known is None or known.last is None:
-            start = Particles(cloud.points, log_weights=cloud.log_weights)
+            start = belief if given else Particles(cloud.points)
             self.history = History.started(Birth(start._source()), start.states.T)
+        if not given:  # Only now, since the history needs angles as they were drawn.
+            normalize(cloud.points, cloud.space)
+        cloud.settle(belief.log_weights if given else None)
         if self.rule is None and cloud.count < self.wanted:  # Copies of a few particles part at the first move.
             cloud.summarize()
             self._copy_particles(self.wanted)
@@ -239,7 +243,7 @@ class Stepper:
         model, sensor = self.model, weighing.sensor
         if sensor not in model.unscaled:
             return False
-        if not self.records.has_fallen(sensor, weighing.log_likelihood, model.count(weighing.step), self.plunge):
+        if not self.records.has_fallen(sensor, weighing.log_likelihood, model.numbers(weighing.step), self.plunge):
             return False
         is_new = not self.history.was_lost and self.settings.device == "cpu"
         if is_new and isinstance(model, NativeModel) and inputs_explain(self.cloud, self.history, model, sensor):
@@ -331,7 +335,7 @@ class Stepper:
             del cloud.spare, cloud.weights, cloud.new_logs
         mean, cov = cloud.copy_of_moments() if self.model.steps else (None, None)
         memory = self.records.table.copy(), history
-        return Particles._of(points, cloud.log_weights, cloud.space.angles, mean, cov, step, *memory, self.model.names)
+        return Particles._of(points, cloud.log_weights, cloud.space, mean, cov, step, *memory, self.model.names)
 
     def native_loop(self, table: np.ndarray) -> NativeLoop | None:
         """What runs uneventful steps natively, if the cloud is small and the settings leave such steps plain."""

@@ -48,7 +48,7 @@ def probe_count(space: Space) -> int:
 
 def agree(replayed: np.ndarray, states: np.ndarray, space: Space) -> np.ndarray:
     """For each column, whether a replay gave the state, but for rounding and an integrator's error."""
-    slack = 1e-4 * space.centred(states.T)[1].std(axis=0) + 1e-7 * np.abs(states.T)
+    slack = 1e-4 * space.centred(states.T)[1].std(axis=0) + 1e-7 * np.abs(space.pooled(states.T))
     with np.errstate(invalid="ignore"):
         return (np.abs(space.minus(replayed.T, states.T)) <= slack).all(axis=1)
 
@@ -89,7 +89,7 @@ def _uncovered(replay: Replay, items: np.ndarray, states: np.ndarray, rng: np.ra
     if agree(ends[:, :count], states, space).sum() < max(1, 0.9 * replayed.sum()) or not replay.is_unchanged():
         return None
     mean, deviations = space.centred(states.T)
-    white = whitener(deviations.T, mean)
+    white = whitener(deviations.T, space.pooled(mean))
     by_noise = np.nan_to_num(white @ space.minus(ends[:, count:].T, states.T).T, posinf=0, neginf=0)
     by_cloud = white @ space.minus(np.roll(states, count // 2, axis=1).T, states.T).T
     if 1 < len(white) < count / POINTS_A_DIRECTION:
@@ -149,4 +149,4 @@ def _one_step(history: History, model: NativeModel) -> Window | None:
         each.ticks for each in stretches[1:] if isinstance(each.rule, Layout) and not each.rule.bound
     ):
         return None
-    return Window(Replay(stretches[::-1], history.ancestors, model), model.space.size, is_cut=True, is_opaque=True)
+    return Window(Replay(stretches[::-1], history.ancestors, model), model.space.dof, is_cut=True, is_opaque=True)
