@@ -5,13 +5,15 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from beliefkit.errors import ModelError
+
+if TYPE_CHECKING:  # It imports `logging`, which a first result should not wait for.
+    from concurrent.futures import ThreadPoolExecutor
 
 T = TypeVar("T")
 _LARGE_STACK = 16 << 20  # Twice the main thread's on Linux and macOS.
@@ -60,7 +62,9 @@ count()  # Refuse a bad setting now: in the middle of a run or a fit it would be
 
 
 @cache
-def pool() -> ThreadPoolExecutor:
+def pool() -> "ThreadPoolExecutor":
+    from concurrent.futures import ThreadPoolExecutor
+
     return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="beliefkit")
 
 
@@ -91,6 +95,8 @@ def on_large_stack(function: Callable[..., T], *args: object) -> T:
     current = threading.current_thread()
     if current is threading.main_thread() or isinstance(current, _LargeThread):
         return function(*args)
+    from concurrent.futures import Future
+
     outcome: Future[T] = Future()
 
     def work() -> None:

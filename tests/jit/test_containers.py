@@ -157,3 +157,31 @@ def test_a_message_compiles_only_while_it_is_not_logged():
         trace(lambda x: chatty(x) * len(str(x[0])), FORMS)
     logger.isEnabledFor = lambda level: True
     assert not found.fresh()
+
+
+CELLS = np.random.default_rng(0).uniform(size=(110, 110))
+MAPS = {
+    "a list": (CELLS.ravel().tolist(), lambda cells, i, j: cells[110 * i + j] + cells[-j] + cells[3] / len(cells)),
+    "a tuple": (tuple((CELLS.ravel() * 9).astype(np.int8)), lambda cells, i, j: cells[110 * i + j]),
+    "a dict": (dict(enumerate(CELLS.flat)), lambda cells, i, j: cells[110 * i + j] + cells.get(j - 50, 2.0)),
+    "a dict by pairs": (dict(np.ndenumerate(CELLS)), lambda cells, i, j: cells[i, j] + ((i + 60, j) in cells)),
+}
+
+
+@pytest.mark.parametrize("name", MAPS)
+def test_a_large_container_of_numbers_is_a_table(name):
+    cells, look_up = MAPS[name]
+
+    def function(x):
+        return x[2] * look_up(cells, int(50 * x[0] + 55), int(50 * x[1] + 55))
+
+    assert_agrees(function, STATES)
+    assert traced(function)([9, 0, 0, 0]).fault
+
+
+def test_an_edit_to_a_large_container_is_noticed():
+    for cells in (CELLS.ravel().tolist(), dict(enumerate(CELLS.flat))):
+        found = trace(lambda x, cells=cells: cells[int(x[0])], FORMS)
+        assert found.fresh()
+        cells[77] = cells[78]
+        assert not found.fresh()

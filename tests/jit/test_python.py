@@ -290,3 +290,27 @@ def test_a_constant_zero_hides_no_nan(name):
 def test_a_constant_zero_hides_no_missing_reading():
     found = trace(lambda x, observation: np.eye(2)[0] @ (observation - x[:2]), FORMS | {"observation": ((2,), "f")})
     assert Evaluator(found.constants).sweep(found.program, [1.0] * 5 + [math.nan]).fault
+
+
+def test_only_python_tells_whether_equal_numbers_are_one():
+    def function(x):
+        return x.__array__() * (2 if float(x[0]) is math.pi or x[1] is True else 3)
+
+    assert_agrees(function)
+    assert traced(function)([math.pi, 0, 0, 0]).fault
+
+
+def test_what_a_mask_picks_may_be_stored_back_after_it_is_reshaped():
+    def function(x):
+        found, low = np.zeros(4), x < 0.5
+        found[low] = np.repeat(x[low][:, None], 2, axis=1) ** [1, 2] @ [1.0, 3.0]
+        return found
+
+    assert_agrees(function, [*STATES, [1, 1, 1, 1]])
+
+
+def test_a_function_that_numba_has_vectorized_compiles():
+    import numba
+
+    ramp = numba.vectorize(lambda a, b: a * b if a > 0 else 0.0)
+    assert_agrees(lambda x: (ramp(x, 2.0), ramp(x[0], x[1])))

@@ -5,7 +5,6 @@ on operands of the same kinds are of one *kind*, and a kind with many members be
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -21,13 +20,13 @@ _CONSTANT = 0  # The kind of every number.
 ALIGNED, SHARED, CONSTANTS, SLOTS = range(4)  # Where a statement finds an operand.
 
 
-@dataclass
 class _Batch:
     """A loop. Each statement is a kind, with where each operand is: a kind, an instruction or a column of `columns`."""
 
-    size: int
-    statements: list[tuple[int, list[tuple[int, int]]]] = field(default_factory=list)
-    then: list[int] = field(default_factory=list)  # The single instructions that follow it.
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self.statements: list[tuple[int, list[tuple[int, int]]]] = []
+        self.then: list[int] = []  # The single instructions that follow it.
 
 
 class Rolled:

@@ -172,6 +172,11 @@ class Vectorize:
 replaces(np.vectorize.__call__)(Vectorize.__call__)
 
 
+def entrywise(function: Any, *args: Any) -> Any:
+    """As a ufunc that gives doubles."""
+    return Vectorize(function, [float])(*args)[()]
+
+
 def _typed(results: Any, dtype: Any) -> Any:
     """With no dtype, NumPy casts all to that of the first, and a whole float may be an int on Python's own path."""
     array = np.array(results, dtype)

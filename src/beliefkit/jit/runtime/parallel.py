@@ -9,8 +9,8 @@ import math
 import os
 import sys
 import threading
-from concurrent.futures import Future
 from functools import cache
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -19,6 +19,9 @@ from beliefkit.jit.ir.builder import Buffer, Builder, Variable
 from beliefkit.jit.ir.graph import INT, Scalar, Value
 from beliefkit.jit.ir.ops import minimum
 from beliefkit.jit.runtime.native import Kernel
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
 
 _FUNCTION, _ARRAYS, _FIRST, _END, _LENGTH, _CODE = range(6)
 _FROM_END, _STATUS, _LEFT, _DONE = 6, 7, 16, 32  # The two busiest counters have cache lines of their own.

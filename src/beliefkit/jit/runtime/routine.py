@@ -3,7 +3,6 @@
 import linecache
 import math
 import os
-import traceback
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
@@ -45,6 +44,8 @@ def _fixed_draw(kind: str, index: int) -> float:
 
 def _obstacle(function: Callable[..., Any], error: Exception) -> str:
     """Where and why tracing stopped."""
+    import traceback
+
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(_LIBRARIES)]
     code = getattr(getattr(function, "func", function), "__code__", None)
     reason = str(error) if isinstance(error, Untraceable) else f"{type(error).__name__}: {error}"

@@ -300,9 +300,14 @@ def _round(number: Any, digits: int | None = None) -> Any:
 
 
 _NAN_ON_ERROR = ("sqrt", "sin", "cos", "tan", "asin", "acos", "acosh", "fmod")
-_WITHOUT_ERRORS = ("fabs", "copysign", "atan", "atan2", "hypot", "tanh", "asinh", "erf", "erfc", "cbrt")
+_OF_MORE_ARGUMENTS = {"hypot", "log"}  # `library/standard.py` has these.
+_WITHOUT_ERRORS = ("fabs", "copysign", "atan", "atan2", "tanh", "asinh", "erf", "erfc", "cbrt")
 INTRINSICS |= {
-    **{getattr(math, name): partial(of_math, name) for name in PRIMITIVES if hasattr(math, name)},
+    **{
+        getattr(math, name): partial(of_math, name)
+        for name in PRIMITIVES.keys() - _OF_MORE_ARGUMENTS
+        if hasattr(math, name)
+    },
     divmod: lambda a, b: (a // b, a % b),
     round: _round,
 }

@@ -14,7 +14,6 @@ from typing import Any
 import numpy as np
 
 from beliefkit.jit import library
-from beliefkit.jit.ir.borrowed import borrow
 from beliefkit.jit.ir.ops import apply
 from beliefkit.jit.library import MODULES, REPLACEMENTS
 from beliefkit.jit.trace.arithmetic import UFUNC_METHODS, call_ufunc, converted
@@ -104,13 +103,16 @@ class Caller:
             return partial(UFUNC_METHODS[function.__name__], owner)
         if function in (float, int, bool) or (isinstance(function, type) and issubclass(function, np.generic)):
             return partial(converted, function)
-        if (replacement := _replacement(function)) is not None:
-            return self.sandbox.swap(replacement, False)
-        if isinstance(function, np.ufunc) and _is_scipys(function) and (primitive := borrow(function)):
-            RULES[function] = partial(apply, primitive)
-            return partial(call_ufunc, function)
         if function in INTRINSICS or function in BUILTINS:
             return INTRINSICS.get(function) or BUILTINS[function]
+        if (replacement := _replacement(function)) is not None:
+            return self.sandbox.swap(replacement, False)
+        if isinstance(function, np.ufunc) and _is_scipys(function):
+            from beliefkit.jit.ir.borrowed import borrow
+
+            if primitive := borrow(function):
+                RULES[function] = partial(apply, primitive)
+                return partial(call_ufunc, function)
         written = getattr(function, "_implementation", function)
         if source in NUMERICAL | _COMPUTING and type(written) is types.FunctionType:
             return self.sandbox.copy_function(written)

@@ -290,9 +290,12 @@ def _fitted(new: Any, mask: np.ndarray, axis: int) -> Any:
     if type(new) is Selection and new.matches(mask, axis):
         return new.full
     new = new if is_number(new) else as_array(new)
-    if np.ndim(new) >= -axis and new.shape[axis] != 1:
-        raise Untraceable("it stores an array through a traced mask that does not select it")
-    return new
+    if np.ndim(new) < -axis or new.shape[axis] == 1:
+        return new
+    picked = [current().decide(present) for present in mask]
+    if sum(picked) != new.shape[axis]:
+        raise ValueError("the mask does not pick as many places as there are entries")
+    return Array(np.take(entries(new), np.maximum(np.cumsum(picked) - 1, 0), axis), new.dtype) if any(picked) else 0
 
 
 def _are_whole(values: np.ndarray) -> Scalar:

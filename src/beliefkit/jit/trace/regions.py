@@ -6,7 +6,6 @@ between the runs, and merged after them. What cannot be merged is left to the en
 
 import itertools
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,7 +13,7 @@ import numpy as np
 
 from beliefkit.jit.ir.evaluation import any_of
 from beliefkit.jit.ir.graph import BOOL, Scalar, Value, kind_of
-from beliefkit.jit.ir.ops import apply, equal, negate, where
+from beliefkit.jit.ir.ops import apply, equal, is_nan, negate, where
 from beliefkit.jit.ir.program import Instruction, Program
 from beliefkit.jit.trace.heap import UNBOUND, Either, Heap, Maybe, Merger, Unmergeable, check_watched, sites_watching
 from beliefkit.jit.trace.indexing import position
@@ -49,11 +48,11 @@ class _Branch(NamedTuple):
     no: Any
 
 
-@dataclass(frozen=True)
 class _Lost(Sealed):
     """A variable that the loop at `site` cannot carry. If it is ever read, the loop is unrolled instead."""
 
-    site: Hashable
+    def __init__(self, site: Hashable) -> None:
+        self.site = site
 
 
 def _selected(tree: Any, *values: Scalar) -> Scalar:
@@ -182,8 +181,12 @@ def same(a: Any, b: Any) -> Any:
     (_, dtype, weak), (_, other_dtype, other_weak) = described(a), described(b)
     if dtype != other_dtype or {weak, other_weak} == {True, False}:
         return False
-    if dtype != TRUTH or None in (weak, other_weak):
-        raise Untraceable("it compares traced numbers with `is`")
+    if dtype != TRUTH:  # One object has one value, so only Python can tell equal numbers apart.
+        first, second = described(a)[0], described(b)[0]
+        current().fault(equal(first, second) | is_nan(first) & is_nan(second))
+        return False
+    if None in (weak, other_weak):
+        raise Untraceable("it compares traced truth values with `is`")
     return scalar(described(a == b)[0], TRUTH, True)
 
 
@@ -218,13 +221,11 @@ def item(container: Any, key: Any) -> Any:
         return options[_resolved(choices)]
 
 
-@dataclass(frozen=True, eq=False)
 class Range(Sealed):
     """A `range` with a traced bound."""
 
-    start: Any
-    stop: Any
-    step: int
+    def __init__(self, start: Any, stop: Any, step: int) -> None:
+        self.start, self.stop, self.step = start, stop, step
 
     def __iter__(self) -> Iterator[Any]:
         indices = (self.start + turn * self.step for turn in itertools.count())

@@ -21,12 +21,10 @@ from beliefkit.jit.trace import regions
 from beliefkit.jit.trace.bytecode import habits
 from beliefkit.jit.trace.guards import IMMUTABLE, Guards
 from beliefkit.jit.trace.recording import Recording, Untraceable, certain, lazily
-from beliefkit.jit.trace.rewriting import HELPERS, rewritten
 from beliefkit.jit.trace.stand_ins import (
     BUILTINS,
     SEALED,
     Function,
-    Lookup,
     Origin,
     Proxy,
     SealedTuple,
@@ -80,14 +78,16 @@ class _Globals(dict[str, Any]):
     """Swaps each name as the code comes to it."""
 
     def __init__(self, sandbox: "Sandbox", names: dict[str, Any], guarded: bool) -> None:
-        super().__init__(HELPERS, __builtins__={"__import__": sandbox.imported}, __name__=names.get("__name__"))
+        super().__init__(__builtins__={"__import__": sandbox.imported}, __name__=names.get("__name__"))
         self.sandbox, self.names, self.guarded = sandbox, names, guarded
         if guarded:
             self["__user__"] = True
 
     def __missing__(self, name: str) -> Any:
         sandbox = self.sandbox
-        if name in self.names:
+        if name.startswith("__") and name in lazily("rewriting").HELPERS:
+            self[name] = lazily("rewriting").HELPERS[name]
+        elif name in self.names:
             self[name] = sandbox.read(f"{sandbox.guards.name(self.names)}[{name!r}]", self.names[name], self.guarded)
         elif name == "isinstance" and self.guarded:
             self[name] = exact_isinstance
@@ -157,8 +157,8 @@ class Sandbox:
         kind = type(item)
         if (kind in (np.ndarray, np.memmap) or _is_array_subclass(kind)) and item.dtype != object:
             return self._array(item, guarded)
-        if kind is dict and (item is sys.modules or len(item) > _LARGEST_CONTAINER):
-            return Lookup(Origin(item, self, guarded))
+        if kind in (dict, list, tuple) and (item is sys.modules or len(item) > _LARGEST_CONTAINER):
+            return lazily("lookups").Lookup(Origin(item, self, guarded))
         if (kind in (set, *SEALED) or isinstance(item, tuple)) and len(item) <= _LARGEST_CONTAINER:
             return self._container(item, guarded)
         if is_generator(item):
@@ -222,6 +222,8 @@ class Sandbox:
             return functools.partial(Function(getattr(type(owner), item.__name__)), self.swap(owner, guarded))
         if hasattr(item, "py_func"):  # A function that Numba has compiled.
             return self.swap(item.py_func)
+        if type(item).__name__ == "DUFunc" and all(loop.endswith("->d") for loop in item.types):  # Or vectorized.
+            return functools.partial(self.swap(library.module("arrays").entrywise), self.swap(item._dispatcher.py_func))
         if not (inspect.isroutine(item) or isinstance(item, np.ufunc) or hasattr(item, "_implementation")):
             return self._swapped[id(item)]
         if type(item) is functools._lru_cache_wrapper and not source:
@@ -274,13 +276,13 @@ class Sandbox:
                 return lambda *args, **options: _refuse(f"{code.co_name} changes the variable {min(changed)}")
             if needs_source or converts:
                 self.recording.strategy.need_regions()
-            if needs_source and rewritten(code, code.co_filename) is code:
+            if needs_source and lazily("rewriting").rewritten(code, code.co_filename) is code:
                 return lambda *args, **options: _refuse(f"{code.co_name} has an `except` or `is`, and no source")
         if (scope := self._scopes.get(id(function.__globals__))) is None:
             scope = self._scopes[id(function.__globals__)] = _Globals(self, function.__globals__, guarded)
         originals = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
         if (self.recording.strategy.regions and not source) or function.__module__ == _ARRAY_METHODS:
-            code = rewritten(code, code.co_filename)
+            code = lazily("rewriting").rewritten(code, code.co_filename)
         cells = {key: types.CellType() for key in code.co_freevars}
         copy = types.FunctionType(code, scope, None, None, tuple(cells.values()))
         takes_base_arrays = home(function).startswith(OWN_LIBRARY) and home(function) not in _KEEPING_SUBCLASSES

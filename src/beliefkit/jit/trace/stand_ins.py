@@ -107,39 +107,6 @@ class Origin(NamedTuple):
     guarded: bool
 
 
-class Lookup(Sealed):
-    """A dict that is large or always growing, of which the trace rests only on the keys that it asks for."""
-
-    __class__ = property(lambda self: dict)  # type: ignore[assignment]
-    __iter__ = None
-
-    def __init__(self, origin: Origin) -> None:
-        self._origin = origin
-
-    def __contains__(self, key: Any) -> bool:
-        target, sandbox, guarded = self._origin
-        if not issubclass(type(key), (str, int)):
-            raise Untraceable("it looks up something other than a plain name or number in a large dict")
-        if guarded:
-            sandbox.guards.same(f"({sandbox.guards.name(key)} in {sandbox.guards.name(target)})", key in target)
-        return key in target
-
-    def __getitem__(self, key: Any) -> Any:
-        target, sandbox, guarded = self._origin
-        if key not in self:
-            raise certain(KeyError(key))
-        return sandbox.read(f"{sandbox.guards.name(target)}[{sandbox.guards.name(key)}]", target[key], guarded)
-
-    def get(self, key: Any, default: Any = None) -> Any:
-        return self[key] if key in self else default  # noqa: SIM401
-
-    def __getattr__(self, name: str) -> NoReturn:
-        raise Untraceable(f"it uses {name} of a large dict")
-
-    def __bool__(self) -> NoReturn:
-        raise Untraceable("it takes a large dict as a truth value")
-
-
 class Proxy(Sealed):
     """Stands for an object or module, and passes whatever is read from it through the sandbox."""
 

@@ -4,9 +4,8 @@ import math
 import operator
 import random
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -41,8 +40,7 @@ Forms = Mapping[str, tuple[tuple[int, ...], str]]  # Each argument's shape, and 
 _KEEP_NAN = {"add", "sub", "mul", "div", "neg", "fma", "sin", "cos", "sqrt", "exp", "atan2"}
 
 
-@dataclass(frozen=True)
-class Trace:
+class Trace(NamedTuple):
     """What a function does to arguments of given forms.
 
     Attributes:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 import operator
+import sys
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
@@ -46,7 +47,9 @@ class Traced:
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
         return current().call(function, *args, **options)
 
-    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
+        if "__user__" in sys._getframe(1).f_globals:
+            return current().call(np.asarray, self, dtype, copy=copy)
         raise Untraceable("it hands a traced array to code that needs plain numbers")
 
     def __getattr__(self, name: str) -> Any:
