@@ -19,7 +19,7 @@ from beliefkit.files import check_writable
 if TYPE_CHECKING:
     from beliefkit.cli.job import Job
 
-Model = Annotated[str, typer.Argument(metavar="MODEL", help="A .toml, .py or .pomdp file, or `gps`.")]
+Model = Annotated[str, typer.Argument(metavar="MODEL", help="A .toml, .py or .pomdp file, or `gps` or `imu`.")]
 Log = Annotated[str, typer.Argument(metavar="LOG", help="A CSV or GPX file, or `-` for standard input.")]
 _LOGS = "CSV, Parquet, GPX, NMEA, ULog, MCAP or a ROS bag. Several are merged by time. `-` or none is standard input."
 Logs = Annotated[list[str] | None, typer.Argument(metavar="[LOG]...", help=_LOGS, show_default=False)]
@@ -47,6 +47,15 @@ _FILTER = {
     "resampling": (str, "--resampling", "SCHEME", "systematic, stratified, multinomial or residual."),
     "seed": (int, "--seed", "N", "For a filter that draws random numbers. By default 0."),
 }
+_UNITS = {
+    "gyro_unit": (str, "--gyro-unit", "UNIT", "rad/s, deg/s, or the rad/s in one unit."),
+    "accel_unit": (str, "--accel-unit", "UNIT", "m/s2, g, or the m/s² in one unit."),
+}
+_PANELS: dict[str, Mapping[str, Any]] = {
+    "Columns (instead of those in the model file)": _COLUMNS,
+    "Filter": _FILTER,
+    "Units for `imu` (by default told from the samples)": _UNITS,
+}
 
 
 def panel(title: str) -> Callable[..., Any]:
@@ -57,7 +66,7 @@ def panel(title: str) -> Callable[..., Any]:
 def with_job_options(command: Callable[..., None]) -> Callable[..., None]:
     """Show Typer the options above in place of the command's `**given`, which receives them for `open_job`."""
     *parameters, _ = inspect.signature(command).parameters.values()
-    for title, group in (("Columns (instead of those in the model file)", _COLUMNS), ("Filter", _FILTER)):
+    for title, group in _PANELS.items():
         for name, (kind, flag, metavar, text) in group.items():
             option = Annotated[kind | None, panel(title)(flag, metavar=metavar, help=text)]  # type: ignore[valid-type]
             parameters.append(inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=option))
@@ -73,13 +82,19 @@ def open_job(model: str, log: str | Sequence[str], given: Mapping[str, Any]) -> 
     from beliefkit.cli.job import Job
     from beliefkit.io.models.files import TomlFile, open_model
 
-    columns, settings = ({name: given[name] for name in group} for group in (_COLUMNS, _FILTER))
+    columns, settings, units = ({name: given[name] for name in group} for group in (_COLUMNS, _FILTER, _UNITS))
     for name in ("observation", "action", "time", "topics"):
         columns[name] = split_names(given[name]) if given[name] else None
     inputs = [entry.partition("=") for entry in given["inputs"] or ()]
     if not all(name and names for name, _, names in inputs):
         raise ModelError("input: expected the input's name and its columns, such as landmark=east,north")
     columns["inputs"] = {name.strip(): split_names(names) for name, _, names in inputs}
+    if model.lower() == "imu":
+        from beliefkit.cli.imu import ImuJob
+
+        return ImuJob(log, columns, settings, units)
+    if stated := [name for name, unit in units.items() if unit is not None]:
+        raise ModelError(f"{stated[0]}: is only for the imu preset")
     file = TomlFile("gps", "[gps]\n") if model.lower() == "gps" else open_model(model)
     if isinstance(file, TomlFile) and "gps" in file.document:
         from beliefkit.cli.gps import GpsJob

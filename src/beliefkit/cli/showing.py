@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from beliefkit.cli.gps import GpsJob
+from beliefkit.cli.imu import ImuJob
 from beliefkit.cli.job import Job
 from beliefkit.errors import ImpossibleObservation, ModelError, expecting_lost_tracks
 from beliefkit.io.logs.results import FirstSteps
@@ -34,6 +35,7 @@ def write_report(path: Path, job: Job, first_steps: FirstSteps, summary: Sequenc
     if first_steps.is_cut:
         summary = [*summary, f"The verdict and the pictures are of the first {len(run):,} steps."]
     run = replace(run, names=_GPS_NAMES) if isinstance(job, GpsJob) else run
+    run = job.shown(first_steps) if isinstance(job, ImuJob) else run
     tracks, verdict = list(job.log.reader.tracks), job.check(first_steps)
     track_report(path, _title(job), summary, run, job.setup.model, keywords, tracks, job.setup.modes, verdict)
 

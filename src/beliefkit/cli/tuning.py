@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from beliefkit.cli.gps import GpsJob
+from beliefkit.cli.imu import ImuJob
 from beliefkit.cli.job import Job
 from beliefkit.errors import ImpossibleObservation, ModelError
 from beliefkit.io.models.files import PomdpFile, PythonFile, TomlFile
@@ -23,6 +24,8 @@ _SIGNED = {"matrix", "control", "mean", "low", "high"}
 
 def fit_job(job: Job, names: Sequence[str]) -> tuple[str, str, bool]:
     """The fitted file's text, a report, and whether the fit converged. With no `names`, the usual ones are fitted."""
+    if isinstance(job, ImuJob):
+        raise ModelError("imu: has nothing to fit. It learns the sensors' errors as it tracks")
     if isinstance(job, GpsJob):
         if names:
             raise ModelError("free: the gps preset fits the noise that its file leaves out")

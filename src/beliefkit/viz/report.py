@@ -64,7 +64,7 @@ def track_report(
 ) -> None:
     """For a run whose `keywords` give each step's `observations` and `track`, and perhaps its `time` and `sensor`."""
     parts = [_paragraphs(summary)]
-    if "nis" in run.steps or np.any(run.steps.get("lost", False)):
+    if "nis" in run.steps or verdict.ok is not None or np.any(run.steps.get("lost", False)):
         parts.append(_verdict(verdict.ok, str(verdict).splitlines()))
     else:
         parts.append(_verdict(None, _NO_VERDICT))
@@ -89,7 +89,7 @@ def _track_pictures(
     if run.mean is not None:
         names = arguments.component_names(run)
         readings = direct_readings(model, keywords, len(names))
-        if len(names) > 1 and not shapes.is_rate(*names[:2]):
+        if len(names) > 1 and 0 not in run.angles and not shapes.is_rate(*names[:2]):
             page = style.figure(8, 5)
             plot_track(run, readings=readings, ax=page.subplots())
             yield "path", page

@@ -1,0 +1,268 @@
+"""The `imu` preset: the IMU model applied to a log whose units are not known beforehand."""
+
+import math
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from beliefkit.beliefs.step import Step
+from beliefkit.cli.job import Job
+from beliefkit.errors import FormatError, ModelError
+from beliefkit.filters.run import Run
+from beliefkit.io.logs.columns import RowReader
+from beliefkit.io.logs.follow import Answer, Follower
+from beliefkit.io.logs.inertial import InertialReader, InertialSteps, by_track
+from beliefkit.io.logs.results import Column, FirstSteps
+from beliefkit.io.logs.rows import LogRows
+from beliefkit.io.models.files import TomlFile
+from beliefkit.io.models.setup import Setup
+from beliefkit.learning.checking import Verdict
+from beliefkit.models import imu
+from beliefkit.models.imu import alignment, equations, units
+from beliefkit.models.imu.samples import signals
+
+_MOST_ROWS_AHEAD = 200_000
+_MOST_WAITING = 20_000  # A track that ends before it is aligned holds up no more rows of the others.
+_SMOOTHED_ROWS, _LAG_ROWS = 100_000, 50_000  # Smoothing takes about 6 kB a row.
+_LONGEST_PERIOD = 0.5
+_ANGLES = ("roll", "pitch", "yaw")
+_DISTURBED = 0.15  # Of the field's strength.
+
+
+class ImuJob(Job):
+    """`units` holds the gyro's and the accelerometer's, as a name or a factor, where they are known."""
+
+    diagnostics = False
+
+    def __init__(
+        self, log: Any, columns: Mapping[str, Any], settings: Mapping[str, Any], stated: Mapping[str, str | None]
+    ) -> None:
+        if given := [name for name, value in settings.items() if value is not None]:
+            raise ModelError(f"{given[0].replace('kind', 'filter')}: the imu preset has its own filter")
+        self._stated = {name: unit for name, unit in stated.items() if unit is not None}
+        self.units, self._guessed = dict(self._stated), False
+        self._scales()
+        self._waiting: list[LogRows] = []
+        self._readings = self._disturbed = self._alignments = 0
+        super().__init__(TomlFile("imu", ""), log, columns, settings)
+        self._steps = InertialSteps(self.log)
+        self.follower = _Follower(self.follower, self._unsampled)
+
+    def make_reader(self, columns: Mapping[str, Any]) -> RowReader:
+        self._reader = InertialReader(dict(columns))
+        return self._reader
+
+    def make_setup(self, **values: Any) -> Setup:
+        return Setup([imu.model()], imu.start(), settings={"kind": "extended"}, predict_first=True)
+
+    def _scales(self) -> np.ndarray:
+        known = {"gyro_unit": units.GYRO_UNITS, "accel_unit": units.ACCEL_UNITS}
+        return np.repeat([*(_factor(name, self.units.get(name, "1"), known[name]) for name in known), 1.0], 3)
+
+    def blocks(self) -> Iterator[LogRows]:
+        """A file's units are told before its first row is answered, and a pipe's from its first seconds."""
+        for rows in map(self._steps.timed, self.log.blocks()):
+            self._waiting = [*self._waiting, rows]
+            if self._steps.history or self._has_enough():
+                yield from self._ready(last=False)
+        if self._waiting:
+            yield from self._ready(last=True)
+        self.log.warnings.warn()
+
+    def _has_enough(self) -> bool:
+        if not self.log.is_live:
+            return sum(rows.size for rows in self._waiting) > _MOST_ROWS_AHEAD
+        return np.ptp(np.concatenate([rows["seconds"] for rows in self._waiting])) >= alignment.SECONDS
+
+    def _ready(self, last: bool) -> Iterator[LogRows]:
+        """The waiting rows, up to one whose alignment has yet to see the seconds after it."""
+        rows = LogRows.join(self._waiting)
+        if not self._steps.history or self._guessed:
+            self._tell_units(rows)
+        prepared = self._steps.prepared(rows, self._scales())
+        early = np.flatnonzero(prepared["early"] & (not last))
+        count = early[early > rows.size - _MOST_WAITING].min(initial=rows.size)
+        self._waiting = [rows.take(slice(count, None))] if count < rows.size else []
+        if count:
+            self._steps.remember(ready := prepared.take(slice(count)))
+            yield ready
+
+    def _unsampled(self, rows: LogRows) -> LogRows:
+        rows = self._steps.timed(LogRows(rows, samples=np.full_like(rows["samples"], np.nan)))
+        self._steps.remember(rows := self._steps.prepared(rows, self._scales()))
+        return rows
+
+    def _tell_units(self, rows: LogRows) -> None:
+        """From the longest track. A guess at the gyro's unit is tested again as rows come, until it is clear."""
+        track, own = max(by_track(rows), key=lambda each: len(each[1]))
+        rows = self._steps.with_history(track, rows.take(own))
+        gyro, accel, mag = signals(rows["seconds"], rows["samples"])
+        if absent := [name for name, each in (("gyro", gyro), ("accelerometer", accel)) if not each.fresh.any()]:
+            if self._steps.history:
+                return
+            raise FormatError(f"{self.log.name}: the first rows never have the {absent[0]}'s x, y and z")
+        try:
+            if not self._steps.history:
+                _check_clock(rows["seconds"][gyro.fresh])
+                self.units = {"accel_unit": self._stated.get("accel_unit") or units.accel_unit(accel)} | self._stated
+            if "gyro_unit" not in self._stated:
+                unit, clear = units.gyro_unit(rows["seconds"], gyro, accel, mag)
+                if not clear and self._reader.gyro_hint:
+                    unit, clear = self._reader.gyro_hint, True
+                if self.units.setdefault("gyro_unit", unit) != unit and clear:
+                    raise ModelError(
+                        f"the gyro turns out to be in {unit}, though at rest it looked like "
+                        f"{self.units['gyro_unit']}. Start again with --gyro-unit {unit}"
+                    )
+                self._guessed = not clear
+        except ModelError as error:
+            raise FormatError(f"{self.log.name}: {error}") from None
+
+    def answers(self, smooth: bool = False) -> Iterator[Answer]:
+        """A long log is smoothed in pieces, each of which sees all the rows before it and many after."""
+        if not smooth:
+            yield from super().answers()
+            return
+        blocks: list[LogRows] = []
+        for rows in self.blocks():
+            blocks.append(rows)
+            while sum(rows.size for rows in blocks) > _SMOOTHED_ROWS + _LAG_ROWS:
+                rows = LogRows.join(blocks)
+                yield self._smoothed_piece(rows.take(slice(_SMOOTHED_ROWS + _LAG_ROWS)))
+                blocks = [rows.take(slice(_SMOOTHED_ROWS, None))]
+        yield self.follower.answer(LogRows.join(blocks), smooth=True)
+
+    def _smoothed_piece(self, rows: LogRows) -> Answer:
+        before = self.follower.state()
+        smoothed = self.follower.answer(rows, smooth=True)
+        self.follower.resume(before)
+        kept = np.arange(rows.size)[smoothed.order] < _SMOOTHED_ROWS
+        run = Run._combined([smoothed.run], lambda _, arrays: arrays[0][kept])
+        return replace(self.follower.answer(rows.take(slice(_SMOOTHED_ROWS))), run=run)
+
+    def describe(self, run: Run, rows: LogRows, covariance: bool = False) -> Iterator[Column]:
+        if covariance:
+            raise ModelError("covariance: the imu preset writes only the standard deviations of roll, pitch and yaw")
+        angles, std = imu.euler_angles(run, {name: rows[f"input {name}"] for name in ("gyro", "intervals")})
+        disturbance = _disturbance(run)
+        read = ~np.isnan(rows["reading"][:, 0, -1])
+        self._readings += int(read.sum())
+        self._disturbed += int(np.sum(disturbance[read] > _DISTURBED))
+        self._alignments += int(np.sum(rows["input alignment"][:, -1] > 0))
+        yield from zip(equations.STATES[equations.ATTITUDE], run.mean[:, equations.ATTITUDE].round(9).T, strict=True)
+        yield from zip(_ANGLES, np.degrees(angles).round(4).T, strict=True)
+        yield from zip((f"{name}_std" for name in _ANGLES), np.degrees(std).round(4).T, strict=True)
+        yield from zip(equations.STATES[equations.BIAS], run.mean[:, equations.BIAS].round(7).T, strict=True)
+        yield "mag_disturbance", disturbance.round(4)
+
+    def notes(self) -> list[str]:
+        if self._guessed:
+            cause = f"the sensor turns too little to tell the gyro's unit, which is taken as {self.units['gyro_unit']}"
+            warnings.warn(f"{self.log.name}: {cause}. State it with --gyro-unit", stacklevel=1)
+        if self._disturbed > self._readings / 4:
+            warnings.warn(_disturbance_finding(self._disturbed / self._readings), stacklevel=1)
+        north = "yaw from magnetic east" if self._readings else "no magnetometer, so yaw is from the starting heading"
+        gyro, accel = (self.units[name] for name in ("gyro_unit", "accel_unit"))
+        notes = [f"gyro unit {gyro}; accelerometer unit {accel}; {north}; alignments: {self._alignments:,}"]
+        if offsets := [offset for offset in self._steps.offsets.values() if offset.any()]:
+            numbers = "; ".join(", ".join(f"{value:.3g}" for value in offset) for offset in offsets[:5])
+            notes.append(f"hard iron taken off the magnetometer: {numbers}")
+        return notes
+
+    def check(self, first_steps: FirstSteps) -> Verdict:
+        """Whether the three sensors agree. The general rules do not serve, since these innovations are not white."""
+        run, findings = first_steps.run, []
+        if self._disturbed > self._readings / 4:
+            findings.append(_disturbance_finding(self._disturbed / self._readings))
+        if (
+            share := np.mean(np.linalg.norm(run.mean[:, equations.VELOCITY], axis=1) > 4 * equations.USUAL_SPEED)
+        ) > 0.1:
+            findings.append(
+                f"For {share:.0%} of the time the accelerometer does not average to gravity, so the tilt is in doubt. "
+                "Unless the acceleration was that long and hard, check the units and that both sensors' axes agree."
+            )
+        bias, scale = (np.abs(run.mean[-1, part]).max() for part in (equations.BIAS, equations.SCALE))
+        if bias > 0.2 or scale > 0.05:
+            findings.append(
+                f"The gyro seems to be off by {bias:.2g} rad/s and {scale:.0%}. Check its unit and axes, and the clock."
+            )
+        return Verdict(not findings, tuple(findings))
+
+    def shown(self, first_steps: FirstSteps) -> Run:
+        """The run as a report draws it: the three angles and the gyro's bias."""
+        run = first_steps.run
+        angles, std = imu.euler_angles(run, first_steps.keywords)
+        mean, std = np.hstack([angles, run.mean[:, equations.BIAS]]), np.hstack([std, run.std[:, 3:6]])
+        names = [*(f"{name} (rad)" for name in _ANGLES), *(f"bias {axis} (rad/s)" for axis in "xyz")]
+        steps = Step(log_likelihood=run.steps.log_likelihood)
+        return Run(steps, None, mean, std[:, :, None] ** 2 * np.eye(6), names=names, angles=[0, 1, 2])
+
+    def state(self) -> dict[str, Any]:
+        history, waiting = dict(self._steps.history), list(self._waiting)
+        return super().state() | {
+            "units": dict(self.units),
+            "guessed": self._guessed,
+            "history": history,
+            "offsets": dict(self._steps.offsets),
+            "waiting": waiting,
+        }
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        super().restore(state)
+        self.units = state["units"] | self._stated
+        self._guessed = state["guessed"] and "gyro_unit" not in self._stated
+        self._steps.history = {track: LogRows(rows) for track, rows in state["history"].items()}
+        self._steps.offsets = dict(state["offsets"])
+        self._waiting = list(map(LogRows, state["waiting"]))
+
+
+class _Follower(Follower):
+    """Takes a row that is forecast as one with no samples. It drops the NIS, since 1 is not ideal for this model."""
+
+    def __init__(self, plain: Follower, unsampled: Callable[[LogRows], LogRows]) -> None:
+        super().__init__(plain.tracker, plain.start, plain.log)
+        self._unsampled = unsampled
+
+    def answer(self, rows: LogRows, smooth: bool = False) -> Answer:
+        answer = super().answer(self._unsampled(rows) if (rows["line"] < 0).all() else rows, smooth)
+        steps = Step(log_likelihood=answer.run.steps.log_likelihood, innovation=answer.run.steps.innovation)
+        return replace(answer, run=replace(answer.run, steps=steps))
+
+
+def _factor(option: str, unit: str, known: Mapping[str, float]) -> float:
+    try:
+        factor = known.get(unit.lower().replace("^", "").replace("²", "2")) or float(unit)
+    except ValueError:
+        factor = math.nan
+    if not 0 < factor < math.inf:
+        raise ModelError(f"{option}: expected {', '.join(known)}, or the {next(iter(known))} in one unit, not {unit!r}")
+    return factor
+
+
+def _check_clock(seconds: np.ndarray) -> None:
+    period = np.median(np.diff(seconds)) if len(seconds) > 1 else _LONGEST_PERIOD
+    if period > _LONGEST_PERIOD:
+        raise ModelError(
+            f"the samples are {period:g} s apart, which is too slow for a gyro. If the times are not seconds, give "
+            "--time-unit ms, us or ns; if they count rows, give the seconds between rows with --dt"
+        )
+    if period < 1e-5:
+        raise ModelError(
+            "the clock mostly stands still or runs backwards. Sort the rows, or give the seconds between them with --dt"
+        )
+
+
+def _disturbance(run: Run) -> np.ndarray:
+    """How far the magnetometer is from the Earth's field, as a share of that."""
+    offset = run.mean[:, equations.OFFSET] + np.nan_to_num(run.steps.innovation[:, -3:])
+    return np.linalg.norm(offset, axis=1) / equations.strength(run.mean[:, equations.FIELD])
+
+
+def _disturbance_finding(share: float) -> str:
+    return (
+        f"{share:.0%} of the magnetometer's readings are far from a steady field, so yaw may be worse than its spread. "
+        "Calibrate it, check that its axes are the gyro's, or leave it out with --observation and six columns."
+    )

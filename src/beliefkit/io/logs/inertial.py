@@ -1,0 +1,133 @@
+"""A log of a gyro, an accelerometer and perhaps a magnetometer, as steps of the IMU model."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from beliefkit.errors import ModelError
+from beliefkit.io.logs.columns import Columns, RowReader
+from beliefkit.io.logs.log import Log
+from beliefkit.io.logs.rows import LogRows, running, starts_of
+from beliefkit.io.tables.delimited import Wanted
+from beliefkit.io.tables.table import TextTable
+from beliefkit.models import imu
+from beliefkit.models.imu import alignment
+from beliefkit.models.imu.hard_iron import hard_iron
+from beliefkit.models.imu.samples import HISTORY, later_steps, signals
+
+# What each sensor's columns are called, and the units that may follow.
+_NAMES = {
+    "gyro": (("gyro", "gyr", "gyroscope", "g", "w", "angular velocity"), ("rad/s", "deg/s", "dps")),
+    "accel": (("accel", "acc", "accelerometer", "a", "linear acceleration"), ("m/s2", "m/s^2", "g")),
+    "mag": (("mag", "magnetometer", "m", "magnetic field"), ("uT", "µT", "gauss")),
+}
+_ALIASES = {
+    f"{sensor}_{axis}": [
+        f"{stem}{gap}{axis} {unit}".strip() for unit in ("", *units) for stem in stems for gap in ("_", "")
+    ]
+    for sensor, (stems, units) in _NAMES.items()
+    for axis in "xyz"
+}
+_INERTIAL, _MAG = list(_ALIASES)[:6], list(_ALIASES)[6:]
+
+
+class InertialReader(RowReader):
+    """Adds `samples`, nine numbers for each row, in the log's own units. `gyro_hint` is the unit that it names."""
+
+    gyro_hint: str | None = None
+
+    def __init__(self, changes: dict[str, Any]) -> None:
+        given = changes.get("observation")
+        if given is not None and len(given) not in (6, 9):
+            raise ModelError("observation: expected x, y and z of the gyro, the accelerometer and perhaps the mag")
+        self._mag: list[str] = _MAG if given is None else given[6:]
+        self._needs_mag = given is not None
+        columns = Columns(aliases=_ALIASES).changed(changes | {"observation": (given or _INERTIAL)[:6]})
+        if columns.inputs:
+            raise ModelError("input: the imu preset takes none. Name its columns with --observation")
+        super().__init__(imu.model(), columns, derived=list(imu.model().inputs - {"dt"}))
+        self.clock.seconds = True
+
+    @property
+    def optional(self) -> Wanted:
+        return [self._spellings(name) for name in self._mag]
+
+    def read(self, table: TextTable) -> LogRows:
+        rows, mag = super().read(table), np.full((len(table), 3), np.nan)
+        if self._mag and (self._needs_mag or any(table.find(*names) for names in self.optional)):
+            mag = self._numbers(table, self._mag)
+        if named := re.search(r"(rad)|deg|dps", self._column(table, self.reading_columns[0]).lower()):
+            self.gyro_hint = "rad/s" if named[1] else "deg/s"
+        elif self.time_columns and table.raw(self.time_columns[0]).dtype == pl.Duration:  # A ULog, bag or MCAP.
+            self.gyro_hint = "rad/s"
+        return LogRows(rows, samples=np.hstack([rows["reading"][:, 0], mag]))
+
+
+class InertialSteps:
+    """Makes the model's readings and inputs block by block, the same wherever the blocks are cut.
+
+    Attributes:
+        history: The last seconds of each track's rows, with what was `known` of its attitude after each.
+        offsets: Each track's hard iron, from the rows that were at hand when it started.
+    """
+
+    def __init__(self, log: Log) -> None:
+        self._log = log
+        self.history: dict[int, LogRows] = {}
+        self.offsets: dict[int, np.ndarray] = {}
+
+    def timed(self, rows: LogRows) -> LogRows:
+        """The rows with their `seconds`, and nothing `known` so far."""
+        order, seconds, memory = rows.by_track(), np.empty(rows.size), self._log.memory
+        tracks = rows["track"][order]
+        if "time" in rows:
+            seconds[order] = rows["time"][order] / self._log.reader.clock.per_second
+        else:
+            first = np.nan_to_num(memory.of("seconds", tracks)[tracks])
+            gaps = rows["input dt"][order, 0] if "input dt" in rows else np.full(rows.size, self._log.reader.columns.dt)
+            seconds[order] = running(np.add, tracks, np.nan_to_num(gaps), first)
+        # A time that goes back is refused, with its line, when its row is filtered.
+        seconds[order] = running(np.fmax, tracks, seconds[order], memory.of("seconds", tracks)[tracks])
+        memory.carry("seconds", tracks, seconds[order])
+        return LogRows(rows, seconds=seconds, known=np.full(rows.size, alignment.NOTHING))
+
+    def prepared(self, rows: LogRows, scales: np.ndarray) -> LogRows:
+        """The rows with their readings and inputs. `scales` takes each of the nine numbers to SI units.
+
+        A row is `early` if it makes an alignment which has not yet seen all the seconds after it.
+        """
+        parts, places = [], []
+        for track, own in by_track(rows):
+            both = self.with_history(track, rows.take(own))
+            seconds, samples, first = both["seconds"], both["samples"] * scales, both.size - len(own)
+            if not first:
+                self.offsets[track] = hard_iron(seconds, *signals(seconds, samples))
+            known = both["known"][max(first - 1, 0)]
+            inputs, known = later_steps(seconds, samples, self.offsets[track], first, known)
+            early = (inputs["alignment"][:, -1] > 0) & (seconds[first:] + alignment.SECONDS > seconds[-1])
+            part = LogRows(reading=inputs.pop("observations")[:, None], known=known, early=early)
+            part.update({f"input {name}": values.reshape(len(own), -1) for name, values in inputs.items()})
+            parts.append(part)
+            places.append(own)
+        return LogRows(rows | LogRows.join(parts).take(np.argsort(np.concatenate(places))))
+
+    def remember(self, rows: LogRows) -> None:
+        """Make these prepared rows part of the history."""
+        for track, own in by_track(rows):
+            both = self.with_history(track, rows.take(own))
+            self.history[track] = both.take(both["seconds"] >= both["seconds"][-1] - HISTORY)
+
+    def with_history(self, track: int, rows: LogRows) -> LogRows:
+        """One track's history, and then these rows of it."""
+        own = LogRows({name: rows[name] for name in ("line", "seconds", "samples", "known")})
+        return LogRows.join([self.history[track], own]) if track in self.history else own
+
+
+def by_track(rows: LogRows) -> Iterator[tuple[int, np.ndarray]]:
+    """Each track's number, and the places of its rows."""
+    order = np.arange(rows.size)[rows.by_track()]
+    for places in np.split(order, starts_of(rows["track"][order])[1:]):
+        yield int(rows["track"][places[0]]), places
