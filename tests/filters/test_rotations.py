@@ -157,6 +157,18 @@ def test_sigma_points_find_the_mean_that_draws_do_and_a_jacobian_misses(small):
     assert abs(unscented - wanted) < 0.1 * abs(extended - wanted)
 
 
+@pytest.mark.parametrize("localization", [None, 1e3])
+def test_an_ensemble_agrees_with_it_whatever_the_signs(small, localization, tmp_path):
+    tracker = bk.EnsembleKalmanFilter(small.model(), 300 if localization else 3000, localization=localization, rng=0)
+    signs = np.where([0, 1, 1, 1, 1], (-1.0) ** np.arange(STEPS)[:, None], 1)
+    inputs = {"action": small.inputs["action"][:6], "dt": DT}
+    run, (mean, cov, _) = tracker.run(small.belief, (signs * small.readings)[:6], **inputs), small.filtered()
+    assert_close(run, mean[:6], cov[:6], tolerance=0.15)
+    assert np.abs(run.space.minus(run.mean, mean[:6]) / run.std).max() < 0.4
+    bk.save(tmp_path / "members.bk", run.final)
+    assert bk.load(tmp_path / "members.bk").rotations == (1,)
+
+
 def test_modes_that_are_alike_give_the_same_as_one(small):
     modes = bk.InteractingFilter([bk.ExtendedKalmanFilter(small.model())] * 2, [[0.9, 0.1], [0.3, 0.7]])
     assert_close(modes.run(small.belief, small.readings, **small.inputs), *small.filtered()[:2])
@@ -312,7 +324,9 @@ def test_mistakes_with_rotations_are_named(small):
             mistake()
 
 
-@pytest.mark.parametrize("make", [bk.ExtendedKalmanFilter, bk.UnscentedKalmanFilter])
+@pytest.mark.parametrize(
+    "make", [bk.ExtendedKalmanFilter, bk.UnscentedKalmanFilter, lambda model: bk.EnsembleKalmanFilter(model, rng=0)]
+)
 def test_the_filters_conform(small, make):
     bk.testing.check_filter(make, small.model(), small.belief, action=small.inputs["action"][:12], dt=np.full(12, DT))
 

@@ -101,6 +101,21 @@ def space(size: int, angles: Any = (), rotations: Any = ()) -> Space:
     return Space(size, angles, rotations)
 
 
+def components(values: Any, space: Space) -> list[int]:
+    """Distinct indices in the order given, from indices, a slice or a mask. No quaternion is cut."""
+    try:
+        chosen = np.arange(space.size)[values if isinstance(values, slice) else np.ravel(values)].tolist()
+    except (IndexError, TypeError, ValueError):
+        chosen = []
+    if not chosen or len(set(chosen)) < len(chosen):
+        raise ModelError(f"components: expected distinct indices among the state's {space.size}, not {values!r}")
+    for start in space.rotations:
+        whole = list(range(start, start + 4))
+        if (found := [k for k, i in enumerate(chosen) if i in whole]) and chosen[found[0] : found[0] + 4] != whole:
+            raise ModelError(f"components: would cut the rotation at {start}. Keep {whole} together, or drop them all")
+    return chosen
+
+
 def points(name: str, array: np.ndarray, space: Space) -> np.ndarray:
     """The same points with quaternions of length 1."""
     for start in space.rotations:

@@ -73,9 +73,13 @@ class Continuous(Belief, ABC):
             cloud._history = History.started(Birth(source), cloud.states.T)
         return cloud
 
+    def _quick_std(self) -> np.ndarray:
+        """`std`, but for rounding, with nothing to compile."""
+        return self.std
+
     def _typical_states(self) -> np.ndarray:
         """Two different states as rows, on which to try a model's functions."""
-        std = self.std
+        std = self._quick_std()
         steps = np.outer([0, 0.5], np.where(std > 0, std, 1.0) * np.cos(1.0 + np.arange(len(std))))
         return self.space._replace(angles=()).plus(self.mean, steps)
 

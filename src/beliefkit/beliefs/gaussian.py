@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,6 +12,7 @@ from beliefkit.beliefs import checks, packed
 from beliefkit.beliefs.continuous import Continuous, brief
 from beliefkit.beliefs.source import Source
 from beliefkit.beliefs.step import Step
+from beliefkit.errors import ModelError
 from beliefkit.jit.ir.arrays import Arrays
 from beliefkit.jit.ir.builder import Builder
 from beliefkit.jit.ir.looped import LoopedArrays
@@ -20,7 +21,11 @@ from beliefkit.jit.runtime import entry, native
 from beliefkit.numerics.factored import Factor, compose
 from beliefkit.numerics.spaces import Space
 
+if TYPE_CHECKING:
+    from beliefkit.beliefs.resizing import Moments
+
 _LARGEST_PACKED_AT_ONCE = 200  # A larger diagonal covariance stays a vector until a matrix is asked for.
+_LARGEST_AUGMENTED = 10_000  # Its factor takes 800 MB.
 
 
 @lru_cache(maxsize=32)
@@ -36,10 +41,11 @@ def _composer(size: int, n: int) -> Callable[[bytes], Any]:
     return entry.bind(kernel.address, np.empty(0), 8 * (packed.HEADER + size + n * n), n * n, [], kernel)
 
 
-def _pack(mean: np.ndarray, factor: Factor, rotations: tuple[int, ...] = ()) -> bytes:
+def _pack(mean: np.ndarray, factor: Factor, layout: packed.Layout, rest: bytes = b"") -> bytes:
+    """It uses up the factor."""
     rows = np.zeros((len(factor.weights),) * 2) if factor.rows is None else factor.rows
     np.fill_diagonal(rows, factor.weights)
-    return packed.Layout(len(mean), rotations=rotations).pack([mean, rows.ravel()])
+    return layout.pack([mean, rows], rest)
 
 
 class Gaussian(Continuous):
@@ -50,10 +56,11 @@ class Gaussian(Continuous):
     rotation vector d, in radians about the body's own axes, in q · exp(d).
     """
 
-    __slots__ = ("_packed", "_cov", "_diagonal")
+    __slots__ = ("_packed", "_cov", "_diagonal", "_flexible")
     _packed: bytes
     _cov: np.ndarray
     _diagonal: tuple[np.ndarray, np.ndarray]
+    _flexible: bool  # Set if its size may soon change, so that no kernel should be compiled for that size.
 
     def __init__(self, mean: ArrayLike, cov: ArrayLike, rotations: Sequence[int] = ()) -> None:
         mean, cov = checks.vector("mean", mean), checks.finite("cov", cov)
@@ -63,14 +70,59 @@ class Gaussian(Continuous):
         if factor.rows is None and _LARGEST_PACKED_AT_ONCE < len(mean) == space.dof and type(self) is Gaussian:
             self.__class__, self._diagonal = DiagonalGaussian, (mean, factor.weights)
             return
-        cov = checks.covariance("cov", cov, space.dof)
-        self._packed, self._cov = _pack(mean, factor, space.rotations), checks.frozen(cov / 2 + cov.T / 2)
+        cov, layout = checks.covariance("cov", cov, space.dof), packed.Layout(space.size, rotations=space.rotations)
+        self._packed, self._cov = _pack(mean, factor, layout), checks.frozen(cov / 2 + cov.T / 2)
 
     @classmethod
     def _of(cls, data: bytes) -> "Gaussian":
         belief = object.__new__(cls)
         belief._packed = data
         return belief
+
+    @classmethod
+    def _from_moments(
+        cls, moments: "Moments", rest: bytes = b"", sensors: int = 0, flexible: bool = False
+    ) -> "Gaussian":
+        """`rest` holds that many sensors' records, and any diagnostics."""
+        space, mean, factor = moments
+        belief = cls._of(_pack(mean, factor, packed.Layout(space.size, 1, sensors, space.rotations), rest))
+        belief._flexible = flexible
+        return belief
+
+    def _moments(self) -> "Moments":
+        from beliefkit.beliefs.resizing import Moments
+
+        return Moments(self.space, self.mean, self._factor)
+
+    def _resized(self, moments: "Moments") -> "Gaussian":
+        """With the gates' records, and without the step."""
+        layout = packed.Layout.of(data := self._packed)
+        return Gaussian._from_moments(moments, data[8 * layout.records : 8 * layout.state], layout.sensors, True)
+
+    def augment(
+        self, new: "Gaussian | None" = None, function: Callable[..., Any] | None = None, rotations: Sequence[int] = ()
+    ) -> "Gaussian":
+        """The belief with more components at its end: those of `new`, which is independent of it.
+
+        Given a `function`, they are `function(x, z)` for a state x and a draw z of `new`, such as a landmark from its
+        first sighting; or with no `new`, `function(x)`. It is linearized at the means. `rotations` are its result's.
+        """
+        from beliefkit.beliefs import resizing
+
+        if not (isinstance(new, Gaussian) or (new is None and function is not None)):
+            raise ModelError(f"new: expected a Gaussian, not {type(new).__name__}")
+        if function is None and checks.indices("rotations", rotations):
+            raise ModelError("rotations: are for a function's result. Give them to the new Gaussian")
+        if (size := len(self.mean) + (0 if new is None else len(new.mean))) > _LARGEST_AUGMENTED:
+            raise ModelError(f"new: would make {size:,} components, and the limit is {_LARGEST_AUGMENTED:,}")
+        added = None if new is None else new._moments()
+        return self._resized(resizing.augment(self._moments(), added, function, rotations))
+
+    def marginal(self, components: Any) -> "Gaussian":
+        """The belief over some components, in the order given: indices, a slice or a mask."""
+        from beliefkit.beliefs import resizing
+
+        return self._resized(resizing.marginal(self._moments(), checks.components(components, self.space)))
 
     @property
     def mean(self) -> np.ndarray:
@@ -99,12 +151,26 @@ class Gaussian(Continuous):
     @property
     def cov(self) -> np.ndarray:
         """Shape (dimensions, dimensions), where a rotation counts as three; read-only."""
-        if not hasattr(self, "_cov"):
+        if hasattr(self, "_cov"):
+            return self._cov
+        if getattr(self, "_flexible", False):
+            root = self._root
+            self._cov = checks.frozen(root.T @ root)
+        else:
             header = memoryview(self._packed).cast("d")
             size = int(header[packed.SIZE])
             n = size - int(header[packed.ROTATIONS])
             self._cov = np.ndarray((n, n), float, _composer(size, n)(self._packed))
         return self._cov
+
+    @property
+    def std(self) -> np.ndarray:
+        """The standard deviation of each component. A rotation has three, in radians about its own axes."""
+        return self._quick_std() if getattr(self, "_flexible", False) and not hasattr(self, "_cov") else super().std
+
+    def _quick_std(self) -> np.ndarray:
+        rows, weights, _ = self._factor
+        return np.sqrt(weights @ np.square(rows, out=rows))
 
     @property
     def step(self) -> Step | None:
@@ -169,7 +235,14 @@ class DiagonalGaussian(Gaussian):
 
     @property
     def _packed(self) -> bytes:  # type: ignore[override]
-        return _pack(self.mean, Factor(None, self._diagonal[1]))
+        return _pack(self.mean, Factor(None, self._diagonal[1]), packed.Layout(len(self.mean)))
+
+    def _quick_std(self) -> np.ndarray:
+        return self.std
+
+    def marginal(self, components: Any) -> Gaussian:
+        chosen, (mean, variances) = checks.components(components, self.space), self._diagonal
+        return Gaussian(mean[chosen], variances[chosen])
 
     def _draw(self, count: int, rng: "np.random.Generator") -> np.ndarray:
         return self.mean + self.std * normals(len(self.mean) * count, rng).reshape(-1, count).T

@@ -1,6 +1,6 @@
 """A weighted set of Gaussians."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -96,6 +96,24 @@ class Mixture(Continuous):
     def step(self) -> Step | None:
         """What the correction that led here found, or None if there was none."""
         return packed.step_of(self._packed)
+
+    def augment(
+        self,
+        new: Gaussian | None = None,
+        function: Callable[..., Any] | None = None,
+        rotations: Sequence[int] = (),
+        angles: Sequence[int] = (),
+    ) -> "Mixture":
+        """`Gaussian.augment` in each mode. `angles` are those among the new components."""
+        parts, space = [part.augment(new, function, rotations) for part in self.components], self.space
+        added = checks.space(len(parts[0].mean) - space.size, angles)
+        return self.succeeded_by(Mixture(parts, self.weights, space.extended(added).angles))
+
+    def marginal(self, components: Any) -> "Mixture":
+        """`Gaussian.marginal` in each mode."""
+        chosen = checks.components(components, self.space)
+        parts = [part.marginal(chosen) for part in self.components]
+        return self.succeeded_by(Mixture(parts, self.weights, self.space.select(chosen).angles))
 
     def succeeded_by(self, belief: Any) -> Any:
         if type(belief) is not Mixture or not packed.Layout.of(self._packed).sensors:

@@ -20,6 +20,7 @@ RECORD = 8  # The numbers that a gate remembers of each sensor. The first is its
 _STORED_HEADER = 4  # In a file: the size, the modes, a count of rejections, and the sensor that made them.
 REPORT = ("log_likelihood", "nis", "verdict", "innovation", "innovation_std", "gain")
 LARGEST_UNROLLED = 6
+LARGE = 200  # From this size on, the cube of it outweighs some Python in each step.
 # The verdict on a reading. Both of the last two mark the track as lost: behind a gate, and without one.
 ACCEPTED, REJECTED, LOCKED_OUT, INEXPLICABLE = 0.0, 1.0, 2.0, -2.0
 
@@ -47,9 +48,10 @@ class Layout(NamedTuple):
     def header(self) -> tuple[int, ...]:
         return self.size, self.modes, self.sensors, len(self.rotations)
 
-    def pack(self, estimates: list[Any], rest: Any = ()) -> bytes:
-        """From vectors that hold the modes and their log weights, and one of what follows the rotations."""
-        return np.concatenate([self.header, *estimates, self.rotations, rest]).tobytes()
+    def pack(self, estimates: list[Any], rest: bytes = b"") -> bytes:
+        """From arrays that hold the modes and their log weights, and what follows the rotations."""
+        arrays = (np.ascontiguousarray(part, float).data for part in (self.header, *estimates, self.rotations))
+        return b"".join([*arrays, rest])
 
     def mode(self, index: int) -> int:
         """Where a mode starts. The log weights start where one more mode would."""
@@ -155,4 +157,4 @@ def from_arrays(arrays: Mapping[str, np.ndarray], mixture: bool) -> bytes:
         raise invalid
     if not np.allclose(checks.points("packed", means, space), means):
         raise invalid
-    return layout.pack([belief], np.append(records, report))
+    return layout.pack([belief], np.append(records, report).tobytes())

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from beliefkit.beliefs import checks, history_arrays
 from beliefkit.beliefs.categorical import Categorical
-from beliefkit.beliefs.continuous import Continuous, brief, normalized
+from beliefkit.beliefs.continuous import Continuous, brief, continuous, normalized
 from beliefkit.beliefs.history import History
 from beliefkit.beliefs.source import Source
 from beliefkit.beliefs.step import Step
@@ -185,6 +185,38 @@ class Particles(Continuous):
                 high[i] - low[i] >= 2 * np.pi or (self._states[:, i] - low[i]) % (2 * np.pi) <= high[i] - low[i]
             )
         return min(1.0, float(self.weights @ inside.all(axis=1)))
+
+    def augment(
+        self,
+        new: Continuous | None = None,
+        function: Callable[..., Any] | None = None,
+        rotations: Sequence[int] = (),
+        angles: Sequence[int] = (),
+        rng: checks.Seed = None,
+    ) -> "Particles":
+        """The cloud with more components at its end: in each particle a draw z of `new`, or `function(x, z)`.
+
+        With no `new` they are `function(x)`. `rotations` and `angles` are those among the new components.
+        """
+        if new is not None or function is None:
+            new = continuous("new", new)
+        size, added = self.space.size, self._states[:, :0] if new is None else new.sample(len(self), rng)
+        if function is not None:
+            of_both = function if new is None else lambda both: function(both[:size], both[size:])
+            added = apply_to_rows(of_both, np.hstack([self._states, added])).reshape(len(self), -1)
+        elif new is not None:
+            angles, rotations = (*new.space.angles, *angles), (*new.rotations, *rotations)
+        space = self.space.extended(checks.space(added.shape[1], angles, rotations))
+        return self._with_states(np.hstack([self._states, checks.finite("function", added)]), space)
+
+    def marginal(self, components: Any) -> "Particles":
+        """The cloud over some components, in the order given: indices, a slice or a mask."""
+        chosen = checks.components(components, self.space)
+        return self._with_states(self._states[:, chosen], self.space.select(chosen))
+
+    def _with_states(self, states: np.ndarray, space: Space) -> "Particles":
+        cloud = Particles(states, None, space.angles, self._log_weights, rotations=space.rotations)
+        return self.succeeded_by(cloud)
 
     def succeeded_by(self, belief: Any) -> Any:
         if type(belief) is not Particles or len(belief._records) or not len(self._records):

@@ -5,11 +5,10 @@ import inspect
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Executor
 from contextvars import ContextVar
 from dataclasses import replace
 from functools import wraps
-from typing import Any, ClassVar, Generic, Self, cast
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, cast
 
 import numpy as np
 
@@ -24,6 +23,9 @@ from beliefkit.models.compiled.binding import would_compile
 from beliefkit.models.model import Model
 from beliefkit.models.series import at_step, each_step, is_blank
 from beliefkit.progress import progress
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
 
 DEPLETION_CURE = "Use more particles, give what never changes a little noise, or use a Gaussian filter"
 _latest: ContextVar[list[Any] | None] = ContextVar("latest", default=None)  # The last belief of the verb in progress.
@@ -199,7 +201,7 @@ class Filter(ABC, Generic[BeliefT]):
         observations: Any,
         action: Any = None,
         predict_first: bool = True,
-        executor: Executor | None = None,
+        executor: "Executor | None" = None,
         **inputs: Any,
     ) -> Run:
         """`run` for independent tracks, which lie along the first axis of `observations` and of every keyword.

@@ -7,12 +7,13 @@ a transform of its own (Hunt, Kostelich and Szunyogh, 2007).
 import math
 import numbers
 from collections.abc import Mapping
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse, special
 
-from beliefkit import CompiledModel, Filter, Gate, Model, ModelError, Particles, Step
+from beliefkit import CompiledModel, Filter, Gate, Model, ModelError, Particles, Space, Step
 
 _DEFAULT_MEMBERS = 100
 _HALF_WIDTH = math.sqrt(10 / 3)  # Of Gaspari and Cohn's taper, in standard deviations of the Gaussian that it follows.
@@ -25,18 +26,20 @@ class Ensemble(Particles):
 
     __slots__ = ("gate",)
 
-    def __init__(self, states: Any, angles: Any = (), step: Step | None = None, gate: Gate | None = None) -> None:
-        super().__init__(states, angles=angles, step=step)
+    def __init__(
+        self, states: Any, angles: Any = (), step: Step | None = None, gate: Gate | None = None, rotations: Any = ()
+    ) -> None:
+        super().__init__(states, angles=angles, step=step, rotations=rotations)
         self.gate = gate or Gate()
 
     def succeeded_by(self, belief: Any) -> Any:
         fresh = type(belief) is Particles or (type(belief) is Ensemble and not belief.gate.records)
         if not (fresh and self.gate.records) or np.ptp(belief.log_weights):
             return belief
-        return Ensemble(belief.states, belief.angles, belief.step, self.gate)
+        return Ensemble(belief.states, belief.angles, belief.step, self.gate, belief.rotations)
 
     def __reduce__(self) -> Any:
-        return Ensemble, (self.states, self.angles, self.step, self.gate)
+        return Ensemble, (self.states, self.angles, self.step, self.gate, self.rotations)
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         return super().to_arrays() | {"gate": np.array(self.gate.records, float)}
@@ -44,7 +47,7 @@ class Ensemble(Particles):
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Ensemble":
         cloud = Particles.from_arrays(arrays)
-        return cls(cloud.states, cloud.angles, cloud.step, Gate(arrays["gate"].tolist()))
+        return cls(cloud.states, cloud.angles, cloud.step, Gate(arrays["gate"].tolist()), cloud.rotations)
 
 
 class _Analysis(NamedTuple):
@@ -105,26 +108,26 @@ class EnsembleKalmanFilter(Filter, kind="ensemble"):  # type: ignore[call-arg]  
         if self.inflation != 1 and np.any(inputs.get("dt", 1) != 0):
             mean, deviations = ensemble.space.centred(states)
             states = ensemble.space.plus(mean, self.inflation * deviations)
-        return Ensemble(states, ensemble.angles, gate=ensemble.gate)
+        return Ensemble(states, ensemble.angles, gate=ensemble.gate, rotations=ensemble.rotations)
 
     def correct(self, belief: Any, observation: Any, action: Any = None, **inputs: Any) -> Ensemble:
         ensemble, model, name = self._ensemble(belief), self._compiled, inputs.get("sensor")
         space, (x, X) = ensemble.space, ensemble.space.centred(ensemble.states)
         z = model.reading(x, observation, action, **inputs)
-        if not len(z):
-            return Ensemble(ensemble.states, ensemble.angles, Step(log_likelihood=0.0), ensemble.gate)
-        readings, seen = self.model.sensor_named(name).space(len(z)), ~np.isnan(z)
+        readings = self.model.sensor_named(name).space(len(z)) if len(z) else None
+        if readings is None:
+            return Ensemble(ensemble.states, ensemble.angles, Step(log_likelihood=0.0), ensemble.gate, space.rotations)
         expected, HX = readings.centred(model.observe(ensemble.states, action, **inputs))
         R, spread = model.sensor_noise(x, action, **inputs), np.mean(HX**2, axis=0)
         # y = z − mean of h(x)
         y, variances = readings.minus(z, expected), spread + (R if R.ndim == 1 else R.diagonal())
-        seen, screened = self._screened(name, y, variances, seen)
+        seen, screened = self._screened(name, y, variances, ~np.isnan(y))
         # With Y = R^(−½) H X / √N, S is R^½ (I + Y' Y) R^½.
         white, log_det_R = _whitened(np.vstack([y, HX / math.sqrt(len(X))]), R, spread, seen)
         if self.localization is None:
             analysis = _transform(X, white[1:], white[0])
         else:
-            analysis = _local_transforms(X, white[1:], white[0], self._taper(x, len(z), action, inputs), seen)
+            analysis = _local_transforms(X, white[1:], white[0], self._taper(x, space, readings, action, inputs), seen)
 
         count = int(seen.sum())
         log_likelihood = -0.5 * (analysis.nis + analysis.log_det + log_det_R + count * math.log(math.tau))
@@ -134,7 +137,7 @@ class EnsembleKalmanFilter(Filter, kind="ensemble"):  # type: ignore[call-arg]  
         )
         steps = scale * X if found["rejected"] else self._rotated(analysis.steps)
         step = Step(**found, innovation=y, innovation_std=np.sqrt(variances))
-        return Ensemble(space.plus(x, steps), ensemble.angles, step, gate)
+        return Ensemble(space.plus(x, steps), ensemble.angles, step, gate, space.rotations)
 
     def _advance(self, belief: Any, observation: Any, inputs: dict[str, Any], moves: bool) -> tuple[Any, Any]:
         return super()._advance(belief if moves else self._ensemble(belief), observation, inputs, moves)
@@ -153,18 +156,22 @@ class EnsembleKalmanFilter(Filter, kind="ensemble"):  # type: ignore[call-arg]  
         if not hasattr(belief, "to_particles"):
             raise ModelError(f"belief: expected a Gaussian, Uniform, Mixture or Particles, not {type(belief).__name__}")
         space = self._compiled.space(belief.space.size)
+        if belief.rotations != space.rotations and (belief.rotations or not isinstance(belief, Particles)):
+            raise ModelError(f"belief: expected rotations={list(space.rotations)}, as the motion has")
+        if belief.rotations != space.rotations:
+            belief = Particles(belief.states, belief.weights, space.angles, rotations=space.rotations)
         if isinstance(belief, Particles) and self.members in (None, len(belief)) and not np.ptp(belief.log_weights):
             if len(belief) < 2:
                 raise ModelError("belief: an ensemble needs 2 members or more")
             kept = isinstance(belief, Ensemble) and belief.space == space
-            return belief if kept else Ensemble(belief.states, space.angles)
+            return belief if kept else Ensemble(belief.states, space.angles, rotations=space.rotations)
         count = self.members or _DEFAULT_MEMBERS
         deviations = belief.space.centred(belief.sample(count, self.rng))[1]
-        if count > space.size:
+        if count > space.dof:
             scale = np.where(belief.std > 0, belief.std, 1)
             variances, axes = np.linalg.eigh(belief.cov / scale / scale[:, None])
-            deviations = self._orthogonal(count, space.size) @ (np.sqrt(count * variances.clip(0)) * axes).T * scale
-        return Ensemble(space.plus(belief.mean, deviations), space.angles)
+            deviations = self._orthogonal(count, space.dof) @ (np.sqrt(count * variances.clip(0)) * axes).T * scale
+        return Ensemble(space.plus(belief.mean, deviations), space.angles, rotations=space.rotations)
 
     def _orthogonal(self, count: int, columns: int) -> np.ndarray:
         """Random orthonormal columns that each sum to 0."""
@@ -184,21 +191,24 @@ class EnsembleKalmanFilter(Filter, kind="ensemble"):  # type: ignore[call-arg]  
             independent = np.linalg.qr(independent, mode="r")
         return mean + self._orthogonal(count, len(independent)) @ independent
 
-    def _taper(self, x: np.ndarray, size: int, action: Any, inputs: Mapping[str, Any]) -> sparse.csr_array:
-        """The weights of the localization, of shape (state, reading)."""
+    def _taper(
+        self, x: np.ndarray, space: Space, readings: Space, action: Any, inputs: Mapping[str, Any]
+    ) -> sparse.csr_array:
+        """The weights of the localization, of shape (state, reading), in each of which a rotation counts as three."""
         name, given = inputs.get("sensor"), self.localization
-        key = name, len(x)
+        key, shape = (name, len(x)), (space.dof, readings.dof)
         if isinstance(given, numbers.Real):
             reads = self._compiled.sensor_dependence(x, action, **inputs)
             if key not in self._tapers or self._tapers[key][0] is not reads:
-                self._tapers[key] = reads, _ring_taper(len(x), reads, float(given))
+                taper = _ring_taper(len(x), reads, float(given))
+                self._tapers[key] = reads, _by_steps(_by_steps(taper, space).T, readings).T.tocsr()
         elif key not in self._tapers:
             try:
                 weights = sparse.csr_array(given[name] if isinstance(given, Mapping) else given, dtype=float)
             except (KeyError, TypeError, ValueError):
                 raise ModelError("localization: expected a radius, or a matrix of weights for each sensor") from None
-            if weights.shape != (len(x), size) or not ((weights.data >= 0) & (weights.data <= 1)).all():
-                raise ModelError(f"localization: expected weights from 0 to 1, of shape {(len(x), size)}")
+            if weights.shape != shape or not ((weights.data >= 0) & (weights.data <= 1)).all():
+                raise ModelError(f"localization: expected weights from 0 to 1, of shape {shape}")
             self._tapers[key] = None, weights
         return self._tapers[key][1]
 
@@ -253,6 +263,14 @@ def _local_transforms(
         log_det += np.log(precision).sum()
     share = seen.sum() / max((taper @ seen.astype(float)).sum(), np.finfo(float).tiny)
     return _Analysis(steps.T, max(0.0, share * nis), share * log_det)
+
+
+def _by_steps(taper: Any, space: Space) -> sparse.csr_array:
+    """From a row for each component, one for each entry of a step. A rotation has the greatest of its four."""
+    taper, sources = sparse.csr_array(taper), np.tile(space.components, (4, 1))
+    for start in space.rotations:
+        sources[:, space.place(start) : space.place(start) + 3] = np.arange(start, start + 4)[:, None]
+    return reduce(sparse.csr_array.maximum, (taper[rows] for rows in sources)) if space.rotations else taper
 
 
 def _ring_taper(size: int, reads: list[np.ndarray], radius: float) -> sparse.csr_array:

@@ -1,20 +1,30 @@
 """The Kalman filter and the extended Kalman filter, which run the equations in `kalman.py`."""
 
+import copy
 from collections.abc import Hashable
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
 
 from beliefkit.beliefs import checks
 from beliefkit.beliefs.continuous import Continuous
+from beliefkit.beliefs.gaussian import Gaussian
+from beliefkit.beliefs.packed import LARGE
 from beliefkit.errors import ModelError
 from beliefkit.filters import kalman
+from beliefkit.filters.base import Filter
 from beliefkit.filters.gaussian.driver import GaussianFilter
 from beliefkit.filters.gaussian.state import Estimate, LoopCarry, Report, ReportCarry, State, Transformed, blank_report
+from beliefkit.filters.run import Run
 from beliefkit.jit.ir.ops import maximum
-from beliefkit.models.compiled.binding import probe
+from beliefkit.models.compiled.binding import check_dense, probe
 from beliefkit.models.compiled.bound import Additive
-from beliefkit.models.compiled.terms import StepContext
+from beliefkit.models.compiled.terms import Constant, StepContext
 from beliefkit.models.functions import STATE_NAMES, UserFunction
 from beliefkit.models.model import Model
+from beliefkit.models.series import each_step, one_track, series_of
+
+if TYPE_CHECKING:
+    from beliefkit.filters.gaussian.local import LocalSteps
 
 _SETTLED = 1e-4  # Iteration stops once the mean moves by less than this many standard deviations.
 
@@ -33,10 +43,46 @@ class ExtendedKalmanFilter(GaussianFilter, kind="extended"):
         if not model.is_gaussian:
             raise ModelError(f"model: {name} needs Gaussian noise, given as noise_cov. Use ParticleFilter")
         self.iterations = checks.whole("iterations", iterations, 1)
-        super().__init__([model])
+        super().__init__([model], self._tables_for(model))
+
+    def _tables_for(self, model: Model) -> list[Constant]:
+        return []
+
+    def _on(self, model: Model, sources: int) -> Self:
+        """A filter with the same settings, for the model of a local step."""
+        twin = copy.copy(self)
+        twin._sources = sources
+        GaussianFilter.__init__(twin, [model], self._tables_for(model))
+        return twin
+
+    @cached_property
+    def _local(self) -> "LocalSteps":
+        from beliefkit.filters.gaussian.local import LocalSteps
+
+        return LocalSteps()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name != "_local"}
+
+    def _checked_step(self, verb: str, key: Any, belief: Any, observation: Any, inputs: dict[str, Any]) -> Any:
+        if _may_be_local(belief):
+            series = one_track(self._interface, observation, inputs, single=True)
+            if (new := self._local.step(self, verb, belief, series, inputs)) is not None:
+                return new
+        return super()._checked_step(verb, key, belief, observation, inputs)
+
+    def _run(self, belief: Any, observations: Any, predict_first: bool, smooth: bool, inputs: dict[str, Any]) -> Run:
+        """A step at a time, if the motion is local."""
+        if not smooth and _may_be_local(belief):
+            observations = series_of(observations)
+            steps = each_step(observations, inputs)
+            series = one_track(self._interface, None, steps[-1][1], single=True) if steps else None
+            if series and self._local.plan(self.model, belief, series, True, None):
+                return Filter.run(self, belief, observations, predict_first=predict_first, **inputs)
+        return super()._run(belief, observations, predict_first, smooth, inputs)
 
     def _structure(self) -> Hashable:
-        return type(self), self.iterations
+        return type(self), self.iterations, self._sources
 
     def _start(self, belief: Any) -> bytes:
         if not isinstance(belief, Continuous):
@@ -95,6 +141,14 @@ class KalmanFilter(ExtendedKalmanFilter, kind="kalman"):
         for part in parts:
             if not part.affine:
                 raise _not_linear(part.role)
+
+
+def _may_be_local(belief: Any) -> bool:
+    """Whether its size is large, or changes."""
+    if not isinstance(belief, Gaussian) or not (getattr(belief, "_flexible", False) or len(belief.mean) >= LARGE):
+        return False
+    check_dense(len(belief.mean))
+    return True
 
 
 def _is_curved(function: UserFunction, size: int | None) -> bool:

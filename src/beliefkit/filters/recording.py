@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from beliefkit.beliefs.gaussian import Gaussian
+from beliefkit.beliefs.packed import LARGE
 from beliefkit.beliefs.particles import Particles
 from beliefkit.beliefs.step import Step
 from beliefkit.errors import ModelError
@@ -17,6 +19,8 @@ def _summary(belief: Any, model: Any) -> dict[str, np.ndarray]:
     continuous = isinstance(model, Model) or not hasattr(belief, "probs")
     if continuous and isinstance(belief, Particles) and len(belief) < belief.space.size:
         return {"mean": belief.mean, "deviations": belief.deviations}
+    if isinstance(belief, Gaussian) and belief.space.size >= LARGE:  # Forming the covariance costs the cube.
+        return {"mean": belief.mean.copy(), "deviations": belief._root}
     if continuous and not hasattr(belief, "cov"):
         raise ModelError(f"belief: a run needs its mean and cov, or its probs, and a {type(belief).__name__} has none")
     names = ("mean", "cov", "probs") if continuous else ("probs",)

@@ -39,7 +39,8 @@ class Run(Displayed):
         names: The names of the state's components, or of the discrete states, if the model has them.
         angles: The indices of the state's components that are angles.
         clouds: Each step's `Particles`, if they were asked for.
-        deviations: Each step's `Particles.deviations`, where these take less room than `cov`.
+        deviations: Each step's `Particles.deviations`, where these take less room than `cov`, or a large
+            Gaussian's factor: a matrix D for which the covariance is D' D.
         rotations: Where each of the state's quaternions starts. It has four places in `mean`, and three in `cov`.
     """
 

@@ -1,9 +1,8 @@
 """Many independent tracks: checking their series, sharing them out, and joining their runs."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import Executor
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,6 +10,9 @@ from beliefkit.beliefs.stack import Stack
 from beliefkit.errors import ImpossibleObservation, ModelError
 from beliefkit.filters.run import Run, stacked
 from beliefkit.models.series import is_scalar
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
 
 _MOST_JOBS = 32
 
@@ -104,7 +106,7 @@ def join_runs(runs: Sequence[Run]) -> Run:
     )
 
 
-def spread_over(executor: Executor, work: Callable[[Tracks], Run], tracks: Tracks) -> Run:
+def spread_over(executor: "Executor", work: Callable[[Tracks], Run], tracks: Tracks) -> Run:
     """Run groups of tracks as separate jobs."""
     count = len(tracks.numbers)
     size = -(-count // _MOST_JOBS)

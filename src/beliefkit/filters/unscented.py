@@ -14,7 +14,7 @@ from beliefkit.filters.gaussian.wide_angles import nodes, with_wide_angles
 from beliefkit.jit.ir.arrays import Arrays
 from beliefkit.jit.ir.ops import maximum, minimum
 from beliefkit.models.compiled.bound import Additive, Linearized
-from beliefkit.models.compiled.terms import StepContext
+from beliefkit.models.compiled.terms import Constant, StepContext
 from beliefkit.models.model import Model
 from beliefkit.numerics.factored import Factor, difference, join
 
@@ -44,7 +44,9 @@ class UnscentedKalmanFilter(ExtendedKalmanFilter, kind="unscented"):
         self.beta = checks.between("beta", beta, -math.inf, math.inf, ends=False)
         self.kappa = checks.between("kappa", kappa, -math.inf, math.inf, ends=False)
         super().__init__(model, iterations)
-        self._tables = [nodes(len(model.motion.angles))] if model.motion.angles else []
+
+    def _tables_for(self, model: Model) -> list[Constant]:
+        return [nodes(len(model.motion.angles))] if model.motion.angles else []
 
     def _structure(self) -> Hashable:
         return super()._structure(), self.alpha, self.beta, self.kappa

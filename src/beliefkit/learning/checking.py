@@ -296,7 +296,7 @@ def _check_errors(verdict: Verdict, run: Run, truth: ArrayLike, readings: _Readi
         return verdict
     scale = np.divide(1, std, out=np.zeros_like(std), where=known)[steps]
     scores = np.where(known, errors, 0)[steps] * scale
-    if run.deviations is None:
+    if run.deviations is None or run.deviations.shape[-2] >= size:
         cov = run.cov.reshape(-1, size, size)[steps] * scale[:, :, None] * scale[:, None, :]
         nees, freedom = _joint_nees(scores, cov)
         count, covered = freedom.sum(), special.chdtrc(freedom, nees) > 0.05

@@ -7,6 +7,8 @@ from collections.abc import Callable, Collection, Mapping
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from beliefkit.errors import ModelError
 
 _RESERVED = {"action", "u", "dt", "rng", "observation"}
@@ -79,6 +81,26 @@ class UserFunction:
     def __call__(self, first: Any, known: Mapping[str, Any]) -> Any:
         """Call in plain Python, with whichever of the known inputs it takes."""
         return self.function(first, **{name: known[key] for name, key in self._sources.items() if key in known})
+
+    def replaced(self, function: Callable[..., Any]) -> "UserFunction":
+        """Another function in its name, which takes a vector and then the same inputs as keywords."""
+        twin = UserFunction(self.role, function, positional=True)
+        twin.required, twin.warned, function.__name__ = self.required, True, repr(self)
+        return twin
+
+    def of_state(self, given: Collection[str], fixed: Mapping[str, Any]) -> "UserFunction":
+        """As a function of the state, even if it makes a matrix, and with some inputs `fixed`."""
+        function, parameters, is_matrix = self.function, self.parameters(given), not self.takes_state(given)
+        own = {name: fixed[source] for name, source in parameters.items() if source in fixed}
+
+        def evaluated(x: Any, /, **inputs: Any) -> Any:
+            if is_matrix:
+                return np.reshape(function(**own, **inputs), (-1, len(x))) @ x
+            return function(x, **own, **inputs)
+
+        twin = self.replaced(evaluated)
+        twin.required = {"": True} | {name: self.required[name] for name in parameters if name not in own}
+        return twin
 
     def __getstate__(self) -> dict[str, Any]:
         import cloudpickle  # Plain pickle cannot take a lambda.

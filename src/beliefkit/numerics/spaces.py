@@ -1,5 +1,6 @@
 """Where states and readings live: how to step from one, how far apart two are, and the mean of many."""
 
+import bisect
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -54,12 +55,27 @@ class Space(NamedTuple):
 
     def place(self, component: int) -> int:
         """Where a component of a point lies in a step. A quaternion's w shares the place of its z."""
-        return component - sum([start + 3 <= component for start in self.rotations])
+        return component - bisect.bisect_right(self.rotations, component - 3)
 
     @property
     def components(self) -> list[int]:
         """The component of a point for each entry of a step: all but each quaternion's w."""
-        return [i for i in range(self.size) if i - 3 not in self.rotations]
+        return np.delete(np.arange(self.size), [start + 3 for start in self.rotations]).tolist()
+
+    def places(self, components: Sequence[int]) -> list[int]:
+        """Where some components, with any quaternion whole, lie in a step."""
+        ends = {start + 3 for start in self.rotations}
+        return [self.place(i) for i in components if i not in ends] if ends else list(components)
+
+    def select(self, components: Sequence[int]) -> "Space":
+        """The space of some components, with any quaternion whole."""
+        angles, rotations = ([k for k, i in enumerate(components) if i in own] for own in map(set, self[1:]))
+        return Space(len(components), tuple(angles), tuple(rotations))
+
+    def extended(self, other: "Space") -> "Space":
+        """The space of this one's components followed by another's."""
+        angles, rotations = (tuple(self.size + i for i in own) for own in other[1:])
+        return Space(self.size + other.size, self.angles + angles, self.rotations + rotations)
 
     def step_names(self, names: Sequence[Any]) -> list[Any]:
         """From the names of a point's components: a quaternion's `qx` gives `qx_angle`, the turn about x."""

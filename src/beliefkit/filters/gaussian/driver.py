@@ -42,6 +42,7 @@ class GaussianFilter(FusedFilter):
     """Subclasses supply the algebra, as methods that write a kernel, with one model for each mode."""
 
     model: Model
+    _sources = 0  # In a local step, how many components at the end stand for the rest of the state.
 
     def __init__(self, models: Sequence[Model], tables: Sequence[Constant] = ()) -> None:
         self.model, self._models, self._tables = models[0], models, tables

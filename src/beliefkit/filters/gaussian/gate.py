@@ -49,7 +49,8 @@ class GatedCarry(LoopCarry):
         verdict = where(nis > gating.far(sensors[0].dof), packed.INEXPLICABLE, packed.ACCEPTED)
         if self.records:
             records = [Record(*(variable.value for variable in record)) for record in self.records]
-            reading = gating.Reading(nis, count, _shift(context, self.get(), new) * ops.reciprocal(nis))
+            shift = _shift(context, self.get(), new, self.kernels.tracker._sources)
+            reading = gating.Reading(nis, count, shift * ops.reciprocal(nis))
             records[index] = own = gating.recorded(records, index, rejected, reading)
             for variable, value in zip(self.records[index], own, strict=True):
                 variable.value = value
@@ -74,10 +75,17 @@ class GatedCarry(LoopCarry):
         return report._replace(log_likelihood=where(rejected, tail, report.log_likelihood)), verdict.value
 
 
-def _shift(context: StepContext, old: State, new: State) -> Any:
-    """The squared Mahalanobis distance by which a correction moves the mean, in the mode that it moves most."""
-    ops, pairs = context.ops, zip(old.modes, new.modes, strict=True)
-    return reduce(maximum, (distance(ops, a.factor, context.space.minus(b.mean, a.mean, ops)) for a, b in pairs))
+def _shift(context: StepContext, old: State, new: State, sources: int) -> Any:
+    """The squared Mahalanobis distance by which a correction moves the mean, in the mode that it moves most.
+
+    The last components, the `sources` of a local step, follow the others. They could only add rounding error.
+    """
+    ops, shifts = context.ops, []
+    for (x, P), (moved, _) in zip(old.modes, new.modes, strict=True):
+        if sources:
+            P = Factor(P.rows, ops.array(ops.entries(P.weights)[:-sources] + [0.0] * sources))
+        shifts.append(distance(ops, P, context.space.minus(moved, x, ops)))
+    return reduce(maximum, shifts)
 
 
 def _widened(

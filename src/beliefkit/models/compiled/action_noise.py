@@ -1,6 +1,5 @@
 """A motion whose action is known only up to Gaussian noise, as for odometry or an IMU."""
 
-import copy
 import math
 from collections.abc import Callable, Hashable, Mapping
 from functools import cached_property
@@ -19,7 +18,7 @@ from beliefkit.numerics.factored import Factor, combine, join, mapped, triangula
 from beliefkit.numerics.spaces import Space
 
 
-def _with_error(function: Callable[..., Any], size: int, names: list[str], is_matrix: bool) -> Callable[..., Any]:
+def _with_error(function: Callable[..., Any], size: int, names: list[str]) -> Callable[..., Any]:
     """The motion as a function of one vector: the state, and then an error in the action, which has these names."""
 
     def moved(both: Any, /, **inputs: Any) -> Any:
@@ -27,18 +26,16 @@ def _with_error(function: Callable[..., Any], size: int, names: list[str], is_ma
         for name in names:
             if inputs.get(name) is not None:
                 inputs[name] = inputs[name] + error.reshape(np.shape(inputs[name]))
-        return np.reshape(function(**inputs), (size, size)) @ x if is_matrix else function(x, **inputs)
+        return function(x, **inputs)
 
     return moved
 
 
 def _joint_call(call: Call, signature: Signature, count: int) -> Call:
     """The same call, with `count` errors in the action after the state."""
-    function, (states, inputs) = copy.copy(call.function), signature.sample
+    function, (states, inputs) = call.function.of_state(signature.forms, {}), signature.sample
     names = [name for name, source in call.sources.items() if source == "action"]
-    function.function = _with_error(function.function, signature.size, names, not call.takes_state)
-    function.required = function.required if call.takes_state else {"": True, **function.required}
-    function.positional = function.warned = True
+    function = function.replaced(_with_error(function.function, signature.size, names))
     sample = np.pad(states, [(0, 0), (0, count)]), inputs
     return Call(function, Signature(Space(signature.size + count), signature.forms, lambda: sample))
 

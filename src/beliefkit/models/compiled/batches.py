@@ -119,7 +119,9 @@ class CompiledModel:
         """An observation, checked against its sensor, as a vector with NaN for what is missing. Empty if all is."""
         launcher, part = self._launcher("log_likelihood", _cloud(states), {"action": action, **inputs}, observation)
         values = launcher.series.observations[0, 0]
-        return np.empty(0) if part is None or np.isnan(values).all() else values[: part.size]
+        if part is None or np.isnan(part.space.pooled(values[: part.size])).all():
+            return np.empty(0)
+        return checks.points("observation", values[: part.size], part.space)
 
     def sensor_dependence(self, states: ArrayLike, action: Any = None, **inputs: Any) -> list[np.ndarray]:
         """For each component of a reading, the indices of the state's components that it depends on.
