@@ -118,12 +118,16 @@ def test_a_pipe_may_begin_in_mid_sentence_and_a_table_may_quote_sentences():
     assert _sniff(iter([f'lat,raw\n1,"{gga("120000")}"'.encode()]), "a.txt", ["lat"])[0] == "csv"
 
 
-def test_a_real_logger(shared, read, command):
-    path = shared / "data/robots/logs/AMOD_AGL3080_20121104_134730.txt"
-    cells = [line.split(",") for line in path.read_text().splitlines() if line.startswith("$GPRMC")]
-    times, values = read(path, "latitude", "speed")
+@pytest.fixture
+def walk(shared):
+    return shared.resolve() / "data/robots/logs/AMOD_AGL3080_20121104_134730.txt"
+
+
+def test_a_real_logger(walk, read, command):
+    cells = [line.split(",") for line in walk.read_text().splitlines() if line.startswith("$GPRMC")]
+    times, values = read(walk, "latitude", "speed")
     assert times[0] == np.datetime64("2012-11-04T13:47:30.361") and len(cells) == 603
     from_rmc = values[~np.isnan(values[:, 1])]
     assert_allclose(from_rmc[:, 0], [55 + float(row[3][2:]) / 60 for row in cells], atol=1e-9, rtol=0)
-    table = command("track", "gps", stdin=path.read_text()).table
+    table = command("track", "gps", stdin=walk.read_text()).table
     assert len(table) == 623 and np.abs(table.latitude - values[:, 0]).median() < 2e-5

@@ -16,7 +16,7 @@ def stamps(*seconds):
 @pytest.fixture
 def flight(shared):
     pytest.importorskip("pyulog")
-    return shared / "data/robots/logs/sample_px4_events.ulg"
+    return shared.resolve() / "data/robots/logs/sample_px4_events.ulg"
 
 
 def test_a_real_flight_gives_what_pyulog_reads(flight, read):

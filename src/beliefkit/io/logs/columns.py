@@ -94,6 +94,7 @@ class RowReader:
         time_columns: The time's column, or those of a date and a time of day, once they are known.
         likely_track: A column that seems to name tracks, though it was not given as the track column.
         untimed: Whether a row may lack its time.
+        recorded: Whether the log is a ULog, MCAP file or bag, whose usual topics have standard units.
     """
 
     def __init__(
@@ -129,6 +130,7 @@ class RowReader:
         self._inputs = {name: _names(name, value) for name, value in {**needed, **columns.inputs}.items()}
         self.time_columns = [] if columns.time is None or columns.dt is not None else _names("time", columns.time)
         self.likely_track: str | None = None
+        self.recorded = False
         self._derived, self._started = derived, False
 
     def takes(self, name: str, offered: bool) -> bool:

@@ -14,7 +14,6 @@ from beliefkit.forks import check_polars
 from beliefkit.io.logs.columns import RowReader
 from beliefkit.io.recordings.bags import Ros1Bag, Ros2Bag, Ros2Database
 from beliefkit.io.recordings.mcap import Mcap
-from beliefkit.io.recordings.recording import Recording
 from beliefkit.io.recordings.topics import read_topics
 from beliefkit.io.recordings.ulog import ULog
 from beliefkit.io.tables.delimited import MOST_TITLE_LINES, Wanted, byte_blocks, has_header, read_blocks
@@ -26,22 +25,25 @@ from beliefkit.io.tables.request import Request
 from beliefkit.io.tables.table import TextTable, from_frame
 from beliefkit.progress import progress
 
-# A binary format goes by its first bytes. Failing that its ending counts, so that its own reader names the damage.
-_RECORDINGS: list[tuple[bytes, str, type[Recording]]] = [
-    (b"ULog\x01", ".ulg", ULog),
-    (b"#ROSBAG V", ".bag", Ros1Bag),
-    (b"SQLite format 3\0", ".db3", Ros2Database),
-    (b"\x89MCAP", ".mcap", Mcap),
+# Each binary format's ending, first bytes and reader.
+_BINARY: list[tuple[str, bytes, Any]] = [
+    (".parquet", b"PAR1\x15", read_parquet),
+    (".ulg", b"ULog\x01", ULog),
+    (".bag", b"#ROSBAG V", Ros1Bag),
+    (".db3", b"SQLite format 3\0", Ros2Database),
+    (".mcap", b"\x89MCAP", Mcap),
 ]
-_PARQUET = b"PAR1\x15"
-_MAGIC = (_PARQUET, *(magic for magic, _, _ in _RECORDINGS))
-_ENDINGS = (".parquet", *(ending for _, ending, _ in _RECORDINGS))
+_ENDINGS, _MAGIC, _ = zip(*_BINARY, strict=True)
 _SNIFFED_BYTES = 1 << 16
 _NAMING = ". Say which to use with --observation, --action or --input, or the like in `columns`"
 
 
 def _is_path(source: Any) -> bool:
     return isinstance(source, str | os.PathLike)
+
+
+def _is_on_disk(source: Any) -> bool:
+    return _is_path(source) and source != "-" and (os.path.isfile(source) or os.path.isdir(source))
 
 
 def _is_table(source: Any) -> bool:
@@ -54,7 +56,7 @@ def _name(source: Any, otherwise: str) -> str:
 
 def _expanded(source: Any) -> list[Any]:
     """A folder stands for the recordings or Parquet files in it, unless it is a ROS 2 bag that was closed."""
-    if not _is_path(source) or source == "-":
+    if not _is_on_disk(source):
         return [source]
     path = Path(source)
     if path.name == "metadata.yaml":
@@ -67,27 +69,32 @@ def _expanded(source: Any) -> list[Any]:
 
 
 def _binary_format(source: Any) -> Any:
-    """The class of a recording, `read_parquet`, or None for text or a data frame."""
-    if not _is_path(source) or source == "-" or not os.path.isfile(source):
-        return Ros2Bag if _is_path(source) and source != "-" and os.path.isdir(source) else None
+    """The class of a recording, `read_parquet`, or None for text or a data frame.
+
+    A file goes by its first bytes. Failing that its ending counts, so that its format's reader names the damage.
+    """
+    if not _is_on_disk(source):
+        return None
+    if os.path.isdir(source):
+        return Ros2Bag
     with open(source, "rb") as stream:
         start = stream.read(16)
-    formats = [(_PARQUET, ".parquet", read_parquet), *_RECORDINGS]
-    by_ending = next((form for _, ending, form in formats if Path(source).suffix.lower() == ending), None)
-    return next((form for magic, _, form in formats if start.startswith(magic)), by_ending)
+    by_ending = next((form for ending, _, form in _BINARY if Path(source).suffix.lower() == ending), None)
+    return next((form for _, magic, form in _BINARY if start.startswith(magic)), by_ending)
 
 
 def _sniff(blocks: Iterator[bytes], name: str, wanted: Wanted) -> tuple[str, bytes]:
     """Which kind of text a stream holds, and the bytes that it took to tell. A pipe may begin in mid-sentence."""
     start = b""
     for block in blocks:
+        searched = start.rfind(b"\n") + 1
         start += block
         head = start[:_SNIFFED_BYTES]
         if head.startswith(_MAGIC):
             raise FormatError(f"{name}: this format cannot be read from a pipe or standard input. Name its file")
         if head.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"<"):
             return "gpx", start
-        if has_header(head, wanted):
+        if has_header(head[searched:], wanted):
             return "csv", start
         if ANY_SENTENCE.search(head):
             return "nmea", start
@@ -140,15 +147,16 @@ class Source:
         source = self._entries[0][1]
         if self._merges or not _is_path(source):
             return False
-        return not (is_regular(sys.stdin) if source == "-" else os.path.isfile(source) or os.path.isdir(source))
+        return not (is_regular(sys.stdin) if source == "-" else _is_on_disk(source))
 
     def place(self, line: int) -> str:
         """Where a row came from, for a message."""
         return self._latest.place(line) if self._latest is not None else f"{self.name}, line {line}"
 
     def tables(self, reader: RowReader) -> Iterator[TextTable]:
-        for self._latest in self._read(reader):  # noqa: B020
-            yield self._latest
+        for table in self._read(reader):
+            self._latest = table
+            yield table
 
     def _read(self, reader: RowReader) -> Iterator[TextTable]:
         check_polars()
@@ -157,6 +165,7 @@ class Source:
         recorded = [form not in (None, read_parquet) for _, _, form in files]
         if request.topics and not any(recorded):
             raise ModelError(f"topics: {self.name} has none. They are in ULog files, MCAP files and ROS bags")
+        reader.recorded = all(recorded)
         if len(files) == 1 and not recorded[0] and not self._merges:
             yield from _table_blocks(*files[0], request, reader)
             return
