@@ -12,7 +12,7 @@ import beliefkit as bk
 from beliefkit.jit.ir.evaluation import Evaluator
 from beliefkit.jit.ir.rolling import Rolled
 from beliefkit.jit.runtime.mapping import apply_to_rows
-from beliefkit.jit.trace import recording, regions
+from beliefkit.jit.trace import filtered, heap, recording, regions
 from beliefkit.jit.trace.tracer import NUMBERS, STATE, trace
 
 TABLE = np.random.default_rng(0).normal(size=(5, 3))
@@ -130,6 +130,33 @@ class Writer:
         return OPENING + "\n".join([*body, f"    return {CLOSING}\n"])
 
 
+LIST_STATEMENTS = """q.append({F}); q.append({F}); q.append({F}); q += [{F}, 0.3]; r.append(Box({F})); r.append(o);
+    z.append({A}); z.append({A}.copy()); q.extend(g if g is not q else t); g = q; g = [e * {F} for e in q]; g = [e for e in {A} if e > {F} + 0.013];
+    g = [e + k for e in t for k in range(2) if {B}]; q = []; w = sum(q); w = max(g, default=0.2); j = len(g);
+    w = q[{K}] if len(q) > 1 else 0.1; w = float(np.sum(np.array(g) ** 2)); w = min(r, key=lambda e: e.v).v if r else 0.4;
+    w = sum([e.v for e in r]); a = np.sum(z, 0) if z else a; b = z[-1] if z else b; w = sum(e[0] for e in z);
+    r and setattr(r[0], 'v', {F}); w = float(len([e for e in zip(q, g)])); u = u * 0 + 0 * np.log({F}) + 0 / {F}"""
+
+
+class ListWriter(Writer):
+    """Its functions also grow lists under conditions, and use them."""
+
+    def statement(self, depth, in_loop):
+        chance = self.rng.random()
+        if chance < 0.3:
+            return [self.fill("if {B}:"), "    " + self.fill(LIST_STATEMENTS)]
+        if chance < 0.4 and depth:
+            return [
+                self.fill("for w in g[:]:; for w in [e for e in q]:; for _ in [e for e in r]:"),
+                *self.block(0, True),
+            ]
+        return [self.fill(LIST_STATEMENTS)] if chance < 0.7 else super().statement(depth, in_loop)
+
+    def source(self, blocks=3):
+        source = super().source(blocks).replace(OPENING, OPENING + "    q, g, r, z = [], [], [], []\n")
+        return source.replace(CLOSING, f"[*{CLOSING}, len(q), sum(q), sum(g), len(z), sum([e.v for e in r])]")
+
+
 def defined(source, findable=True):
     name, scope = f"<program {hash(source)} {findable}>", {"np": np, "math": math, "TABLE": TABLE, "__name__": "user"}
     if findable:
@@ -190,6 +217,13 @@ def test_programs_give_pythons_result_or_a_fault():
     shares = [share_without_faults(defined(Writer(seed).source())) for seed in range(30)]
     assert np.mean(np.array(shares) > 0) > 0.7
     assert np.mean(shares) > 0.65
+
+
+@pytest.mark.usefixtures("regions_at_once")
+def test_programs_with_filtered_lists_give_pythons_result_or_a_fault(monkeypatch):
+    for module in (heap, filtered):
+        monkeypatch.setattr(module, "FEW_CONDITIONS", 0)
+    assert np.mean([share_without_faults(defined(ListWriter(seed).source(4))) for seed in range(25)]) > 0.6
 
 
 def test_programs_without_source_give_pythons_result_or_a_fault():
