@@ -19,6 +19,8 @@ _HOMES = {
     "EnsembleKalmanFilter": "filters.ensemble",
     "Particles": "beliefs.particles",
     "ParticleFilter": "filters.particle.filter",
+    "GaussianParticles": "beliefs.gaussian_particles",
+    "RaoBlackwellizedFilter": "filters.rao_blackwellized.filter",
     "KLD": "filters.particle.resampling",
     "resample": "filters.particle.resampling",
     "Timeline": "filters.timeline",

@@ -24,7 +24,7 @@ from beliefkit.models.model import Model
 from beliefkit.models.series import each_step, one_track, series_of
 
 if TYPE_CHECKING:
-    from beliefkit.filters.gaussian.local import LocalSteps
+    from beliefkit.models.compiled.locality import Locality
 
 _SETTLED = 1e-4  # Iteration stops once the mean moves by less than this many standard deviations.
 
@@ -56,18 +56,20 @@ class ExtendedKalmanFilter(GaussianFilter, kind="extended"):
         return twin
 
     @cached_property
-    def _local(self) -> "LocalSteps":
-        from beliefkit.filters.gaussian.local import LocalSteps
+    def _locality(self) -> "Locality":
+        from beliefkit.models.compiled.locality import Locality
 
-        return LocalSteps()
+        return Locality()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in super().__getstate__().items() if name != "_local"}
+        return {name: value for name, value in super().__getstate__().items() if name != "_locality"}
 
     def _checked_step(self, verb: str, key: Any, belief: Any, observation: Any, inputs: dict[str, Any]) -> Any:
         if _may_be_local(belief):
+            from beliefkit.filters.gaussian.local import local_step
+
             series = one_track(self._interface, observation, inputs, single=True)
-            if (new := self._local.step(self, verb, belief, series, inputs)) is not None:
+            if (new := local_step(self, verb, belief, series, inputs)) is not None:
                 return new
         return super()._checked_step(verb, key, belief, observation, inputs)
 
@@ -77,7 +79,7 @@ class ExtendedKalmanFilter(GaussianFilter, kind="extended"):
             observations = series_of(observations)
             steps = each_step(observations, inputs)
             series = one_track(self._interface, None, steps[-1][1], single=True) if steps else None
-            if series and self._local.plan(self.model, belief, series, True, None):
+            if series and self._locality.plan(self.model, belief, series, True, None):
                 return Filter.run(self, belief, observations, predict_first=predict_first, **inputs)
         return super()._run(belief, observations, predict_first, smooth, inputs)
 

@@ -42,7 +42,7 @@ def _chained(ops: Arrays, matrix: Any, blocks: Mapping[int, Any]) -> Any:
     return result
 
 
-def _shifted(context: StepContext, x: Any, P: Factor, step: Any) -> Estimate:
+def shifted(context: StepContext, x: Any, P: Factor, step: Any) -> Estimate:
     """The estimate whose steps from x have the mean `step` and the covariance P: the covariance reset."""
     ops, space = context.ops, context.space
     return Estimate(space.plus(x, step, ops), transported(ops, P, space.transport(step, ops)))
@@ -88,7 +88,7 @@ def correct(
     # P = P − K S K'
     P, K, S = condition(ops, P, HPH, R, seen, clean=not sensor.definite)
     # x = x + K y
-    corrected = _shifted(context, x, P, combine(ops, 0.0, y, K))
+    corrected = shifted(context, x, P, combine(ops, 0.0, y, K))
 
     # NIS = y' S⁻¹ y
     nis = distance(ops, S, y, rounding)
@@ -118,4 +118,4 @@ def rts_step(context: StepContext, belief: Estimate, moved: Transformed, later: 
     # P = P + G P_next G'
     P = triangularize(ops, mapped(ops, P_next, _chained(ops, G, space.transport(gap, ops, inverse=True))), P)
     # x = x + G (x_next − f(x))
-    return _shifted(context, x, P, combine(ops, 0.0, gap, G))
+    return shifted(context, x, P, combine(ops, 0.0, gap, G))

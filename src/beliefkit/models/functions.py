@@ -100,6 +100,7 @@ class UserFunction:
 
         twin = self.replaced(evaluated)
         twin.required = {"": True} | {name: self.required[name] for name in parameters if name not in own}
+        twin.required |= {"rng": True} if "rng" in self.required else {}
         return twin
 
     def __getstate__(self) -> dict[str, Any]:

@@ -21,6 +21,7 @@ from beliefkit.numerics.factored import decompose
 from beliefkit.numerics.spaces import Space
 
 _PAIRS, _MOST_PAIRS = 256, 100_000
+FEWEST = 10  # Independent particles, in a cloud of 10 times as many or more.
 POINTS_A_DIRECTION = 20  # With fewer, the least eigenvalue of a sample covariance is mostly noise.
 
 

@@ -12,7 +12,7 @@ from beliefkit.beliefs.step import Step
 from beliefkit.filters import gating
 from beliefkit.filters.particle.cloud import Cloud, Totals
 from beliefkit.filters.particle.cloud_kernels import MOST_MOMENTS, MOVE, PROPOSE, STEP, WEIGH
-from beliefkit.filters.particle.depletion import Families, WearTest, founders, least_share
+from beliefkit.filters.particle.depletion import FEWEST, Families, WearTest, founders, least_share
 from beliefkit.filters.particle.gpu import DeviceCloud
 from beliefkit.filters.particle.history import Recorder
 from beliefkit.filters.particle.injection import draw_into, inject, normalize, roughen, widen
@@ -30,7 +30,6 @@ if TYPE_CHECKING:
 
 _DEFAULT_COUNT = 1000
 _COLLAPSED = 3.0  # An effective sample size, in a cloud of 20 times as many or more.
-_FEWEST = 10  # Independent particles, in a cloud of 10 times as many or more.
 _FOR_ODDS = 3  # The odds of static discrete states take this many times more than a mean does.
 
 
@@ -83,7 +82,7 @@ class Stepper:
             draw_into(cloud.points, belief, self.rng)
 
         self.records = SensorRecords(belief._records if given else (), model.sensor_count)
-        self.far, self._fewest = gating.far(model.width), min(_FEWEST, self.wanted / 10)
+        self.far, self._fewest = gating.far(model.width), min(FEWEST, self.wanted / 10)
         # A log-likelihood sensor has no distance to judge by, so a fall in its likelihood tells that the state is lost.
         self.plunge = self.far / 2 + 10
         self._given = belief.states.T if given else None  # The particles, until they first change.

@@ -28,7 +28,7 @@ class Tempered(NamedTuple):
     strain: float
 
 
-def _weigh(logs: np.ndarray) -> tuple[np.ndarray, float, float]:
+def weigh(logs: np.ndarray) -> tuple[np.ndarray, float, float]:
     """Normalized weights, the logarithm of their sum, and the effective sample size."""
     top = logs.max()
     weights = np.exp(logs - top)
@@ -40,13 +40,13 @@ def _power(logs: np.ndarray, scores: np.ndarray, most: float, enough: float) -> 
     """The largest power, up to `most`, that leaves half the effective sample size, or `enough`."""
     possible = (scores > -math.inf) & (logs > -math.inf)
     logs, scores = logs[possible], scores[possible]
-    wanted = min(_weigh(logs)[2] / 2, enough)
-    if _weigh(logs + most * scores)[2] >= wanted:
+    wanted = min(weigh(logs)[2] / 2, enough)
+    if weigh(logs + most * scores)[2] >= wanted:
         return most
     low, high = min(most, 0.1 / np.ptp(scores)), most
     while high > 1.2 * low:
         middle = math.sqrt(low) * math.sqrt(high)
-        low, high = (middle, high) if _weigh(logs + middle * scores)[2] >= wanted else (low, middle)
+        low, high = (middle, high) if weigh(logs + middle * scores)[2] >= wanted else (low, middle)
     return low
 
 
@@ -70,7 +70,7 @@ def temper(
     """
     count = window.room(len(logs))
     power = _power(logs, scores, 1.0, count / 2)
-    weights, log_likelihood, _ = _weigh(logs + power * scores)
+    weights, log_likelihood, _ = weigh(logs + power * scores)
     items = np.append(pick(weights, count, rng), typical)
     chains = Chains(window, items, states[:, items], scores[items], count, rng)
     if not chains.can_move:
@@ -84,7 +84,7 @@ def temper(
             return Tempered(chains, float(log_likelihood), stages, strain)
         stranded = strain > reach or stages == _MOST_STAGES
         more = 1 - power if stranded else _power(equal, chains.now, 1 - power, count)
-        weights, log_total, _ = _weigh(equal + more * chains.now)
+        weights, log_total, _ = weigh(equal + more * chains.now)
         log_likelihood, power = log_likelihood + log_total, 1.0 if more == 1 - power else power + more
         if stranded:
             break
