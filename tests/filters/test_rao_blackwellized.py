@@ -140,7 +140,7 @@ def test_a_gate_refuses_an_outlier_and_gives_way_to_a_jump():
 def test_a_sampled_constant_that_thins_out_is_flagged():
     model = bk.Model(bk.Motion(np.eye(2), [0, 1]), bk.Sensor(np.eye(2), 1))
     with pytest.warns(bk.LostTrackWarning, match="depleted"):
-        bk.RaoBlackwellizedFilter(model, [0], 200, 0).run(bk.Gaussian([0, 0], 100), np.zeros((300, 2)))
+        bk.RaoBlackwellizedFilter(model, [0], 200, 0).run(bk.Gaussian([0, 0], 400), np.zeros((300, 2)))
 
 
 def test_each_landmark_stays_apart_so_a_large_map_takes_little_memory():

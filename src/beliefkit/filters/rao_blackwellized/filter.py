@@ -165,7 +165,6 @@ class RaoBlackwellizedFilter(Filter[GaussianParticles], kind="rao_blackwellized"
         others = ~sum(1 << k for k in sampled)
         if not (moves or kernel.is_gaussian(part)) and any(mask & others for mask in part.dependence):
             raise ModelError("sampled: must hold every component that a sensor without Gaussian noise reads")
-        launcher.spread[:] = means.std(axis=0)
         write = partial(kernel.write, launcher, sampled)
         launch = launcher.launch(("each particle", sampled), write, means=means, roots=roots, scores=scores)
         launch(len(belief), int(self.rng.integers(2**62)) if moves else 0)
