@@ -24,6 +24,9 @@ _HOMES = {
     "KLD": "filters.particle.resampling",
     "resample": "filters.particle.resampling",
     "Timeline": "filters.timeline",
+    "MultiTracker": "tracking.tracker",
+    "TrackHistory": "tracking.sets",
+    "TrackSet": "tracking.sets",
     "choose_filter": "filters.choose",
     "Gaussian": "beliefs.gaussian",
     "Mixture": "beliefs.mixture",
@@ -78,6 +81,7 @@ _HOMES = {
     "plot_estimate": "viz.runs",
     "plot_innovations": "viz.diagnostics",
     "plot_nis": "viz.diagnostics",
+    "plot_objects": "viz.objects",
     "plot_probs": "viz.runs",
     "plot_track": "viz.runs",
 }

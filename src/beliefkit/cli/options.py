@@ -78,7 +78,15 @@ def split_names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",")]
 
 
-def open_job(model: str, log: str | Sequence[str], given: Mapping[str, Any]) -> "Job":
+def follows_objects(file: Any) -> bool:
+    """Whether a model file has an [objects] table, or a `tracker` that is a `MultiTracker`, which is slow to import."""
+    tracking, names = sys.modules.get("beliefkit.tracking.tracker"), getattr(file, "_names", {})
+    is_multi = tracking is not None and isinstance(names.get("tracker"), tracking.MultiTracker)
+    return is_multi or "objects" in getattr(file, "document", ())
+
+
+def open_job(model: str, log: str | Sequence[str], given: Mapping[str, Any], objects: bool = False) -> "Job":
+    """`objects` says whether the command can follow many objects."""
     from beliefkit.cli.job import Job
     from beliefkit.io.models.files import TomlFile, open_model
 
@@ -100,6 +108,12 @@ def open_job(model: str, log: str | Sequence[str], given: Mapping[str, Any]) -> 
         from beliefkit.cli.gps import GpsJob
 
         return GpsJob(file, log, columns, settings)
+    if follows_objects(file):
+        if not objects:
+            raise ModelError(f"{file.source}: follows many objects, which only `track` can do")
+        from beliefkit.cli.objects import ObjectsJob
+
+        return ObjectsJob(file, log, columns, settings)
     return Job(file, log, columns, settings)
 
 

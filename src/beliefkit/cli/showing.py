@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,8 +15,11 @@ from beliefkit.cli.job import Job
 from beliefkit.errors import ImpossibleObservation, ModelError, expecting_lost_tracks
 from beliefkit.io.logs.results import FirstSteps
 from beliefkit.viz.experiment import Experiment
-from beliefkit.viz.report import track_report
-from beliefkit.viz.scenario import Scenario
+from beliefkit.viz.report import objects_report, track_report
+from beliefkit.viz.scenario import Scenario, direct_readings
+
+if TYPE_CHECKING:
+    from beliefkit.cli.objects import ObjectsJob
 
 _GPS_NAMES = ("east (m)", "north (m)", "east (m/s)", "north (m/s)")
 
@@ -38,6 +42,18 @@ def write_report(path: Path, job: Job, first_steps: FirstSteps, summary: Sequenc
     run = job.shown(first_steps) if isinstance(job, ImuJob) else run
     tracks, verdict = list(job.log.reader.tracks), job.check(first_steps)
     track_report(path, _title(job), summary, run, job.setup.model, keywords, tracks, job.setup.modes, verdict)
+
+
+def write_objects_report(path: Path, job: "ObjectsJob", summary: Sequence[str]) -> None:
+    frames, tracks = zip(*job.drawn or (), strict=True)
+    if job.is_cut:
+        summary = [*summary, f"The pictures are of the first {len(frames):,} frames."]
+    rows = [len(frame.readings) for frame in frames]
+    sensors = np.repeat([frame.inputs["sensor"] for frame in frames], rows)
+    keywords = {"observations": np.vstack([frame.readings for frame in frames]), "sensor": sensors}
+    readings = np.split(direct_readings(job.setup.model, keywords, tracks[-1].space.size), np.cumsum(rows)[:-1])
+    times = _times(job, np.array([frame.time for frame in frames]))
+    objects_report(path, _title(job), summary, tracks, readings, [frame.seen for frame in frames], times)
 
 
 def job_scenario(job: Job) -> Scenario:

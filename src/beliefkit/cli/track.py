@@ -4,7 +4,7 @@ import math
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 import typer
 
@@ -12,11 +12,14 @@ from beliefkit.cli import options
 from beliefkit.cli.signals import signals
 from beliefkit.errors import ModelError
 
+if TYPE_CHECKING:
+    from beliefkit.cli.objects import ObjectsJob
+
 
 @options.with_job_options
 def track(
     model: options.Model,
-    log: options.Log = "-",
+    logs: options.Logs = None,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="Write the CSV here.")] = None,
     smooth: Annotated[bool, typer.Option("--smooth", help="Let each row's belief see the whole log.")] = False,
     forecast: Annotated[int, typer.Option(min=0, metavar="N", help="Add N rows past the end of each track.")] = 0,
@@ -32,8 +35,8 @@ def track(
     **given: Any,
 ) -> None:
     """Filter a log, and write the belief after each row as CSV."""
-    output = options.output_file(output)
-    options.check_outputs([model, log], output, save, report)
+    output, logs = options.output_file(output), logs or ["-"]
+    options.check_outputs([model, *logs], output, save, report)
     options.check_outputs([resume], output, report)
     if output and output.suffix.lower() == ".gpx":
         raise ModelError(f"{output}: the output is CSV, not GPX")
@@ -45,7 +48,13 @@ def track(
     from beliefkit.io.logs.results import FirstSteps
     from beliefkit.io.tables.output import csv_writer
 
-    job = options.open_job(model, log, given)
+    job = options.open_job(model, logs, given, objects=True)
+    objects = cast("ObjectsJob", job) if options.follows_objects(job.file) else None
+    if objects:
+        for flag, used in {"--smooth": smooth, "--forecast": forecast, "--check": check}.items():
+            if used:
+                raise ModelError(f"{flag}: is not for a model that follows many objects")
+        objects.drawn = [] if report else None
     if resume:
         job.resume(resume)
     results = job.results(covariance, forecast > 0)
@@ -56,6 +65,9 @@ def track(
         job.log.tables = tables = until_signal(job.log.read_tables())
 
     def frames() -> Iterator[pl.DataFrame]:
+        if objects:
+            yield from objects.tables(covariance)
+            return
         for answer in job.answers(smooth):
             if check or report:
                 first_steps.add(answer)
@@ -76,11 +88,14 @@ def track(
             if forecast:
                 for answer in job.follower.forecast(forecast, forecast_step):
                     writer.write(results.table(answer))
-            lines = [*results.summary(), *job.notes()]
+            lines = job.notes() if objects else [*results.summary(), *job.notes()]
             if report:
-                from beliefkit.cli.showing import write_report
+                from beliefkit.cli.showing import write_objects_report, write_report
 
-                write_report(report, job, first_steps, lines)
+                if objects:
+                    write_objects_report(report, objects, lines)
+                else:
+                    write_report(report, job, first_steps, lines)
         except (Exception, KeyboardInterrupt) as error:
             if not keeps or not writer.rows:
                 raise

@@ -13,6 +13,7 @@ from beliefkit.viz import arguments, style
 from beliefkit.viz.beliefs import plot_belief
 from beliefkit.viz.diagnostics import plot_ess, plot_innovations, plot_nis
 from beliefkit.viz.encounter import plot_encounter
+from beliefkit.viz.objects import is_objects, plot_objects
 from beliefkit.viz.runs import plot_estimate, plot_probs
 
 Panel = Callable[..., Axes]  # Draws into its keyword `ax`.
@@ -59,11 +60,13 @@ def stacked(panels: Sequence[Panel], times: Any = None, managed: bool = False) -
 
 
 def plot(subject: Any, *, truth: Any = None, times: Any = None, track: int | None = None) -> Any:
-    """Draw a belief, a collision probability or a run in a new figure.
+    """Draw a belief, a collision probability, a run or the tracks of many objects in a new figure.
 
     A run gives an array of axes: its first six components or its states' probabilities, then its NIS or its
     effective sample size. The others give one.
     """
+    if is_objects(subject):
+        return plot_objects(subject, truth=truth, times=times)
     if isinstance(subject, Run):
         run = arguments.one_track(subject, track)
         return np.array(stacked(belief_panels(run, truth) + diagnostic_panels(run, 0), times, managed=True).axes)

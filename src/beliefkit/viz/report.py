@@ -12,9 +12,11 @@ from matplotlib.figure import Figure
 from beliefkit.files import replacing
 from beliefkit.filters.run import Run
 from beliefkit.learning.checking import Verdict
+from beliefkit.tracking.sets import TrackSet, as_rows
 from beliefkit.viz import arguments, html, overview, shapes, strokes, style
 from beliefkit.viz.diagnostics import plot_nis
 from beliefkit.viz.encounter import plot_encounter
+from beliefkit.viz.objects import plot_counts, plot_objects
 from beliefkit.viz.runs import plot_track
 from beliefkit.viz.scenario import direct_readings
 
@@ -101,6 +103,30 @@ def _track_pictures(
     for caption, steps in list(groups.items())[: overview.MOST_PANELS]:
         if panels := overview.diagnostic_panels(arguments.part_of(run, steps)):
             yield caption, overview.stacked(panels, None if times is None else times[steps])
+
+
+def objects_report(
+    path: str | os.PathLike[str],
+    title: str,
+    summary: Sequence[str],
+    tracks: Sequence[TrackSet],
+    readings: Sequence[np.ndarray],
+    counts: Sequence[int],
+    times: np.ndarray,
+) -> None:
+    """For each frame's tracks, its `readings` as states with NaN for what is not read directly, and their number."""
+    run, parts = as_rows(tracks), [_paragraphs(summary)]
+    names, draw = arguments.component_names(run), partial(plot_objects, tracks, readings=readings)
+    planar = len(names) > 1 and not shapes.is_rate(*names[:2])
+    if planar:
+        page = style.figure(8, 6)
+        draw(ax=page.subplots())
+        parts += [html.tag("h2", "Paths"), html.picture(page, "paths")]
+    panels = [partial(draw, place) for place in range(min(len(names), 1 + planar))]
+    page = overview.stacked([*panels, partial(plot_counts, tracks, counts)], times)
+    page.set_figheight(3 * len(page.axes))
+    parts += [html.tag("h2", "Tracks over time"), html.picture(page, "tracks over time")]
+    _write(path, title, parts)
 
 
 def orbit_report(

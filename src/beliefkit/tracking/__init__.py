@@ -1,0 +1,1 @@
+"""Following many objects through unlabelled readings."""
