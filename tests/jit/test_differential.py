@@ -131,11 +131,12 @@ class Writer:
 
 
 LIST_STATEMENTS = """q.append({F}); q.append({F}); q.append({F}); q += [{F}, 0.3]; r.append(Box({F})); r.append(o);
-    z.append({A}); z.append({A}.copy()); q.extend(g if g is not q else t); g = q; g = [e * {F} for e in q]; g = [e for e in {A} if e > {F} + 0.013];
-    g = [e + k for e in t for k in range(2) if {B}]; q = []; w = sum(q); w = max(g, default=0.2); j = len(g);
-    w = q[{K}] if len(q) > 1 else 0.1; w = float(np.sum(np.array(g) ** 2)); w = min(r, key=lambda e: e.v).v if r else 0.4;
-    w = sum([e.v for e in r]); a = np.sum(z, 0) if z else a; b = z[-1] if z else b; w = sum(e[0] for e in z);
-    r and setattr(r[0], 'v', {F}); w = float(len([e for e in zip(q, g)])); u = u * 0 + 0 * np.log({F}) + 0 / {F}"""
+    z.append({A}); z.append({A}.copy()); q.extend(g if g is not q else t); g = q; g = [e * {F} for e in q];
+    g = [e for e in {A} if e > {F} + 0.013]; g = [e + k for e in t for k in range(2) if {B}]; q = []; w = sum(q);
+    w = max(g, default=0.2); j = len(g); w = q[{K}] if len(q) > 1 else 0.1; w = float(np.sum(np.array(g) ** 2));
+    w = min(r, key=lambda e: e.v).v if r else 0.4; w = sum([e.v for e in r]); a = np.sum(z, 0) if z else a;
+    b = z[-1] if z else b; w = sum(e[0] for e in z); r and setattr(r[0], 'v', {F});
+    w = float(len([e for e in zip(q, g)])); u = u * 0 + 0 * np.log({F}) + 0 / {F}"""
 
 
 class ListWriter(Writer):
