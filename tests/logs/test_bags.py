@@ -272,3 +272,12 @@ def test_a_bag_is_merged_with_a_table(ros, read, tmp_path):
     table = {"when": ["2023-11-14T22:13:20.5Z"], "depth": [3]}
     times, values = read([ros.write(tmp_path / "run", speeds(ros, 2)), table], "/speed.vector.x", "depth", time="when")
     assert_array_equal(np.column_stack([times - START, values]), [[0, 10, NAN], [0.5, NAN, 3], [1, 11, NAN]])
+
+
+def test_imu_finds_its_topics(ros, command, tmp_path):
+    """A level body whose x axis points north, so its yaw from east is a right angle."""
+    ros = ros("ros1")
+    messages = [("/imu/data", i / 100, ros.imu(i / 100, [0, 0, 0], [0, 0, 9.81])) for i in range(300)]
+    messages += [("/imu/mag", t, ros.field(t, [2e-5, 0, -4e-5])) for t in 0.005 + np.arange(30) / 10]
+    last = command("track", "imu", ros.write(tmp_path / "run", messages)).table.iloc[-1]
+    assert_allclose([last.roll, last.pitch, last.yaw], [0, 0, 90], atol=0.1)
