@@ -90,3 +90,35 @@ def test_errors_name_the_file_and_its_own_line(read, files, text, message):
 def test_a_window_puts_late_rows_in_their_places(read, files):
     paths = files(a="time,a\n0.5,1\n2.5,1\n", b="time,b\n0,1\n3,1\n2,1\n")
     assert_array_equal(read(paths, "a", "b", window=2)[0], [0, 0.5, 2, 2.5, 3])
+
+
+MODEL = """
+[motion]
+kind = "constant_velocity"
+dimensions = 1
+noise_density = 0.1
+[sensors.gps]
+sees = ["x"]
+noise_cov = 4
+columns = "east"
+[sensors.wheel]
+sees = ["vx"]
+noise_cov = 0.1
+columns = "speed"
+[start]
+mean = 0
+cov = 9
+"""
+
+
+def test_the_command_gives_what_it_gives_for_one_file(command):
+    files = {
+        "m.toml": MODEL,
+        "gps.csv": "A title\ntime;east\n0;0,5\n2;2,25\n",
+        "wheel.csv": "t,speed\n0.5,1\n2,1.5\n",
+        "all.csv": "time,east,speed\n0,0.5,\n0.5,,1\n2,2.25,1.5\n",
+    }
+    alone = command("track", "m.toml", "all.csv", files=files).table
+    assert command("track", "m.toml", "gps.csv", "wheel.csv").table.equals(alone)
+    assert command("track", "m.toml", "-", "wheel.csv", stdin=files["gps.csv"]).table.equals(alone)
+    assert "would write over" in command("track", "m.toml", "gps.csv", "wheel.csv", "-o", "wheel.csv").error

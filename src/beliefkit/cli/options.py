@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from beliefkit.cli.job import Job
 
 Model = Annotated[str, typer.Argument(metavar="MODEL", help="A .toml, .py or .pomdp file, or `gps` or `imu`.")]
-Log = Annotated[str, typer.Argument(metavar="LOG", help="A CSV or GPX file, or `-` for standard input.")]
 _LOGS = "CSV, Parquet, GPX, NMEA, ULog, MCAP or a ROS bag. Several are merged by time. `-` or none is standard input."
 Logs = Annotated[list[str] | None, typer.Argument(metavar="[LOG]...", help=_LOGS, show_default=False)]
 Report = Annotated[Path | None, typer.Option(metavar="FILE.html", help="Write a page with pictures too.")]
