@@ -11,6 +11,7 @@ from scipy.linalg import block_diag
 from scipy.spatial.transform import Rotation
 
 import beliefkit as bk
+from beliefkit.beliefs.gaussian import FlexibleGaussian
 from beliefkit.jit.runtime import native
 
 example = SimpleNamespace(**runpy.run_path(Path(__file__).parents[2] / "examples/slam.py"))
@@ -144,7 +145,9 @@ def test_local_steps_give_what_steps_on_the_whole_state_do(problem):
         reading = None if t == 3 else reading[~np.isnan(reading)]
         belief = tracker.update(belief, reading, **{name: values[t] for name, values in inputs.items()})
     assert_same(belief, whole.final)
-    assert belief._flexible and np.allclose(belief.to_arrays()["records"], whole.final.to_arrays()["records"])
+    assert type(belief) is FlexibleGaussian and np.allclose(
+        belief.to_arrays()["records"], whole.final.to_arrays()["records"]
+    )
     assert_same(pickle.loads(pickle.dumps(belief)), belief)
 
 

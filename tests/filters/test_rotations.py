@@ -251,6 +251,14 @@ def test_iterations_find_the_most_probable_attitude_from_far_off():
         assert np.allclose(belief.cov, np.linalg.inv(J.T @ J), atol=tolerance * 0.1)
 
 
+def test_the_unscented_filter_finds_an_attitude_that_is_entirely_unknown():
+    sensor = bk.Sensor(lambda x: Rotation.from_quat(x).inv().apply([[0, 0, 1], [0.6, 0, -0.8]]).ravel(), 0.01)
+    model, start = bk.Model(bk.Motion(np.eye(4), 1e-5, rotations=[0]), sensor), bk.Gaussian([0, 0, 0, 1], 4, [0])
+    truth, readings = map(np.array, zip(*(model.simulate(start, 20, rng=seed) for seed in range(50)), strict=True))
+    runs = bk.UnscentedKalmanFilter(model).run_many(start, readings)
+    assert 0.7 < np.mean((runs.space.minus(truth, runs.mean) / runs.std)[:, -1] ** 2) < 1.3
+
+
 def test_a_differential_equation_turns_a_quaternion_as_its_closed_form_does():
     def rates(x, u):
         (*vector, w), spin = x[:4], u - x[4:]

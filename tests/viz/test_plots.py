@@ -232,3 +232,10 @@ def test_the_sample_size_marks_the_steps_that_refreshed_the_cloud():
     (marks,) = [line for line in bk.plot_ess(run).lines if line.get_label() == "refreshed"]
     heights = marks.get_ydata()
     assert heights[np.isfinite(heights)].tolist() == run.steps.ess[run.steps.refreshed].tolist()
+
+
+def test_depleted_steps_are_marked_and_reported():
+    steps = {"log_likelihood": np.zeros(20), "ess": np.ones(20)}
+    sound, depleted = (bk.Run(bk.Step(**steps, depleted=np.arange(20) < count), None) for count in (0, 3))
+    assert ["depleted" in bk.plot_ess(run).get_legend_handles_labels()[1] for run in (sound, depleted)] == [False, True]
+    assert bk.check(sound).ok is None and "3 of 20 steps" in bk.check(depleted).findings[0]

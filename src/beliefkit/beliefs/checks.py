@@ -80,9 +80,7 @@ def between(name: str, value: Any, low: float, high: float, ends: bool = True) -
 
 def indices(name: str, values: Any, size: int | None = None) -> tuple[int, ...]:
     """Distinct indices of components; if `size` is known, within it and counted from 0."""
-    if values is None or (type(values) is tuple and not values):
-        return ()
-    array = np.ravel(values)
+    array = np.ravel([] if values is None else values)
     if array.size and array.dtype.kind not in "iu":
         raise ModelError(f"{name}: expected the indices of components, not {values!r}")
     found = array.tolist()
@@ -93,6 +91,8 @@ def indices(name: str, values: Any, size: int | None = None) -> tuple[int, ...]:
 
 def space(size: int, angles: Any = (), rotations: Any = ()) -> Space:
     """Where vectors of this size live."""
+    if type(angles) is type(rotations) is tuple and not (angles or rotations):
+        return Space(size)
     angles, rotations = indices("angles", angles, size), indices("rotations", rotations, size)
     taken = [*angles, *(start + i for start in rotations for i in range(4))]
     if len(set(taken)) < len(taken) or max(taken, default=-1) >= size:

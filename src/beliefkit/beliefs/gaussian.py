@@ -56,11 +56,10 @@ class Gaussian(Continuous):
     rotation vector d, in radians about the body's own axes, in q · exp(d).
     """
 
-    __slots__ = ("_packed", "_cov", "_diagonal", "_flexible")
+    __slots__ = ("_packed", "_cov", "_diagonal")
     _packed: bytes
     _cov: np.ndarray
     _diagonal: tuple[np.ndarray, np.ndarray]
-    _flexible: bool  # Set if its size may soon change, so that no kernel should be compiled for that size.
 
     def __init__(self, mean: ArrayLike, cov: ArrayLike, rotations: Sequence[int] = ()) -> None:
         mean, cov = checks.vector("mean", mean), checks.finite("cov", cov)
@@ -80,14 +79,10 @@ class Gaussian(Continuous):
         return belief
 
     @classmethod
-    def _from_moments(
-        cls, moments: "Moments", rest: bytes = b"", sensors: int = 0, flexible: bool = False
-    ) -> "Gaussian":
+    def _from_moments(cls, moments: "Moments", rest: bytes = b"", sensors: int = 0) -> "Gaussian":
         """`rest` holds that many sensors' records, and any diagnostics."""
         space, mean, factor = moments
-        belief = cls._of(_pack(mean, factor, packed.Layout(space.size, 1, sensors, space.rotations), rest))
-        belief._flexible = flexible
-        return belief
+        return cls._of(_pack(mean, factor, packed.Layout(space.size, 1, sensors, space.rotations), rest))
 
     def _moments(self) -> "Moments":
         from beliefkit.beliefs.resizing import Moments
@@ -97,7 +92,7 @@ class Gaussian(Continuous):
     def _resized(self, moments: "Moments") -> "Gaussian":
         """With the gates' records, and without the step."""
         layout = packed.Layout.of(data := self._packed)
-        return Gaussian._from_moments(moments, data[8 * layout.records : 8 * layout.state], layout.sensors, True)
+        return FlexibleGaussian._from_moments(moments, data[8 * layout.records : 8 * layout.state], layout.sensors)
 
     def augment(
         self, new: "Gaussian | None" = None, function: Callable[..., Any] | None = None, rotations: Sequence[int] = ()
@@ -151,22 +146,12 @@ class Gaussian(Continuous):
     @property
     def cov(self) -> np.ndarray:
         """Shape (dimensions, dimensions), where a rotation counts as three; read-only."""
-        if hasattr(self, "_cov"):
-            return self._cov
-        if getattr(self, "_flexible", False):
-            root = self._root
-            self._cov = checks.frozen(root.T @ root)
-        else:
+        if not hasattr(self, "_cov"):
             header = memoryview(self._packed).cast("d")
             size = int(header[packed.SIZE])
             n = size - int(header[packed.ROTATIONS])
             self._cov = np.ndarray((n, n), float, _composer(size, n)(self._packed))
         return self._cov
-
-    @property
-    def std(self) -> np.ndarray:
-        """The standard deviation of each component. A rotation has three, in radians about its own axes."""
-        return self._quick_std() if getattr(self, "_flexible", False) and not hasattr(self, "_cov") else super().std
 
     def _quick_std(self) -> np.ndarray:
         rows, weights, _ = self._factor
@@ -221,6 +206,20 @@ class Gaussian(Continuous):
         belief = cls._of(packed.from_arrays(arrays, mixture=False))
         belief._cov = checks.covariance("cov", checks.finite("cov", arrays["cov"]), belief.space.dof)
         return belief
+
+
+class FlexibleGaussian(Gaussian):
+    """A Gaussian whose size may soon change, so that nothing is compiled for that size."""
+
+    __slots__ = ()
+    std = property(Gaussian._quick_std)
+
+    @property
+    def cov(self) -> np.ndarray:
+        if not hasattr(self, "_cov"):
+            root = self._root
+            self._cov = checks.frozen(root.T @ root)
+        return self._cov
 
 
 class DiagonalGaussian(Gaussian):

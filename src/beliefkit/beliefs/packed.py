@@ -6,6 +6,7 @@ through a gate; and the step's diagnostics, if it came from a correction.
 """
 
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,12 +34,11 @@ class Layout(NamedTuple):
 
     @classmethod
     def of(cls, packed: bytes) -> "Layout":
-        numbers = memoryview(packed).cast("d")
-        size, modes, sensors, rotations = numbers[:HEADER]
-        if not rotations:
-            return cls(int(size), int(modes), int(sensors))
-        layout = cls(int(size), int(modes), int(sensors), (0,) * int(rotations))
-        return layout._replace(rotations=tuple(map(int, numbers[layout.starts : layout.records])))
+        layout = _layout(packed[: 8 * HEADER])
+        if not layout.rotations:
+            return layout
+        starts = memoryview(packed).cast("d")[layout.starts : layout.records]
+        return layout._replace(rotations=tuple(map(int, starts)))
 
     @property
     def dof(self) -> int:
@@ -75,6 +75,13 @@ class Layout(NamedTuple):
     def report(self, readings: int) -> dict[str, tuple[int, ...]]:
         """The diagnostics in order, with their shapes."""
         return dict(zip(REPORT, [(), (), (), (readings,), (readings,), (readings, self.dof)], strict=True))
+
+
+@lru_cache(maxsize=256)
+def _layout(header: bytes) -> Layout:
+    """With 0 for where each rotation starts."""
+    size, modes, sensors, rotations = map(int, memoryview(header).cast("d"))
+    return Layout(size, modes, sensors, (0,) * rotations)
 
 
 def load_factor(ops: Any, memory: Any, n: int) -> Factor:

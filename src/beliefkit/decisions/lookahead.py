@@ -64,8 +64,10 @@ def observation_distribution(
     if (table := ahead.table()) is not None:
         return Categorical._of(ahead.belief.probs @ table, ahead.model.observation_names)
     if not (views := ahead.views()):
-        angles = ahead.model.sensor_named(inputs.get("sensor")).angles if isinstance(ahead.model, Model) else ()
-        return Particles(ahead.readings(), angles=angles)
+        if not isinstance(ahead.model, Model):
+            return Particles(ahead.readings())
+        sensor = ahead.model.sensor_named(inputs.get("sensor"))
+        return Particles(ahead.readings(), angles=sensor.angles, rotations=sensor.rotations)
     parts = [each.to_gaussian() for each in views]
     return parts[0] if len(parts) == 1 else Mixture(parts, ahead.belief.weights, views[0].space.angles)
 

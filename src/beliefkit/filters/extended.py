@@ -1,5 +1,6 @@
 """The Kalman filter and the extended Kalman filter, which run the equations in `kalman.py`."""
 
+import contextlib
 import copy
 from collections.abc import Hashable
 from functools import cached_property
@@ -7,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from beliefkit.beliefs import checks
 from beliefkit.beliefs.continuous import Continuous
-from beliefkit.beliefs.gaussian import Gaussian
+from beliefkit.beliefs.gaussian import FlexibleGaussian, Gaussian
 from beliefkit.beliefs.packed import LARGE
 from beliefkit.errors import ModelError
 from beliefkit.filters import kalman
@@ -21,7 +22,7 @@ from beliefkit.models.compiled.bound import Additive
 from beliefkit.models.compiled.terms import Constant, StepContext
 from beliefkit.models.functions import STATE_NAMES, UserFunction
 from beliefkit.models.model import Model
-from beliefkit.models.series import each_step, one_track, series_of
+from beliefkit.models.series import each_step, elapses, one_track, series_of
 
 if TYPE_CHECKING:
     from beliefkit.models.compiled.locality import Locality
@@ -61,6 +62,11 @@ class ExtendedKalmanFilter(GaussianFilter, kind="extended"):
 
         return Locality()
 
+    @property
+    def compiled(self) -> bool:
+        only_local = "_locality" in vars(self) and bool(self._locality._built) and not self.model._bound
+        return only_local or super().compiled  # A step is local only if its functions trace.
+
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in super().__getstate__().items() if name != "_locality"}
 
@@ -77,11 +83,18 @@ class ExtendedKalmanFilter(GaussianFilter, kind="extended"):
         """A step at a time, if the motion is local."""
         if not smooth and _may_be_local(belief):
             observations = series_of(observations)
-            steps = each_step(observations, inputs)
-            series = one_track(self._interface, None, steps[-1][1], single=True) if steps else None
-            if series and self._locality.plan(self.model, belief, series, True, None):
+            if self._moves_locally(belief, each_step(observations, inputs)):
                 return Filter.run(self, belief, observations, predict_first=predict_first, **inputs)
         return super()._run(belief, observations, predict_first, smooth, inputs)
+
+    def _moves_locally(self, belief: Gaussian, steps: list[tuple[Any, dict[str, Any]]]) -> bool:
+        """Judged at the last step that takes time and has the motion's inputs."""
+        for _, inputs in reversed(steps):
+            with contextlib.suppress(ModelError):
+                series = one_track(self._interface, None, inputs, single=True)
+                if elapses(series.row(0, 0).get("dt", 1)).all():
+                    return self._locality.plan(self.model, belief, series, True, None) is not None
+        return bool(steps)
 
     def _structure(self) -> Hashable:
         return type(self), self.iterations, self._sources
@@ -97,6 +110,9 @@ class ExtendedKalmanFilter(GaussianFilter, kind="extended"):
     def _predict(self, context: StepContext, motions: list[Additive], state: State) -> State:
         return State([kalman.predict(context, motions[0], state.modes[0], self._transform)], [])
 
+    def _most_iterations(self, context: StepContext, belief: Estimate) -> Any:
+        return self.iterations
+
     def _correct(
         self, context: StepContext, sensors: list[Additive], state: State, z: Any, seen: Any
     ) -> tuple[State, Report]:
@@ -105,12 +121,13 @@ class ExtendedKalmanFilter(GaussianFilter, kind="extended"):
         def correct(about: Estimate) -> tuple[Estimate, Report]:
             return kalman.correct(context, sensor, belief, z, seen, self._transform(context, sensor, belief, about))
 
-        if self.iterations == 1 or sensor.affine:
+        most = self._most_iterations(context, belief)
+        if (isinstance(most, int) and most == 1) or sensor.affine:
             new, report = correct(belief)
             return State([new], []), report
         # Correct the same belief again and again, each time linearizing about the last result.
         result, kept = LoopCarry(ops, state), ReportCarry(ops, blank_report(ops, belief.dof, sensor.dof))
-        left = ops.variable(self.iterations)
+        left = ops.variable(most)
         with ops.builder.repeat_while(lambda: left.value > 0):
             (about,), _ = result.get()
             new, report = correct(about)
@@ -147,10 +164,10 @@ class KalmanFilter(ExtendedKalmanFilter, kind="kalman"):
 
 def _may_be_local(belief: Any) -> bool:
     """Whether its size is large, or changes."""
-    if not isinstance(belief, Gaussian) or not (getattr(belief, "_flexible", False) or len(belief.mean) >= LARGE):
+    if not isinstance(belief, Gaussian):
         return False
-    check_dense(len(belief.mean))
-    return True
+    check_dense(size := belief.space.size)
+    return size >= LARGE or type(belief) is FlexibleGaussian
 
 
 def _is_curved(function: UserFunction, size: int | None) -> bool:

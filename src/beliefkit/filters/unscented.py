@@ -19,6 +19,7 @@ from beliefkit.models.model import Model
 from beliefkit.numerics.factored import Factor, difference, join
 
 _WIDEST_ANGLE = 2.8  # Radians. A sigma point half a turn from the mean would wrap round to the other side.
+_VAGUE_ROTATION, _VAGUE_ITERATIONS = 0.5, 20  # A standard deviation in radians, past which corrections are repeated.
 
 
 def _offset(ops: Arrays, part: Additive, value: Any, centre: Any) -> Any:
@@ -35,6 +36,7 @@ class UnscentedKalmanFilter(ExtendedKalmanFilter, kind="unscented"):
     `alpha`, `beta` and `kappa` are those of the scaled unscented transform. By default the points lie at most √3
     standard deviations out, however large the state. With `iterations` above 1, a correction is repeated with points
     drawn from its own result (posterior linearization) until it settles, at most that often.
+    It always is while a rotation is uncertain by more than 0.5 rad.
     """
 
     def __init__(
@@ -50,6 +52,14 @@ class UnscentedKalmanFilter(ExtendedKalmanFilter, kind="unscented"):
 
     def _structure(self) -> Hashable:
         return super()._structure(), self.alpha, self.beta, self.kappa
+
+    def _most_iterations(self, context: StepContext, belief: Estimate) -> Any:
+        """One regression over a vague rotation is too rough to converge from."""
+        if not context.space.rotations or self.iterations >= _VAGUE_ITERATIONS:
+            return self.iterations
+        std, turns = belief.std(context.ops), map(context.space.place, context.space.rotations)
+        widest = reduce(maximum, (std[turn + axis] for turn in turns for axis in range(3)))
+        return context.ops.where(widest > _VAGUE_ROTATION, _VAGUE_ITERATIONS, self.iterations)
 
     def _transform(self, context: StepContext, part: Additive, belief: Estimate, about: Estimate) -> Transformed:
         if part.affine:
@@ -84,8 +94,7 @@ class UnscentedKalmanFilter(ExtendedKalmanFilter, kind="unscented"):
         ops, (mean, (rows, weights, _)), n, m = context.ops, belief, belief.dof, part.dof
         # Only rotations bend a step. Angles are left unwrapped, so that a function need not be periodic.
         states, results = context.space._replace(angles=()), part.space._replace(angles=())
-        turns = [[states.place(i)] for i in context.space.angles]
-        turns += [[states.place(start) + axis for axis in range(3)] for start in states.rotations]
+        angles, turns = list(map(states.place, context.space.angles)), list(map(states.place, states.rotations))
         alpha_squared = min(1.0, 3 / n) if self.alpha is None else self.alpha**2
         if n + self.kappa <= 0 or alpha_squared * self.kappa + n * self.beta < 0:
             raise ModelError(
@@ -93,13 +102,16 @@ class UnscentedKalmanFilter(ExtendedKalmanFilter, kind="unscented"):
             )
         widest = ops.cell(0.0)
         for j in ops.range(0, n):
-            variances = (weights[j] * sum(rows[j, i] * rows[j, i] for i in turn) for turn in turns)
+            variances = (weights[j] * rows[j, i] * rows[j, i] for i in angles)
             widest.value = reduce(maximum, variances, widest.value)
         # The points lie √(n + λ) standard deviations out, where n + λ = α² (n + κ).
         spread = minimum(ops.call("div", _WIDEST_ANGLE**2, widest.value), alpha_squared * (n + self.kappa))
         points, reach = ops.empty(2 * n, states.size), ops.empty(n)
         for j in ops.range(0, n):
-            reach[j] = ops.sqrt(spread * weights[j])
+            # A vaguer rotation is no more spread out than one whose points are nearly half a turn away.
+            squares = (sum(rows[j, i] * rows[j, i] for i in range(turn, turn + 3)) for turn in turns)
+            limits = (ops.call("div", _WIDEST_ANGLE**2, square) for square in squares)
+            reach[j] = ops.sqrt(reduce(minimum, limits, spread * weights[j]))
             points[j], points[n + j] = (states.plus(mean, side * reach[j] * rows[j], ops)[:] for side in (1.0, -1.0))
         values = part.values(context, points)
 

@@ -111,6 +111,9 @@ def check(run: Run, truth: ArrayLike | None = None, sensor: SensorNames = None) 
         verdict = _check_gate(_check_innovations(verdict, readings), readings)
     elif verdict.lost:
         verdict = _with_finding(verdict, f"The track was lost at {verdict.lost} of {lost.size} steps.")
+    if (depleted := np.ravel(run.steps.get("depleted", False))).any():
+        where = f"at {depleted.sum()} of {depleted.size} steps"
+        verdict = _with_finding(verdict, f"Too few independent particles were left to trust the cloud {where}.")
     if truth is not None and run.mean is None:
         verdict = _check_states(verdict, run, truth)
     elif truth is not None:

@@ -29,8 +29,9 @@ def _bound(ax: Axes, x: np.ndarray, low: np.ndarray, high: np.ndarray, label: st
 
 
 def _mark_faults(ax: Axes, steps: Step, x: np.ndarray, values: np.ndarray) -> None:
-    for field, marker, colour in (("rejected", "x", shapes.RED), ("lost", "^", shapes.INK)):
-        if field in steps:
+    faults = ("rejected", "x", shapes.RED), ("lost", "^", shapes.INK), ("depleted", "v", shapes.PURPLE)
+    for field, marker, colour in faults:
+        if np.any(steps.get(field, False)):
             look = {"marker": marker, "markersize": 6, "markeredgewidth": 1.4, "color": colour, "label": field}
             strokes.dots(ax, x, np.where(steps[field], values, np.nan), **look)
     style.legend(ax)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from beliefkit.beliefs import packed, resizing
-from beliefkit.beliefs.gaussian import Gaussian
+from beliefkit.beliefs.gaussian import FlexibleGaussian, Gaussian
 from beliefkit.beliefs.packed import Layout
 from beliefkit.models.series import Series
 
@@ -47,4 +47,4 @@ def local_step(
         rest = np.append(rest[: -gain.size], split.widened(gain))
     elif verb != "predict":
         rest = np.append(rest, _NOTHING_SEEN)
-    return Gaussian._from_moments(split.joined(few._moments()), rest.tobytes(), layout.sensors, flexible=True)
+    return FlexibleGaussian._from_moments(split.joined(few._moments()), rest.tobytes(), layout.sensors)

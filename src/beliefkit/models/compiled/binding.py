@@ -41,7 +41,7 @@ def check_belief(model: "Model", belief: Continuous) -> None:
     if model.size not in (None, size):
         hint = ". A rotation takes four places in the state, and three in noise_cov" if model.motion.rotations else ""
         raise ModelError(f"belief: has {size} components, but the model's state has {model.size}{hint}")
-    rotations = model.motion.space(size).rotations
+    rotations = model.motion.rotations and model.motion.space(size).rotations
     if own != rotations and (own or not isinstance(belief, Particles)):
         found = f"has rotations={list(own)}, but the motion has rotations={list(rotations)}"
         raise ModelError(f"belief: {found}. Give both the same")
