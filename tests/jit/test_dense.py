@@ -1,5 +1,7 @@
 """Dense algebra on the state, and other long programs, in the filters' kernels."""
 
+import sys
+
 import numpy as np
 import pytest
 
@@ -66,3 +68,14 @@ def test_a_system_whose_matrix_is_of_inputs_is_linear_in_the_state():
     forms = {"": ((8,), "f"), "dt": ((), "f")}
     assert trace(lambda x, dt: np.linalg.solve(np.eye(8) - dt * NOISE[:8, :8], x), forms).is_affine
     assert not trace(lambda x, dt: np.linalg.solve(np.eye(8) - x[0] * NOISE[:8, :8], x), forms).is_affine
+
+
+def test_a_dense_system_is_solved_in_cuda_c(host_cupy, monkeypatch):
+    monkeypatch.setitem(sys.modules, "cupy", host_cupy)
+
+    def function(x):
+        return np.linalg.solve(matrix(x, 7), np.ones(7))[:3]
+
+    model, cloud = bk.Model(bk.Motion(function, 0), bk.Sensor(np.eye(3), 1)), NOISE[:, :3]
+    moved = bk.ParticleFilter(model, len(cloud), rng=0, device="cuda").predict(bk.Particles(cloud))
+    np.testing.assert_allclose(moved.states, [function(state) for state in cloud], rtol=1e-8)
