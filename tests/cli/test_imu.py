@@ -175,6 +175,21 @@ def test_a_long_log_is_smoothed_in_pieces_that_join(track, monkeypatch):
     assert 0 < errors(pieces, Rotation.from_quat(whole[QUATERNION].to_numpy(copy=True))).max() < 0.3
 
 
+@pytest.mark.parametrize("missed", [1.2, 2.8])
+def test_a_turn_that_the_gyro_missed_is_made_good(track, missed):
+    log, truth = carried(1, seconds=45, rest=3)
+    log.loc[1000:1049, "gyro_x"] += 2 * missed
+    table = track(log).table
+    assert table[SPREADS][1100:1500].min(axis=1).max() > 5
+    assert errors(table, truth)[3500:].max() < 3
+
+
+def test_a_value_that_stands_for_no_reading_is_refused(track):
+    log, _ = carried(seconds=1)
+    log.loc[7, "mag_y"] = 3.4e38
+    assert "line 9: mag_y is '3.4e+38', which no sensor reads" in track(log).error
+
+
 def test_long_acceleration_is_not_taken_for_tilt(track):
     log, truth = carried(seconds=40, rest=3, push=lambda time: np.outer((time > 20) & (time < 28), [2.5, 0, 0]))
     assert tilt_errors(track(log).table, truth).max() < 3  # The accelerometer's direction is 14 degrees off.

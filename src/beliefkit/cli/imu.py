@@ -103,7 +103,7 @@ class ImuJob(Job):
         if absent := [name for name, each in (("gyro", gyro), ("accelerometer", accel)) if not each.fresh.any()]:
             if self._steps.history:
                 return
-            raise FormatError(f"{self.log.name}: the first rows never have the {absent[0]}'s x, y and z")
+            raise FormatError(f"{self.log.name}: none of the first rows has all three of the {absent[0]}'s axes")
         try:
             if not self._steps.history:
                 _check_clock(rows["seconds"][gyro.fresh])
@@ -177,12 +177,11 @@ class ImuJob(Job):
         run, findings = first_steps.run, []
         if self._disturbed > self._readings / 4:
             findings.append(_disturbance_finding(self._disturbed / self._readings))
-        if (
-            share := np.mean(np.linalg.norm(run.mean[:, equations.VELOCITY], axis=1) > 4 * equations.USUAL_SPEED)
-        ) > 0.1:
+        speeds = np.linalg.norm(run.mean[:, equations.VELOCITY], axis=1)
+        if (share := np.mean(speeds > 1.5 * equations.LOST_SPEED)) > 0.1:
             findings.append(
                 f"For {share:.0%} of the time the accelerometer does not average to gravity, so the tilt is in doubt. "
-                "Unless the acceleration was that long and hard, check the units and that both sensors' axes agree."
+                "Unless the acceleration was that hard, check the units, the axes and the gyro's range."
             )
         bias, scale = (np.abs(run.mean[-1, part]).max() for part in (equations.BIAS, equations.SCALE))
         if bias > 0.2 or scale > 0.05:

@@ -63,7 +63,10 @@ class InertialReader(RowReader):
             self.gyro_hint = "rad/s" if named[1] else "deg/s"
         elif self.time_columns and table.raw(self.time_columns[0]).dtype == pl.Duration:  # A ULog, bag or MCAP.
             self.gyro_hint = "rad/s"
-        return LogRows(rows, samples=np.hstack([rows["reading"][:, 0], mag]))
+        samples = np.hstack([rows["reading"][:, 0], mag])
+        for name, values in zip([*self.reading_columns, *self._mag], samples.T, strict=False):
+            table.refuse(np.abs(values) > 1e12, self._column(table, name), "which no sensor reads. Leave it blank")
+        return LogRows(rows, samples=samples)
 
 
 class InertialSteps:

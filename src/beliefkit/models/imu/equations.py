@@ -46,8 +46,10 @@ BIAS_STD, BIAS_WALK = 0.015, 6e-5
 SCALE_STD, SCALE_WALK = 0.005, 1e-5
 REST_NOISE, USUAL_REST_MISFIT = 4e-4, 0.004
 ACCEL_NOISE = 0.01
-VELOCITY_MEMORY, USUAL_SPEED = 2.5, 1.6
-VELOCITY_NOISE, CRUISING_NOISE = 0.25, 3.0  # A hand soon stops. A vehicle accelerates for many seconds.
+VELOCITY_MEMORY, USUAL_SPEED = 4.0, 1.5
+VELOCITY_NOISE, CRUISING_NOISE = 0.35, 3.0  # A hand soon stops. A vehicle accelerates for many seconds.
+LOST_SPEED, LOST_SINKING = 9.0, 0.7  # A tilt that is about 13° off gives these.
+LOST_WALK, LOST_MEMORY, LOST_MISFIT = 0.5, 0.2, 10.0  # Then the attitude is freed, and the magnetometer waits.
 DELAY_STD = 0.02
 # The rest are shares of the field's strength.
 MAG_NOISE, USUAL_MISFIT = 0.011, 0.1
@@ -70,7 +72,8 @@ def _rate(x: np.ndarray, gyro: np.ndarray) -> np.ndarray:
 def _magnetometer(x: np.ndarray, gyro: np.ndarray, age: float) -> np.ndarray:
     """What it read `age` seconds before the state."""
     then = Rotation.from_quat(x[ATTITUDE]) * Rotation.from_rotvec(-_rate(x, gyro) * (x[DELAY] + age))
-    return then.apply(np.append(0.0, x[FIELD]), inverse=True) + x[OFFSET]
+    north, up = x[FIELD]
+    return then.apply(np.array([0, abs(north), up]), inverse=True) + x[OFFSET]
 
 
 def _squared_share(x: np.ndarray, vector: np.ndarray) -> float:
@@ -82,6 +85,15 @@ def _past_usual(square: float) -> float:
     return square * (square / (square + USUAL_MISFIT**2)) ** 3
 
 
+def _lost(x: np.ndarray) -> float:
+    """From 0 to 1, how far the velocity shows a wrong tilt, as after the gyro was past its range.
+
+    That makes the sensor seem to speed sideways and to sink at once. A vehicle that accelerates does not sink.
+    """
+    speed, sinking = np.sqrt(np.sum(x[VELOCITY] ** 2) + 1e-12), -x[VELOCITY][2]
+    return np.clip(min(speed / LOST_SPEED, sinking / LOST_SINKING) - 1, 0, 1)
+
+
 def move(
     x: np.ndarray, dt: float, delta_angle: np.ndarray, delta_velocity: np.ndarray, alignment: np.ndarray
 ) -> np.ndarray:
@@ -91,7 +103,8 @@ def move(
     halfway = Rotation.from_quat(x[ATTITUDE]) * half_turn
     gained = halfway.apply(delta_velocity) - np.array([0, 0, GRAVITY * dt])
     velocity = x[VELOCITY] * np.exp(-dt / VELOCITY_MEMORY) + gained
-    return np.concatenate([(halfway * half_turn).as_quat(), x[BIAS], x[SCALE], velocity, x[FIELD.start :]])
+    offset = x[OFFSET] * np.exp(-_lost(x) * dt / LOST_MEMORY)
+    return np.concatenate([(halfway * half_turn).as_quat(), x[BIAS], x[SCALE], velocity, x[FIELD], offset, x[DELAY:]])
 
 
 def move_noise(
@@ -100,6 +113,7 @@ def move_noise(
     misfit = _squared_share(x, mag - _magnetometer(x, gyro, mag_age - dt)) if np.any(mag != 0) else 0.0
     disturbed = DISTURBED_WALK**2 * _past_usual(_squared_share(x, x[OFFSET]))
     attitude = (GYRO_NOISE**2 + TURN_NOISE**2 * np.sum(_rate(x, gyro) ** 2) + disturbed + gaps[0]) * dt
+    attitude += (LOST_WALK * _lost(x)) ** 2 * dt
     velocity = (ACCEL_NOISE**2 + gaps[1]) * dt
     field = (FIELD_WALK**2 + disturbed) * strength(x[FIELD]) ** 2 * dt
     offset = (OFFSET_WALK**2 + OFFSET_JUMP**2 * _past_usual(misfit)) * strength(x[FIELD]) ** 2 * dt
@@ -127,6 +141,7 @@ def observe_noise(
     velocity = (VELOCITY_NOISE**2 + cruising * CRUISING_NOISE**2) * (1 + np.sum(x[VELOCITY] ** 2) / USUAL_SPEED**2)
     # The offset soaks up a disturbance quickly, and so is the memory of it.
     misfit = _squared_share(x, mag - _magnetometer(x, gyro, 0.0)) + _past_usual(_squared_share(x, 2 * x[OFFSET]))
+    misfit += LOST_MISFIT**2 * _lost(x)
     field = (MAG_NOISE**2 + (SHAKE_NOISE * shake**2) ** 2) * (1 + misfit / USUAL_MISFIT**2) * strength(x[FIELD]) ** 2
     return np.repeat(np.array([rest, velocity, field]) / intervals, 3)
 

@@ -16,7 +16,7 @@ HISTORY = 4.0  # No step depends on samples that are more seconds before it.
 _LONGEST_INTERVAL = 0.25  # One sample counts for no more seconds than this.
 _STEADY_RATE, _STEADY_FORCE, _STEADY_FIELD = 0.005, 0.1, 0.005  # What may vary at rest: rad/s, m/s² and a share.
 _MOST_BIAS = 0.05  # A faster steady rate is taken for a turn.
-_CRUISING_SWAY = 0.2  # A vehicle's rate of turn varies by less than this many rad/s, and a hand's by more.
+_CRUISING_SWAY = 0.1  # A vehicle's rate of tilt varies by less than this many rad/s, and a hand's by more.
 _LOST_ANGLE = 0.5  # A gap that may have hidden a larger turn calls for a new alignment.
 _UNSEEN_RATE, _UNSEEN_FORCE, _SMOOTH_SECONDS = 0.1, 1.0, 0.1  # What may start in a gap, and how soon motion changes.
 
@@ -76,6 +76,7 @@ def later_steps(
     steady = (gyro.variance < _STEADY_RATE**2) & (accel.variance < _STEADY_FORCE**2)
     resting = steady & _unturned(gyro, mag, time - np.maximum.accumulate(np.where(lost, time, -np.inf)))
     rest_rate = 2 * gyro.mean(1.0) - gyro.mean(0.5)  # Half a second ago, since a move is not noticed at once.
+    tilting = Signal(time, np.cross(samples[:, :3], accel.mean(1.0) / GRAVITY))
     readings = np.hstack([rest_rate, np.zeros_like(turns), mag.held])
     seen = np.column_stack([gyro.fresh & resting, accel.fresh & upright, mag.fresh & headed])
     inputs = {
@@ -90,7 +91,7 @@ def later_steps(
         "mag": mag.held * headed[:, None],
         "mag_age": np.where(headed, mag.age, 0),
         "shake": accel.departure(GRAVITY),
-        "cruising": ~steady / (1 + gyro.variance / _CRUISING_SWAY**2),
+        "cruising": ~steady / (1 + (tilting.variance / _CRUISING_SWAY**2) ** 2),
         "intervals": np.column_stack([each.interval for each in (gyro, accel, mag)]).clip(1e-6, _LONGEST_INTERVAL),
     }
     return {name: values[first:] for name, values in inputs.items()}, knowns[first:]
