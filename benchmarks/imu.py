@@ -116,7 +116,7 @@ if __name__ == "__main__":
     print("| Log | Online | VQF | Covered | Smoothed | VQF offline | Covered |\n|---|---|---|---|---|---|---|")
     for name, trial in trials.items():
         show(name, trial)
-    for name, change in {
+    changes = {
         "Mean": dict,
         "Cut to start in motion": in_motion,
         "At 57 Hz": slower,
@@ -125,7 +125,8 @@ if __name__ == "__main__":
         "Magnet attached at 20 s": lambda log: with_magnet(log, 20),
         "Magnetometer not calibrated": lambda log: with_magnet(log, 0),
         "A cheaper sensor's errors added": cheaper,
-    }.items():
+    }
+    for name, change in changes.items():
         show(name, *map(change, trials.values()))
     show("KITTI car, no magnetometer; tilt", read_drive())
 

@@ -32,7 +32,7 @@ page = style.figure(10, 5)
 top, bottom = (style.axes(ax) for ax in page.subplots(2, sharex=True, height_ratios=[1, 2]))
 top.plot(time, np.where(log["scored"] | (time < 32.5), np.linalg.norm(log["mag"], axis=1), np.nan), shapes.GREY, lw=0.5)
 top.set(ylabel="field (µT)")
-style.title(top, "An IMU is swung at up to 860°/s, and passes a magnet")
+style.title(top, "An IMU is swung at over 800°/s, and passes a magnet")
 
 draw(bottom, size(bench.theirs(log, offline=False)), "VQF", shapes.ORANGE)
 draw(bottom, size(bench.ours(log, bench.TRACKER.run)[0]), "beliefkit", shapes.SKY)

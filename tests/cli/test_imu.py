@@ -217,6 +217,13 @@ def test_the_spread_covers_a_gap_and_the_attitude_comes_back(track, gap, blank):
     assert errors(table, truth[kept])[-500:].max() < 1.5
 
 
+def test_a_magnetometer_may_have_a_file_of_its_own(command, track):
+    log, _ = carried(seconds=4, rate=50)
+    files = {"imu.csv": log.drop(columns=MAG), "mag.csv": log[["time", *MAG]]}
+    merged = command("track", "imu", "imu.csv", "mag.csv", files=files).table
+    assert merged.to_numpy() == pytest.approx(track(log).table, abs=1e-3)
+
+
 def test_a_magnetometer_that_starts_late_gives_the_heading_from_then_on(track):
     log, truth = carried(rest=3)
     log.loc[:999, MAG] = np.nan

@@ -26,7 +26,7 @@ from beliefkit.models.imu.samples import signals
 
 _MOST_ROWS_AHEAD = 200_000
 _MOST_WAITING = 20_000  # A track that ends before it is aligned holds up no more rows of the others.
-_SMOOTHED_ROWS, _LAG_ROWS = 100_000, 50_000  # Smoothing takes about 6 kB a row.
+_SMOOTHED_ROWS, _LAG_ROWS = 60_000, 40_000  # Smoothing takes about 15 kB a row.
 _LONGEST_PERIOD = 0.5
 _ANGLES = ("roll", "pitch", "yaw")
 _DISTURBED = 0.15  # Of the field's strength.

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import polars as pl
 
 from beliefkit.errors import ModelError
 from beliefkit.io.logs.columns import Columns, RowReader
@@ -44,7 +43,7 @@ class InertialReader(RowReader):
         if given is not None and len(given) not in (6, 9):
             raise ModelError("observation: expected x, y and z of the gyro, the accelerometer and perhaps the mag")
         self._mag: list[str] = _MAG if given is None else given[6:]
-        self._needs_mag = given is not None
+        self._named = given is not None
         columns = Columns(aliases=_ALIASES).changed(changes | {"observation": (given or _INERTIAL)[:6]})
         if columns.inputs:
             raise ModelError("input: the imu preset takes none. Name its columns with --observation")
@@ -57,11 +56,11 @@ class InertialReader(RowReader):
 
     def read(self, table: TextTable) -> LogRows:
         rows, mag = super().read(table), np.full((len(table), 3), np.nan)
-        if self._mag and (self._needs_mag or any(table.find(*names) for names in self.optional)):
+        if self._mag and (self._named or any(table.find(*names) for names in self.optional)):
             mag = self._numbers(table, self._mag)
         if named := re.search(r"(rad)|deg|dps", self._column(table, self.reading_columns[0]).lower()):
             self.gyro_hint = "rad/s" if named[1] else "deg/s"
-        elif self.time_columns and table.raw(self.time_columns[0]).dtype == pl.Duration:  # A ULog, bag or MCAP.
+        elif self.recorded and not self._named:
             self.gyro_hint = "rad/s"
         samples = np.hstack([rows["reading"][:, 0], mag])
         for name, values in zip([*self.reading_columns, *self._mag], samples.T, strict=False):
