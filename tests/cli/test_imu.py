@@ -65,7 +65,7 @@ def track(command):
 
 @pytest.mark.parametrize(("seed", "rate"), [(0, 50), (1, 100), (2, 200), (3, 1000)])
 def test_a_log_that_starts_in_motion_at_any_attitude_is_tracked_at_any_rate(track, seed, rate):
-    log, truth = carried(seed, 20, rate)
+    log, truth = carried(seed, 30, rate)
     online, smoothed = track(log).table, track(log, "--smooth").table
     assert rms(errors(online, truth)[10 * rate :]) < 1.5
     assert rms(errors(smoothed, truth)) < 1
@@ -258,6 +258,15 @@ def test_pipes_resuming_and_tracks_give_what_one_file_does(command, track, monke
     piped = command("track", "imu", "-", "-o", "out.csv", stdin=log.to_csv(index=False))
     assert piped.status == 0, piped.err
     assert pd.read_csv("out.csv").to_numpy() == pytest.approx(whole, abs=2e-4, nan_ok=True)
+
+
+def test_a_pipe_stops_when_its_rows_prove_the_guessed_unit_wrong(command, monkeypatch):
+    log, _ = carried(seconds=8, rate=50, rest=4)
+    log.loc[:199, GYRO] = 0.0
+    log[GYRO] = np.degrees(log[GYRO])
+    monkeypatch.setattr(delimited, "BLOCK_BYTES", 3000)
+    monkeypatch.setattr("beliefkit.io.logs.log.Log.is_live", True)
+    assert "Start again with --gyro-unit deg/s" in command("track", "imu", stdin=log.to_csv(index=False)).error
 
 
 def test_a_pipe_is_answered_while_it_is_open():

@@ -1,6 +1,5 @@
 """The `imu` preset: the IMU model applied to a log whose units are not known beforehand."""
 
-import math
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
@@ -15,25 +14,24 @@ from beliefkit.filters.run import Run
 from beliefkit.io.logs.columns import RowReader
 from beliefkit.io.logs.follow import Answer, Follower
 from beliefkit.io.logs.inertial import InertialReader, InertialSteps, by_track
+from beliefkit.io.logs.inertial_units import InertialUnits
 from beliefkit.io.logs.results import Column, FirstSteps
 from beliefkit.io.logs.rows import LogRows
 from beliefkit.io.models.files import TomlFile
 from beliefkit.io.models.setup import Setup
 from beliefkit.learning.checking import Verdict
 from beliefkit.models import imu
-from beliefkit.models.imu import alignment, equations, units
-from beliefkit.models.imu.samples import signals
+from beliefkit.models.imu import alignment, equations
 
 _MOST_ROWS_AHEAD = 200_000
 _MOST_WAITING = 20_000  # A track that ends before it is aligned holds up no more rows of the others.
 _SMOOTHED_ROWS, _LAG_ROWS = 60_000, 40_000  # Smoothing takes about 15 kB a row.
-_LONGEST_PERIOD = 0.5
 _ANGLES = ("roll", "pitch", "yaw")
 _DISTURBED = 0.15  # Of the field's strength.
 
 
 class ImuJob(Job):
-    """`units` holds the gyro's and the accelerometer's, as a name or a factor, where they are known."""
+    """Holds rows back until their units are told and they can be aligned. `stated` has the units that were given."""
 
     diagnostics = False
 
@@ -42,9 +40,7 @@ class ImuJob(Job):
     ) -> None:
         if given := [name for name, value in settings.items() if value is not None]:
             raise ModelError(f"{given[0].replace('kind', 'filter')}: the imu preset has its own filter")
-        self._stated = {name: unit for name, unit in stated.items() if unit is not None}
-        self.units, self._guessed = dict(self._stated), False
-        self._scales()
+        self._units = InertialUnits(stated)
         self._waiting: list[LogRows] = []
         self._readings = self._disturbed = self._alignments = 0
         super().__init__(TomlFile("imu", ""), log, columns, settings)
@@ -58,10 +54,6 @@ class ImuJob(Job):
     def make_setup(self, **values: Any) -> Setup:
         return Setup([imu.model()], imu.start(), settings={"kind": "extended"}, predict_first=True)
 
-    def _scales(self) -> np.ndarray:
-        known = {"gyro_unit": units.GYRO_UNITS, "accel_unit": units.ACCEL_UNITS}
-        return np.repeat([*(_factor(name, self.units.get(name, "1"), known[name]) for name in known), 1.0], 3)
-
     def blocks(self) -> Iterator[LogRows]:
         """A file's units are told before its first row is answered, and a pipe's from its first seconds."""
         for rows in map(self._steps.timed, self.log.blocks()):
@@ -73,16 +65,15 @@ class ImuJob(Job):
         self.log.warnings.warn()
 
     def _has_enough(self) -> bool:
-        if not self.log.is_live:
-            return sum(rows.size for rows in self._waiting) > _MOST_ROWS_AHEAD
-        return np.ptp(np.concatenate([rows["seconds"] for rows in self._waiting])) >= alignment.SECONDS
+        seconds = np.concatenate([rows["seconds"] for rows in self._waiting])
+        return len(seconds) > _MOST_ROWS_AHEAD or (self.log.is_live and np.ptp(seconds) >= alignment.SECONDS)
 
     def _ready(self, last: bool) -> Iterator[LogRows]:
         """The waiting rows, up to one whose alignment has yet to see the seconds after it."""
         rows = LogRows.join(self._waiting)
-        if not self._steps.history or self._guessed:
+        if not self._steps.history or self._units.guessed:
             self._tell_units(rows)
-        prepared = self._steps.prepared(rows, self._scales())
+        prepared = self._steps.prepared(rows, self._units.scales)
         early = np.flatnonzero(prepared["early"] & (not last))
         count = early[early > rows.size - _MOST_WAITING].min(initial=rows.size)
         self._waiting = [rows.take(slice(count, None))] if count < rows.size else []
@@ -92,32 +83,15 @@ class ImuJob(Job):
 
     def _unsampled(self, rows: LogRows) -> LogRows:
         rows = self._steps.timed(LogRows(rows, samples=np.full_like(rows["samples"], np.nan)))
-        self._steps.remember(rows := self._steps.prepared(rows, self._scales()))
+        self._steps.remember(rows := self._steps.prepared(rows, self._units.scales))
         return rows
 
     def _tell_units(self, rows: LogRows) -> None:
-        """From the longest track. A guess at the gyro's unit is tested again as rows come, until it is clear."""
+        """From the longest track."""
         track, own = max(by_track(rows), key=lambda each: len(each[1]))
         rows = self._steps.with_history(track, rows.take(own))
-        gyro, accel, mag = signals(rows["seconds"], rows["samples"])
-        if absent := [name for name, each in (("gyro", gyro), ("accelerometer", accel)) if not each.fresh.any()]:
-            if self._steps.history:
-                return
-            raise FormatError(f"{self.log.name}: none of the first rows has all three of the {absent[0]}'s axes")
         try:
-            if not self._steps.history:
-                _check_clock(rows["seconds"][gyro.fresh])
-                self.units = {"accel_unit": self._stated.get("accel_unit") or units.accel_unit(accel)} | self._stated
-            if "gyro_unit" not in self._stated:
-                unit, clear = units.gyro_unit(rows["seconds"], gyro, accel, mag)
-                if not clear and self._reader.gyro_hint:
-                    unit, clear = self._reader.gyro_hint, True
-                if self.units.setdefault("gyro_unit", unit) != unit and clear:
-                    raise ModelError(
-                        f"the gyro turns out to be in {unit}, though at rest it looked like "
-                        f"{self.units['gyro_unit']}. Start again with --gyro-unit {unit}"
-                    )
-                self._guessed = not clear
+            self._units.tell(rows, self._reader.gyro_hint, first=not self._steps.history)
         except ModelError as error:
             raise FormatError(f"{self.log.name}: {error}") from None
 
@@ -159,13 +133,13 @@ class ImuJob(Job):
         yield "mag_disturbance", disturbance.round(4)
 
     def notes(self) -> list[str]:
-        if self._guessed:
-            cause = f"the sensor turns too little to tell the gyro's unit, which is taken as {self.units['gyro_unit']}"
+        gyro, accel = self._units.names["gyro_unit"], self._units.names["accel_unit"]
+        if self._units.guessed:
+            cause = f"the sensor turns too little to tell the gyro's unit, which is taken as {gyro}"
             warnings.warn(f"{self.log.name}: {cause}. State it with --gyro-unit", stacklevel=1)
         if self._disturbed > self._readings / 4:
             warnings.warn(_disturbance_finding(self._disturbed / self._readings), stacklevel=1)
         north = "yaw from magnetic east" if self._readings else "no magnetometer, so yaw is from the starting heading"
-        gyro, accel = (self.units[name] for name in ("gyro_unit", "accel_unit"))
         notes = [f"gyro unit {gyro}; accelerometer unit {accel}; {north}; alignments: {self._alignments:,}"]
         if offsets := [offset for offset in self._steps.offsets.values() if offset.any()]:
             numbers = "; ".join(", ".join(f"{value:.3g}" for value in offset) for offset in offsets[:5])
@@ -202,8 +176,8 @@ class ImuJob(Job):
     def state(self) -> dict[str, Any]:
         history, waiting = dict(self._steps.history), list(self._waiting)
         return super().state() | {
-            "units": dict(self.units),
-            "guessed": self._guessed,
+            "units": dict(self._units.names),
+            "guessed": self._units.guessed,
             "history": history,
             "offsets": dict(self._steps.offsets),
             "waiting": waiting,
@@ -211,8 +185,7 @@ class ImuJob(Job):
 
     def restore(self, state: Mapping[str, Any]) -> None:
         super().restore(state)
-        self.units = state["units"] | self._stated
-        self._guessed = state["guessed"] and "gyro_unit" not in self._stated
+        self._units.restore(state["units"], state["guessed"])
         self._steps.history = {track: LogRows(rows) for track, rows in state["history"].items()}
         self._steps.offsets = dict(state["offsets"])
         self._waiting = list(map(LogRows, state["waiting"]))
@@ -229,29 +202,6 @@ class _Follower(Follower):
         answer = super().answer(self._unsampled(rows) if (rows["line"] < 0).all() else rows, smooth)
         steps = Step(log_likelihood=answer.run.steps.log_likelihood, innovation=answer.run.steps.innovation)
         return replace(answer, run=replace(answer.run, steps=steps))
-
-
-def _factor(option: str, unit: str, known: Mapping[str, float]) -> float:
-    try:
-        factor = known.get(unit.lower().replace("^", "").replace("²", "2")) or float(unit)
-    except ValueError:
-        factor = math.nan
-    if not 0 < factor < math.inf:
-        raise ModelError(f"{option}: expected {', '.join(known)}, or the {next(iter(known))} in one unit, not {unit!r}")
-    return factor
-
-
-def _check_clock(seconds: np.ndarray) -> None:
-    period = np.median(np.diff(seconds)) if len(seconds) > 1 else _LONGEST_PERIOD
-    if period > _LONGEST_PERIOD:
-        raise ModelError(
-            f"the samples are {period:g} s apart, which is too slow for a gyro. If the times are not seconds, give "
-            "--time-unit ms, us or ns; if they count rows, give the seconds between rows with --dt"
-        )
-    if period < 1e-5:
-        raise ModelError(
-            "the clock mostly stands still or runs backwards. Sort the rows, or give the seconds between them with --dt"
-        )
 
 
 def _disturbance(run: Run) -> np.ndarray:
