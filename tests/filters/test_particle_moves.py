@@ -1,13 +1,16 @@
 """The particle filter's moves: they keep to what the model can produce, and say when they cannot help."""
 
+import gc
 import pickle
 import runpy
 import tracemalloc
 import warnings
+import weakref
 from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy import stats
 from scipy.special import gammaln
 
 import beliefkit as bk
@@ -107,6 +110,25 @@ def test_a_large_state_is_rescued_in_little_memory():
     assert belief.step.stages and peak < 40 * belief.states.nbytes
 
 
+@pytest.mark.parametrize(("size", "seed"), [(12, 2), (20, 0)])
+def test_a_regression_with_many_coefficients_keeps_every_direction(size, seed):
+    rng = np.random.default_rng(1)
+    rows = rng.normal(size=(100, size))
+    readings = rows @ (10 * rng.normal(size=size)) + rng.normal(size=100)
+    model, start = bk.Model(bk.Motion(np.eye(size)), bk.Sensor(lambda x, a: a @ x, 1)), bk.Gaussian(np.zeros(size), 100)
+    run, exact = (
+        each.run(start, readings, a=rows) for each in (bk.ParticleFilter(model, rng=seed), bk.KalmanFilter(model))
+    )
+    assert error(run, exact) < 0.3 and np.linalg.eigvals(np.linalg.solve(exact.cov[-1], run.cov[-1])).real.min() > 0.1
+
+
+def test_samples_that_look_normal_never_leave_their_range():
+    samples = np.random.default_rng(0).normal(2.2, 1, 1000)
+    tracker = bk.ParticleFilter(bk.Model(bk.Motion(1), bk.Sensor(1, 0.02**2)), rng=0)
+    belief = tracker.correct(bk.Particles(samples[samples > 0]), 0)
+    assert belief.step.stages and belief.states.min() >= 0
+
+
 def test_a_start_with_two_modes_keeps_their_exact_odds():
     start = bk.Mixture([bk.Gaussian([-3, 0], 1), bk.Gaussian([3, 1], 1)], [0.5, 0.5])
     tracker = bk.ParticleFilter(bk.Model(bk.Motion(np.eye(2)), bk.Sensor([0, 1], 1e-6)), 4000, 0)
@@ -147,12 +169,36 @@ def test_a_run_a_loop_and_a_loop_through_files_give_the_same_cloud(settings, mot
     np.testing.assert_array_equal(stored.states, run.final.states)
 
 
+def test_a_saved_cloud_whose_inputs_are_text_resumes_exactly(tmp_path):
+    motion = bk.Motion(lambda x, action: COAST @ x + {"push": 0.1, "wait": 0}[action], NOISE**2)
+    model, actions, rng = bk.Model(motion, SHARP), ["push", "wait"] * 15, np.random.default_rng(0)
+    readings, tracker = model.simulate(WIDE, 30, actions, rng=0).observations, bk.ParticleFilter(model, 200, rng)
+    bk.save(tmp_path / "cloud.bk", tracker.run(WIDE, readings[:4], actions[:4]).final)
+    rest = tracker.run(bk.load(tmp_path / "cloud.bk"), readings[4:], actions[4:])
+    whole = bk.ParticleFilter(model, 200, 0).run(WIDE, readings, actions)
+    assert rest.steps.stages.any() and (rest.final.states == whole.final.states).all()
+
+
+def test_large_objects_among_the_inputs_count_towards_the_history():
+    class Frame:
+        def __init__(self):
+            self.pixels = np.zeros(1 << 20)
+
+    model = bk.Model(bk.Motion(0.9, 1), bk.Sensor(lambda x, frame: x + frame.pixels[0], 1))
+    tracker, belief, frames = bk.ParticleFilter(model, 100, 0), bk.Gaussian(0, 1), weakref.WeakSet()
+    for _ in range(40):
+        frames.add(frame := Frame())
+        belief = tracker.update(belief, 0, frame=frame)
+    gc.collect()
+    assert len(frames) < 16
+
+
 def test_a_belief_can_be_continued_twice():
     model = bk.Model(MOTIONS["matrix"], SHARP)
     readings = model.simulate(WIDE, 60, rng=0).observations
     middle = bk.ParticleFilter(model, 200, 0).run(WIDE, readings[:5]).final
     first, second = (bk.ParticleFilter(model, 200, 1).run(middle, readings[5:]) for _ in range(2))
-    assert first.steps.refreshed.any() and (first.final.states == second.final.states).all()
+    assert first.steps.stages.any() and (first.final.states == second.final.states).all()
 
 
 @pytest.mark.parametrize("change", ["model", "table", "file"])
@@ -255,6 +301,34 @@ def test_a_kidnap_is_noticed_through_a_robust_likelihood(seed):
     path = rng.normal(0, 0.1, (210, 2)).cumsum(axis=0) + 12 * (np.arange(210) >= 200)[:, None]
     run = bk.ParticleFilter(beacons(), 500, seed).run(bk.Gaussian([0, 0], 0.1), ranges(path, 0.3, rng), spread=0.3)
     assert not run.steps.lost[:200].any() and run.steps.lost[200:].any()
+
+
+ROBUST = {
+    "student": bk.Sensor(1, 0.01, degrees_of_freedom=4),
+    "cauchy": bk.Sensor.from_log_likelihood(lambda x, observation: stats.cauchy.logpdf(observation, x[0], 0.1)),
+    "clutter": bk.Sensor.from_log_likelihood(
+        lambda x, observation: np.log(stats.norm.pdf(observation, x[0], 0.1) + 5e-4)
+    ),
+}
+
+
+@pytest.mark.parametrize("name", ROBUST)
+def test_a_kidnap_is_noticed_through_one_heavy_tailed_component(name):
+    rng = np.random.default_rng(0)
+    readings = rng.normal(0, 0.02, 330).cumsum() + 0.1 * rng.standard_t(4, 330) + 5 * (np.arange(330) >= 300)
+    lost = (
+        bk.ParticleFilter(bk.Model(bk.Motion(1, 4e-4), ROBUST[name]), rng=0).run(bk.Gaussian(0, 1), readings).steps.lost
+    )
+    assert lost[312:].all() and not lost[:300].any()
+
+
+def test_counts_that_grow_less_predictable_raise_no_alarm():
+    sensor = bk.Sensor.from_log_likelihood(lambda x, observation: stats.poisson.logpmf(observation, np.exp(x[0])))
+    rng = np.random.default_rng(0)
+    for seed in range(10):
+        counts = rng.poisson(np.exp(np.append(np.full(60, -4), np.linspace(-4, 8, 60))))
+        run = bk.ParticleFilter(bk.Model(bk.Motion(1, 0.09), sensor), rng=seed).run(bk.Gaussian(-4, 1), counts)
+        assert not run.steps.lost.any()
 
 
 def test_a_sensor_that_an_input_makes_noisier_raises_no_alarm():

@@ -137,10 +137,11 @@ def test_a_gate_refuses_an_outlier_and_gives_way_to_a_jump():
     assert run.mean[-1] == approx([20, 20], abs=1.5)
 
 
-def test_a_sampled_constant_that_thins_out_is_flagged():
-    model = bk.Model(bk.Motion(np.eye(2), [0, 1]), bk.Sensor(np.eye(2), 1))
+def test_sampled_constants_that_thin_out_are_flagged_though_each_reading_is_mild():
+    model = bk.Model(bk.Motion(np.eye(3), [0, 0, 1]), bk.Sensor(np.eye(3), 1))
     with pytest.warns(bk.LostTrackWarning, match="depleted"):
-        bk.RaoBlackwellizedFilter(model, [0], 200, 0).run(bk.Gaussian([0, 0], 400), np.zeros((300, 2)))
+        run = bk.RaoBlackwellizedFilter(model, [0, 1], 200, 0).run(bk.Gaussian([0, 0, 0], 1), np.zeros((500, 3)))
+    assert run.steps.ess.min() > 50
 
 
 def test_each_landmark_stays_apart_so_a_large_map_takes_little_memory():

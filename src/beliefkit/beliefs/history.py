@@ -1,9 +1,12 @@
 """How a cloud came about: enough to replay each particle's recent path from its random numbers."""
 
+import gc
 import math
-from collections.abc import Iterable, Iterator
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,6 +29,8 @@ class Layout:
         sizes: By each sensor's place in the model, the length of its readings.
         moves: Whether the motion was bound.
         bound: The model that took the steps. A file does not hold it.
+        objects: By name, the inputs that are not numbers. A row holds an index into them.
+        object_size: The bytes of those of one step.
     """
 
     width: int
@@ -33,26 +38,37 @@ class Layout:
     sizes: dict[int, int]
     moves: bool
     bound: Any = None
+    objects: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    object_size: int = 0
 
     @property
-    def has_objects(self) -> bool:
-        """Whether an input is something other than numbers."""
-        return any(OBJECTS in kind for _, (_, kind) in self.forms)
+    def can_be_saved(self) -> bool:
+        """Whether all its inputs are numbers or text."""
+        return all(each is None or type(each) is str for objects in self.objects.values() for each in objects)
 
     @property
     def is_sound(self) -> bool:
         """Whether a file could rightly have held it."""
         lengths = [self.width, *(length for _, (shape, _) in self.forms for length in shape)]
-        return min(lengths) >= 0 and not self.has_objects
+        named = all(name in self.objects for name, (_, kind) in self.forms if OBJECTS in kind)
+        return min(lengths) >= 0 and named and self.can_be_saved
 
     def columns(self, size: int) -> int:
         """The length of a row, for a state of this size."""
         return WITNESS + 1 + size + self.width + sum(math.prod(shape) for _, (shape, _) in self.forms)
 
+    def tick_size(self, rows: np.ndarray) -> int:
+        """The bytes that a move or a reading counts for. It is rounded up, for the objects around a row."""
+        return -(-8 * rows.shape[1] // 256) * 256 + self.object_size
 
-def tick_size(rows: np.ndarray) -> int:
-    """The bytes that a move or a reading counts for. It is rounded up, for the objects around a row."""
-    return -(-8 * rows.shape[1] // 256) * 256
+
+def held_size(item: object, depth: int = 4) -> int:
+    """About how many bytes an input keeps alive."""
+    if isinstance(item, np.ndarray):
+        return item.nbytes
+    inner = [] if callable(item) or isinstance(item, ModuleType) or not depth else gc.get_referents(item)
+    some = inner[:: 1 + len(inner) // 16]
+    return sys.getsizeof(item) + sum(held_size(each, depth - 1) for each in some) * len(inner) // max(1, len(some))
 
 
 @dataclass(eq=False)

@@ -21,7 +21,7 @@ def _merged(history: History) -> list[Stretch]:
     """The stretches that a file can hold, oldest first, joined where nothing comes between them."""
     groups: list[list[Stretch]] = []
     for stretch in history.backwards():
-        if isinstance(stretch.rule, Layout) and stretch.rule.has_objects:
+        if isinstance(stretch.rule, Layout) and not stretch.rule.can_be_saved:
             break
         later = groups[-1][-1] if groups else None
         if later and later.rule is stretch.rule and stretch.draws is later.draws is later.states is later.ancestors:
@@ -54,7 +54,9 @@ def to_arrays(history: History) -> dict[str, np.ndarray]:
                 "is_start": rule.is_start,
                 "is_tested": rule.is_tested,
             }
-        return {"width": rule.width, "forms": rule.forms, "sizes": list(rule.sizes.items()), "moves": rule.moves}
+        described = {name: getattr(rule, name) for name in ("width", "forms", "moves", "object_size")}
+        objects = {name: list(each) for name, each in rule.objects.items()}
+        return described | {"sizes": list(rule.sizes.items()), "objects": objects}
 
     stretches = _merged(history)
     places = {rule: place for place, rule in enumerate(dict.fromkeys(stretch.rule for stretch in stretches))}
@@ -96,7 +98,8 @@ def _parsed(arrays: Mapping[str, np.ndarray], space: Space) -> History:
         if "source" in entry:
             return Birth(Source(*map(take, entry["source"])).checked(space), entry["is_start"], entry["is_tested"])
         forms = tuple((str(name), (tuple(map(int, shape)), str(kind))) for name, (shape, kind) in entry["forms"])
-        return Layout(int(entry["width"]), forms, dict(entry["sizes"]), bool(entry["moves"]))
+        objects = dict(entry["objects"]), int(entry["object_size"])
+        return Layout(int(entry["width"]), forms, dict(entry["sizes"]), bool(entry["moves"]), None, *objects)
 
     rules, stretches = [rule(entry) for entry in index["rules"]], []
     for place, shapes, *totals in index["stretches"]:

@@ -17,7 +17,7 @@ from beliefkit.errors import ModelError
 from beliefkit.jit.runtime.mapping import apply_to_rows
 from beliefkit.numerics.spaces import Space
 
-RECORD_FIELDS = 17  # What a filter remembers of each sensor.
+RECORD_FIELDS = 19  # What a filter remembers of each sensor.
 
 
 class Particles(Continuous):

@@ -18,12 +18,14 @@ class Source(NamedTuple):
     Attributes:
         centres, weights: Shapes (centres, components) and (centres,).
         roots: Shape (centres, normals, degrees of freedom), or with one entry for all the centres.
+        limits: No rows, or two: the least and the greatest step from a centre. Past them a state is NaN.
     """
 
     centres: np.ndarray
     weights: np.ndarray
     roots: np.ndarray
     widths: np.ndarray
+    limits: np.ndarray = np.empty((0, 0))
 
     @classmethod
     def normal(cls, centres: np.ndarray, weights: np.ndarray, roots: np.ndarray) -> "Source":
@@ -40,7 +42,7 @@ class Source(NamedTuple):
 
     def checked(self, space: Space) -> "Source":
         """The same, for one that came from a file."""
-        if not self.fits(space):
+        if not self.fits(space) or self.limits.shape not in ((0, 0), (2, space.dof)):
             raise ModelError("its start does not fit the states")
         if not all(np.isfinite(part).all() for part in self) or self.weights.min() < 0 or not self.weights.any():
             raise ModelError("its start is damaged")
@@ -71,6 +73,8 @@ class Source(NamedTuple):
         for mode, root in enumerate(self.roots):
             own = picks == mode if len(self.roots) > 1 else slice(None)
             steps[:, own] += root.T @ draws[:normals, own]
+        if len(self.limits):
+            steps[:, ((self.limits[0] > steps.T) | (self.limits[1] < steps.T)).any(axis=1)] = np.nan
         return space.plus(self.centres[picks], steps.T)
 
     def draws_of(self, states: np.ndarray, picks: np.ndarray, space: Space, rng: "np.random.Generator") -> np.ndarray:

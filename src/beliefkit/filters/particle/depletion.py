@@ -115,6 +115,10 @@ class Families(NamedTuple):
     def fewest(self) -> float:
         return float(self.counts.min(initial=math.inf))
 
+    def independent(self, ess: float, count: int) -> float:
+        """What an effective sample size among `count` particles is worth, where near copies count as one."""
+        return ess * min(1.0, self.fewest / count)
+
     @property
     def rank(self) -> int:
         return len(self.counts)

@@ -78,6 +78,8 @@ class ParticleFilter(FusedFilter, kind="particle"):
             raise ModelError(f"particles: the limit is {MOST_PARTICLES:,}")
         self.resampling = check_scheme("resampling", resampling)
         self.resample_below = checks.between("resample_below", resample_below, 0, 1)
+        if not isinstance(rescue, bool | np.bool_):
+            raise ModelError(f"rescue: expected True or False, not {rescue!r}")
         self.rescue, self.keep_clouds = rescue and not self.is_discrete, keep_clouds
         self.roughening = checks.between("roughening", roughening, 0, 100)
         self.inject = None if inject is None else self._checked("inject", inject)
@@ -116,6 +118,8 @@ class ParticleFilter(FusedFilter, kind="particle"):
         belief, series = self._checked("belief", belief), (observations, inputs, verb, predict_first)
         if self.is_discrete:
             return Stepper(self, TableModel(self.model, *series), belief)
+        if self.inject is not None and (size := self.inject.space.size) != belief.space.size:
+            raise ModelError(f"inject: has {size} components, but the state has {belief.space.size}")
         return Stepper(self, NativeModel(self.model, belief, *series, self.proposal, self._observability), belief)
 
     def _step(self, verb: str, belief: Any, observation: Any, action: Any, inputs: dict[str, Any]) -> Any:

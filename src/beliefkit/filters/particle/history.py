@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from beliefkit.beliefs.continuous import Continuous
-from beliefkit.beliefs.history import FLAGS, SEED, WITNESS, Birth, History, Stretch, linked, tick_size
+from beliefkit.beliefs.history import FLAGS, SEED, WITNESS, Birth, History, Stretch, linked
 from beliefkit.beliefs.particles import Particles
 from beliefkit.beliefs.source import Source
 from beliefkit.filters.particle.cloud import Cloud
@@ -30,7 +30,7 @@ class Recorder:
         self.seeds, self.flags = (self.rows.view(np.uint64)[:, column] for column in (SEED, FLAGS))
         self._moves, self._ticks = model.counts()
         slots = model.passes.slots
-        self._numbers, self._tick_size = slots.length + slots.keyed, tick_size(self.rows)
+        self._numbers, self._tick_size = slots.length + slots.keyed, self.layout.tick_size(self.rows)
         self._states: Any = None  # The particles before the steps to come, if they have been kept.
         if not model.passes.launcher.constants.compiled and slots.keyed:  # Python may draw in ways of its own.
             history.is_fragile = True

@@ -7,7 +7,6 @@ import numpy as np
 from beliefkit.beliefs.categorical import Categorical
 from beliefkit.beliefs.continuous import Continuous
 from beliefkit.beliefs.source import Source
-from beliefkit.errors import ModelError
 from beliefkit.filters.particle.cloud import Cloud
 from beliefkit.filters.particle.replay import to_uniform
 from beliefkit.filters.particle.samples import in_whole_rotations
@@ -41,8 +40,6 @@ def inject(cloud: Cloud, belief: Any, count: int, rng: np.random.Generator) -> t
     """Replace particles at random, as a motion would that sometimes jumps. Gives the source, and a birth's draws."""
     places, logs = rng.choice(cloud.count, count, replace=False), cloud.log_weights
     source = source_of(belief, cloud.space)
-    if isinstance(belief, Continuous) and belief.space.size != cloud.size:
-        raise ModelError(f"inject: has {belief.space.size} components, but the state has {cloud.size}")
     fresh, draws = np.empty((count, cloud.size)), np.empty(0)
     if source is None:
         draw_into(fresh, belief, rng)

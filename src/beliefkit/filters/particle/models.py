@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from beliefkit.beliefs.continuous import Continuous
-from beliefkit.beliefs.history import FLAGS, SENSOR, WITNESS, Layout
+from beliefkit.beliefs.history import FLAGS, SENSOR, WITNESS, Layout, held_size
 from beliefkit.beliefs.names import Names
 from beliefkit.errors import ImpossibleObservation, ModelError
 from beliefkit.filters.particle import cloud_kernels as layout
@@ -40,6 +40,7 @@ class CloudModel(ABC):
         moves, proposes: For each step, whether the state moves, and whether by the proposal.
         sensors: For each step, its sensor's place in the model, or -1 with no reading.
         unscaled: The sensors that give a likelihood but no distance; `only_draws`, those that give neither.
+        watched: Those whose distance cannot tell a lost state, so that their log-likelihood must.
         classes: For each discrete state, a label that no move can change, if there are several and moves are random.
         is_deterministic: Whether the model is discrete, and no move is random.
         plain: Whether the native loop can do its uneventful steps.
@@ -51,6 +52,7 @@ class CloudModel(ABC):
     proposes: list[bool]
     sensors: list[int]
     unscaled: Collection[int]
+    watched: Collection[int]
     only_draws: Collection[int] = ()
     width = sensor_count = 1
     names: Names | None = None
@@ -119,6 +121,7 @@ class NativeModel(CloudModel):
 
         custom = {index: part for index, part in self.parts.items() if isinstance(part, Custom)}
         self.unscaled, self.only_draws = custom, [index for index, part in custom.items() if part.scoring is None]
+        self.watched = [index for index, part in self.parts.items() if index in custom or part.freedom]
         self.plain = self.passes.is_plain and not self.only_draws
         self.tightest_gate = min((part.gate.array[1] for part in self.parts.values() if part.gate), default=math.inf)
         self._plan(predict_first, guide)
@@ -175,9 +178,9 @@ class NativeModel(CloudModel):
         if (own := layouts.get(key)) is None:
             nothing = Series(np.empty((1, 0, 0)), np.empty((1, 0)), np.zeros(1), objects=series.objects)
             sizes = {index: part.size for index, part in self.parts.items()}
-            own = Layout(
-                self.width, series.forms, sizes, self.motion is not None, (self.launcher.on(nothing), self.passes.guide)
-            )
+            bound = self.launcher.on(nothing), self.passes.guide
+            size = sum(held_size(each[-1]) for each in series.objects.values() if len(each))
+            own = Layout(self.width, series.forms, sizes, self.motion is not None, bound, series.objects, size)
             if not series.objects:
                 layouts[key] = own
         rows, place = np.full((self.steps, own.columns(self.space.size)), np.nan), WITNESS + 1 + self.space.size
@@ -199,12 +202,12 @@ class NativeModel(CloudModel):
         """The model that took these steps, and its proposal. For steps from a file, this one."""
         place, whole = WITNESS + 1 + self.space.size + own.width, rows.view(np.int64)
         series = Series(rows[None, :, place - own.width : place], whole[None, :, SENSOR], np.array([len(rows)]))
+        series.objects = dict(own.objects)
         for name, (shape, kind) in own.forms:
             series.columns[name] = Column(rows[None, :, place : place + math.prod(shape)], shape, kind)
             place += math.prod(shape)
         if own.bound is not None:
             launcher, guide = own.bound
-            series.objects = launcher.series.objects
             return launcher.on(series), guide
         series.widths = np.array([[own.sizes.get(sensor, 0) for sensor in whole[:, SENSOR].tolist()]])
         launcher, guide = self._bind(series, own.moves, bool(own.sizes), False, None)
@@ -282,7 +285,7 @@ def _structure(model: DiscreteModel) -> tuple[bool, np.ndarray | None]:
 class TableModel(CloudModel):
     """For a discrete model, whose particles are the indices of states."""
 
-    space, unscaled = Space(1), (0,)
+    space, unscaled, watched = Space(1), (0,), (0,)
 
     def __init__(
         self, model: DiscreteModel, observations: Any, inputs: Mapping[str, Any], verb: str, predict_first: bool

@@ -17,6 +17,7 @@ from beliefkit.filters.particle.window import Window, agree
 _SWEEPS = 12
 _MIXED = 0.7  # One less the correlation with where they began, at which particles have moved enough.
 _RENEWED = 0.85  # Half of that will do once this share has taken an independent draw, and only the anchors are left.
+_GROWN = 2.5  # Particles that have moved this much further than they lay apart were too close together.
 _NUDGE, _MOST_NUDGES = 1e-4, 256
 
 
@@ -174,7 +175,8 @@ class Chains:
             proposal.tune(taken.mean())
             moved, _ = shares(white @ self.space.minus(self.states.T, began.T).T)
             enough = _MIXED / 2 if stale.mean() < 1 - _RENEWED else _MIXED
-            if len(moved) and moved[min(self.window.uncovered, len(moved) - 1)] > enough:
+            is_growing = sweep < _SWEEPS // 2 and moved.max(initial=0) > _GROWN
+            if len(moved) and moved[min(self.window.uncovered, len(moved) - 1)] > enough and not is_growing:
                 break
 
     def _next_proposal(self, sweep: int) -> proposals.Proposal:

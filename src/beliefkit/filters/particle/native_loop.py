@@ -8,7 +8,7 @@ import numpy as np
 
 from beliefkit.filters.particle import cloud_kernels as layout
 from beliefkit.filters.particle.cloud import Cloud, Totals
-from beliefkit.filters.particle.sensors import LEVEL_ROWS, watch
+from beliefkit.filters.particle.sensors import LONG_STREAK, Level, watch
 from beliefkit.jit.ir.builder import LANES, Builder, Variable
 from beliefkit.jit.ir.graph import INT
 from beliefkit.jit.ir.ops import is_finite, negate, sqrt, where
@@ -33,9 +33,10 @@ def _write(k: Builder) -> None:
         flags = where(moves[t] > 0, layout.MOVE, 0) + where(weighs, layout.WEIGH, 0) + (layout.SUMMARIZE | layout.MERGE)
         k.call(setup[0], arrays, 0, setup[3], t * layout.FLAGS + flags)
         total = totals[layout.LOG_TOTAL]
-        places = [sensor + field * levels.stride(0) for field in range(LEVEL_ROWS.stop - LEVEL_ROWS.start)]
-        level, lost = watch([levels[place] for place in places], total, seen[t], bounds[2], sqrt)
-        calm = (totals[layout.ESS] >= bounds[0]) & (totals[layout.CLOSEST] <= bounds[1]) & negate(lost)
+        places = [sensor + field * levels.stride(0) for field in range(len(Level._fields))]
+        level, lost = watch(Level(*(levels[place] for place in places)), total, seen[t], bounds[2], sqrt)
+        suspect = (seen[t] > 0.0) & (lost | (level.streak >= LONG_STREAK))
+        calm = (totals[layout.ESS] >= bounds[0]) & (totals[layout.CLOSEST] <= bounds[1]) & negate(suspect)
         k.stop_if(negate(is_finite(total + totals[layout.CHECK]) & (calm | negate(weighs))))
         k.stop_if(totals[layout.ASTRAY] > layout.NEGLIGIBLE)
         with k.when(weighs):
@@ -79,7 +80,7 @@ class NativeLoop:
         setup = np.array([model.passes.kernel.address, draw, source.state_address, cloud.blocks])
         self.scores, sensors = np.empty((model.steps, 2)), np.array(model.sensors, np.int64)
         # How many components each reading has, for the sensors whose level is watched.
-        seen = np.isin(sensors, list(model.unscaled)) * model.numbers(slice(None)).astype(float)
+        seen = np.isin(sensors, list(model.watched)) * model.numbers(slice(None)).astype(float)
         steps = sensors, np.array(model.moves, np.int64)
         self._arrays = setup, np.array(bounds, float), *steps, levels, seen, seeds, self.scores, table
 

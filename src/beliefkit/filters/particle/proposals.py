@@ -70,6 +70,8 @@ class Fitted(Proposal):
             bulk = (variances > (1 - width) ** 2) & (variances < (1 + width) ** 2 + 1)
             variances[bulk] = 1
             residuals += axes[:, bulk] @ (axes[:, bulk].T @ (at.inside - residuals))
+        if (unseen := rank - np.count_nonzero(np.diff(at.inside[0])) // 2) > 0:  # A few distinct chains lie in a plane.
+            variances = np.maximum(variances, variances[unseen] if unseen < rank else 1.0)
         spreads = np.sqrt(np.maximum(variances, 1e-16 * max(variances[-1], 1e-14)))
         white, freedom = (axes / spreads).T @ residuals, _FREEDOM + rank
         radius = freedom + np.einsum("ij,ij->j", white, white)

@@ -1,4 +1,4 @@
-"""Judging a reading by a cloud: as a Kalman filter would see it, and whether its inputs explain a low likelihood."""
+"""Judging a reading by a cloud: as a Kalman filter would see it, and by what could explain a low likelihood."""
 
 import math
 from itertools import islice
@@ -10,10 +10,10 @@ from beliefkit.filters import gating
 from beliefkit.filters.particle.cloud import Cloud
 from beliefkit.filters.particle.cloud_kernels import WEIGH
 from beliefkit.filters.particle.models import NativeModel
-from beliefkit.filters.particle.replay import scores_at
+from beliefkit.filters.particle.replay import forgiving, scores_at
 
 _EARLIER = 8  # Readings. An alarm takes fewer to build up.
-_PROBES, _WIDEST = 1000, 1000.0  # States around the cloud, up to this many times its spread.
+_PROBES, _WIDEST = 2000, 1000.0  # States around the cloud, up to this many times its spread.
 _DECISIVE = 10.0  # Nats.
 
 
@@ -38,14 +38,29 @@ def as_gaussian(cloud: Cloud, nearest: float, count: int) -> tuple[gating.Readin
     return gating.Reading(nis, count, float(s / (1 + s))), float(peak - (nis + math.log1p(s)) / 2)
 
 
-def inputs_explain(cloud: Cloud, history: History, model: NativeModel, sensor: int) -> bool:
+def _best_around(cloud: Cloud, model: NativeModel, step: int) -> float:
+    """The highest log-likelihood among states at all distances from the cloud."""
+    points = cloud.points[np.linspace(0, cloud.count - 1, _PROBES).astype(int)]
+    probes, (mean, deviations) = Cloud(cloud.space, _PROBES), cloud.space.centred(points)
+    probes.points[:] = cloud.space.plus(mean, deviations * np.geomspace(1, _WIDEST, _PROBES)[:, None])
+    probes.settle()
+    with forgiving(model):
+        return float(np.nan_to_num(model.log_likelihoods(probes, step), nan=-math.inf).max())
+
+
+def is_elsewhere(cloud: Cloud, model: NativeModel, step: int, score: float, bar: float) -> bool:
+    """Whether some state explains a reading far better than its `score`, and nearly as well as the `bar`."""
+    return _best_around(cloud, model, step) > max(score + _DECISIVE / 2, (score + bar) / 2)
+
+
+def inputs_explain(cloud: Cloud, history: History, model: NativeModel, step: int) -> bool:
     """Whether a sensor's log-likelihood fell only because an input, such as its noise, has changed.
 
     Then the last reading is far likelier with its own inputs than with earlier ones, and no state far outside the
     cloud explains it much better than the cloud does.
     """
-    own = history.last.rule if history.last else None
-    if not isinstance(own, Layout) or not own.forms:
+    own, sensor = history.last.rule if history.last else None, model.sensors[step]
+    if not isinstance(own, Layout) or not own.forms or own.objects:
         return False
     readings = (
         row
@@ -59,9 +74,6 @@ def inputs_explain(cloud: Cloud, history: History, model: NativeModel, sensor: i
         return False
     rows = np.array([latest[0], latest[0]])
     rows[1, -length:] = latest[-1][-length:]
-    points = cloud.points[:: 1 + cloud.count // _PROBES]
-    mean, deviations = cloud.space.centred(points)
-    probes = cloud.space.plus(mean, deviations * np.geomspace(1, _WIDEST, len(points))[:, None])
-    scores = np.nan_to_num(scores_at(np.vstack([points, probes]), own, rows, model), nan=-math.inf)
-    now, earlier = scores[:, : len(points)].max(axis=1)
-    return bool(now > earlier + _DECISIVE and scores[0].max() < now + _DECISIVE)
+    scores = scores_at(cloud.points[:: 1 + cloud.count // _PROBES], own, rows, model)
+    now, earlier = np.nan_to_num(scores, nan=-math.inf).max(axis=1)
+    return bool(now > earlier + _DECISIVE and _best_around(cloud, model, step) < now + _DECISIVE)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from beliefkit.beliefs.history import FLAGS, SEED, WITNESS, Birth, Layout, Stretch, tick_size
+from beliefkit.beliefs.history import FLAGS, SEED, WITNESS, Birth, Layout, Stretch
 from beliefkit.errors import ModelError
 from beliefkit.filters.particle import cloud_kernels as layout
 from beliefkit.filters.particle.cloud import Cloud
@@ -105,7 +105,7 @@ class _Steps:
         self._plan = np.column_stack([self.flags, before[:-1] * self.slots.length, before[:-1] * self.slots.keyed])
         own = [NORMAL] * (self.slots.length - self.slots.uniforms) + [UNIFORM] * self.slots.uniforms
         self.kinds, self.key_count = np.tile(np.array(own, int), before[-1]), before[-1] * self.slots.keyed
-        self._tick_size = tick_size(self.rows)
+        self._tick_size = self.layout.tick_size(self.rows)
 
     def gather(
         self, pieces: list[tuple[Stretch, np.ndarray]], draws: np.ndarray, keys: np.ndarray, rng: np.random.Generator
@@ -183,7 +183,7 @@ def _cloud(model: NativeModel, count: int) -> Cloud:
 def scores_at(points: np.ndarray, own: Layout, rows: np.ndarray, model: NativeModel) -> np.ndarray:
     """Shape (rows, points): the log-likelihood of each row's reading. It is NaN where the sensor is undefined."""
     steps, cloud, found = _Steps([Stretch(None, None, None, own, rows)], model), _cloud(model, len(points)), []
-    with _forgiving(model):
+    with forgiving(model):
         for step in range(len(rows)):
             cloud.points[:] = points
             cloud.settle(0.0)
@@ -193,7 +193,7 @@ def scores_at(points: np.ndarray, own: Layout, rows: np.ndarray, model: NativeMo
 
 
 @contextmanager
-def _forgiving(model: NativeModel) -> Iterator[None]:
+def forgiving(model: NativeModel) -> Iterator[None]:
     """A function that fails gives NaN, since the filter may never have visited the state."""
     caller.forgiving = True
     try:
@@ -227,7 +227,7 @@ class Replay:
         self._cloud: Cloud | None = None
 
     def is_unchanged(self) -> bool:
-        with _forgiving(self.model):
+        with forgiving(self.model):
             return all(leg.is_unchanged(self.model) for leg in self.legs if isinstance(leg, _Steps))
 
     def paths_of(self, items: np.ndarray, rng: np.random.Generator) -> Paths:
@@ -261,7 +261,7 @@ class Replay:
     def _run(self, index: int, loaded: tuple[Cloud, np.ndarray, np.ndarray], first: int, end: int, flags: int) -> None:
         (cloud, tape, keys), (rows, moves) = loaded, self._spans[index]
         if end > first:
-            with _forgiving(self.model):
+            with forgiving(self.model):
                 self.legs[index].run(cloud, tape[rows], keys[moves], first, end, flags)
 
     def ends(self, paths: Paths) -> np.ndarray:

@@ -35,11 +35,19 @@ class Rescue:
     def is_overdrawn(self) -> bool:
         return self.history.paid_until - self.history.ticks > _CREDIT / _INCOME
 
+    @property
+    def can_refresh(self) -> bool:
+        return not self.is_overdrawn and self.history.ticks >= self.history.idle_until
+
     def _pay(self, window: Window | None, count: int) -> None:
         """A model with no noise needs rare long moves, so only it can save up."""
         history = self.history
         since = max(history.paid_until, history.ticks) if history.is_noisy else history.paid_until
         history.paid_until = since + (0 if window is None else math.ceil(window.replay.cost / count / _INCOME))
+
+    def _rest(self) -> None:
+        """The cloud will go on looking worn, so do not try again at once."""
+        self.history.idle_until = self.history.ticks + max(self.history.window, 8)
 
     def is_fixed(self, share: float) -> bool:
         """Whether nothing at all is random, so that weights give the exact answer and resampling could only hurt."""
@@ -72,14 +80,16 @@ class Rescue:
         """For a reading whose weights are not yet accepted. The cloud stays as it is."""
         cloud, logs = self.cloud, self.cloud.log_weights
         window, typical = self._window(np.exp(logs))
+        if window is None or window.uncovered:
+            self._rest()
         tempered = window and temper(window, cloud.states, logs, self.scores(), typical, reach, self.rng)
         self._pay(window, cloud.count)
         return tempered
 
     def refresh(self, families: Families) -> Chains | None:
         """Resample and move a cloud that is worn down, if that can help and be paid for."""
-        cloud, history = self.cloud, self.history
-        if self.is_overdrawn or history.ticks < history.idle_until:
+        cloud = self.cloud
+        if not self.can_refresh:
             return None
         weights, chains = np.exp(cloud.log_weights), None
         window, _ = self._window(weights)
@@ -91,8 +101,8 @@ class Rescue:
                 chains = chains if chains.can_move else None
         if chains is not None:
             chains.mix(1.0, families.directions[families.counts < _SOUND * cloud.count])
-        if window is None or window.uncovered or chains is None:  # The cloud will go on looking worn.
-            history.idle_until = history.ticks + max(history.window, 8)
+        if window is None or window.uncovered or chains is None:
+            self._rest()
         self._pay(window, cloud.count)
         return chains
 

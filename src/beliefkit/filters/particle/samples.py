@@ -2,6 +2,7 @@
 
 That is the samples themselves, with one exception. Components that pass strict tests for being jointly normal and
 unrelated to the rest are taken to be so, since a few thousand samples could never follow a sharp reading otherwise.
+Even so, none leaves the range of its samples, for no test can see an edge far out in a tail.
 """
 
 import math
@@ -13,7 +14,7 @@ from beliefkit.beliefs.source import Source
 from beliefkit.filters.particle.depletion import whitener
 from beliefkit.numerics.spaces import Space
 
-_FEWEST, _MOST = 200, 20_000  # Of the samples that are tested.
+_FEWEST, _MOST = 500, 20_000  # Of the samples that are tested.
 
 
 def _distance(shares: np.ndarray) -> float:
@@ -86,4 +87,6 @@ def _widest(as_given: Source, space: Space) -> Source:
         return as_given
     root, centres = np.zeros((len(white), size)), np.where(components, mean, states)
     root[:, normal] = white @ free.T / white.shape[1]
-    return Source.normal(centres, weights, root[None])
+    steps = space.minus(states, centres)
+    limits = np.array([steps.min(axis=0), steps.max(axis=0)]) * (1 + 1e-9)
+    return Source.normal(centres, weights, root[None])._replace(limits=limits)

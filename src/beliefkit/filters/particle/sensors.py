@@ -1,8 +1,7 @@
 """What a cloud remembers of its sensors' readings."""
 
 import math
-from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,24 +14,44 @@ _GATE_ROWS = [1, *range(5, 12)]
 LEVEL_ROWS = slice(12, RECORD_FIELDS)
 # Page's cumulative sum, in nats. Four bad readings in a row raise the alarm, and one good one ends it.
 _RATE, _WARM_UP, _SLACK, _MOST_A_READING, _ALARM = 0.05, 3, 1.0, 10.0, 30.0
+LONG_STREAK = 8  # Of poor readings, after which the filter looks for a state that explains them.
 
 
-def watch(level: Sequence[Any], score: Any, seen: Any, plunge: Any, sqrt: Any = math.sqrt) -> tuple[list[Any], Any]:
-    """The next `level` of a sensor that gives only a log-likelihood, and whether the cloud is lost. Also for kernels.
+class Level(NamedTuple):
+    """What a sensor's log-likelihood usually is.
 
-    A level is a count of readings, their log-likelihood's running mean, the variance of its falls below that, the sum
-    of those falls past two standard deviations, and the mean number of components `seen`. A single fall of `plunge`
-    past four is enough. A fall that the number of components can explain does not count.
+    Attributes:
+        mean, variance: Its running mean, and the variance of its falls below that.
+        total: The sum of those falls past two standard deviations.
+        width: The mean number of components that were seen.
+        streak, bar: How many readings in a row have been below the bar: a standard deviation under the earlier mean.
     """
-    count, mean, variance, total, width = level
+
+    readings: Any
+    mean: Any
+    variance: Any
+    total: Any
+    width: Any
+    streak: Any
+    bar: Any
+
+
+def watch(level: Level, score: Any, seen: Any, plunge: Any, sqrt: Any = math.sqrt) -> tuple[Level, Any]:
+    """The level after a reading with `seen` components, and whether the cloud is lost. Also for kernels.
+
+    A single fall of `plunge` past four standard deviations is enough. One that `seen` can explain does not count.
+    """
+    count, mean, variance, total, width, streak, bar = level
     mean, width = where(count > 0.0, mean, score), where(count > 0.0, width, seen)
     fall, spread = minimum(mean, mean * seen / width) - score, sqrt(variance)
     usual = where(count < _WARM_UP, math.inf, 2 * spread + _SLACK)
     total = maximum(0.0, minimum(total, _ALARM) + minimum(fall - usual, _MOST_A_READING))
     lost = (total > _ALARM) | (fall > plunge + 4 * spread)
+    bar = where(streak > 0.0, bar, mean - spread - _SLACK)
     rate, excess = where(lost, 0.0, maximum(_RATE, 1 / (count + 1))), maximum(fall - usual, 0.0)
     mean, drop = mean + rate * (score + excess - mean), maximum(fall - excess, 0.0)
-    return [count + 1, mean, variance + rate * (2 * drop * drop - variance), total, width + rate * (seen - width)], lost
+    variance, width = variance + rate * (2 * drop * drop - variance), width + rate * (seen - width)
+    return Level(count + 1, mean, variance, total, width, where(score < bar, streak + 1, 0.0), bar), lost
 
 
 class SensorRecords:
@@ -59,14 +78,11 @@ class SensorRecords:
     def gate(self, gate: Gate) -> None:
         self.table[_GATE_ROWS] = np.transpose(gate.records)
 
-    def has_fallen(self, sensor: int, log_likelihood: float, seen: int, plunge: float) -> bool:
-        """Take in a reading's log-likelihood, and give whether it has fallen so far that the cloud is lost."""
-        level = self.table[LEVEL_ROWS, sensor].tolist()
-        self.table[LEVEL_ROWS, sensor], lost = watch(level, log_likelihood, float(seen), plunge)
-        return bool(lost)
+    def level(self, sensor: int) -> Level:
+        return Level(*self.table[LEVEL_ROWS, sensor].tolist())
 
-    def forget_level(self, sensor: int) -> None:
-        self.table[LEVEL_ROWS, sensor] = 0
+    def set_level(self, sensor: int, level: Level | None) -> None:
+        self.table[LEVEL_ROWS, sensor] = level or 0
 
     def average(self, sensor: int, log_likelihood: float) -> None:
         seen, slow, fast = self.table[2:5]

@@ -19,10 +19,10 @@ from beliefkit.filters.particle.injection import draw_into, inject, normalize, r
 from beliefkit.filters.particle.models import CloudModel, NativeModel
 from beliefkit.filters.particle.moves import Chains
 from beliefkit.filters.particle.native_loop import NativeLoop
-from beliefkit.filters.particle.readings import as_gaussian, inputs_explain
+from beliefkit.filters.particle.readings import as_gaussian, inputs_explain, is_elsewhere
 from beliefkit.filters.particle.resampling import KLD, ancestors_of
 from beliefkit.filters.particle.rescue import Rescue
-from beliefkit.filters.particle.sensors import LEVEL_ROWS, SensorRecords
+from beliefkit.filters.particle.sensors import LEVEL_ROWS, LONG_STREAK, SensorRecords, watch
 from beliefkit.filters.particle.tempering import Tempered
 
 if TYPE_CHECKING:
@@ -30,6 +30,8 @@ if TYPE_CHECKING:
 
 _DEFAULT_COUNT = 1000
 _COLLAPSED = 3.0  # An effective sample size, in a cloud of 20 times as many or more.
+_A_DIRECTION = 8  # With fewer particles for each, resampling flattens a cloud.
+_CONFIRMED = 1000  # The streak that marks a lost state, until a good reading ends it.
 _FOR_ODDS = 3  # The odds of static discrete states take this many times more than a mean does.
 
 
@@ -53,6 +55,7 @@ class Weighing:
     """One reading on its way through the stages. The cloud holds its weights, which are not yet accepted.
 
     `nis` is the least squared distance of a particle from the reading, or the estimate that tempering makes.
+    `families` are counted only if the cloud is about to be resampled, and may be worn.
     """
 
     step: int
@@ -62,6 +65,11 @@ class Weighing:
     ess: float
     nis: float
     tempered: Tempered | None = None
+    families: Families | None = None
+
+    def independent(self, count: int) -> float:
+        """How many independent particles it leaves of `count`."""
+        return self.ess if self.families is None else self.families.independent(self.ess, count)
 
 
 class Stepper:
@@ -131,6 +139,7 @@ class Stepper:
         self.note(step + 1)
         weighing = Weighing(step, sensor, self.model.gate(step), totals.log_total, totals.ess, totals.nearest)
         reading, score = self._as_gaussian(weighing)
+        self._survey(weighing)
         self.temper(weighing)
         rejected, lost = self.gate(weighing, reading)
         resampled = refreshed = False
@@ -188,10 +197,20 @@ class Stepper:
         self.note(end)
         self.history.forget()
 
+    def _survey(self, weighing: Weighing) -> None:
+        cloud, ess = self.cloud, weighing.ess
+        if not ess < self.settings.resample_below * cloud.count or self._is_fixed():
+            return
+        self._is_worn = self._is_worn or WearTest(cloud.space)
+        if self.history.rank or ess < self._fewest or self._is_worn(*cloud.sample_of_states(), cloud.count):
+            weighing.families = Families.of(cloud.points, cloud.space)
+
     def temper(self, weighing: Weighing) -> None:
         """Apply a reading in stages if it would leave too few particles, or seems too far off for the gate."""
         rescue, history = self.rescue, self.history
-        sharp = weighing.ess < self._few() or weighing.nis > weighing.limit
+        can_refresh = rescue is not None and rescue.can_refresh and not history.is_bare
+        left = weighing.independent(self.cloud.count) if can_refresh else weighing.ess
+        sharp = left < self._few() or weighing.nis > weighing.limit
         if rescue is None or not sharp or weighing.log_likelihood == -math.inf or self._is_fixed():
             return
         if history.was_lost and weighing.nis > self.far and rescue.is_overdrawn:
@@ -238,17 +257,24 @@ class Stepper:
         return self._has_fallen(weighing) or bool(weighing.nis > self.far or collapsed)
 
     def _has_fallen(self, weighing: Weighing) -> bool:
-        """Whether a sensor that gives only a log-likelihood says that the cloud is lost."""
-        model, sensor = self.model, weighing.sensor
-        if sensor not in model.unscaled:
+        """Whether a sensor's log-likelihood says that the cloud is lost."""
+        model, cloud, step, sensor = self.model, self.cloud, weighing.step, weighing.sensor
+        score = weighing.log_likelihood
+        if sensor not in model.watched:
             return False
-        if not self.records.has_fallen(sensor, weighing.log_likelihood, model.numbers(weighing.step), self.plunge):
+        level, lost = watch(self.records.level(sensor), score, float(model.numbers(step)), self.plunge)
+        self.records.set_level(sensor, level)
+        if not isinstance(model, NativeModel) or sensor in model.only_draws or self.settings.device != "cpu":
+            return bool(lost)
+        if lost and not self.history.was_lost and inputs_explain(cloud, self.history, model, step):
+            self.records.set_level(sensor, None)
             return False
-        is_new = not self.history.was_lost and self.settings.device == "cpu"
-        if is_new and isinstance(model, NativeModel) and inputs_explain(self.cloud, self.history, model, sensor):
-            self.records.forget_level(sensor)
-            return False
-        return True
+        if lost or level.streak < LONG_STREAK:
+            return bool(lost)
+        lost = level.streak >= _CONFIRMED or is_elsewhere(cloud, model, step, score, level.bar)
+        if lost or level.streak >= 2 * LONG_STREAK:
+            self.records.set_level(sensor, level._replace(streak=_CONFIRMED * lost))
+        return lost
 
     def resample(self, weighing: Weighing) -> tuple[bool, bool]:
         """Gives whether the cloud was resampled, and whether it was found worn down and was moved."""
@@ -259,7 +285,7 @@ class Stepper:
             self.history.rank = int(weighing.ess < self._fewest)
             return False, False
         if uneven:
-            refreshed = self._look_after(weighing.ess)
+            refreshed = self._look_after(weighing)
         if count != cloud.count or (uneven and not refreshed):
             self._copy_particles(count)
         elif not (refreshed or weighing.tempered):
@@ -278,18 +304,16 @@ class Stepper:
         if self.recorder is not None:
             self.recorder.resampled(ancestors)
 
-    def _look_after(self, ess: float) -> bool:
+    def _look_after(self, weighing: Weighing) -> bool:
         """Before resampling: judge whether the cloud is depleted, and move it if it is worn. Gives whether it moved."""
-        cloud, history = self.cloud, self.history
-        self._is_worn = self._is_worn or WearTest(cloud.space)
+        cloud, history, families = self.cloud, self.history, weighing.families
         is_bare, history.is_bare = history.is_bare, False
-        if not (history.rank or ess < self._fewest or self._is_worn(*cloud.sample_of_states(), cloud.count)):
+        if families is None:
             return False
-        families = Families.of(cloud.points, cloud.space)
         if is_bare and families.fewest < cloud.count / 2:  # They came in order, and are not relatives.
             self._shuffle()
-            families = Families.of(cloud.points, cloud.space)
-        self._judge(min(ess, families.fewest), families.rank)
+            weighing.families = families = Families.of(cloud.points, cloud.space)
+        self._judge(weighing.independent(cloud.count), families.rank)
         is_worn = history.rank or families.fewest < least_share(cloud.count) * cloud.count
         chains = self.rescue.refresh(families) if self.rescue and is_worn else None
         if chains is not None:
@@ -366,7 +390,8 @@ class Stepper:
 
     def _few(self) -> float:
         """The effective sample size below which a reading is tempered."""
-        return min(2 * math.sqrt(self.cloud.count), self.cloud.count / 5) if self.settings.rescue else 0.0
+        count = self.cloud.count
+        return min(max(2 * math.sqrt(count), _A_DIRECTION * self.cloud.space.dof), count / 5) * self.settings.rescue
 
     def _seed(self) -> int:
         return int(self.rng.integers(2**64, dtype=np.uint64))

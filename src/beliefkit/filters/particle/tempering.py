@@ -79,7 +79,9 @@ def temper(
     chains.keep(np.arange(count))
     for stages in range(1, _MOST_STAGES + 1):
         chains.mix(power)
-        strain = max(0.0, float(chains.energy().mean() - before))
+        # The energy of a long window is noisy, but no reading strains by more than twice the information that it gave.
+        information = power * chains.now.mean() - log_likelihood
+        strain = max(0.0, float(min(chains.energy().mean() - before, 2 * information + chains.space.dof)))
         if power == 1:
             return Tempered(chains, float(log_likelihood), stages, strain)
         stranded = strain > reach or stages == _MOST_STAGES

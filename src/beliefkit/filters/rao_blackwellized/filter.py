@@ -20,7 +20,6 @@ from beliefkit.errors import ModelError
 from beliefkit.filters import gating
 from beliefkit.filters.base import Filter
 from beliefkit.filters.particle.depletion import FEWEST, Families
-from beliefkit.filters.particle.resampling import at_points
 from beliefkit.filters.particle.tempering import pick, weigh
 from beliefkit.filters.rao_blackwellized import kernel
 from beliefkit.models.compiled.binding import check_belief
@@ -108,7 +107,9 @@ class RaoBlackwellizedFilter(Filter[GaussianParticles], kind="rao_blackwellized"
         else:
             logs = logs + scores - log_likelihood
         depleted = self._is_depleted(belief, weights, ess) and not rejected
-        step = Step(log_likelihood=float(log_likelihood), ess=ess, rejected=rejected, lost=lost, depleted=depleted)
+        step = Step(
+            log_likelihood=float(log_likelihood), ess=float(ess), rejected=rejected, lost=lost, depleted=depleted
+        )
         return self._joined(belief, touched, logs, step)._with(_gate=gate.records)
 
     def _advance(self, belief: Any, observation: Any, inputs: dict[str, Any], moves: bool) -> tuple[Any, Any]:
@@ -134,12 +135,14 @@ class RaoBlackwellizedFilter(Filter[GaussianParticles], kind="rao_blackwellized"
         return belief._with(cloud=cloud, _blocks=[Block(each, roots[ancestors]) for each, roots in belief._blocks])
 
     def _is_depleted(self, belief: GaussianParticles, weights: np.ndarray, ess: float) -> bool:
-        """Whether too few independent particles are left. Their families are counted as resampling will leave them."""
-        count, fewest = len(belief), min(FEWEST, len(belief) / 10)
-        if not fewest <= ess < count / 2:
-            return bool(ess < fewest)
-        states = belief.cloud.states[:, self.sampled][at_points(weights, (np.arange(count) + 0.5) / count)]
-        return Families.of(states, belief.space.select(self.sampled)).fewest < fewest
+        """Whether too few independent particles are left. Near copies are counted only before resampling."""
+        count, states = len(belief), belief.cloud.states[:, self.sampled]
+        if ess < count / 2:
+            ess = Families.of(states, belief.space.select(self.sampled)).independent(ess, count)
+        for values in states.T[(states[1:] == states[:-1]).any(axis=0)]:  # A constant, whose copies lie side by side.
+            if len(starts := np.flatnonzero(np.diff(values, prepend=math.inf))) > 1 and (values % 1).any():
+                ess = min(ess, 1 / np.square(np.add.reduceat(weights, starts)).sum())
+        return bool(ess < min(FEWEST, count / 10))
 
     def _touch(
         self, belief: GaussianParticles, series: Series, inputs: Mapping[str, Any], observation: Any

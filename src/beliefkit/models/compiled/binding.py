@@ -130,7 +130,7 @@ def probe(function: UserFunction, size: int | None) -> Trace | None:
         return None
     names = [name for name in function.parameters() if function.required[name]]
     sizes = [size] if size else [*range(1, 13), 15] if function.takes_state() else [0]
-    choices = itertools.product([(), (2,), (3,), (1,), (4,), (6,)], repeat=len(names))
+    choices = itertools.product([(), (2,), (3,), (1,), (4,), (6,), (size or 5,)], repeat=len(names))
     for shapes, n in itertools.islice(((shapes, n) for shapes in choices for n in sizes), 1000):
         state = {STATE: (n,)} if function.takes_state() else {}
         try:

@@ -12,7 +12,6 @@ import numpy as np
 
 from beliefkit.beliefs import checks
 from beliefkit.beliefs.continuous import Continuous
-from beliefkit.errors import ModelError
 from beliefkit.jit.ir.program import Instruction, Program
 from beliefkit.jit.runtime.callback import restored
 from beliefkit.jit.runtime.interpreter import caller
@@ -188,10 +187,7 @@ class Locality:
             if len(self._reaches) > _MOST_KEPT:
                 self._reaches.clear()
                 self._built.clear()
-            try:
-                reach = self._reaches[key] = _reach(part, belief, series, labels, self.traces_noise)
-            except ModelError:  # The step on the whole state will name it.
-                return None
+            reach = self._reaches[key] = _reach(part, belief, series, labels, self.traces_noise)
         return reach
 
     def plan(self, model: Model, belief: Continuous, series: Series, moves: bool, sensor: Sensor | None) -> Plan | None:
