@@ -1,4 +1,4 @@
-"""EKF-SLAM on a real robot's log: the belief grows by a landmark at its first sighting.
+"""EKF-SLAM and FastSLAM on a real robot's log: the belief grows by a landmark at its first sighting.
 
 Usage: python examples/slam.py FOLDER, where FOLDER holds robot 1's files from data set 6 of UTIAS MRCLAM
 (Leung, Halpern, Barfoot and Liu, 2011).
@@ -73,6 +73,7 @@ def rmse(found, true, aligned=False):
 
 if __name__ == "__main__":
     start, steps, truth, places = read_log(sys.argv[1])
-    belief, path, barcodes = slam(bk.ExtendedKalmanFilter(model), start, steps)
-    map_error = rmse(belief.mean[3:].reshape(-1, 2), [places[code] for code in barcodes], aligned=True)
-    print(f"{len(barcodes)} landmarks; path RMSE {rmse(path, truth):.3f} m, map RMSE {map_error:.3f} m")
+    for tracker in bk.ExtendedKalmanFilter(model), bk.RaoBlackwellizedFilter(model, [0, 1, 2], particles=200, rng=0):
+        belief, path, barcodes = slam(tracker, start, steps)
+        map_error = rmse(belief.mean[3:].reshape(-1, 2), [places[code] for code in barcodes], aligned=True)
+        print(f"{type(tracker).__name__:22} path RMSE {rmse(path, truth):.3f} m, map RMSE {map_error:.3f} m")

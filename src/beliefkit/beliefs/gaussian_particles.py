@@ -42,10 +42,11 @@ class GaussianParticles(Continuous):
         sampled: The indices of the sampled components.
     """
 
-    __slots__ = ("cloud", "sampled", "_blocks", "_gate")
+    __slots__ = ("cloud", "sampled", "_blocks", "_gate", "_founders")
 
     def __init__(self, cloud: Particles, sampled: Sequence[int], blocks: Sequence[Block], gate: Any = ()) -> None:
         self.cloud, self.sampled, self._blocks, self._gate = cloud, tuple(sampled), blocks, gate
+        self._founders = np.arange(len(cloud))  # Each one's ancestor when a move last touched every block.
 
     @classmethod
     def _drawn(
@@ -141,7 +142,11 @@ class GaussianParticles(Continuous):
         return Gaussian(self.cloud.states[particle], root.T @ root, self.rotations)
 
     def augment(
-        self, new: Gaussian | None = None, function: Callable[..., Any] | None = None, rotations: Sequence[int] = ()
+        self,
+        new: Gaussian | None = None,
+        function: Callable[..., Any] | None = None,
+        rotations: Sequence[int] = (),
+        angles: Sequence[int] = (),
     ) -> Self:
         """As `Gaussian.augment`, in each particle. The new components are not sampled."""
         if not (isinstance(new, Gaussian) or (new is None and function is not None)):
@@ -152,6 +157,7 @@ class GaussianParticles(Continuous):
             space, added, roots = new.space, np.tile(new.mean, (count, 1)), np.tile(new._root, (count, 1, 1))
         else:
             space, added, read, roots = self._linearized(function, new, rotations)
+        space = checks.space(space.size, angles, space.rotations)
         whole, size = self.space.extended(space), self.space.size
         components = (*(i for block in read for i in block.components), *range(size, whole.size))
         if read:
@@ -226,6 +232,7 @@ class GaussianParticles(Continuous):
             "order": np.array([*self.sampled, *(i for block in self._blocks for i in block.components)], np.int64),
             "lengths": np.array([len(self.sampled), *(len(block.components) for block in self._blocks)], np.int64),
             "roots": np.concatenate([np.empty(0), *(block.roots.ravel() for block in self._blocks)]),
+            "founders": self._founders,
             "gate": np.array(self._gate, float),
         }
 
@@ -239,4 +246,5 @@ class GaussianParticles(Continuous):
             dof = len(cloud.space.places(checks.components(components, cloud.space)))
             own, roots = np.split(roots, [len(cloud) * dof**2])
             blocks.append(Block(components, own.reshape(len(cloud), dof, dof)))
-        return cls(cloud, sampled, blocks, arrays["gate"].tolist())
+        founders = np.unique(arrays["founders"].reshape(len(cloud)), return_inverse=True)[1]
+        return cls(cloud, sampled, blocks, arrays["gate"].tolist())._with(_founders=founders)

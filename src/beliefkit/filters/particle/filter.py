@@ -202,12 +202,12 @@ class ParticleFilter(FusedFilter, kind="particle"):
             stepper.rescue.rewritten = genealogy.rewrite
         run, fewest = self._forwards(stepper, genealogy), (math.inf, 0)
         clouds = list(run.clouds or ())
-        for step, cloud, distinct in genealogy.backward_sample(stepper.model, self.rng):
+        for step, cloud, effective in genealogy.backward_sample(stepper.model, self.rng):
             for name in ("probs",) if self.is_discrete else ("mean", "cov"):
                 getattr(run, name)[step] = getattr(cloud, name)
-            clouds[step], fewest = cloud if self.keep_clouds else None, min(fewest, (distinct, -step))
+            clouds[step], fewest = cloud if self.keep_clouds else None, min(fewest, (effective, -step))
         if fewest[0] < min(_FEWEST_PATHS, len(run.final) / 20):
-            message = f"smoothing kept only {fewest[0]} particles at step {-fewest[1]}, so its spread is too small."
+            message = f"smoothing kept only {fewest[0]:.0f} particles at step {-fewest[1]}, so its spread is too small."
             advice = "Use more particles or a Gaussian filter; a motion from a sampler may need its log_density"
             warn(f"{message} {advice}", LostTrackWarning)
         return replace(run, clouds=clouds if self.keep_clouds else None)

@@ -50,8 +50,8 @@ class Genealogy:
             places = np.arange(first, first + len(places), dtype=np.int32)
         self.cloud.payload[_PARENT] = places
 
-    def backward_sample(self, model: CloudModel, rng: np.random.Generator) -> Iterator[tuple[int, Particles, int]]:
-        """From the last step back: the step, the smoothed cloud, and the number of distinct particles in it."""
+    def backward_sample(self, model: CloudModel, rng: np.random.Generator) -> Iterator[tuple[int, Particles, float]]:
+        """From the last step back: the step, the smoothed cloud, and the effective number of particles in it."""
         if not self.clouds:
             return
         last = self.clouds[-1]
@@ -70,4 +70,4 @@ class Genealogy:
                     chosen, scores = np.where(taken, other, chosen), np.where(taken, offer, scores)
             logs = np.full(len(chosen), -np.log(len(chosen)))
             smoothed = Particles._of(states[chosen], logs, cloud.space, step=cloud.step, names=cloud._names)
-            yield step, smoothed, int(np.count_nonzero(np.bincount(chosen)))
+            yield step, smoothed, len(chosen) ** 2 / float(np.square(np.bincount(chosen)).sum())

@@ -46,7 +46,7 @@ class _Touched(NamedTuple):
 
 
 class RaoBlackwellizedFilter(Filter[GaussianParticles], kind="rao_blackwellized"):
-    """Particles for some components, and in each particle a Gaussian for the rest.
+    """Particles for some components, and in each particle a Gaussian for the rest. It has no smoother.
 
     Args:
         sampled: The indices of the components to sample: those that the model is far from linear in.
@@ -81,7 +81,10 @@ class RaoBlackwellizedFilter(Filter[GaussianParticles], kind="rao_blackwellized"
         check_step(series, 0, 0, True)
         if "dt" in series.columns and not elapses(series.row(0, 0)["dt"]).all():
             return belief
-        return self._joined(belief, self._touch(belief, series, inputs, None), belief.cloud.log_weights, None)
+        touched = self._touch(belief, series, inputs, None)
+        if len(touched.components) == belief.space.size:
+            belief = belief._with(_founders=np.arange(len(belief)))
+        return self._joined(belief, touched, belief.cloud.log_weights, None)
 
     def correct(self, belief: Any, observation: Any, action: Any = None, **inputs: Any) -> GaussianParticles:
         belief, inputs = self._resampled(self._start(belief)), {"action": action, **inputs}
@@ -123,7 +126,9 @@ class RaoBlackwellizedFilter(Filter[GaussianParticles], kind="rao_blackwellized"
         space = self.model.motion.space(belief.space.size)
         checks.indices("sampled", self.sampled, space.size)
         count = self.particles or (len(belief) if isinstance(belief, Particles) else _DEFAULT_COUNT)
-        return GaussianParticles._drawn(belief, checks.components(self.sampled, space), space, count, self.rng)
+        if any(0 < len({*range(start, start + 4)} & {*self.sampled}) < 4 for start in space.rotations):
+            raise ModelError(f"sampled: {list(self.sampled)} holds part of a rotation. Give all four of its components")
+        return GaussianParticles._drawn(belief, self.sampled, space, count, self.rng)
 
     def _resampled(self, belief: GaussianParticles) -> GaussianParticles:
         """The same belief, with equal weights if its effective sample size has fallen below half."""
@@ -132,13 +137,16 @@ class RaoBlackwellizedFilter(Filter[GaussianParticles], kind="rao_blackwellized"
     def _taken(self, belief: GaussianParticles, count: int) -> GaussianParticles:
         ancestors = pick(belief.weights, count, self.rng)
         cloud = Particles._of(belief.cloud.states[ancestors], np.full(count, -math.log(count)), belief.space)
-        return belief._with(cloud=cloud, _blocks=[Block(each, roots[ancestors]) for each, roots in belief._blocks])
+        blocks = [Block(components, roots[ancestors]) for components, roots in belief._blocks]
+        return belief._with(cloud=cloud, _blocks=blocks, _founders=belief._founders[ancestors])
 
     def _is_depleted(self, belief: GaussianParticles, weights: np.ndarray, ess: float) -> bool:
         """Whether too few independent particles are left. Near copies are counted only before resampling."""
         count, states = len(belief), belief.cloud.states[:, self.sampled]
         if ess < count / 2:
             ess = Families.of(states, belief.space.select(self.sampled)).independent(ess, count)
+        # A Gaussian that never moves, such as a landmark, never forgets the path that it came by.
+        ess = min(ess, 1 / np.square(np.bincount(belief._founders, weights)).sum())
         for values in states.T[(states[1:] == states[:-1]).any(axis=0)]:  # A constant, whose copies lie side by side.
             if len(starts := np.flatnonzero(np.diff(values, prepend=math.inf))) > 1 and (values % 1).any():
                 ess = min(ess, 1 / np.square(np.add.reduceat(weights, starts)).sum())
