@@ -9,7 +9,7 @@ from pathlib import Path
 from beliefkit.beliefs.continuous import Continuous
 from beliefkit.filters.base import Filter
 
-PACKAGES = ("beliefkit", "beliefkit.testing", "beliefkit.space", "beliefkit.neural")
+PACKAGES = ("beliefkit", "beliefkit.testing", "beliefkit.models.imu", "beliefkit.space", "beliefkit.neural")
 OPENING = """# API reference
 
 Generated from the docstrings by `python docs/make_api.py`. The examples write `import beliefkit as bk`.
