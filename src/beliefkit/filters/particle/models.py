@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
+from functools import cached_property
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -87,9 +88,10 @@ class CloudModel(ABC):
         """How many degrees of freedom of this step's reading were seen."""
         return 1
 
-    def numbers(self, steps: Any) -> Any:
-        """How many numbers the readings of these steps hold."""
-        return 1
+    @cached_property
+    def numbers(self) -> list[float]:
+        """How many numbers each step's reading holds."""
+        return [1.0] * self.steps
 
 
 class NativeModel(CloudModel):
@@ -224,8 +226,9 @@ class NativeModel(CloudModel):
         part = self.parts[self.sensors[step]]
         return int(np.count_nonzero(~np.isnan(part.space.pooled(self.series.observations[0, step, : part.size]))))
 
-    def numbers(self, steps: Any) -> Any:
-        return np.isfinite(self.series.observations[0, steps]).sum(axis=-1)
+    @cached_property
+    def numbers(self) -> list[float]:
+        return np.isfinite(self.series.observations[0]).sum(axis=1, dtype=float).tolist()
 
     def advance(self, cloud: Cloud, step: int, flags: int, seed: int) -> Totals:
         return self.passes.sweep(cloud, step, flags | SUMMARIZE | MERGE, seed)

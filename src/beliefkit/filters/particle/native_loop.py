@@ -80,7 +80,8 @@ class NativeLoop:
         setup = np.array([model.passes.kernel.address, draw, source.state_address, cloud.blocks])
         self.scores, sensors = np.empty((model.steps, 2)), np.array(model.sensors, np.int64)
         # How many components each reading has, for the sensors whose level is watched.
-        seen = np.isin(sensors, list(model.watched)) * model.numbers(slice(None)).astype(float)
+        watched = np.array([sensor in model.watched for sensor in range(model.sensor_count)] + [False])
+        seen = watched[sensors] * model.numbers if model.watched else np.zeros(model.steps)
         steps = sensors, np.array(model.moves, np.int64)
         self._arrays = setup, np.array(bounds, float), *steps, levels, seen, seeds, self.scores, table
 

@@ -9,12 +9,14 @@ from beliefkit.beliefs.history import FLAGS, SENSOR, WITNESS, History, Layout
 from beliefkit.filters import gating
 from beliefkit.filters.particle.cloud import Cloud
 from beliefkit.filters.particle.cloud_kernels import WEIGH
-from beliefkit.filters.particle.models import NativeModel
+from beliefkit.filters.particle.models import CloudModel, NativeModel
 from beliefkit.filters.particle.replay import forgiving, scores_at
+from beliefkit.filters.particle.sensors import LONG_STREAK, SensorRecords, plunge, watch
 
 _EARLIER = 8  # Readings. An alarm takes fewer to build up.
 _PROBES, _WIDEST = 2000, 1000.0  # States around the cloud, up to this many times its spread.
 _DECISIVE = 10.0  # Nats.
+_CONFIRMED = 1000  # The streak that marks a lost state, until a good reading ends it.
 
 
 def as_gaussian(cloud: Cloud, nearest: float, count: int) -> tuple[gating.Reading, float]:
@@ -38,6 +40,27 @@ def as_gaussian(cloud: Cloud, nearest: float, count: int) -> tuple[gating.Readin
     return gating.Reading(nis, count, float(s / (1 + s))), float(peak - (nis + math.log1p(s)) / 2)
 
 
+def has_fallen(
+    records: SensorRecords, cloud: Cloud, history: History, model: CloudModel, step: int, score: float
+) -> bool:
+    """Take in a reading's log-likelihood, and give whether it says that the cloud is lost."""
+    sensor = model.sensors[step]
+    level, lost = watch(records.level(sensor), score, model.numbers[step], plunge(model.width))
+    records.set_level(sensor, level)
+    can_probe = type(cloud) is Cloud and sensor not in model.only_draws
+    if not (lost or level.streak >= LONG_STREAK) or not (can_probe and isinstance(model, NativeModel)):
+        return bool(lost)
+    if lost:
+        if not history.was_lost and _inputs_explain(cloud, history, model, step):
+            records.set_level(sensor, None)
+            return False
+        return True
+    lost = level.streak >= _CONFIRMED or _is_elsewhere(cloud, model, step, score, level.bar)
+    if lost or level.streak >= 2 * LONG_STREAK:
+        records.set_level(sensor, level._replace(streak=_CONFIRMED * lost))
+    return lost
+
+
 def _best_around(cloud: Cloud, model: NativeModel, step: int) -> float:
     """The highest log-likelihood among states at all distances from the cloud."""
     points = cloud.points[np.linspace(0, cloud.count - 1, _PROBES).astype(int)]
@@ -48,12 +71,12 @@ def _best_around(cloud: Cloud, model: NativeModel, step: int) -> float:
         return float(np.nan_to_num(model.log_likelihoods(probes, step), nan=-math.inf).max())
 
 
-def is_elsewhere(cloud: Cloud, model: NativeModel, step: int, score: float, bar: float) -> bool:
+def _is_elsewhere(cloud: Cloud, model: NativeModel, step: int, score: float, bar: float) -> bool:
     """Whether some state explains a reading far better than its `score`, and nearly as well as the `bar`."""
     return _best_around(cloud, model, step) > max(score + _DECISIVE / 2, (score + bar) / 2)
 
 
-def inputs_explain(cloud: Cloud, history: History, model: NativeModel, step: int) -> bool:
+def _inputs_explain(cloud: Cloud, history: History, model: NativeModel, step: int) -> bool:
     """Whether a sensor's log-likelihood fell only because an input, such as its noise, has changed.
 
     Then the last reading is far likelier with its own inputs than with earlier ones, and no state far outside the

@@ -50,7 +50,7 @@ class Rescue:
         self.history.idle_until = self.history.ticks + max(self.history.window, 8)
 
     def is_fixed(self, share: float) -> bool:
-        """Whether nothing at all is random, so that weights give the exact answer and resampling could only hurt."""
+        """Whether the cloud began as bare samples, and has since moved with no noise."""
         history = self.history
         if history.is_noisy or not history.has_moved:
             return False

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from beliefkit.beliefs.particles import RECORD_FIELDS
-from beliefkit.filters.gating import Gate
+from beliefkit.filters.gating import Gate, far
 from beliefkit.jit.ir.ops import maximum, minimum, where
 
 _SLOW, _FAST = 0.02, 0.3  # The rates of the two averages in augmented Monte Carlo localisation.
@@ -34,6 +34,11 @@ class Level(NamedTuple):
     width: Any
     streak: Any
     bar: Any
+
+
+def plunge(components: int) -> float:
+    """The fall in one reading's log-likelihood that only a lost state explains."""
+    return far(components) / 2 + 10
 
 
 def watch(level: Level, score: Any, seen: Any, plunge: Any, sqrt: Any = math.sqrt) -> tuple[Level, Any]:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -12,18 +13,19 @@ from beliefkit.beliefs.step import Step
 from beliefkit.filters import gating
 from beliefkit.filters.particle.cloud import Cloud, Totals
 from beliefkit.filters.particle.cloud_kernels import MOST_MOMENTS, MOVE, PROPOSE, STEP, WEIGH
-from beliefkit.filters.particle.depletion import FEWEST, Families, WearTest, founders, least_share
+from beliefkit.filters.particle.depletion import Families
 from beliefkit.filters.particle.gpu import DeviceCloud
 from beliefkit.filters.particle.history import Recorder
 from beliefkit.filters.particle.injection import draw_into, inject, normalize, roughen, widen
 from beliefkit.filters.particle.models import CloudModel, NativeModel
-from beliefkit.filters.particle.moves import Chains
 from beliefkit.filters.particle.native_loop import NativeLoop
-from beliefkit.filters.particle.readings import as_gaussian, inputs_explain, is_elsewhere
+from beliefkit.filters.particle.readings import as_gaussian, has_fallen
 from beliefkit.filters.particle.resampling import KLD, ancestors_of
 from beliefkit.filters.particle.rescue import Rescue
-from beliefkit.filters.particle.sensors import LEVEL_ROWS, LONG_STREAK, SensorRecords, watch
+from beliefkit.filters.particle.sensors import LEVEL_ROWS, SensorRecords, plunge
 from beliefkit.filters.particle.tempering import Tempered
+from beliefkit.filters.particle.upkeep import Upkeep
+from beliefkit.numerics.spaces import Space
 
 if TYPE_CHECKING:
     from beliefkit.filters.particle.filter import ParticleFilter
@@ -31,8 +33,11 @@ if TYPE_CHECKING:
 _DEFAULT_COUNT = 1000
 _COLLAPSED = 3.0  # An effective sample size, in a cloud of 20 times as many or more.
 _A_DIRECTION = 8  # With fewer particles for each, resampling flattens a cloud.
-_CONFIRMED = 1000  # The streak that marks a lost state, until a good reading ends it.
-_FOR_ODDS = 3  # The odds of static discrete states take this many times more than a mean does.
+
+
+@lru_cache(maxsize=64)
+def _few(count: int, space: Space) -> float:
+    return min(max(2 * math.sqrt(count), _A_DIRECTION * space.dof), count / 5)
 
 
 class Diagnostics(NamedTuple):
@@ -50,7 +55,7 @@ class Diagnostics(NamedTuple):
     depleted: bool = False
 
 
-@dataclass
+@dataclass(slots=True)
 class Weighing:
     """One reading on its way through the stages. The cloud holds its weights, which are not yet accepted.
 
@@ -66,10 +71,6 @@ class Weighing:
     nis: float
     tempered: Tempered | None = None
     families: Families | None = None
-
-    def independent(self, count: int) -> float:
-        """How many independent particles it leaves of `count`."""
-        return self.ess if self.families is None else self.families.independent(self.ess, count)
 
 
 class Stepper:
@@ -90,11 +91,8 @@ class Stepper:
             draw_into(cloud.points, belief, self.rng)
 
         self.records = SensorRecords(belief._records if given else (), model.sensor_count)
-        self.far, self._fewest = gating.far(model.width), min(FEWEST, self.wanted / 10)
-        # A log-likelihood sensor has no distance to judge by, so a fall in its likelihood tells that the state is lost.
-        self.plunge = self.far / 2 + 10
+        self.far = gating.far(model.width)
         self._given = belief.states.T if given else None  # The particles, until they first change.
-        self._is_worn: WearTest | None = None
 
         known = belief._history if given else None
         self.history = History(is_bare=given) if known is None else known.copy()
@@ -110,6 +108,7 @@ class Stepper:
         elif known is None or known.last is None:
             start = belief if given else Particles(cloud.points)
             self.history = History.started(Birth(start._source()), start.states.T)
+        self.upkeep = Upkeep(settings, model, cloud, self.history, self.rescue, self.wanted)
         if not given:  # Only now, since the history needs angles as they were drawn.
             normalize(cloud.points, cloud.space)
         cloud.settle(belief.log_weights if given else None)
@@ -139,7 +138,7 @@ class Stepper:
         self.note(step + 1)
         weighing = Weighing(step, sensor, self.model.gate(step), totals.log_total, totals.ess, totals.nearest)
         reading, score = self._as_gaussian(weighing)
-        self._survey(weighing)
+        weighing.families = self.upkeep.survey(totals.ess)
         self.temper(weighing)
         rejected, lost = self.gate(weighing, reading)
         resampled = refreshed = False
@@ -148,8 +147,7 @@ class Stepper:
         else:
             score, lost = weighing.log_likelihood, self.accept(weighing)
             resampled, refreshed = self.resample(weighing)
-        if self.model.classes is not None and self.settings.inject is None:
-            history.rank = int(founders(self.model.classes, history, cloud) < _FOR_ODDS * self._fewest)
+        self.upkeep.judge_classes()
         if rejected or resampled:
             cloud.summarize()
         cloud.finish_moments()
@@ -197,21 +195,14 @@ class Stepper:
         self.note(end)
         self.history.forget()
 
-    def _survey(self, weighing: Weighing) -> None:
-        cloud, ess = self.cloud, weighing.ess
-        if not ess < self.settings.resample_below * cloud.count or self._is_fixed():
-            return
-        self._is_worn = self._is_worn or WearTest(cloud.space)
-        if self.history.rank or ess < self._fewest or self._is_worn(*cloud.sample_of_states(), cloud.count):
-            weighing.families = Families.of(cloud.points, cloud.space)
-
     def temper(self, weighing: Weighing) -> None:
         """Apply a reading in stages if it would leave too few particles, or seems too far off for the gate."""
-        rescue, history = self.rescue, self.history
-        can_refresh = rescue is not None and rescue.can_refresh and not history.is_bare
-        left = weighing.independent(self.cloud.count) if can_refresh else weighing.ess
-        sharp = left < self._few() or weighing.nis > weighing.limit
-        if rescue is None or not sharp or weighing.log_likelihood == -math.inf or self._is_fixed():
+        rescue, history, left = self.rescue, self.history, weighing.ess
+        if rescue is None or weighing.log_likelihood == -math.inf:
+            return
+        if weighing.families is not None and rescue.can_refresh and not history.is_bare:
+            left = weighing.families.independent(left, self.cloud.count)
+        if not (left < self._few() or weighing.nis > weighing.limit) or self.upkeep.is_fixed():
             return
         if history.was_lost and weighing.nis > self.far and rescue.is_overdrawn:
             return
@@ -247,45 +238,29 @@ class Stepper:
         if score == -math.inf:
             advice = "No particle can explain it. If it can happen, use more particles or inject some."
             raise self.model.impossible(weighing.step, advice)
-        collapsed = weighing.ess < _COLLAPSED < self.cloud.count / 20 and not (weighing.tempered or self._is_fixed())
+        collapsed = weighing.ess < _COLLAPSED < self.cloud.count / 20 and not (
+            weighing.tempered or self.upkeep.is_fixed()
+        )
         if self.settings.inject is not None:
             self.records.average(sensor, score)
         if weighing.tempered is None:
             self.cloud.accept(score)
         else:
-            self.move(weighing.tempered.chains)
-        return self._has_fallen(weighing) or bool(weighing.nis > self.far or collapsed)
-
-    def _has_fallen(self, weighing: Weighing) -> bool:
-        """Whether a sensor's log-likelihood says that the cloud is lost."""
-        model, cloud, step, sensor = self.model, self.cloud, weighing.step, weighing.sensor
-        score = weighing.log_likelihood
-        if sensor not in model.watched:
-            return False
-        level, lost = watch(self.records.level(sensor), score, float(model.numbers(step)), self.plunge)
-        self.records.set_level(sensor, level)
-        if not isinstance(model, NativeModel) or sensor in model.only_draws or self.settings.device != "cpu":
-            return bool(lost)
-        if lost and not self.history.was_lost and inputs_explain(cloud, self.history, model, step):
-            self.records.set_level(sensor, None)
-            return False
-        if lost or level.streak < LONG_STREAK:
-            return bool(lost)
-        lost = level.streak >= _CONFIRMED or is_elsewhere(cloud, model, step, score, level.bar)
-        if lost or level.streak >= 2 * LONG_STREAK:
-            self.records.set_level(sensor, level._replace(streak=_CONFIRMED * lost))
-        return lost
+            self.upkeep.move(weighing.tempered.chains)
+        watched = sensor in self.model.watched
+        fallen = watched and has_fallen(self.records, self.cloud, self.history, self.model, weighing.step, score)
+        return fallen or bool(weighing.nis > self.far or collapsed)
 
     def resample(self, weighing: Weighing) -> tuple[bool, bool]:
         """Gives whether the cloud was resampled, and whether it was found worn down and was moved."""
         cloud, settings, refreshed = self.cloud, self.settings, False
         count = self.wanted if self.rule is None else self._adapted_count(self.rule)
         uneven = weighing.tempered is None and weighing.ess < settings.resample_below * count
-        if uneven and count == cloud.count and self._is_fixed():
-            self.history.rank = int(weighing.ess < self._fewest)
+        if uneven and count == cloud.count and self.upkeep.is_fixed():
+            self.upkeep.judge_fixed(weighing.ess)
             return False, False
         if uneven:
-            refreshed = self._look_after(weighing)
+            refreshed = self.upkeep.refresh(weighing.families, weighing.ess)
         if count != cloud.count or (uneven and not refreshed):
             self._copy_particles(count)
         elif not (refreshed or weighing.tempered):
@@ -303,49 +278,6 @@ class Stepper:
             cloud.take(ancestors := ancestors_of(np.exp(cloud.log_weights), count, scheme, self.rng))
         if self.recorder is not None:
             self.recorder.resampled(ancestors)
-
-    def _look_after(self, weighing: Weighing) -> bool:
-        """Before resampling: judge whether the cloud is depleted, and move it if it is worn. Gives whether it moved."""
-        cloud, history, families = self.cloud, self.history, weighing.families
-        is_bare, history.is_bare = history.is_bare, False
-        if families is None:
-            return False
-        if is_bare and families.fewest < cloud.count / 2:  # They came in order, and are not relatives.
-            self._shuffle()
-            weighing.families = families = Families.of(cloud.points, cloud.space)
-        self._judge(weighing.independent(cloud.count), families.rank)
-        is_worn = history.rank or families.fewest < least_share(cloud.count) * cloud.count
-        chains = self.rescue.refresh(families) if self.rescue and is_worn else None
-        if chains is not None:
-            self.move(chains)
-        return chains is not None
-
-    def _shuffle(self) -> None:
-        cloud, logs, order = self.cloud, self.cloud.log_weights, self.rng.permutation(self.cloud.count)
-        cloud.take(order)
-        cloud.settle(logs[order])
-        cloud.summarize()
-        if self.recorder is not None:
-            self.recorder.resampled(order)
-
-    def _judge(self, independent: float, rank: int) -> None:
-        """A depleted cloud stays so until it is worth enough particles again, in as many directions as before."""
-        history = self.history
-        history.rank = max(history.rank, rank, 1) if independent < self._fewest or rank < history.rank else 0
-
-    def move(self, chains: Chains) -> None:
-        """Make the cloud that of these chains."""
-        assert self.rescue is not None
-        self.rescue.adopt(chains)
-        self.history.is_bare, families = False, Families.of(self.cloud.points, self.cloud.space)
-        self._judge(min(chains.founders(), families.fewest), families.rank)
-
-    def _is_fixed(self) -> bool:
-        settings = self.settings
-        plain = not settings.roughening and settings.inject is None
-        if self.rescue is None:
-            return plain and self.model.is_deterministic
-        return plain and self.rescue.is_fixed(settings.resample_below)
 
     def belief(self, found: Diagnostics | None, final: bool = False) -> Particles:
         """The cloud as a value. The `final` one takes over the buffers, and has the history."""
@@ -369,7 +301,7 @@ class Stepper:
         if cloud.blocks >= 2 * model.passes.grain or cloud.size > MOST_MOMENTS:
             return None
         ess = max(self._few(), settings.resample_below * cloud.count, _COLLAPSED)
-        bounds = ess, min(self.far, model.tightest_gate), self.plunge
+        bounds = ess, min(self.far, model.tightest_gate), plunge(model.width)
         seeds = np.empty(model.steps, np.uint64) if self.recorder is None else self.recorder.seeds
         return NativeLoop(cloud, model, self.rng, bounds, self.records.table[LEVEL_ROWS], seeds, table)
 
@@ -390,8 +322,7 @@ class Stepper:
 
     def _few(self) -> float:
         """The effective sample size below which a reading is tempered."""
-        count = self.cloud.count
-        return min(max(2 * math.sqrt(count), _A_DIRECTION * self.cloud.space.dof), count / 5) * self.settings.rescue
+        return _few(self.cloud.count, self.cloud.space) if self.settings.rescue else 0.0
 
     def _seed(self) -> int:
         return int(self.rng.integers(2**64, dtype=np.uint64))
