@@ -138,7 +138,7 @@ class DeviceCloud(Cloud):
         """The states, the logs and the new logs."""
         if "_host" not in vars(self):
             cp, count = cupy(), self.count
-            self._card = [cp.asarray(self.states[:, :count]), cp.asarray(self.logs[:count]), cp.empty(count)]
+            self._card = [cp.asarray(array[..., :count]) for array in (self.states, self.logs, self.new_logs)]
             self._host = {name: vars(self).pop(name) for name in _HOST_ARRAYS}
         return self._card
 
