@@ -40,6 +40,10 @@ def test_a_linear_model_gives_the_kalman_filters_answer(size, sampled):
     assert_near(run, bk.KalmanFilter(model).run(start, readings))
 
 
+def test_it_passes_the_conformance_suite():
+    bk.testing.check_filter(lambda model: bk.RaoBlackwellizedFilter(model, [0], 2000, 0))
+
+
 def switching(x, rng):
     mode = 1 - x[0] if rng.random() < 0.2 else x[0]
     return np.array([mode, (0.9 - 1.5 * mode) * x[1] + rng.normal(0, 0.3 + mode)])

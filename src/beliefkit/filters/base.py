@@ -27,7 +27,6 @@ from beliefkit.progress import progress
 if TYPE_CHECKING:
     from concurrent.futures import Executor
 
-DEPLETION_CURE = "Use more particles, give what never changes a little noise, or use a Gaussian filter"
 _latest: ContextVar[list[Any] | None] = ContextVar("latest", default=None)  # The last belief of the verb in progress.
 
 
@@ -45,7 +44,7 @@ def warn_lost(lost: np.ndarray | None) -> None:
         warn(f"the belief does not explain the readings {_where(lost, 'lost')}: {cause}", LostTrackWarning)
 
 
-def warn_depleted(depleted: np.ndarray | None, cure: str = DEPLETION_CURE) -> None:
+def warn_depleted(depleted: np.ndarray | None, cure: str) -> None:
     """The same, for a cloud that is worth too few particles."""
     if depleted is None or depleted.any():
         problem = "too few independent particles are left to trust its mean and spread"
@@ -88,6 +87,7 @@ class Filter(ABC, Generic[BeliefT]):
     kinds: ClassVar[dict[str, type["Filter"]]] = {}
     model: Any = None
     rng: "np.random.Generator | None" = None
+    _cure = "Use more particles, give what never changes a little noise, or use a Gaussian filter"  # For depletion.
 
     def __init_subclass__(cls, kind: str | None = None) -> None:
         if kind is not None:
@@ -136,7 +136,7 @@ class Filter(ABC, Generic[BeliefT]):
         if found.get("lost"):
             warn_lost(None)
         if found.get("depleted") and not (getattr(belief, "step", None) or {}).get("depleted"):
-            warn_depleted(None)
+            warn_depleted(None, self._cure)
         return after
 
     def _update_one(self, belief: BeliefT, observations: Any, predict_first: bool, **inputs: Any) -> BeliefT:
@@ -175,7 +175,7 @@ class Filter(ABC, Generic[BeliefT]):
                 recorder.add(belief, found)
         run = recorder.run(belief)
         warn_lost(run.steps.get("lost", np.zeros(0, bool)))
-        warn_depleted(run.steps.get("depleted", np.zeros(0, bool)))
+        warn_depleted(run.steps.get("depleted", np.zeros(0, bool)), self._cure)
         return run
 
     def _advance(self, belief: Any, observation: Any, inputs: dict[str, Any], moves: bool) -> tuple[Any, Any]:

@@ -13,7 +13,7 @@ from beliefkit.beliefs.particles import Particles
 from beliefkit.beliefs.stack import Stack
 from beliefkit.beliefs.step import Step
 from beliefkit.errors import LostTrackWarning, ModelError, warn
-from beliefkit.filters.base import DEPLETION_CURE, warn_depleted, warn_lost
+from beliefkit.filters.base import warn_depleted, warn_lost
 from beliefkit.filters.fused import FusedFilter
 from beliefkit.filters.particle.models import NativeModel, TableModel
 from beliefkit.filters.particle.resampling import KLD, check_scheme
@@ -135,7 +135,7 @@ class ParticleFilter(FusedFilter, kind="particle"):
         return stepper.belief(None if verb == "predict" else found, final=True)
 
     def _warn_depleted(self, stepper: Stepper, marks: np.ndarray | None) -> None:
-        history, cure = stepper.history, DEPLETION_CURE
+        history, cure = stepper.history, self._cure
         if self.is_discrete:
             cure = "Use more particles, or DiscreteFilter, which is exact"
         elif not self.rescue:

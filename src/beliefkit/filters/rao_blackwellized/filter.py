@@ -55,6 +55,7 @@ class RaoBlackwellizedFilter(Filter[GaussianParticles], kind="rao_blackwellized"
     """
 
     rng: np.random.Generator
+    _cure = "Use more particles, sample fewer components, or use a Gaussian filter"
 
     def __init__(self, model: Model, sampled: Any, particles: int | None = None, rng: checks.Seed = None) -> None:
         if not isinstance(model, Model):
@@ -144,7 +145,7 @@ class RaoBlackwellizedFilter(Filter[GaussianParticles], kind="rao_blackwellized"
         """Whether too few independent particles are left. Near copies are counted only before resampling."""
         count, states = len(belief), belief.cloud.states[:, self.sampled]
         if ess < count / 2:
-            ess = Families.of(states, belief.space.select(self.sampled)).independent(ess, count)
+            ess = min(ess, Families.of(states, belief.space.select(self.sampled)).fewest)
         # A Gaussian that never moves, such as a landmark, never forgets the path that it came by.
         ess = min(ess, 1 / np.square(np.bincount(belief._founders, weights)).sum())
         for values in states.T[(states[1:] == states[:-1]).any(axis=0)]:  # A constant, whose copies lie side by side.

@@ -113,7 +113,7 @@ def _kinds() -> Iterator[str]:
 
 def _filter_class(kind: str) -> type[Filter]:
     for name in beliefkit.__all__:
-        if kind not in Filter.kinds and name.endswith("Filter") and name.lower().startswith(kind):
+        if kind not in Filter.kinds and name.endswith("Filter") and name.lower().startswith(kind.replace("_", "")):
             getattr(beliefkit, name)
     if kind not in Filter.kinds:
         raise ModelError(f"filter: {kind!r} is none of {listing(sorted(set(_kinds())))}")
