@@ -281,3 +281,20 @@ def test_imu_finds_its_topics(ros, command, tmp_path):
     messages += [("/imu/mag", t, ros.field(t, [2e-5, 0, -4e-5])) for t in 0.005 + np.arange(30) / 10]
     last = command("track", "imu", ros.write(tmp_path / "run", messages)).table.iloc[-1]
     assert_allclose([last.roll, last.pitch, last.yaw], [0, 0, 90], atol=0.1)
+
+
+@pytest.mark.parametrize("jump", [30, 10**6])
+def test_stamps_that_jump_ahead_of_even_receipts_give_way_to_them(ros, read, tmp_path, jump):
+    ros = ros("mcap")
+    path = ros.write(tmp_path / "run", [("/v", i, ros.speed(i + jump * (i > 2), i)) for i in range(8)])
+    with pytest.warns(UserWarning, match="jump .* s ahead"):
+        assert_array_equal(read(path, "/v.vector.x")[0] - START, range(8))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("pace", [1, 0.01], ids=["live", "converted"])
+def test_a_true_gap_in_the_stamps_is_kept(ros, read, tmp_path, pace):
+    ros, stamps = ros("mcap"), [0, 1, 2, 33, 34, 35]
+    received = stamps if pace == 1 else [pace * i for i in range(6)]
+    path = ros.write(tmp_path / "run", [("/v", r, ros.speed(s, 0)) for r, s in zip(received, stamps, strict=True)])
+    assert_array_equal(read(path, "/v.vector.x")[0] - START, stamps)

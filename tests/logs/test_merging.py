@@ -42,9 +42,10 @@ def test_each_table_has_its_own_spelling_of_time(read, files):
         b="time_ms,b\n1700000000500,2\n",
         c="stamp,c\n1700000001000000000,3\n",
     )
-    times, values = read(paths, *"abc", time="stamp")
+    times, values = read(paths, *"abc", time="stamp", time_unit="ns")
     assert_array_equal(times, [1_700_000_000, 1_700_000_000.5, 1_700_000_001])
     assert_array_equal(np.diag(values), [1, 2, 3])
+    assert_array_equal(read(paths[::2], *"ac", time="stamp")[0], times[::2])
     times, _ = read(files(a="time,a\n23:59:59,1\n00:00:01,1\n", b="time,b\n23:59:59.5,2\n"), "a", "b")
     assert_array_equal(np.diff(times) / np.timedelta64(1, "s"), [0.5, 1.5])
 

@@ -264,3 +264,15 @@ def test_a_bad_frame_is_named(readings, inputs, message):
     tracker = bk.MultiTracker(KALMAN, birth)
     with pytest.raises(bk.ModelError, match=message):
         tracker.update(tracker.update(None, [[0, 0]]), readings, **inputs)
+
+
+def test_a_count_given_as_the_clutters_density_is_pointed_out_once():
+    with pytest.warns(UserWarning, match="clutter: 3 implies .* per unit volume") as caught:
+        bk.MultiTracker(KALMAN, birth, clutter=3).run(None, frames_of(), dt=1)
+    assert len(caught) == 1
+
+
+def test_scans_that_are_split_into_single_readings_are_pointed_out():
+    singles = [[reading] for frame in frames_of(false=10)[:6] for reading in frame]
+    with pytest.warns(UserWarning, match="no frame holds more than one reading"):
+        bk.MultiTracker(KALMAN, birth).run(None, singles, dt=0.1)

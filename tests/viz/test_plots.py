@@ -239,3 +239,10 @@ def test_depleted_steps_are_marked_and_reported():
     sound, depleted = (bk.Run(bk.Step(**steps, depleted=np.arange(20) < count), None) for count in (0, 3))
     assert ["depleted" in bk.plot_ess(run).get_legend_handles_labels()[1] for run in (sound, depleted)] == [False, True]
     assert bk.check(sound).ok is None and "3 of 20 steps" in bk.check(depleted).findings[0]
+
+
+def test_a_plot_says_when_it_leaves_components_out():
+    for size, title in ((6, ""), (8, "The first 6 of 8 components")):
+        model = bk.Model(bk.Motion(np.eye(size), 1), bk.Sensor(np.ones(size), 1))
+        axes = bk.plot(bk.KalmanFilter(model).run(bk.Gaussian(np.zeros(size), 1), [1, 2]))
+        assert axes[0].figure.get_suptitle().split(".")[0] == title

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 class Continuous(Belief, ABC):
     __slots__ = ()
+    _is_cloud = False  # True of `Particles`, which a Kalman filter then need not import.
 
     @property
     @abstractmethod

@@ -95,13 +95,22 @@ class Gaussian(Continuous):
         return FlexibleGaussian._from_moments(moments, data[8 * layout.records : 8 * layout.state], layout.sensors)
 
     def augment(
-        self, new: "Gaussian | None" = None, function: Callable[..., Any] | None = None, rotations: Sequence[int] = ()
+        self,
+        new: "Gaussian | None" = None,
+        function: Callable[..., Any] | None = None,
+        rotations: Sequence[int] = (),
+        angles: Sequence[int] = (),
     ) -> "Gaussian":
         """The belief with more components at its end: those of `new`, which is independent of it.
 
         Given a `function`, they are `function(x, z)` for a state x and a draw z of `new`, such as a landmark from its
-        first sighting; or with no `new`, `function(x)`. It is linearized at the means. `rotations` are its result's.
+        first sighting; or with no `new`, `function(x)`. It is linearized at the means. `rotations` and `angles` are
+        those among the new components. Plain copies of the state's need not be listed.
         """
+        return self._resized(self._augmented(self.space, new, function, rotations, angles))
+
+    def _augmented(self, space: Space, new: Any, function: Any, rotations: Any, angles: Any) -> "Moments":
+        """`space` is this belief's, with any angles that it has."""
         from beliefkit.beliefs import resizing
 
         if not (isinstance(new, Gaussian) or (new is None and function is not None)):
@@ -111,7 +120,7 @@ class Gaussian(Continuous):
         if (size := len(self.mean) + (0 if new is None else len(new.mean))) > _LARGEST_AUGMENTED:
             raise ModelError(f"new: would make {size:,} components, and the limit is {_LARGEST_AUGMENTED:,}")
         added = None if new is None else new._moments()
-        return self._resized(resizing.augment(self._moments(), added, function, rotations))
+        return resizing.augment(self._moments()._replace(space=space), added, function, angles, rotations)
 
     def marginal(self, components: Any) -> "Gaussian":
         """The belief over some components, in the order given: indices, a slice or a mask."""

@@ -104,10 +104,11 @@ class Mixture(Continuous):
         rotations: Sequence[int] = (),
         angles: Sequence[int] = (),
     ) -> "Mixture":
-        """`Gaussian.augment` in each mode. `angles` are those among the new components."""
-        parts, space = [part.augment(new, function, rotations) for part in self.components], self.space
-        added = checks.space(len(parts[0].mean) - space.size, angles)
-        return self.succeeded_by(Mixture(parts, self.weights, space.extended(added).angles))
+        """`Gaussian.augment` in each mode."""
+        modes = self.components
+        grown = [mode._augmented(self.space, new, function, rotations, angles) for mode in modes]
+        parts = [mode._resized(moments) for mode, moments in zip(modes, grown, strict=True)]
+        return self.succeeded_by(Mixture(parts, self.weights, grown[0].space.angles))
 
     def marginal(self, components: Any) -> "Mixture":
         """`Gaussian.marginal` in each mode."""

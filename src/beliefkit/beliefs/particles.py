@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from beliefkit.beliefs import checks, history_arrays
 from beliefkit.beliefs.categorical import Categorical
 from beliefkit.beliefs.continuous import Continuous, brief, continuous, normalized
+from beliefkit.beliefs.copies import with_copies
 from beliefkit.beliefs.history import History
 from beliefkit.beliefs.source import Source
 from beliefkit.beliefs.step import Step
@@ -28,6 +29,7 @@ class Particles(Continuous):
     """
 
     __slots__ = ("_states", "_log_weights", "_space", "_mean", "_cov", "_step", "_records", "_history", "_names")
+    _is_cloud = True
 
     def __init__(
         self,
@@ -196,18 +198,22 @@ class Particles(Continuous):
     ) -> "Particles":
         """The cloud with more components at its end: in each particle a draw z of `new`, or `function(x, z)`.
 
-        With no `new` they are `function(x)`. `rotations` and `angles` are those among the new components.
+        With no `new` they are `function(x)`. `rotations` and `angles` are those among the new components. Plain
+        copies of the state's need not be listed.
         """
         if new is not None or function is None:
             new = continuous("new", new)
         size, added = self.space.size, self._states[:, :0] if new is None else new.sample(len(self), rng)
-        if function is not None:
+        own = Space(0) if new is None else new.space
+        if function is None:
+            space = checks.space(*own.union(checks.space(own.size, angles, rotations)))
+        else:
             of_both = function if new is None else lambda both: function(both[:size], both[size:])
-            added = apply_to_rows(of_both, np.hstack([self._states, added])).reshape(len(self), -1)
-        elif new is not None:
-            angles, rotations = (*new.space.angles, *angles), (*new.rotations, *rotations)
-        space = self.space.extended(checks.space(added.shape[1], angles, rotations))
-        return self._with_states(np.hstack([self._states, checks.finite("function", added)]), space)
+            rows = np.hstack([self._states, added])
+            added = checks.finite("function", apply_to_rows(of_both, rows).reshape(len(self), -1))
+            told = checks.space(added.shape[1], angles, rotations)
+            space = with_copies(told, of_both, self.space.extended(own), rows[0])
+        return self._with_states(np.hstack([self._states, added]), self.space.extended(space))
 
     def marginal(self, components: Any) -> "Particles":
         """The cloud over some components, in the order given: indices, a slice or a mask."""

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from beliefkit.beliefs import checks, givens
+from beliefkit.beliefs.copies import with_copies
 from beliefkit.errors import ModelError
 from beliefkit.jit.ir.arrays import Arrays
 from beliefkit.jit.runtime.callback import JACOBIAN, Callback
@@ -39,11 +40,13 @@ def marginal(whole: Moments, components: Sequence[int]) -> Moments:
     return Moments(whole.space.select(components), whole.mean[components], factor)
 
 
-def _linearized(function: Callable[[np.ndarray], Any], at: np.ndarray, spread: np.ndarray, rotations: Any) -> Any:
+def _linearized(
+    function: Callable[[np.ndarray], Any], joint: Space, at: np.ndarray, spread: np.ndarray, angles: Any, rotations: Any
+) -> Any:
     """Where the function's result lives, the result, and its derivatives by components, a row for each."""
     try:
         value = checks.vector("function", function(at.copy()))
-        space = checks.space(len(value), rotations=rotations)
+        space = with_copies(checks.space(len(value), angles, rotations), function, joint, at)
         callback = Callback(function, {STATE: (at.shape, NUMBERS)}, len(value), False)
         callback.minus, buffer = space.difference, np.concatenate([at, spread, np.empty((len(at) + 1) * len(value))])
         callback.fill(buffer, JACOBIAN, None)
@@ -55,17 +58,21 @@ def _linearized(function: Callable[[np.ndarray], Any], at: np.ndarray, spread: n
     return space, checks.points("function", value, space), space.as_steps(value, jacobian, Arrays())
 
 
-def augment(old: Moments, new: Moments | None, function: Callable[..., Any] | None, rotations: Any) -> Moments:
+def augment(
+    old: Moments, new: Moments | None, function: Callable[..., Any] | None, angles: Any, rotations: Any
+) -> Moments:
     n, new = old.space.dof, new or Moments(Space(0), np.empty(0), Factor(np.empty((0, 0)), np.empty(0)))
     (space, mean, own), shared = new, 0.0
-    if function is not None:
+    if function is None:
+        space = checks.space(space.size, angles, space.rotations)
+    else:
 
         def of_both(both: np.ndarray) -> Any:
             return function(*np.split(both, [old.space.size])) if new.space.size else function(both)
 
         joint, at = old.space.extended(new.space), np.append(old.mean, new.mean)
         std = np.sqrt(np.concatenate([weights @ np.square(rows) for rows, weights, _ in (old.factor, new.factor)]))
-        space, mean, jacobian = _linearized(of_both, at, joint.spread(std), rotations)
+        space, mean, jacobian = _linearized(of_both, joint, at, joint.spread(std), angles, rotations)
         jacobian = joint.along_steps(at, jacobian, Arrays())
         shared, own = old.factor.rows @ jacobian[:n], _triangular(own.rows @ jacobian[n:], own.weights)
     rows = np.zeros((n + space.dof,) * 2)

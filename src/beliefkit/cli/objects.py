@@ -25,7 +25,7 @@ from beliefkit.io.tables.output import as_text
 from beliefkit.models.model import Model
 from beliefkit.numerics.factored import TOLERANCE
 from beliefkit.tracking.sets import TrackSet, as_rows
-from beliefkit.tracking.tracker import MultiTracker
+from beliefkit.tracking.tracker import MultiTracker, warn_if_split
 
 _ROWS_IN_A_TABLE, _MOST_ROWS_DRAWN = 20_000, 100_000
 Answers = list[tuple[Frame, TrackSet]]
@@ -100,6 +100,7 @@ class ObjectsJob(Job):
         self._time = math.nan
         self._waiting: list[LogRows] = []  # The rows of the latest time.
         self._totals: Counter[str] = Counter()
+        self._sizes: Counter[int] = Counter()  # Of the frames, by their numbers of readings.
         self.drawn: Answers | None = None
 
     def make_setup(self, **values: Any) -> Setup:
@@ -125,10 +126,13 @@ class ObjectsJob(Job):
         if waiting := self._waiting:
             self._waiting = []
             yield from self._answer(LogRows.join(waiting), covariance)
+        if self._tracks is not None and not self._tracks._last_id:
+            warn_if_split(self._sizes)
 
     def _answer(self, rows: LogRows, covariance: bool) -> Iterator[pl.DataFrame]:
         answers, count, scale = Answers(), 0, self._reader.frame_time or 1.0
         for given in frames_of(self.log, rows):
+            self._sizes[given.seen] += 1
             for frame in self._with_skipped(given):
                 inputs = {name: scale * value if name in ("dt", "t") else value for name, value in frame.inputs.items()}
                 try:

@@ -104,14 +104,15 @@ class EnsembleKalmanFilter(Filter, kind="ensemble"):  # type: ignore[call-arg]  
 
     def predict(self, belief: Any, action: Any = None, **inputs: Any) -> Ensemble:
         ensemble = self._ensemble(belief)
-        states = self._compiled.draw_next(ensemble.states, action, self.rng, **inputs)
+        states = self._compiled.over(ensemble).draw_next(ensemble.states, action, self.rng, **inputs)
         if self.inflation != 1 and np.any(inputs.get("dt", 1) != 0):
             mean, deviations = ensemble.space.centred(states)
             states = ensemble.space.plus(mean, self.inflation * deviations)
         return Ensemble(states, ensemble.angles, gate=ensemble.gate, rotations=ensemble.rotations)
 
     def correct(self, belief: Any, observation: Any, action: Any = None, **inputs: Any) -> Ensemble:
-        ensemble, model, name = self._ensemble(belief), self._compiled, inputs.get("sensor")
+        ensemble, name = self._ensemble(belief), inputs.get("sensor")
+        model = self._compiled.over(ensemble)
         space, (x, X) = ensemble.space, ensemble.space.centred(ensemble.states)
         z = model.reading(x, observation, action, **inputs)
         readings = self.model.sensor_named(name).space(len(z)) if len(z) else None
@@ -127,7 +128,7 @@ class EnsembleKalmanFilter(Filter, kind="ensemble"):  # type: ignore[call-arg]  
         if self.localization is None:
             analysis = _transform(X, white[1:], white[0])
         else:
-            analysis = _local_transforms(X, white[1:], white[0], self._taper(x, space, readings, action, inputs), seen)
+            analysis = _local_transforms(X, white[1:], white[0], self._taper(model, x, readings, action, inputs), seen)
 
         count = int(seen.sum())
         log_likelihood = -0.5 * (analysis.nis + analysis.log_det + log_det_R + count * math.log(math.tau))
@@ -155,9 +156,7 @@ class EnsembleKalmanFilter(Filter, kind="ensemble"):  # type: ignore[call-arg]  
         """The members of any belief. Drawn ones have its exact mean, and its covariance too if they are enough."""
         if not hasattr(belief, "to_particles"):
             raise ModelError(f"belief: expected a Gaussian, Uniform, Mixture or Particles, not {type(belief).__name__}")
-        space = self._compiled.space(belief.space.size)
-        if belief.rotations != space.rotations and (belief.rotations or not isinstance(belief, Particles)):
-            raise ModelError(f"belief: expected rotations={list(space.rotations)}, as the motion has")
+        space = self._compiled.over(belief).space(belief.space.size)
         if belief.rotations != space.rotations:
             belief = Particles(belief.states, belief.weights, space.angles, rotations=space.rotations)
         if isinstance(belief, Particles) and self.members in (None, len(belief)) and not np.ptp(belief.log_weights):
@@ -192,13 +191,13 @@ class EnsembleKalmanFilter(Filter, kind="ensemble"):  # type: ignore[call-arg]  
         return mean + self._orthogonal(count, len(independent)) @ independent
 
     def _taper(
-        self, x: np.ndarray, space: Space, readings: Space, action: Any, inputs: Mapping[str, Any]
+        self, model: CompiledModel, x: np.ndarray, readings: Space, action: Any, inputs: Mapping[str, Any]
     ) -> sparse.csr_array:
         """The weights of the localization, of shape (state, reading), in each of which a rotation counts as three."""
-        name, given = inputs.get("sensor"), self.localization
+        name, given, space = inputs.get("sensor"), self.localization, model.space(len(x))
         key, shape = (name, len(x)), (space.dof, readings.dof)
         if isinstance(given, numbers.Real):
-            reads = self._compiled.sensor_dependence(x, action, **inputs)
+            reads = model.sensor_dependence(x, action, **inputs)
             if key not in self._tapers or self._tapers[key][0] is not reads:
                 taper = _ring_taper(len(x), reads, float(given))
                 self._tapers[key] = reads, _by_steps(_by_steps(taper, space).T, readings).T.tocsr()

@@ -13,15 +13,17 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from beliefkit.jit.ir.arrays import Arrays
 from beliefkit.jit.ir.ops import apply, call, is_finite, maximum, minimum, where
-from beliefkit.models.compiled.batches import CompiledModel
 from beliefkit.models.compiled.bound import gate_limit
 from beliefkit.models.compiled.observability import Observability, Tables
+
+if TYPE_CHECKING:
+    from beliefkit.models.compiled.batches import CompiledModel
 
 PATIENCE = 8.0  # Rejections that make a lock-out. A sound sensor behind a 95% gate gives them once in 1e10 readings.
 _WIDENING = 4.0  # Each rejection from then on multiplies the variance that the sensor observes by this,
@@ -168,7 +170,7 @@ class Gate:
 
     def judge(
         self,
-        model: CompiledModel,
+        model: "CompiledModel",
         size: int,
         sensor: Any,
         nis: float,

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from beliefkit.beliefs.continuous import Continuous
 from beliefkit.beliefs.gaussian import Gaussian
 from beliefkit.beliefs.packed import LARGE
-from beliefkit.beliefs.particles import Particles
 from beliefkit.beliefs.step import Step
 from beliefkit.errors import ModelError
 from beliefkit.filters.run import Run, filler, stacked
@@ -17,7 +17,7 @@ from beliefkit.models.model import Model
 def _summary(belief: Any, model: Any) -> dict[str, np.ndarray]:
     """What a run keeps of a belief."""
     continuous = isinstance(model, Model) or not hasattr(belief, "probs")
-    if continuous and isinstance(belief, Particles) and len(belief) < belief.space.size:
+    if continuous and getattr(belief, "_is_cloud", False) and len(belief) < belief.space.size:
         return {"mean": belief.mean, "deviations": belief.deviations}
     if isinstance(belief, Gaussian) and belief.space.size >= LARGE:  # Forming the covariance costs the cube.
         return {"mean": belief.mean.copy(), "deviations": belief._root}
@@ -45,7 +45,8 @@ class Recorder:
         arrays: dict[str, Any] = {name: array[: len(self.steps)] for name, array in _columns(summaries).items()}
         steps = Step(**{"log_likelihood": np.zeros(len(self.steps)), **_columns(self.steps)})
         if isinstance(self.model, Model):
-            _, angles, rotations = self.model.motion.space(arrays["mean"].shape[1])
+            space = self.model.motion.space(arrays["mean"].shape[1])
+            _, angles, rotations = space.union(final.space) if isinstance(final, Continuous) else space
             return Run(steps, final, names=self.model.states, angles=angles, rotations=rotations, **arrays)
         names = getattr(self.model, "state_names", None)
         return Run(steps, final, names=names.labels if names and names.named else None, **arrays)

@@ -80,6 +80,8 @@ class UnscentedKalmanFilter(ExtendedKalmanFilter, kind="unscented"):
         context = belief.scaling(context)
         centre, noise = part.expect(context, belief.mean)
         if self._tables:
+            listed = self.model.motion.space(context.space.size).angles  # The table has no nodes for others.
+            context = context._replace(space=context.space._replace(angles=listed))
             return with_wide_angles(context, part, belief, centre, noise, self._tables[0], self._sigma_points)
         return self._sigma_points(context, part, belief, centre, noise)
 

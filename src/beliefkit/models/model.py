@@ -2,18 +2,20 @@
 
 from collections.abc import Iterable, Mapping
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from beliefkit.errors import ModelError
-from beliefkit.models.compiled.batches import CompiledModel
 from beliefkit.models.compiled.launcher import Constants
 from beliefkit.models.motion import Motion
 from beliefkit.models.part import Part
 from beliefkit.models.sensor import Sensor
 from beliefkit.models.series import Interface
 from beliefkit.models.simulate import Simulation, simulate
+
+if TYPE_CHECKING:
+    from beliefkit.models.compiled.batches import CompiledModel
 
 
 class Model:
@@ -89,8 +91,10 @@ class Model:
             raise ModelError(f"sensor: expected one of {list(self.sensors)}, not {name!r}")
         return self.sensors[name]
 
-    def compile(self) -> CompiledModel:
+    def compile(self) -> "CompiledModel":
         """The model as native functions on arrays of states. Each is compiled when it is first called."""
+        from beliefkit.models.compiled.batches import CompiledModel
+
         return CompiledModel(self)
 
     def simulate(self, belief: Any, steps: int, action: Any = None, rng: Any = None, **inputs: Any) -> Simulation:

@@ -85,6 +85,10 @@ class Part:
         """Where a result of this length lives."""
         return _space(size, self.angles, self.rotations)
 
+    def result_space(self, size: int, state: Space) -> Space:
+        """The same, given where the state lives. That is where a motion's result lives too."""
+        return state if self.role == "motion" else self.space(size)
+
     def _check(self) -> None:
         if self.size is not None:
             _, self.angles, self.rotations = space = self.space(self.size)

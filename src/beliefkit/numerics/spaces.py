@@ -77,6 +77,13 @@ class Space(NamedTuple):
         angles, rotations = (tuple(self.size + i for i in own) for own in other[1:])
         return Space(self.size + other.size, self.angles + angles, self.rotations + rotations)
 
+    def union(self, other: "Space") -> "Space":
+        """This space with the angles and rotations of another of its size as well."""
+        if other == self or not (other.angles or other.rotations):
+            return self
+        angles, rotations = (tuple(sorted({*own, *more})) for own, more in zip(self[1:], other[1:], strict=True))
+        return Space(self.size, angles, rotations)
+
     def step_names(self, names: Sequence[Any]) -> list[Any]:
         """From the names of a point's components: a quaternion's `qx` gives `qx_angle`, the turn about x."""
         turns = {start + axis for start in self.rotations for axis in range(3)}

@@ -1,6 +1,7 @@
 """The track-oriented marginal multi-Bernoulli filter (Williams, 2015): JIPDA, with a new track for each reading."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cache
@@ -11,7 +12,7 @@ import numpy as np
 from beliefkit.beliefs import checks
 from beliefkit.beliefs.continuous import continuous
 from beliefkit.beliefs.stack import Stack
-from beliefkit.errors import ModelError
+from beliefkit.errors import ModelError, warn
 from beliefkit.filters.base import Filter
 from beliefkit.filters.choose import choose_filter
 from beliefkit.filters.gaussian.driver import GaussianFilter
@@ -31,6 +32,7 @@ _ASSOCIATIONS = {"joint": joint, "nearest": nearest}
 _GATE = 1 - 1e-5  # For a sensor with no gate of its own.
 _LEAST_TURNOVER = 1e-3  # Objects can arrive even if none is said to leave.
 _LARGEST_LOG_RATIO = 200.0
+_FRAMES_TO_JUDGE, _MOST_CLUTTER_RATIO = 10, 10  # Before a hint at why no track has been confirmed.
 
 
 class _Frame(NamedTuple):
@@ -99,6 +101,7 @@ class MultiTracker:
         self.clutter = self._by_sensor("clutter", clutter, _density)
         self.survival, self.occlusion = _above_zero("survival", survival), checks.between("occlusion", occlusion, 0, 1)
         self._stock: Any = tracker if isinstance(tracker, GaussianFilter) else choose_filter(self.model)
+        self._doubted: set[int] = set()  # The sensors whose clutter has had its warning.
 
     def _by_sensor(self, name: str, value: Any, check: Callable[[str, Any], Any]) -> dict[Any, Any]:
         sensors = list(self.model.sensors)
@@ -116,6 +119,8 @@ class MultiTracker:
                     history.append(tracks := self.update(tracks, readings, **given))
                 except ModelError as error:
                     raise at_step(step, str(error)) from error.__cause__
+        if history and not tracks._last_id:
+            warn_if_split(Counter(len(self._frame(readings, given).readings) for readings, given in steps))
         return TrackHistory(tuple(history))
 
     def update(self, tracks: Any, readings: Any, action: Any = None, **inputs: Any) -> TrackSet:
@@ -161,6 +166,8 @@ class MultiTracker:
         scene = tracks._scenes.get(frame.place, Scene()).seeing(readings)
         widths, seen = scene.widths(space, reaches), ~np.isnan(space.pooled(readings))
         new, false = _sources(tracks._undetected, scene, frame, widths.prod(), detectable.sum())
+        if frame.clutter and not tracks._last_id:
+            self._check_clutter(frame, scene, false)
         tracks = replace(tracks, _undetected=new / frame.detection, _scenes={**tracks._scenes, frame.place: scene})
 
         (track, reading), limits = nearby(space, readings, expected, reaches), gates[row_sums(seen).astype(int)]
@@ -173,6 +180,15 @@ class MultiTracker:
         # One reading is never enough to tell an object from clutter, however little of that is expected.
         fresh = 1.0 if frame.clutter == 0 else min(new / (new + false), 0.5)
         return tracks, _Pairs(track, reading, chances, corrected, fresh)
+
+    def _check_clutter(self, frame: _Frame, scene: Scene, false: float) -> None:
+        """Warn of a density that implies far more `false` readings than frames hold: no track can stand out from it."""
+        seen = max(scene.unexplained, len(frame.readings))
+        if scene.frames >= _FRAMES_TO_JUDGE and false > _MOST_CLUTTER_RATIO * seen and frame.place not in self._doubted:
+            self._doubted.add(frame.place)
+            cause = f"{frame.clutter:g} implies {false:.3g} false readings a frame, but about {seen:.3g} are seen"
+            advice = "It is per unit volume of reading: divide the count by that volume, or leave it to be estimated"
+            warn(f"clutter: {cause}, and no track is confirmed. {advice}", UserWarning)
 
     def _corrected(
         self, ahead: Existence, states: np.ndarray, frame: _Frame, kernels: FrameKernels, pairs: _Pairs
@@ -261,6 +277,13 @@ class MultiTracker:
 
     def __repr__(self) -> str:
         return f"MultiTracker({self.tracker!r})"
+
+
+def warn_if_split(sizes: Counter[int]) -> None:
+    """For frames that confirmed no track, given how many had each number of readings."""
+    if sizes[1] >= 2 * _FRAMES_TO_JUDGE and max(sizes) == 1 and sizes[1] > sizes[0]:
+        advice = "If a scan's readings have slightly different times, round those, or number the frames"
+        warn(f"no track is confirmed, and no frame holds more than one reading. {advice}", UserWarning)
 
 
 def _sources(undetected: float | None, scene: Scene, frame: _Frame, volume: float, due: float) -> tuple[float, float]:

@@ -69,5 +69,8 @@ def plot(subject: Any, *, truth: Any = None, times: Any = None, track: int | Non
         return plot_objects(subject, truth=truth, times=times)
     if isinstance(subject, Run):
         run = arguments.one_track(subject, track)
-        return np.array(stacked(belief_panels(run, truth) + diagnostic_panels(run, 0), times, managed=True).axes)
+        page = stacked(belief_panels(run, truth) + diagnostic_panels(run, 0), times, managed=True)
+        if run.mean is not None and (size := run.mean.shape[1]) > MOST_PANELS:
+            page.suptitle(f"The first {MOST_PANELS} of {size} components. plot_estimate draws any other")
+        return np.array(page.axes)
     return plot_encounter(subject) if hasattr(subject, "plane") else plot_belief(subject, truth=truth)

@@ -91,10 +91,17 @@ class GaussianFilter(FusedFilter):
             check_dense(belief.space.size)
         return packed.with_records(self._start(belief), self._records)
 
-    def _belief(self, data: bytes) -> Any:
+    def _belief(self, data: bytes, gained: tuple[int, ...] = ()) -> Any:
         if len(self._models) == 1:
             return Gaussian._of(data)
-        return Mixture._of(data, self.model.motion.space(Layout.of(data).size).angles)
+        angles = self.model.motion.space(Layout.of(data).size).angles
+        return Mixture._of(data, tuple(sorted(angles + gained)) if gained else angles)
+
+    def _gained(self, belief: Any) -> tuple[int, ...]:
+        """A mixture's angles that the motion does not list. The modes must be mixed round the circle in those too."""
+        if len(self._models) == 1 or not isinstance(belief, Mixture) or belief.angles == self.model.motion.angles:
+            return ()
+        return tuple(sorted({*belief.angles} - {*self.model.motion.space(belief.space.size).angles}))
 
     @property
     def compiled(self) -> bool:
@@ -104,9 +111,15 @@ class GaussianFilter(FusedFilter):
         return {**vars(self), "_fast": {}}
 
     def _kernels(
-        self, data: bytes, series: Series, moves: bool, senses: bool = True, many: bool = False
+        self,
+        data: bytes,
+        series: Series,
+        moves: bool,
+        senses: bool = True,
+        many: bool = False,
+        gained: tuple[int, ...] = (),
     ) -> GaussianKernels:
-        layout, belief, known = Layout.of(data), self._belief(data), self._observability
+        layout, belief, known = Layout.of(data), self._belief(data, gained), self._observability
         check_dense(layout.size)
         before = known.get(layout.size)
         launcher = Launcher(self._models, belief, series, moves, senses, largest_unrolled=LARGEST_UNROLLED, known=known)
@@ -140,7 +153,7 @@ class GaussianFilter(FusedFilter):
                         break
         except (KeyError, AttributeError, TypeError):
             pass
-        if data is None:
+        if data is None or (type(belief) is Mixture and self._gained(belief)):  # The builtins know no gained angles.
             return self._checked_step(verb, key, belief, observation, {"action": action, **inputs, "sensor": sensor})
         if type(belief) is not Gaussian:
             return self._belief(data)
@@ -155,7 +168,7 @@ class GaussianFilter(FusedFilter):
             raise_pending()
         data, moves, senses = self._packed(belief), verb != "correct", verb != "predict"
         series = one_track(self._interface, observation, inputs, single=True)
-        kernels = self._kernels(data, series, moves, senses)
+        kernels = self._kernels(data, series, moves, senses, gained=(gained := self._gained(belief)))
         launcher, layout, width, constants = kernels.launcher, kernels.layout, kernels.width, kernels.launcher.constants
         kernel = launcher.kernel((self._structure(), layout, senses), partial(kernels.step, reports=senses))
         size = layout.state + (sum(map(math.prod, layout.report(width).values())) if senses else 0)
@@ -166,22 +179,22 @@ class GaussianFilter(FusedFilter):
             raise failure(launcher, self._belief(data).mean, 0, 0, moves, impossible)
         if status:
             warn_lost(None)
-        if all(column.kind in (NUMBERS, WHOLE) for column in series.columns.values()):
+        if not gained and all(column.kind in (NUMBERS, WHOLE) for column in series.columns.values()):
             forms = {name: column.shape for name, column in series.columns.items()}
             width = series.observations.shape[2]
             shapes = [width or None, *(forms.get(name) for name in inputs if name != "sensor")]
             call = entry.bind(kernel.address, constants.values, 8 * layout.records, size, shapes, (kernel, constants))
             newest = _guarded(call, constants.guards), [math.nan] * width or None
             self._fast[key] = [newest, *self._fast.get(key, ())][:_FORMS_KEPT]
-        return self._belief(out.tobytes())
+        return self._belief(out.tobytes(), gained)
 
     def _run(self, belief: Any, observations: Any, predict_first: bool, smooth: bool, inputs: dict[str, Any]) -> Run:
         data, series = self._packed(belief), one_track(self._interface, observations, inputs)
-        kernels = self._kernels(data, series, series.moves(predict_first))
+        kernels = self._kernels(data, series, series.moves(predict_first), gained=(gained := self._gained(belief)))
         states = np.frombuffer(data, count=kernels.layout.state).reshape(1, 1, -1).copy()
         results = {name: array[0] for name, array in sweep(kernels, states, predict_first, smooth).items()}
         last = [results[name][-1:].ravel() for name in packed.REPORT]
-        return self._as_run(kernels, results, self._belief(np.concatenate([states[0, 0], *last]).tobytes()))
+        return self._as_run(kernels, results, self._belief(np.concatenate([states[0, 0], *last]).tobytes(), gained))
 
     def _as_run(self, kernels: GaussianKernels, results: dict[str, np.ndarray], final: Any) -> Run:
         steps, (_, angles, rotations) = packed.as_step(*map(results.get, packed.REPORT)), kernels.launcher.space
@@ -197,9 +210,11 @@ class GaussianFilter(FusedFilter):
         if series is None:
             return None
         states = self._stacked(tracks.belief, len(tracks.numbers))
-        kernels = self._kernels(states[0].tobytes(), series, series.moves(tracks.predict_first), many=True)
+        gained = self._gained(tracks.belief[0] if isinstance(tracks.belief, list | tuple | Stack) else tracks.belief)
+        kernels = self._kernels(states[0].tobytes(), series, series.moves(tracks.predict_first), True, True, gained)
         results = sweep(kernels, states, tracks.predict_first, False, tracks.numbers)
-        return self._as_run(kernels, results, last_beliefs(self._belief, states[:, 0], results, series.lengths))
+        final = last_beliefs(partial(self._belief, gained=gained), states[:, 0], results, series.lengths)
+        return self._as_run(kernels, results, final)
 
     def _stacked(self, belief: Any, count: int) -> np.ndarray:
         """Each track's packed start."""

@@ -9,6 +9,7 @@ import polars as pl
 from beliefkit.io.recordings.recording import RECEIVED
 
 _MOST_LATENCY = 2 * 10**9  # In nanoseconds. Stamps that disagree by more are not of one clock.
+_MOST_PACE = 2  # Stamps that run more than this many times as fast as the receipts do not keep pace with them.
 
 
 def _whole(field: str) -> pl.Expr:
@@ -41,6 +42,18 @@ def message_times(path: str, frames: Mapping[str, pl.DataFrame], received: bool)
     return receipts if fault else stamps
 
 
+def _jump(stamps: np.ndarray, receipts: np.ndarray) -> float:
+    """The most that the stamps gain in one step on receipts that otherwise keep pace with them.
+
+    Receipts that do not, as in a converted log or a fast simulation, tell nothing about a gap in the stamps.
+    """
+    steps, waits = np.diff(stamps), np.diff(receipts)
+    if not len(steps) or np.median(steps) > _MOST_PACE * np.median(waits):
+        return 0.0
+    sudden = steps > _MOST_PACE * np.maximum(waits, np.median(waits))
+    return float((steps - waits)[sudden].max(initial=0))
+
+
 def _fault(stamps: Mapping[str, np.ndarray], receipts: Mapping[str, np.ndarray]) -> str | None:
     """Delays are compared at equal times of receipt, since a simulator's clock may run slower than the recorder's."""
     busiest = max(stamps, key=lambda topic: len(stamps[topic]))
@@ -50,6 +63,8 @@ def _fault(stamps: Mapping[str, np.ndarray], receipts: Mapping[str, np.ndarray])
             return f"the stamps of {topic} go back"
         if not np.ptp(stamp) and np.ptp(receipts[topic]) and len(stamp) > 2:
             return f"the stamps of {topic} stand still"
+        if (jump := _jump(stamp, receipts[topic])) > _MOST_LATENCY:
+            return f"the stamps of {topic} jump {jump / 1e9:.6g} s ahead"
     for topic, stamp in stamps.items():
         usual = np.interp(receipts[topic], receipts[busiest][order], (receipts[busiest] - stamps[busiest])[order])
         if (apart := abs(np.median(receipts[topic] - stamp - usual))) > _MOST_LATENCY:

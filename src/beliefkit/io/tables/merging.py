@@ -12,7 +12,7 @@ import polars as pl
 from beliefkit.errors import FormatError
 from beliefkit.io.tables.request import Request, check_rows
 from beliefkit.io.tables.table import TextTable, listing
-from beliefkit.io.tables.times import Clock
+from beliefkit.io.tables.times import Clock, unit_in
 
 _LEAST_SECONDS_APART = 60.0
 _BLOCK_ROWS = 1 << 16
@@ -34,9 +34,15 @@ class _Series:
     label: str
     first: TextTable
     clock: Clock
+    time: str
     names: dict[str, str]
-    sensor: frozenset[str]  # Its needed columns. Tables that have the same are pieces of one.
+    sensor: frozenset[str]  # Its needed columns.
     rows: pl.DataFrame
+
+    @property
+    def header(self) -> frozenset[str]:
+        """Equal for the pieces of one log."""
+        return frozenset(name.casefold() for name in self.first.columns)
 
     @property
     def seconds(self) -> np.ndarray:
@@ -62,6 +68,7 @@ def _read(part: Part, request: Request, clock: Clock, decimal: str | None, count
     time = time or clock.find(first, [column for _, column in given.values()], needed=True)
     if not time:
         raise FormatError(f"{first.source}: has no time to merge by. Name one of {listing(first.columns)} with --time")
+    clock.unit = unit_in(time[0]) or clock.unit
     frames = []
     for table in chain([first], blocks):
         check_rows(table.source, count := count + len(table))
@@ -73,7 +80,7 @@ def _read(part: Part, request: Request, clock: Clock, decimal: str | None, count
         frames.append(pl.DataFrame(rows, nan_to_null=True))
     names = {place: name for place, (name, _) in given.items()}
     sensor = frozenset(place for place in names if int(place) < len(request.needed)) or frozenset(names)
-    return _Series(part.label, first.part(slice(0)), clock, names, sensor, pl.concat(frames))
+    return _Series(part.label, first.part(slice(0)), clock, time[0], names, sensor, pl.concat(frames))
 
 
 def _check_columns(source: str, every: Sequence[_Series], request: Request, keys: set[str]) -> None:
@@ -83,7 +90,7 @@ def _check_columns(source: str, every: Sequence[_Series], request: Request, keys
         if not givers:
             there = "; ".join(f"{series.first.source} has {listing(series.first.columns)}" for series in every[:8])
             raise FormatError(f"{source}: there is no column called {names[0]!r}. {there}")
-        if len({series.sensor for series in givers}) > 1 and str(place) not in keys:
+        if len({(series.sensor, series.header) for series in givers}) > 1 and str(place) not in keys:
             choices = listing([f"{series.label}.{names[0]}" for series in givers])
             raise FormatError(f"{source}: several tables have the column {names[0]!r}. Say which: {choices}")
     for series in every:
@@ -105,6 +112,23 @@ def _check_clocks(sensors: Sequence[Sequence[_Series]]) -> None:
     if start - end > most:
         cause = f"starts {start - end:.6g} s after {earlier} ends"
         raise FormatError(f"{later}: {cause}, so they cannot be merged. Are they timed by one clock?")
+
+
+def _check_units(source: str, every: Sequence[_Series], clock: Clock) -> None:
+    """A column such as `time_ms` must give the `dt` that it gives alone: in its own unit, unless one is stated."""
+    numbers = [series for series in every if series.clock.kind == "number"]
+    named = [series for series in numbers if unit_in(series.time) and series.clock.unit != (clock.unit or "s")]
+    if not named:
+        return
+    unit, counts = named[0].clock.unit, f"{named[0].time!r} in {named[0].first.source} counts {named[0].clock.unit}"
+    if clock.unit and len(named) == len(numbers):
+        raise FormatError(f"{source}: {counts}, but the time unit is {clock.unit!r}. Set that to {unit!r}")
+    if not (clock.unit or clock.seconds) and {(each.clock.kind, each.clock.unit) for each in every} != {
+        ("number", unit)
+    }:
+        plain = next((series.clock.unit for series in numbers if not unit_in(series.time)), unit)
+        cause = f"{counts} and another table's time does not, so the unit of dt is unclear"
+        raise FormatError(f"{source}: {cause}. For seconds, set the time unit (time_unit, --time-unit) to {plain!r}")
 
 
 def _times(source: str, every: Sequence[_Series], clock: Clock) -> pl.Series:
@@ -135,6 +159,7 @@ def merge(source: str, parts: Sequence[Part], request: Request, clock: Clock, ma
         every.append(_read(part, request, own, mark, sum(series.rows.height for series in every)))
     keys = [str(place) for place, names in enumerate(request.needed) if names[0] in request.keys]
     _check_columns(source, every, request, set(keys))
+    _check_units(source, every, clock)
     sensors: dict[frozenset[str], list[_Series]] = {}
     for series in every:
         sensors.setdefault(series.sensor, []).append(series)

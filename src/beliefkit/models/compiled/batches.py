@@ -1,5 +1,6 @@
 """A model as native functions on arrays of states."""
 
+import copy
 import math
 from collections.abc import Callable, Mapping
 from functools import lru_cache
@@ -9,13 +10,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from beliefkit.beliefs import checks
+from beliefkit.beliefs.continuous import Continuous
 from beliefkit.beliefs.particles import Particles
 from beliefkit.errors import ModelError
 from beliefkit.jit.ir.builder import Builder
 from beliefkit.jit.ir.ops import apply, minimum
 from beliefkit.jit.ir.random import Draws
 from beliefkit.jit.runtime.interpreter import caller
-from beliefkit.models.compiled.binding import FILTERING, SIMULATING, would_compile
+from beliefkit.models.compiled.binding import FILTERING, SIMULATING, check_belief, would_compile
 from beliefkit.models.compiled.bound import Additive, Bound
 from beliefkit.models.compiled.diagnosis import check_step
 from beliefkit.models.compiled.launcher import Launcher, reading
@@ -61,6 +63,7 @@ class CompiledModel:
 
     def __init__(self, model: "Model") -> None:
         self.model = model
+        self._space: Space | None = None
         self._observability: dict[int, Observability] = {}
 
     @property
@@ -113,11 +116,23 @@ class CompiledModel:
 
     def space(self, size: int) -> Space:
         """Where a state of this many components lives."""
-        return self.model.motion.space(size)
+        return self._space or self.model.motion.space(size)
+
+    def over(self, belief: Continuous) -> "CompiledModel":
+        """The same functions for this belief's states, which may have gained angles and rotations by `augment`."""
+        twin = copy.copy(self)
+        twin._space = check_belief(self.model, belief)
+        return twin
+
+    def _cloud(self, states: ArrayLike) -> Particles:
+        cloud = _cloud(states)
+        return cloud if self._space is None else Particles._of(cloud.states, cloud.log_weights, self._space)
 
     def reading(self, states: ArrayLike, observation: Any, action: Any = None, **inputs: Any) -> np.ndarray:
         """An observation, checked against its sensor, as a vector with NaN for what is missing. Empty if all is."""
-        launcher, part = self._launcher("log_likelihood", _cloud(states), {"action": action, **inputs}, observation)
+        launcher, part = self._launcher(
+            "log_likelihood", self._cloud(states), {"action": action, **inputs}, observation
+        )
         values = launcher.series.observations[0, 0]
         if part is None or np.isnan(part.space.pooled(values[: part.size])).all():
             return np.empty(0)
@@ -128,7 +143,7 @@ class CompiledModel:
 
         The same list comes back for as long as the answer is the same.
         """
-        launcher, part = self._launcher("observe", cloud := _cloud(states), {"action": action, **inputs})
+        launcher, part = self._launcher("observe", cloud := self._cloud(states), {"action": action, **inputs})
         if not isinstance(part, Additive):
             raise ModelError("sensor: one that draws or scores by itself has no mean to depend on the state")
         return _indices(part.dependence_at(cloud.states[0], launcher.series.row(0, 0)), launcher.space.size)
@@ -139,7 +154,7 @@ class CompiledModel:
         """The method of this name for native code to call, on states and inputs shaped like these."""
         if method not in _MOTION | _SENSOR:
             raise ModelError(f"method: expected one of {', '.join(_MOTION | _SENSOR)}, not {method!r}")
-        launcher, part = self._launcher(method, cloud := _cloud(states), {"action": action, **inputs}, observation)
+        launcher, part = self._launcher(method, cloud := self._cloud(states), {"action": action, **inputs}, observation)
         if part is None or not launcher.constants.compiled or (part.freedom and method == "draw_observation"):
             raise ModelError(f"{method}: native code can call only what compiles, and cannot draw Student's t")
         return _pointer(launcher, (_MOTION | _SENSOR)[method], part, cloud, 1)
@@ -165,7 +180,7 @@ class CompiledModel:
         observation: Any = None,
         rng: "np.random.Generator | None" = None,
     ) -> np.ndarray:
-        cloud, kind = _cloud(states), (_MOTION | _SENSOR)[method]
+        cloud, kind = self._cloud(states), (_MOTION | _SENSOR)[method]
         launcher, part = self._launcher(method, cloud, inputs, observation)
         series, rows, each = launcher.series, cloud.states, slice(None) if np.ndim(states) == 2 else 0
         if part is None or (kind == "score" and np.isnan(series.observations).all()):

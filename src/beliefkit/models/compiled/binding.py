@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from beliefkit.beliefs import checks
 from beliefkit.beliefs.continuous import Continuous
-from beliefkit.beliefs.particles import Particles
 from beliefkit.errors import ModelError
 from beliefkit.jit.runtime.interpreter import caller
 from beliefkit.jit.trace.recording import Untraceable
@@ -35,20 +35,33 @@ def check_dense(size: int) -> None:
         raise ModelError(f"belief: has {size} components, and the limit is {MOST_DENSE}. Use EnsembleKalmanFilter")
 
 
-def check_belief(model: "Model", belief: Continuous) -> None:
-    """Refuse a belief over another space. A cloud need not know which of its components are rotations."""
-    size, _, own = belief.space
-    if model.size not in (None, size):
-        hint = ". A rotation takes four places in the state, and three in noise_cov" if model.motion.rotations else ""
-        raise ModelError(f"belief: has {size} components, but the model's state has {model.size}{hint}")
-    rotations = model.motion.rotations and model.motion.space(size).rotations
-    if own != rotations and (own or not isinstance(belief, Particles)):
-        found = f"has rotations={list(own)}, but the motion has rotations={list(rotations)}"
+def check_belief(model: "Model", belief: Continuous) -> Space:
+    """Where the state lives: the motion's angles and rotations together with those that the belief has gained.
+
+    A belief over another space is refused. A cloud need not know which of its components are rotations.
+    """
+    motion, own = model.motion, belief.space
+    if model.size not in (None, own.size):
+        hint = ". A rotation takes four places in the state, and three in noise_cov" if motion.rotations else ""
+        if isinstance(motion.noise, np.ndarray) and motion.noise.ndim and own.size > model.size:
+            hint += ". The motion's noise_cov has that length: for a state that grows, make it a scalar or a function"
+        raise ModelError(f"belief: has {own.size} components, but the model's state has {model.size}{hint}")
+    listed = motion.space(own.size)
+    space = listed.union(own)
+    lacks = set(own.rotations) != set(space.rotations) and (own.rotations or not belief._is_cloud)
+    if lacks or (motion.size is not None and space.dof != listed.dof):
+        found = f"has rotations={list(own.rotations)}, but the motion has rotations={list(listed.rotations)}"
         raise ModelError(f"belief: {found}. Give both the same")
+    return listed if space == listed else checks.space(*space)
 
 
 def signature_of(
-    belief: Continuous, size: int, series: Series, sensor: int | None, rotations: tuple[int, ...] = ()
+    belief: Continuous,
+    size: int,
+    series: Series,
+    sensor: int | None,
+    rotations: tuple[int, ...] = (),
+    angles: tuple[int, ...] = (),
 ) -> Signature:
     """The signature of the motion, or of a sensor. Its sample is the first step that uses it."""
 
@@ -63,10 +76,10 @@ def signature_of(
                 inputs[name] = column.values[~np.isnan(column.values).all(axis=2)][0]
         return belief._typical_states(), inputs
 
-    return Signature(Space(size, (), rotations), dict(series.forms), sample)
+    return Signature(Space(size, angles, rotations), dict(series.forms), sample)
 
 
-def _bind(model: "Model", sensor: int | None, size: int, belief: Continuous, series: Series, purpose: str) -> Bound:
+def _bind(model: "Model", sensor: int | None, space: Space, belief: Continuous, series: Series, purpose: str) -> Bound:
     """A part, traced anew only if something that its functions read has changed."""
     part, width = model.parts[0 if sensor is None else sensor + 1], 0
     if part.scorer is not None and sensor is not None and purpose != SIMULATING:
@@ -77,10 +90,10 @@ def _bind(model: "Model", sensor: int | None, size: int, belief: Continuous, ser
             width = 1 + int(
                 np.flatnonzero(~np.isnan(series.observations[series.readings(sensor)]).all(axis=0)).max(initial=0)
             )
-    key = (sensor, size, series.forms, width, purpose if part.mean is None else None)
+    key = (sensor, space, series.forms, width, purpose if part.mean is None else None)
     bound = model._bound.get(key)
     if bound is None or not bound.is_fresh():
-        signature = signature_of(belief, size, series, sensor, model.motion.space(size).rotations)
+        signature = signature_of(belief, space.size, series, sensor, space.rotations, space.angles)
         if part.tolerance:
             bound = Flow(model.motion, signature)
         elif part.action_noise is not None and ("action" in signature.forms or part.control is not None):
@@ -103,20 +116,19 @@ def _bind(model: "Model", sensor: int | None, size: int, belief: Continuous, ser
 def bind(
     model: "Model",
     belief: Continuous,
-    size: int,
+    space: Space,
     series: Series,
     moves: bool,
     senses: bool = True,
     purpose: str = FILTERING,
 ) -> tuple[Bound | None, dict[int, Bound]]:
     """The motion, if the series `moves`, and by their places the sensors that it uses. Fits the series to them."""
-    check_belief(model, belief)
     caller.objects, sensors = series.objects, {}
-    motion = _bind(model, None, size, belief, series, purpose) if moves else None
+    motion = _bind(model, None, space, belief, series, purpose) if moves else None
     for index in range(len(model.sensors) if senses else 0):
         if len(model.sensors) == 1 or (series.which == index).any():
             try:
-                sensors[index] = _bind(model, index, size, belief, series, purpose)
+                sensors[index] = _bind(model, index, space, belief, series, purpose)
             except ModelError:
                 if purpose == SIMULATING or series.readings(index).any():
                     raise

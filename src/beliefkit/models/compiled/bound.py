@@ -176,7 +176,7 @@ class Additive(Bound):
         if isinstance(mean, Call) and mean.takes_state:
             size = n if part.role == "motion" else part.size or max(1, math.prod(mean.shape[:1]))
             mean.expect_vector(size)
-            self.map, self.terms, self.space = mean, [mean], part.space(size)
+            self.map, self.terms, self.space = mean, [mean], part.result_space(size, signature.space)
             mean.routine.callback.minus = self.space.difference
             self.affine = mean.routine.trace is not None and mean.routine.trace.is_affine
         else:
@@ -184,7 +184,7 @@ class Additive(Bound):
             size = n if part.role == "motion" else self.map.shape[0]
             if self.map.shape != (size, n) or not size:
                 raise ModelError(f"{part.role}: the matrix has shape {mean.shape}, but the state has {n} components")
-            self.terms, self.space = [self.map.term], part.space(size)
+            self.terms, self.space = [self.map.term], part.result_space(size, signature.space)
         if self.space.rotations or (signature.space.rotations and self._reads_rotations(signature.space)):
             self.affine = False
         self.turns = isinstance(self.terms[0], Call) and bool(self.terms[0].sources)

@@ -26,7 +26,8 @@ class Custom(Bound):
             size = size if part.role == "motion" else max(1, math.prod(self.drawing.shape[:1]))
             self.drawing.expect_vector(size)
         self.scoring = score_call(part.scorer, signature, self.target, size) if scores and part.scorer else None
-        self.space, self.terms = part.space(size), [call for call in (self.drawing, self.scoring) if call]
+        self.space = part.result_space(size, signature.space)
+        self.terms = [call for call in (self.drawing, self.scoring) if call]
         self.has_density = self._has_density()
 
     def _form(self) -> Hashable:

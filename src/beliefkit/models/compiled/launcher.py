@@ -19,7 +19,7 @@ from beliefkit.jit.ir.graph import FLOAT, INT
 from beliefkit.jit.ir.looped import LoopedArrays
 from beliefkit.jit.ir.ops import equal, is_nan, where
 from beliefkit.jit.runtime import native
-from beliefkit.models.compiled.binding import FILTERING, bind
+from beliefkit.models.compiled.binding import FILTERING, bind, check_belief
 from beliefkit.models.compiled.bound import Bound
 from beliefkit.models.compiled.diagnosis import explain
 from beliefkit.models.compiled.observability import Observability
@@ -115,8 +115,8 @@ class Launcher:
         known: dict[int, Observability] | None = None,
     ) -> None:
         self.model, self.series, size = models[0], series, belief.space.size
-        modes = [bind(model, belief, size, series, moves, senses, purpose) for model in models]
-        self.space, self.spread = self.model.motion.space(size), np.zeros(size)
+        self.space, self.spread = check_belief(self.model, belief), np.zeros(size)
+        modes = [bind(model, belief, check_belief(model, belief), series, moves, senses, purpose) for model in models]
         self.motions: list[Any] = [motion for motion, _ in modes] if moves else []
         self.sensors: dict[int, list[Any]] = {index: [sensor] for index, sensor in modes[0][1].items()}
         for _, sensors in modes[1:]:

@@ -10,12 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from beliefkit.beliefs import checks
 from beliefkit.beliefs.continuous import Continuous
 from beliefkit.jit.ir.program import Instruction, Program
 from beliefkit.jit.runtime.callback import restored
 from beliefkit.jit.runtime.interpreter import caller
-from beliefkit.models.compiled.binding import signature_of
+from beliefkit.models.compiled.binding import check_belief, signature_of
 from beliefkit.models.compiled.custom import score_call
 from beliefkit.models.compiled.terms import Call
 from beliefkit.models.functions import UserFunction
@@ -192,12 +191,7 @@ class Locality:
 
     def plan(self, model: Model, belief: Continuous, series: Series, moves: bool, sensor: Sensor | None) -> Plan | None:
         """None if the step is not local."""
-        size, _, rotations = belief.space
-        _, angles, declared = space = model.motion.space(size)
-        if model.size not in (None, size) or not set(declared) <= set(rotations):
-            return None
-        if declared != rotations:
-            space = checks.space(size, angles, rotations)
+        size, _, rotations = space = check_belief(model, belief)
         caller.objects = series.objects
         given = restored(dict(series.forms), series.row(0, 0))
         parts: list[Part] = [part for part in (model.motion if moves else None, sensor) if part is not None]
