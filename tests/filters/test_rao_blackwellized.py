@@ -122,6 +122,13 @@ def test_growing_and_shrinking_agree_with_the_gaussian():
         assert found.gaussian(3).cov == approx(expected.cov, abs=1e-6)
 
 
+def test_a_cloned_heading_stays_an_angle():
+    tracker = bk.RaoBlackwellizedFilter(example.model, [0, 1, 2], 2000, 0)
+    belief = tracker.predict(bk.Gaussian([0, 0, 3.1], 0.02), [0, 0], dt=1).augment(function=lambda x: x[1:3])
+    belief = tracker.predict(belief, [0, 0], dt=1)
+    assert np.cos(belief.mean[4] - 3.1) > 0.999 and belief.std[4] == approx(0.145, rel=0.1)
+
+
 def test_a_stored_belief_goes_on_as_the_run_does(tmp_path):
     model, start, readings = linear(4)
     whole, tracker = (bk.RaoBlackwellizedFilter(model, [1], 50, 0) for _ in range(2))

@@ -8,6 +8,7 @@ import numpy as np
 
 from beliefkit.beliefs import checks
 from beliefkit.beliefs.continuous import Continuous, brief
+from beliefkit.beliefs.copies import with_copies
 from beliefkit.beliefs.gaussian import Gaussian
 from beliefkit.beliefs.mixture import Mixture
 from beliefkit.beliefs.particles import Particles
@@ -154,10 +155,10 @@ class GaussianParticles(Continuous):
         states, count, read = self.cloud.states, len(self), list[Block]()
         if function is None:
             assert new is not None
-            space, added, roots = new.space, np.tile(new.mean, (count, 1)), np.tile(new._root, (count, 1, 1))
+            space = checks.space(new.space.size, angles, new.rotations)
+            added, roots = np.tile(new.mean, (count, 1)), np.tile(new._root, (count, 1, 1))
         else:
-            space, added, read, roots = self._linearized(function, new, rotations)
-        space = checks.space(space.size, angles, space.rotations)
+            space, added, read, roots = self._linearized(function, new, angles, rotations)
         whole, size = self.space.extended(space), self.space.size
         components = (*(i for block in read for i in block.components), *range(size, whole.size))
         if read:
@@ -168,7 +169,7 @@ class GaussianParticles(Continuous):
         return self._with(cloud=cloud, _blocks=(*kept, Block(components, _square(roots))))
 
     def _linearized(
-        self, function: Callable[..., Any], new: Gaussian | None, rotations: Sequence[int]
+        self, function: Callable[..., Any], new: Gaussian | None, angles: Sequence[int], rotations: Sequence[int]
     ) -> tuple[Space, np.ndarray, list[Block], np.ndarray]:
         """Where the function's results live; those at the means; the blocks that it reads; and for each particle, what
         each row of their roots and then of `new`'s adds to its result."""
@@ -187,7 +188,8 @@ class GaussianParticles(Continuous):
             return bool((evaluated(moved) != values[:2]).any())
 
         states, values = self.cloud.states, evaluated(self.cloud.states)
-        space = checks.space(values.shape[1], rotations=rotations)
+        told = checks.space(values.shape[1], angles, rotations)
+        space = with_copies(told, lambda x: evaluated(x[None]), self.space, states[0])
         read = [block for block in self._blocks if reads([block])] if reads(self._blocks) else []
         ends = []
         for components, roots in read:

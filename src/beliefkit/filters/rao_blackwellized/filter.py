@@ -123,8 +123,7 @@ class RaoBlackwellizedFilter(Filter[GaussianParticles], kind="rao_blackwellized"
         if isinstance(belief, GaussianParticles) and belief.sampled == self.sampled:
             return belief if self.particles in (None, len(belief)) else self._taken(belief, self.particles)
         belief = continuous("belief", belief)
-        check_belief(self.model, belief)
-        space = self.model.motion.space(belief.space.size)
+        space = check_belief(self.model, belief)
         checks.indices("sampled", self.sampled, space.size)
         count = self.particles or (len(belief) if isinstance(belief, Particles) else _DEFAULT_COUNT)
         if any(0 < len({*range(start, start + 4)} & {*self.sampled}) < 4 for start in space.rotations):
