@@ -1,6 +1,7 @@
 import csv
 import pickle
 import time
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -101,6 +102,23 @@ def test_a_large_sparse_model_returns_when_time_or_memory_is_up(monkeypatch):
     assert time.monotonic() - began < 3
     score = bk.evaluate(model, policy, 100, rng=0)
     assert policy.lower - 4 * score.standard_error < score.mean < min(policy.upper, cramped.upper)
+
+
+def test_the_search_and_its_policy_stay_within_the_memory_limit(monkeypatch):
+    rng, size, limit = np.random.default_rng(0), 20_000, 24_000_000
+    stay = sparse.eye_array(size, format="csr")
+    moves = {action: stay[rng.permutation(size)] for action in range(2)}
+    rewards, start = dict(enumerate(rng.random((2, size)))), dict.fromkeys(range(50), 0.02)
+    model = bk.DiscreteModel(moves, rng.dirichlet(np.ones(2), size), reward=rewards, discount=0.9, start=start)
+    bk.solve(tiger())
+    monkeypatch.setattr(solver, "_MOST_BYTES", limit)
+    tracemalloc.start()
+    policy = bk.solve(model, 60)
+    value = policy.value(model.start)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert limit / 2 < policy.vectors.nbytes < peak < 1.1 * limit
+    assert value == pytest.approx(policy.lower)
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,9 @@
 import math
 import numbers
 import time
+from collections.abc import Iterable
 from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -15,10 +17,12 @@ from beliefkit.models.discrete.policy import Policy
 from beliefkit.models.discrete.tables import Rows
 from beliefkit.progress import progress
 
-_MOST_BYTES = 1 << 30  # For the vectors, and again for the beliefs.
+_MOST_BYTES = 10**9  # For the vectors, the beliefs and the solver's copy of the tables together.
+_BELIEF_SHARE = 1 / 16  # Of the memory, what the vectors leave for the beliefs to grow into.
 _FIRST_POINTS, _SLOTS, _LONGEST_TRIAL = 256, 1 << 19, 2000
 _LEAST_WORK, _MOST_WORK = 100_000, 200_000_000  # In multiplications. The clock is read between calls.
 _SETUP_SHARE = 0.1
+_COPIED_AT_ONCE = 1 << 16
 
 
 def solve(model: DiscreteModel, seconds: float = 10.0, tolerance: float = 1e-4) -> Policy:
@@ -35,6 +39,7 @@ def solve(model: DiscreteModel, seconds: float = 10.0, tolerance: float = 1e-4) 
     began = time.monotonic()
     with progress("Solving", seconds if seconds < math.inf else None) as report:
         solver = _Solver(model, mdp, began, seconds)
+        del mdp  # Frees its copy of the transitions.
         while solver.advance(tolerance) and time.monotonic() < began + seconds:
             report(time.monotonic() - began)
         return solver.policy()
@@ -48,10 +53,33 @@ def _load_kernels() -> None:
     solver._prune()
 
 
-def _resized(array: np.ndarray, size: int) -> np.ndarray:
-    larger = np.empty((size, *array.shape[1:]), array.dtype)
-    larger[: len(array)] = array
-    return larger
+def _bytes(*stores: Iterable[Any]) -> int:
+    return sum(array.nbytes for store in stores for array in store)
+
+
+def _resize(size: int, *arrays: np.ndarray) -> None:
+    """Change the arrays' length in place, so that an old and a new one are not held at once. None may have views."""
+    for array in arrays:
+        array.resize((size, *array.shape[1:]), refcheck=False)
+
+
+def _copy_columns(source: np.ndarray, columns: np.ndarray, target: np.ndarray) -> None:
+    """`target[:, :len(columns)] = source[:, columns]` with no large temporary, even if both begin at one address."""
+    rows = 1 + _COPIED_AT_ONCE // len(columns)
+    starts = range(0, len(source), rows)
+    for start in reversed(starts) if target.size > source.size else starts:
+        target[start : start + rows, : len(columns)] = source[start : start + rows].take(columns, axis=1)
+
+
+def _undominated(values: np.ndarray) -> np.ndarray:
+    """The columns that no other beats in every row, or all if finding out is slow. Of equal ones the first stays."""
+    count = values.shape[1]
+    if count * values.size > _MOST_WORK // 20:
+        return np.arange(count)
+    beaten = np.ones((count, count), bool)
+    for row in values:
+        beaten &= row[:, None] <= row
+    return np.flatnonzero(~(beaten & (~beaten.T | np.tri(count, k=-1, dtype=bool))).any(axis=1))
 
 
 class _Solver:
@@ -82,7 +110,7 @@ class _Solver:
         )
         self.resolution = 1e-12 * abs(mdp.rewards).max() / (1 - mdp.discount)
         self.search.walk["depth"] = -1
-        self._keep_vectors(mdp.blind(began + _SETUP_SHARE * seconds).T, np.arange(actions))
+        blind = mdp.blind(began + _SETUP_SHARE * seconds)
         informed = mdp.upper(began + 3 * _SETUP_SHARE * seconds)
         self._inform(informed, began + 4 * _SETUP_SHARE * seconds)
         self.points = bounds.Points(
@@ -100,6 +128,10 @@ class _Solver:
             corners=informed.max(axis=0),
         )
         trials.visit(self.points, np.arange(size, dtype=np.uint32), model.start.probs.copy(), 1.0)
+        fixed = _bytes(*tables, self.branches, self.search, [mdp.rewards])
+        self.most_bytes = max(_MOST_BYTES - fixed, _MOST_BYTES // 2)  # For the vectors and the beliefs.
+        self.memory, self.written = np.empty(0), 0  # Where the vectors lie, and how much of it they have ever filled.
+        self._keep_vectors(blind.T, np.arange(actions), np.arange(actions))
         self.lower, self.upper, self.work = 0.0, 0.0, _LEAST_WORK
 
     def _inform(self, informed: np.ndarray, deadline: float) -> None:
@@ -118,14 +150,21 @@ class _Solver:
             if change <= 1e-3 * first + self.resolution:
                 return
 
-    def _keep_vectors(self, values: np.ndarray, actions: np.ndarray) -> None:
-        size, count = values.shape
-        most = _MOST_BYTES // (8 * size)
-        room = max(count, min(count + count // 2 + 32, most)) | 1  # An odd stride keeps rows out of one cache set.
+    def _keep_vectors(self, values: np.ndarray, actions: np.ndarray, kept: np.ndarray) -> None:
+        """Keep some columns of `values`, with room for more."""
+        size, count = len(values), len(kept)
+        most = max(self.written, (int(self.most_bytes * (1 - _BELIEF_SHARE)) - _bytes(self.points)) // 8)
+        room = min(count + count // 2 + 32, most // size - 1) | 1  # An odd stride keeps rows out of one cache set.
+        room = max(room, count)
+        if size * room > len(self.memory):
+            # Once a second copy would matter, all is reserved and the vectors move in place. Unwritten pages are free.
+            self.memory = np.empty(size * room if size * room < most // 8 else max(size * room, most))
+        self.written = max(self.written, size * room)
+        moved = self.memory[: size * room].reshape(size, room)
+        _copy_columns(values, kept, moved)
         self.alphas = bounds.AlphaVectors(
-            np.array([count]), np.empty((size, room)), _resized(actions, room), np.zeros(room, bool), np.empty(room)
+            np.array([count]), moved, np.resize(actions[kept], room), np.zeros(room, bool), np.empty(room)
         )
-        self.alphas.values[:, :count] = values
 
     def _prune(self) -> None:
         """Drop the alpha vectors that are best at no point and that no backup has used since the last pruning."""
@@ -136,24 +175,21 @@ class _Solver:
                 return
             trials.mark_best(self.points, alphas, start, min(count, start + chunk))
         kept = np.flatnonzero(alphas.used[: alphas.filled[0]])
-        self._keep_vectors(alphas.values[:, kept], alphas.actions[kept])
+        self._keep_vectors(alphas.values, alphas.actions, kept)
         trials.rebuild_sawtooth(self.points)
 
     def _make_room(self) -> bool:
         points = self.points
         count, size = int(points.filled[0]), len(self.model.states)
         if count == len(points.keys):
-            keys, uppers = _resized(points.keys, 2 * count), _resized(points.uppers, 2 * count)
-            drops, links = _resized(points.drops, 2 * count), _resized(points.links, 2 * count)
-            starts = _resized(points.starts, 2 * count + 1)
-            points = points._replace(starts=starts, keys=keys, uppers=uppers, drops=drops, links=links)
-        if (needed := points.starts[count] + size) > len(points.states):
-            states, weights = _resized(points.states, 2 * needed), _resized(points.weights, 2 * needed)
-            points = points._replace(states=states, weights=weights)
-        self.points = points
+            _resize(count + count // 4, points.keys, points.uppers, points.drops, points.links)
+            _resize(len(points.keys) + 1, points.starts)
+        if (needed := int(points.starts[count]) + size) > len(points.states):
+            _resize(needed + needed // 8, points.states, points.weights)
         if self.alphas.filled[0] == len(self.alphas.actions):
             self._prune()
-        return self.alphas.filled[0] < len(self.alphas.actions) and sum(a.nbytes for a in points) < _MOST_BYTES
+        has_room = self.alphas.filled[0] < len(self.alphas.actions)
+        return has_room and 8 * self.written + _bytes(points) < self.most_bytes
 
     def advance(self, tolerance: float) -> bool:
         """Search for a moment. False once the bounds have met or the memory is used up."""
@@ -166,12 +202,12 @@ class _Solver:
         return self.upper - self.lower > goal and self._make_room()
 
     def policy(self) -> Policy:
-        count = self.alphas.filled[0]
-        vectors, actions = self.alphas.values[:, :count].T, self.alphas.actions[:count]
-        if count * vectors.size <= _MOST_WORK // 20:  # Drop dominated vectors; of equal ones the first stays.
-            beaten = np.ones((count, count), bool)
-            for values in vectors.T:
-                beaten &= values[:, None] <= values
-            kept = ~(beaten & (~beaten.T | np.tri(count, k=-1, dtype=bool))).any(axis=1)
-            vectors, actions = vectors[kept], actions[kept]
-        return Policy(self.model, vectors, actions, self.lower, max(self.lower, self.upper))
+        """The result. It takes over the vectors' memory, so the search cannot go on."""
+        size, count = len(self.alphas.values), self.alphas.filled[0]
+        kept = _undominated(self.alphas.values[:, :count])
+        _copy_columns(self.alphas.values, kept, self.memory[: size * len(kept)].reshape(size, -1))
+        actions = self.alphas.actions[kept]
+        del self.alphas
+        _resize(size * len(kept), self.memory)
+        vectors = self.memory.reshape(size, -1).T
+        return Policy._of(self.model, vectors, actions, self.lower, max(self.lower, self.upper))

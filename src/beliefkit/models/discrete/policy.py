@@ -40,6 +40,16 @@ class Policy:
         self.vector_actions = self.vector_actions.astype(np.int64)
         self.vectors.flags.writeable = self.vector_actions.flags.writeable = False
 
+    @classmethod
+    def _of(
+        cls, model: DiscreteModel, vectors: np.ndarray, actions: np.ndarray, lower: float, upper: float
+    ) -> "Policy":
+        """A policy that takes over a solver's arrays, with no check and no copy."""
+        policy = cls.__new__(cls)
+        policy.model, policy.lower, policy.upper = model, lower, upper
+        policy.vectors, policy.vector_actions = checks.frozen(vectors), checks.frozen(actions)
+        return policy
+
     def action(self, belief: Any) -> Any:
         """The action to take, by name if the model has names. For a `Stack`, an array with one for each belief."""
         indices = self.action_indices(self._probs(belief))
