@@ -29,7 +29,7 @@ def fit(
     options.check_outputs([*logs, None if output else model], output)  # With -o, a model may be fitted in place.
     if output and (output.suffix.lower() == ".py") != (python := model.lower().endswith(".py")):
         raise ModelError(f"{output}: the fitted model is {'Python' if python else 'TOML'}, so name it that way")
-    if output and output.suffix.lower() in (".pomdp", ".csv", ".tsv", ".gpx"):
+    if output and output.suffix.lower() in (".pomdp", ".pomdpx", ".csv", ".tsv", ".gpx"):
         raise ModelError(f"{output}: the fitted model is TOML, so name it that way")
 
     from beliefkit.cli.tuning import fit_job

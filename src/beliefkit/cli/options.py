@@ -19,7 +19,7 @@ from beliefkit.files import check_writable
 if TYPE_CHECKING:
     from beliefkit.cli.job import Job
 
-Model = Annotated[str, typer.Argument(metavar="MODEL", help="A .toml, .py or .pomdp file, or `gps` or `imu`.")]
+Model = Annotated[str, typer.Argument(metavar="MODEL", help="A .toml, .py, .pomdp or .pomdpx file, or `gps` or `imu`.")]
 _LOGS = "CSV, Parquet, GPX, NMEA, ULog, MCAP or a ROS bag. Several are merged by time. `-` or none is standard input."
 Logs = Annotated[list[str] | None, typer.Argument(metavar="[LOG]...", help=_LOGS, show_default=False)]
 Report = Annotated[Path | None, typer.Option(metavar="FILE.html", help="Write a page with pictures too.")]

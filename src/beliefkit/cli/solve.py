@@ -1,4 +1,4 @@
-"""`beliefkit solve`: find, save and score a policy for a `.pomdp` file."""
+"""`beliefkit solve`: find, save and score a policy for a `.pomdp` or POMDPX file."""
 
 import time
 from pathlib import Path
@@ -14,7 +14,7 @@ _scoring = panel("Scoring by simulation")
 
 
 def solve(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="A model in Cassandra's .pomdp format.")],
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A model in Cassandra's .pomdp format, or POMDPX.")],
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="Save the policy: .alpha (pomdp-solve) or .policy (SARSOP).")
     ] = None,
@@ -42,7 +42,7 @@ def solve(
     model = read_pomdp(file)
     model = model if discount is None else model.replace(discount=discount)
     if model.rewards is None:
-        raise ModelError(f"{file}: has no R statements, so there is nothing to plan for")
+        raise ModelError(f"{file}: has no rewards, so there is nothing to plan for")
     if model.discount is None and policy:
         raise ModelError(f"{file}: has no discount to score by. Give one with --discount")
     if model.discount is None or (model.discount == 1 and not policy):

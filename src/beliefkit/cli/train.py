@@ -14,13 +14,14 @@ if TYPE_CHECKING:
     from beliefkit.models.discrete.model import DiscreteModel
     from beliefkit.neural.network import DRQN
 
-_MODEL_FILES = (".pomdp", ".toml", ".py")
+_MODEL_FILES = (".pomdp", ".pomdpx", ".toml", ".py")
 _setting = panel("Training")
 
 
 def train(
     task: Annotated[
-        str, typer.Argument(metavar="TASK", help="A model with rewards (.pomdp, .toml or .py), or a Gymnasium id.")
+        str,
+        typer.Argument(metavar="TASK", help="A model with rewards (.pomdp, .pomdpx, .toml, .py) or a Gymnasium id."),
     ],
     output: Annotated[Path | None, typer.Option("--output", "-o", help="Save the agent, as .npz.")] = None,
     checkpoint: Annotated[Path | None, typer.Option(help="Keep the whole run here, every 30 s and if stopped.")] = None,

@@ -135,7 +135,7 @@ class PythonFile:
 
 
 class PomdpFile:
-    """A model in the .pomdp format."""
+    """A model in the .pomdp or POMDPX format."""
 
     def __init__(self, source: str) -> None:
         from beliefkit.io.pomdp.reader import read_pomdp
@@ -171,11 +171,11 @@ ModelFile = TomlFile | PythonFile | PomdpFile
 
 
 def open_model(path: str | os.PathLike[str]) -> ModelFile:
-    """A model file, by the end of its name: .py, .pomdp, and otherwise TOML."""
+    """A model file, by the end of its name: .py, .pomdp, .pomdpx, and otherwise TOML."""
     source, suffix = os.fspath(path), Path(path).suffix.lower()
     if suffix in (".csv", ".tsv", ".gpx"):
         raise FormatError(f"{source}: this is a log. The model comes first: MODEL LOG")
-    if suffix == ".pomdp":
+    if suffix in (".pomdp", ".pomdpx"):
         return PomdpFile(source)
     text = read_text(path, _MOST_MEGABYTES, strict=True)
     return PythonFile(source, text) if suffix == ".py" else TomlFile(source, text)

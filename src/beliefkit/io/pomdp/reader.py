@@ -1,22 +1,20 @@
-"""Reading Cassandra's `.pomdp` format."""
+"""Reading Cassandra's `.pomdp` format, and telling it from POMDPX."""
 
 import math
 import os
 import reprlib
 from collections import Counter
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from beliefkit.io.pomdp.entries import ANY, Entries
-from beliefkit.io.pomdp.statements import Source, Statement
+from beliefkit.io.pomdp.pomdpx import PomdpxReader
+from beliefkit.io.pomdp.statements import MOST_MEGABYTES, Source, Statement
+from beliefkit.io.pomdp.tables import MOST_ENTRIES, MOST_NAMES, MOST_ROWS, by_action, row_sums, sum_fault
+from beliefkit.io.text import read_text
 from beliefkit.models.discrete.model import DiscreteModel
-
-MOST_NAMES = {"states": 1_000_000, "actions": 10_000, "observations": 1_000_000}
-MOST_ROWS = 8_000_000  # States times actions. With the limits above, every cell of R has a 64-bit index.
-MOST_ENTRIES = 20_000_000
 
 _AXES = {
     "T": ("actions", "states", "states"),
@@ -27,8 +25,11 @@ _PREAMBLE = ("discount", "values", *MOST_NAMES, "start", "start include", "start
 
 
 def read_pomdp(path: str | os.PathLike[str]) -> DiscreteModel:
-    """The model in a `.pomdp` file. Its rewards are expectations for each action and state; costs are negated."""
-    return _Reader(Source(path)).model()
+    """The model in a `.pomdp` or POMDPX file. Rewards are expectations for each action and state; costs are negated."""
+    text = read_text(path, MOST_MEGABYTES)
+    if text.lstrip().startswith("<"):
+        return PomdpxReader(path, text).model()
+    return _Reader(Source(path, text)).model()
 
 
 class _Set:
@@ -68,18 +69,6 @@ def _is_index(word: str) -> bool:
 
 def _is_number(word: str) -> bool:
     return word[0] in "+-.0123456789" and not word.strip("+-.0123456789eE")
-
-
-def _rounding(values: np.ndarray) -> np.ndarray:
-    """How far printing may have moved each value, if it shows three decimals or more."""
-    slack = np.zeros(len(values))
-    for decimals in range(8, 1, -1):
-        slack[np.round(values, decimals) == values] = 0.5 * 10.0**-decimals * (decimals > 2)
-    return slack
-
-
-def _not_one(sums: np.ndarray, slack: np.ndarray | float) -> np.ndarray:
-    return abs(sums - 1) > np.minimum(1e-4 + slack, 0.01)
 
 
 class _Reader:
@@ -134,20 +123,20 @@ class _Reader:
             if (index := self.sets[kind].find(word)) is None:
                 raise self.source.error(place, self.sets[kind].unknown(word), len(cell) + 1)
             cell.append(index)
-        rest = table.shape[len(cell) :]
+        rest, free = table.shape[len(cell) :], range(len(cell), len(axes))
+        cell += [ANY] * len(rest)
         word = body[0].lower() if len(body) == 1 and name != "R" else ""
         if len(body) == 1 and not rest:
             table.add(cell, self.source.number(body[0], body_place, 0, name != "R"), place)
         elif word == "uniform":
-            table.add(cell + [ANY] * len(rest), 1 / rest[-1], place)
+            table.add(cell, 1 / rest[-1], place)
         elif word == "identity" and len(rest) == 2 and rest[0] == rest[1]:
-            table.add_block(cell, [np.arange(rest[0])] * 2, 1.0, place)
+            table.add_block(cell, free, [np.arange(rest[0])] * 2, 1.0, place)
         elif word == "reset" and name == "T":
-            leading = cell + [ANY] * (len(rest) - 1)
-            table.add_block(leading, self.start.nonzero(), self.start[self.start != 0], place)
+            table.add_block(cell, [2], self.start.nonzero(), self.start[self.start != 0], place)
         else:
             values = self.source.numbers(body, math.prod(rest), body_place, name != "R").reshape(rest)
-            table.add_block(cell, values.nonzero(), values[values != 0], place)
+            table.add_block(cell, free, values.nonzero(), values[values != 0], place)
         if len(table) > MOST_ENTRIES:
             raise self._too_many(name, place)
 
@@ -163,7 +152,7 @@ class _Reader:
         is_state = len(words) == 1 and (states.find(words[0]) is not None or (states.size > 1 and _is_index(words[0])))
         if keyword == "start" and not is_state and _is_number(words[0].replace(",", ".")):
             values = self.source.numbers(words, states.size, body_place, True)
-            if _not_one(values.sum(), _rounding(values).sum()):
+            if row_sums(np.zeros(len(values), int), values, 1)[1].any():
                 raise self.source.error(place, f"start sums to {values.sum():.9g}, not 1")
             return values / values.sum()
         chosen = np.zeros(states.size, bool)
@@ -180,19 +169,19 @@ class _Reader:
         """T or O as one sparse matrix with a row for each action and state, checked and rescaled."""
         table = self.tables[name]
         actions, states, width = table.shape
-        cells = table.support(MOST_ENTRIES)
-        if isinstance(cells, int):
-            raise self._too_many(name, cells)
+        keys = table.support(MOST_ENTRIES)
+        if isinstance(keys, int):
+            raise self._too_many(name, keys)
+        cells = np.unravel_index(keys, table.shape)
         values, places = table.at(cells)
-        rows = cells[0] * states + cells[1]
-        sums = np.bincount(rows, values, actions * states)
-        if _not_one(sums, 0).any() and (wrong := _not_one(sums, np.bincount(rows, _rounding(values), len(sums)))).any():
+        rows = keys // width
+        sums, wrong = row_sums(rows, values, actions * states)
+        if wrong.any():
             row = int(wrong.argmax())
             action, state = self.sets["actions"].label(row // states), self.sets["states"].label(row % states)
             place = int(places[rows == row].max()) if row in rows else self.source.end
-            fault = f"sums to {sums[row]:.9g}, not 1" if sums[row] else "is missing or all zero"
+            fault = sum_fault(sums[row])
             raise self.source.error(place, f"the row of {name} for action {action!r} and state {state!r} {fault}")
-        sums[abs(sums - 1) < 1e-14] = 1
         matrix = csr_array((values / sums[rows], (rows, cells[2])), shape=(len(sums), width))
         matrix.eliminate_zeros()
         return matrix
@@ -238,15 +227,9 @@ class _Reader:
         rewards = self._rewards(transitions, emissions) if len(self.tables["R"]) else None
         if rewards is not None and not np.isfinite(rewards).all():
             raise self.source.error(self.source.end, "the rewards are too large for a float")
-
-        def by_action(matrix: Any) -> dict[Any, Any]:
-            cells = math.prod(matrix.shape)
-            matrix = matrix.toarray() if cells <= 1024 * len(actions) or cells <= 4 * matrix.nnz else matrix
-            return {action: matrix[a * states.size : (a + 1) * states.size] for a, action in enumerate(actions)}
-
         return DiscreteModel(
-            by_action(transitions),
-            by_action(emissions),
+            by_action(transitions, actions),
+            by_action(emissions, actions),
             states.names,
             actions,
             self.sets["observations"].names,

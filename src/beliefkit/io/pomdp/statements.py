@@ -11,13 +11,26 @@ from typing import NamedTuple
 import numpy as np
 
 from beliefkit.errors import FormatError
-from beliefkit.io.text import read_text
 
 MOST_MEGABYTES = 256
 
 # A statement begins with a word that has a colon after it and none before it, so a name may be any word.
 _HEAD = re.compile(r"(?<!\S)(?:start\s++(?=(?:in|ex)clude\s*+:))?[^\s:]++(?:\s*+:\s*+[^\s:]*+)++", re.IGNORECASE)
 _WORD = re.compile(r"[^\s:]+")
+
+
+def number(word: str, probability: bool) -> float:
+    """The value of `word`, or a ValueError that says why it has none."""
+    try:
+        value = float(word)
+    except ValueError:
+        value = math.nan
+    if not math.isfinite(value) or "_" in word:
+        hint = ". Write decimals with a point, and separate numbers by spaces" if "," in word else ""
+        raise ValueError(f"expected a number, not {reprlib.repr(word)}{hint}")
+    if probability and not 0 <= value <= 1.001:
+        raise ValueError(f"{word} is not a probability")
+    return value
 
 
 class Statement(NamedTuple):
@@ -33,8 +46,8 @@ class Statement(NamedTuple):
 class Source:
     """A file's text without its comments."""
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path, self.text = path, re.sub("#.*", "", read_text(path, MOST_MEGABYTES))
+    def __init__(self, path: str | os.PathLike[str], text: str) -> None:
+        self.path, self.text = path, re.sub("#.*", "", text)
         self.end = len(self.text.rstrip())
 
     def error(self, place: int, message: str, word: int = 0) -> FormatError:
@@ -58,15 +71,9 @@ class Source:
     def number(self, word: str, place: int, position: int, probability: bool) -> float:
         """The value of `word`, which is at `position` among the words from `place` on."""
         try:
-            value = float(word)
-        except ValueError:
-            value = math.nan
-        if not math.isfinite(value) or "_" in word:
-            hint = ". Write decimals with a point, and separate numbers by spaces" if "," in word else ""
-            raise self.error(place, f"expected a number, not {reprlib.repr(word)}{hint}", position)
-        if probability and not 0 <= value <= 1.001:
-            raise self.error(place, f"{word} is not a probability", position)
-        return value
+            return number(word, probability)
+        except ValueError as error:
+            raise self.error(place, str(error), position) from None
 
     def numbers(self, words: list[str], count: int, place: int, probability: bool) -> np.ndarray:
         """The values of `words`, which start at `place` and must number `count`."""
