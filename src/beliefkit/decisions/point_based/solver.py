@@ -17,8 +17,8 @@ from beliefkit.models.discrete.policy import Policy
 from beliefkit.models.discrete.tables import Rows
 from beliefkit.progress import progress
 
-_MOST_BYTES = 10**9  # For the vectors, the beliefs and the solver's copy of the tables together.
-_BELIEF_SHARE = 1 / 16  # Of the memory, what the vectors leave for the beliefs to grow into.
+_MOST_BYTES = 1 << 30  # For the vectors, the beliefs and the solver's copy of the tables together.
+_BELIEF_SHARE = 1 / 32  # Of the memory, what the vectors leave for the beliefs to grow into.
 _FIRST_POINTS, _SLOTS, _LONGEST_TRIAL = 256, 1 << 19, 2000
 _LEAST_WORK, _MOST_WORK = 100_000, 200_000_000  # In multiplications. The clock is read between calls.
 _SETUP_SHARE = 0.1
@@ -89,7 +89,7 @@ class _Solver:
         self.model, self.deadline = model, began + seconds
         size, actions, kinds = len(model.states), len(model.transitions), len(model.observations)
         tables = Rows.of(model.transitions), Rows.of(model.observation_tables)
-        self.problem = bounds.Problem(*tables, mdp.rewards.copy(), mdp.discount)
+        self.problem = bounds.Problem(*tables, mdp.rewards, mdp.discount)
         entries = int(np.diff(tables[1].starts[::size]).max())
         self.branches = bounds.Branches(
             observations=np.empty(kinds, np.int64),
@@ -128,7 +128,7 @@ class _Solver:
             corners=informed.max(axis=0),
         )
         trials.visit(self.points, np.arange(size, dtype=np.uint32), model.start.probs.copy(), 1.0)
-        fixed = _bytes(*tables, self.branches, self.search, [mdp.rewards])
+        fixed = _bytes(*tables, self.branches, self.search)
         self.most_bytes = max(_MOST_BYTES - fixed, _MOST_BYTES // 2)  # For the vectors and the beliefs.
         self.memory, self.written = np.empty(0), 0  # Where the vectors lie, and how much of it they have ever filled.
         self._keep_vectors(blind.T, np.arange(actions), np.arange(actions))
