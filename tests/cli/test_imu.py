@@ -111,8 +111,117 @@ def test_unclear_units_are_said_and_can_be_stated(track):
     stated = track(counts, "--accel-unit", 1 / 400, "--gyro-unit", 0.001).table
     assert stated[ANGLES].to_numpy() == pytest.approx(track(log).table[ANGLES], abs=1e-3)
     assert "gyro_unit: expected rad/s, deg/s" in track(log, "--gyro-unit", "rpm").error
-    assert "turns too little to tell" in track(carried(seconds=4, rest=99)[0]).err
+    resting = carried(seconds=4, rest=99)[0]
+    resting[GYRO] *= 8  # As noisy as a good gyro in deg/s, or a poor one in rad/s.
+    assert "turns too little to tell" in track(resting).err
     assert "--time-unit ms" in track(log.assign(time=log.time * 1000)).error
+
+
+def sensed(attitude, force, seconds=30, noise=0.002, bias=0.0):
+    """A log at 50 Hz, from the attitude and the specific force in the body's frame as functions of time."""
+    time, rng = np.arange(seconds * 50) / 50, np.random.default_rng(0)
+    gyro = (attitude(time - 0.02).inv() * attitude(time)).as_rotvec() * 50 + bias
+    samples = np.hstack([gyro, force(time) + 0 * gyro, attitude(time).inv().apply(FIELD)])
+    samples += rng.normal(size=samples.shape) * np.repeat([noise, 0.03, 0.3], 3)
+    return pd.DataFrame({"time": time, **dict(zip(GYRO + ACCEL + MAG, samples.T, strict=True))}), attitude(time)
+
+
+def turning(rate):
+    return lambda time: Rotation.from_rotvec(np.outer(time, [0, 0, rate]))
+
+
+def level(time):
+    return np.array([0, 0, 9.81])
+
+
+@pytest.mark.parametrize(("unit", "factor"), [("rad/s", 1), ("deg/s", 180 / np.pi)])
+def test_the_unit_is_told_for_a_multirotor_whose_accelerometer_shows_no_tilt(track, unit, factor):
+    log, _ = sensed(lambda time: Rotation.from_rotvec(0.3 * np.sin(np.outer(time, [1.1, 0.8, 0.3]))), level)
+    log[GYRO] *= factor
+    said = track(log.drop(columns=MAG)).err
+    assert f"gyro unit {unit}" in said
+    assert "warning" not in said
+
+
+def test_a_unit_that_matters_and_cannot_be_told_is_asked_for(track):
+    log, _ = sensed(turning(0.5), level, noise=0.03)
+    assert "give --gyro-unit" in track(log.drop(columns=MAG)).error
+    assert "gyro unit rad/s" in track(log).err
+
+
+@pytest.mark.parametrize("mag", ["mag_{} [mG]", "magn_{}", "compass{}", "B{}", "h{} (nT)"])
+def test_names_with_units_are_found_and_honoured(track, mag):
+    log, _ = carried(seconds=3, rate=50)
+    other = log * np.repeat([1, 180e3 / np.pi, 1 / 9.80665e-3, 10], [1, 3, 3, 3])
+    expected = pytest.approx(track(log).table[ANGLES], abs=1e-3)
+    assert track(other, "--gyro-unit", "mdps", "--accel-unit", "mg").table[ANGLES].to_numpy() == expected
+    other.columns = ["time", *(name.format(axis) for name in ("gyro_{} [mdps]", "acc_{} [mg]", mag) for axis in "xyz")]
+    assert track(other).table[ANGLES].to_numpy() == expected
+
+
+def test_columns_like_a_magnetometers_are_mentioned_if_unused(track):
+    log, _ = carried(seconds=3, rate=50)
+    assert (
+        "'Magnet1', 'Magnet2', 'Magnet3' look like"
+        in track(log.rename(columns=dict(zip(MAG, ["Magnet1", "Magnet2", "Magnet3"], strict=True)))).err
+    )
+    assert "warning" not in track(log.drop(columns=MAG).assign(Hz=50)).err
+
+
+def test_rows_of_zeros_are_a_gap(track):
+    log, _ = carried(seconds=10, rate=50)
+    zeros, blanks = log.copy(), log.copy()
+    zeros.loc[250:299, GYRO + ACCEL + MAG], blanks.loc[250:299, GYRO + ACCEL + MAG] = 0.0, np.nan
+    assert track(zeros).table.equals(track(blanks).table)
+
+
+def test_a_wrong_axis_or_unit_is_a_warning_that_names_it(track):
+    log = carried(rate=50)[0]
+    assert "seem to be the gyro's x, y, -z" in track(log.assign(gyro_z=-log.gyro_z).drop(columns=MAG), "-q").err
+    assert "The likely cause is the unit" in track(log, "--gyro-unit", "deg/s").err
+
+
+@pytest.mark.parametrize("bias", [(0.17, -0.07, 0.15), (0, 0, 0.17), (0.3, 0.3, -0.3)])
+def test_a_large_bias_at_rest_is_learned_and_is_no_hard_iron(track, bias):
+    log, truth = sensed(turning(0), level, bias=np.array(bias))
+    outcome = track(log, "--gyro-unit", "rad/s")
+    assert errors(outcome.table, truth).max() < 1
+    assert outcome.table.filter(like="bias").iloc[-1].tolist() == pytest.approx(bias, abs=1e-3)
+    assert "hard iron" not in outcome.err
+
+
+@pytest.mark.parametrize("options", [[], ["--smooth"]])
+def test_without_a_magnetometer_yaw_is_carried_over_a_gap(track, options):
+    log, _ = sensed(turning(0.2), level, seconds=12)
+    table = track(log.drop(columns=MAG, index=range(400, 470)), *options).table
+    assert table.yaw[399] == pytest.approx(np.degrees(1.6), abs=2)
+    assert table.yaw[400] == pytest.approx(table.yaw[399], abs=1)
+    assert table.yaw_std.min() > 100
+
+
+def test_a_magnet_at_the_start_does_not_set_the_heading(track):
+    log, truth = carried(rest=3, rate=50)
+    log.loc[:249, MAG] += truth[0].inv().apply([25, 0, -10])
+    outcome = track(log)
+    assert "starts in a disturbed field" in outcome.err
+    assert np.abs(scores(outcome.table, truth)).max() < 3
+    assert errors(outcome.table, truth)[750:].max() < 3
+
+
+def test_a_steady_banked_turn_is_not_taken_for_bias():
+    bank = Rotation.from_euler("x", 0.3)
+    log, _ = sensed(lambda time: turning(0.3)(time) * bank, lambda time: level(time) / np.cos(0.3), seconds=6)
+    assert not imu.steps(log.time, log[GYRO], log[ACCEL])["coarse_bias"].any()
+
+
+@pytest.mark.parametrize(("start", "most"), [(3, 2), (-9, 3)])
+def test_the_spread_covers_a_car_in_a_long_gentle_turn(track, start, most):
+    log, truth = sensed(
+        lambda time: turning(0.1)(np.maximum(time - start, 0)),
+        lambda time: level(time) + np.outer(time > start, [0, 0.8, 0]),
+        seconds=40,
+    )
+    assert np.mean(np.abs(scores(track(log).table, truth)) < most) > 0.95
 
 
 def test_without_a_magnetometer_yaw_starts_at_zero_and_its_spread_is_that_of_any_angle(track):

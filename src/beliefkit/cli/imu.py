@@ -2,12 +2,13 @@
 
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
 
 from beliefkit.beliefs.step import Step
+from beliefkit.cli.imu_findings import Findings
 from beliefkit.cli.job import Job
 from beliefkit.errors import FormatError, ModelError
 from beliefkit.filters.run import Run
@@ -22,12 +23,13 @@ from beliefkit.io.models.setup import Setup
 from beliefkit.learning.checking import Verdict
 from beliefkit.models import imu
 from beliefkit.models.imu import alignment, equations
+from beliefkit.models.imu.calibration import Calibration
+from beliefkit.models.imu.witness import likely_fault
 
 _MOST_ROWS_AHEAD = 200_000
 _MOST_WAITING = 20_000  # A track that ends before it is aligned holds up no more rows of the others.
 _SMOOTHED_ROWS, _LAG_ROWS = 60_000, 40_000  # Smoothing takes about 15 kB a row.
 _ANGLES = ("roll", "pitch", "yaw")
-_DISTURBED = 0.15  # Of the field's strength.
 
 
 class ImuJob(Job):
@@ -42,7 +44,7 @@ class ImuJob(Job):
             raise ModelError(f"{given[0].replace('kind', 'filter')}: the imu preset has its own filter")
         self._units = InertialUnits(stated)
         self._waiting: list[LogRows] = []
-        self._readings = self._disturbed = self._alignments = 0
+        self._findings, self._alignments = Findings(), 0
         super().__init__(TomlFile("imu", ""), log, columns, settings)
         self._steps = InertialSteps(self.log)
         self.follower = _Follower(self.follower, self._unsampled)
@@ -78,6 +80,8 @@ class ImuJob(Job):
         count = early[early > rows.size - _MOST_WAITING].min(initial=rows.size)
         self._waiting = [rows.take(slice(count, None))] if count < rows.size else []
         if count:
+            if not self._steps.history:
+                self._find_fault(rows)
             self._steps.remember(ready := prepared.take(slice(count)))
             yield ready
 
@@ -88,12 +92,16 @@ class ImuJob(Job):
 
     def _tell_units(self, rows: LogRows) -> None:
         """From the longest track."""
-        track, own = max(by_track(rows), key=lambda each: len(each[1]))
-        rows = self._steps.with_history(track, rows.take(own))
+        rows = self._steps.with_history(*_longest_track(rows))
         try:
-            self._units.tell(rows, self._reader.gyro_hint, first=not self._steps.history)
+            self._units.tell(rows, self._reader.units, first=not self._steps.history)
         except ModelError as error:
             raise FormatError(f"{self.log.name}: {error}") from None
+
+    def _find_fault(self, rows: LogRows) -> None:
+        track, rows = _longest_track(rows)
+        sensors = self._steps.calibrations[track].corrected(rows["seconds"], rows["samples"] * self._units.scales)
+        self._findings.cause = likely_fault(rows["seconds"], *sensors)
 
     def answers(self, smooth: bool = False) -> Iterator[Answer]:
         """A long log is smoothed in pieces, each of which sees all the rows before it and many after."""
@@ -122,9 +130,7 @@ class ImuJob(Job):
             raise ModelError("covariance: the imu preset writes only the standard deviations of roll, pitch and yaw")
         angles, std = imu.euler_angles(run, {name: rows[f"input {name}"] for name in ("gyro", "intervals")})
         disturbance = _disturbance(run)
-        read = ~np.isnan(rows["reading"][:, 0, -1])
-        self._readings += int(read.sum())
-        self._disturbed += int(np.sum(disturbance[read] > _DISTURBED))
+        self._findings.add(run.mean, disturbance[~np.isnan(rows["reading"][:, 0, -1])], rows["track"])
         self._alignments += int(np.sum(rows["input alignment"][:, -1] > 0))
         yield from zip(equations.STATES[equations.ATTITUDE], run.mean[:, equations.ATTITUDE].round(9).T, strict=True)
         yield from zip(_ANGLES, np.degrees(angles).round(4).T, strict=True)
@@ -137,31 +143,25 @@ class ImuJob(Job):
         if self._units.guessed:
             cause = f"the sensor turns too little to tell the gyro's unit, which is taken as {gyro}"
             warnings.warn(f"{self.log.name}: {cause}. State it with --gyro-unit", stacklevel=1)
-        if self._disturbed > self._readings / 4:
-            warnings.warn(_disturbance_finding(self._disturbed / self._readings), stacklevel=1)
-        north = "yaw from magnetic east" if self._readings else "no magnetometer, so yaw is from the starting heading"
+        for finding in self._findings.sentences():
+            warnings.warn(f"{self.log.name}: {finding}", stacklevel=1)
+        north = (
+            "yaw from magnetic east"
+            if self._findings.readings
+            else "no magnetometer, so yaw is from the starting heading"
+        )
         notes = [f"gyro unit {gyro}; accelerometer unit {accel}; {north}; alignments: {self._alignments:,}"]
-        if offsets := [offset for offset in self._steps.offsets.values() if offset.any()]:
+        calibrations = self._steps.calibrations.values()
+        if any(np.isfinite(each.mag_from) for each in calibrations):
+            notes.append("the log starts in a disturbed field, so yaw is unknown until that ends")
+        if offsets := [each.hard_iron for each in calibrations if each.hard_iron.any()]:
             numbers = "; ".join(", ".join(f"{value:.3g}" for value in offset) for offset in offsets[:5])
             notes.append(f"hard iron taken off the magnetometer: {numbers}")
         return notes
 
     def check(self, first_steps: FirstSteps) -> Verdict:
         """Whether the three sensors agree. The general rules do not serve, since these innovations are not white."""
-        run, findings = first_steps.run, []
-        if self._disturbed > self._readings / 4:
-            findings.append(_disturbance_finding(self._disturbed / self._readings))
-        speeds = np.linalg.norm(run.mean[:, equations.VELOCITY], axis=1)
-        if (share := np.mean(speeds > 1.5 * equations.LOST_SPEED)) > 0.1:
-            findings.append(
-                f"For {share:.0%} of the time the accelerometer does not average to gravity, so the tilt is in doubt. "
-                "Unless the acceleration was that hard, check the units, the axes and the gyro's range."
-            )
-        bias, scale = (np.abs(run.mean[-1, part]).max() for part in (equations.BIAS, equations.SCALE))
-        if bias > 0.2 or scale > 0.05:
-            findings.append(
-                f"The gyro seems to be off by {bias:.2g} rad/s and {scale:.0%}. Check its unit and axes, and the clock."
-            )
+        findings = self._findings.sentences()
         return Verdict(not findings, tuple(findings))
 
     def shown(self, first_steps: FirstSteps) -> Run:
@@ -179,7 +179,7 @@ class ImuJob(Job):
             "units": dict(self._units.names),
             "guessed": self._units.guessed,
             "history": history,
-            "offsets": dict(self._steps.offsets),
+            "calibrations": {track: asdict(each) for track, each in self._steps.calibrations.items()},
             "waiting": waiting,
         }
 
@@ -187,7 +187,10 @@ class ImuJob(Job):
         super().restore(state)
         self._units.restore(state["units"], state["guessed"])
         self._steps.history = {track: LogRows(rows) for track, rows in state["history"].items()}
-        self._steps.offsets = dict(state["offsets"])
+        saved = state.get("calibrations") or {
+            track: {"hard_iron": each} for track, each in state.get("offsets", {}).items()
+        }
+        self._steps.calibrations = {track: Calibration(**each) for track, each in saved.items()}
         self._waiting = list(map(LogRows, state["waiting"]))
 
 
@@ -210,8 +213,6 @@ def _disturbance(run: Run) -> np.ndarray:
     return np.linalg.norm(offset, axis=1) / equations.strength(run.mean[:, equations.FIELD])
 
 
-def _disturbance_finding(share: float) -> str:
-    return (
-        f"{share:.0%} of the magnetometer's readings are far from a steady field, so yaw may be worse than its spread. "
-        "Calibrate it, check that its axes are the gyro's, or leave it out with --observation and six columns."
-    )
+def _longest_track(rows: LogRows) -> tuple[int, LogRows]:
+    track, own = max(by_track(rows), key=lambda each: len(each[1]))
+    return track, rows.take(own)

@@ -47,8 +47,8 @@ _FILTER = {
     "seed": (int, "--seed", "N", "For a filter that draws random numbers. By default 0."),
 }
 _UNITS = {
-    "gyro_unit": (str, "--gyro-unit", "UNIT", "rad/s, deg/s, or the rad/s in one unit."),
-    "accel_unit": (str, "--accel-unit", "UNIT", "m/s2, g, or the m/s² in one unit."),
+    "gyro_unit": (str, "--gyro-unit", "UNIT", "rad/s, deg/s, mdps, or the rad/s in one unit."),
+    "accel_unit": (str, "--accel-unit", "UNIT", "m/s2, g, mg, or the m/s² in one unit."),
 }
 _PANELS: dict[str, Mapping[str, Any]] = {
     "Columns (instead of those in the model file)": _COLUMNS,

@@ -1,6 +1,7 @@
 """A log of a gyro, an accelerometer and perhaps a magnetometer, as steps of the IMU model."""
 
 import re
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,21 +12,33 @@ from beliefkit.io.logs.columns import Columns, RowReader
 from beliefkit.io.logs.log import Log
 from beliefkit.io.logs.rows import LogRows, running, starts_of
 from beliefkit.io.tables.delimited import Wanted
-from beliefkit.io.tables.table import TextTable
+from beliefkit.io.tables.table import TextTable, listing
 from beliefkit.models import imu
 from beliefkit.models.imu import alignment
-from beliefkit.models.imu.hard_iron import hard_iron
-from beliefkit.models.imu.samples import HISTORY, later_steps, signals
+from beliefkit.models.imu.calibration import Calibration, calibrate
+from beliefkit.models.imu.samples import HISTORY, later_steps
 
+# How a column's name may spell each unit.
+_GYRO_UNITS = {
+    "mdps": ("mdps", "mdeg/s"),
+    "rad/s": ("rad/s", "rad/sec", "rads", "rad", "radps"),
+    "deg/s": ("deg/s", "deg/sec", "degs", "deg", "dps", "°/s"),
+}
+_ACCEL_UNITS = {"m/s2": ("m/s2", "m/s^2", "m/s/s", "mps2", "ms2"), "mg": ("mg",), "g": ("g",)}
+_MAG_UNITS = ("uT", "µT", "nT", "mT", "T", "tesla", "gauss", "mgauss", "G", "mG", "Gs", "Ga", "a.u.")
 # What each sensor's columns are called, and the units that may follow.
 _NAMES = {
-    "gyro": (("gyro", "gyr", "gyroscope", "g", "w", "angular velocity"), ("rad/s", "deg/s", "dps")),
-    "accel": (("accel", "acc", "accelerometer", "a", "linear acceleration"), ("m/s2", "m/s^2", "g")),
-    "mag": (("mag", "magnetometer", "m", "magnetic field"), ("uT", "µT", "gauss")),
+    "gyro": (("gyro", "gyr", "gyroscope", "g", "w", "angular velocity"), sum(_GYRO_UNITS.values(), ())),
+    "accel": (("accel", "acc", "accelerometer", "a", "linear acceleration"), sum(_ACCEL_UNITS.values(), ())),
+    "mag": (("mag", "magn", "magnetometer", "m", "magnetic field", "compass", "b", "h"), _MAG_UNITS),
 }
+_MAG_LIKE = re.compile(r"(?i)mag(?!nitude)(?<!imag)|compass|flux|gauss|tesla|(?<![a-z])[uµμn]T(?![a-z])")
 _ALIASES = {
     f"{sensor}_{axis}": [
-        f"{stem}{gap}{axis} {unit}".strip() for unit in ("", *units) for stem in stems for gap in ("_", "")
+        f"{stem}{gap}{axis} {unit}".strip()
+        for unit in ("", *units, "raw", "LSB", "counts")
+        for stem in stems
+        for gap in ("_", "")
     ]
     for sensor, (stems, units) in _NAMES.items()
     for axis in "xyz"
@@ -34,9 +47,7 @@ _INERTIAL, _MAG = list(_ALIASES)[:6], list(_ALIASES)[6:]
 
 
 class InertialReader(RowReader):
-    """Adds `samples`, nine numbers for each row, in the log's own units. `gyro_hint` is the unit that it names."""
-
-    gyro_hint: str | None = None
+    """Adds `samples`, nine numbers for each row, in the log's own units. `units` has those that it names."""
 
     def __init__(self, changes: dict[str, Any]) -> None:
         given = changes.get("observation")
@@ -44,6 +55,8 @@ class InertialReader(RowReader):
             raise ModelError("observation: expected x, y and z of the gyro, the accelerometer and perhaps the mag")
         self._mag: list[str] = _MAG if given is None else given[6:]
         self._named = given is not None
+        self._found: dict[str, str] = {}
+        self.units: dict[str, str | None] = {}
         columns = Columns(aliases=_ALIASES).changed(changes | {"observation": (given or _INERTIAL)[:6]})
         if columns.inputs:
             raise ModelError("input: the imu preset takes none. Name its columns with --observation")
@@ -55,17 +68,42 @@ class InertialReader(RowReader):
         return [self._spellings(name) for name in self._mag]
 
     def read(self, table: TextTable) -> LogRows:
-        rows, mag = super().read(table), np.full((len(table), 3), np.nan)
-        if self._mag and (self._named or any(table.find(*names) for names in self.optional)):
-            mag = self._numbers(table, self._mag)
-        if named := re.search(r"(rad)|deg|dps", self._column(table, self.reading_columns[0]).lower()):
-            self.gyro_hint = "rad/s" if named[1] else "deg/s"
-        elif self.recorded and not self._named:
-            self.gyro_hint = "rad/s"
+        rows = super().read(table)
+        if not self.units:
+            self._read_header(table)
+        mag = self._numbers(table, self._mag) if self._mag else np.full((len(table), 3), np.nan)
         samples = np.hstack([rows["reading"][:, 0], mag])
         for name, values in zip([*self.reading_columns, *self._mag], samples.T, strict=False):
             table.refuse(np.abs(values) > 1e12, self._column(table, name), "which no sensor reads. Leave it blank")
         return LogRows(rows, samples=samples)
+
+    def _column(self, table: TextTable, name: str) -> str:
+        """Found once, since there are hundreds of spellings to try."""
+        if name not in self._found:
+            self._found[name] = super()._column(table, name)
+        return self._found[name]
+
+    def _read_header(self, table: TextTable) -> None:
+        gyro, accel = (self._column(table, name) for name in self.reading_columns[::3])
+        standard = "rad/s" if self.recorded and not self._named else None
+        self.units = {"gyro": _unit_in(gyro, _GYRO_UNITS) or standard, "accel": _unit_in(accel, _ACCEL_UNITS)}
+        if self._named or sum(bool(table.find(*names)) for names in self.optional) > 1:  # One may be "Hz" or "by".
+            return
+        self._mag = []
+        if len(unused := list(filter(_MAG_LIKE.search, table.columns))) >= 3:
+            advice = "To use them, give --observation the nine columns of the gyro, accelerometer and magnetometer"
+            warnings.warn(
+                f"{table.source}: {listing(unused)} look like a magnetometer's, but are unused. {advice}", stacklevel=1
+            )
+
+
+def _unit_in(column: str, units: dict[str, tuple[str, ...]]) -> str | None:
+    """The unit that a column's name ends in."""
+    name = column.lower().replace("²", "2").rstrip(" )]")
+    for unit, spellings in units.items():
+        if any(re.search(r"[\W_]" + re.escape(each).replace("/", "[/_ ]") + "$", name) for each in spellings):
+            return unit
+    return None
 
 
 class InertialSteps:
@@ -73,13 +111,13 @@ class InertialSteps:
 
     Attributes:
         history: The last seconds of each track's rows, with what was `known` of its attitude after each.
-        offsets: Each track's hard iron, from the rows that were at hand when it started.
+        calibrations: Each track's, from the rows that were at hand when it started.
     """
 
     def __init__(self, log: Log) -> None:
         self._log = log
         self.history: dict[int, LogRows] = {}
-        self.offsets: dict[int, np.ndarray] = {}
+        self.calibrations: dict[int, Calibration] = {}
 
     def timed(self, rows: LogRows) -> LogRows:
         """The rows with their `seconds`, and nothing `known` so far."""
@@ -106,9 +144,9 @@ class InertialSteps:
             both = self.with_history(track, rows.take(own))
             seconds, samples, first = both["seconds"], both["samples"] * scales, both.size - len(own)
             if not first:
-                self.offsets[track] = hard_iron(seconds, *signals(seconds, samples))
+                self.calibrations[track] = calibrate(seconds, samples)
             known = both["known"][max(first - 1, 0)]
-            inputs, known = later_steps(seconds, samples, self.offsets[track], first, known)
+            inputs, known = later_steps(seconds, samples, self.calibrations[track], first, known)
             early = (inputs["alignment"][:, -1] > 0) & (seconds[first:] + alignment.SECONDS > seconds[-1])
             part = LogRows(reading=inputs.pop("observations")[:, None], known=known, early=early)
             part.update({f"input {name}": values.reshape(len(own), -1) for name, values in inputs.items()})

@@ -7,8 +7,8 @@ import numpy as np
 
 from beliefkit.errors import ModelError
 from beliefkit.io.logs.rows import LogRows
-from beliefkit.models.imu import units
-from beliefkit.models.imu.samples import signals
+from beliefkit.models.imu import alignment, units
+from beliefkit.models.imu.signals import signals
 
 _KNOWN = {"gyro_unit": units.GYRO_UNITS, "accel_unit": units.ACCEL_UNITS}
 _SHORTEST_PERIOD, _LONGEST_PERIOD = 1e-5, 0.5
@@ -27,26 +27,33 @@ class InertialUnits:
         for option, unit in self._stated.items():
             _factor(option, unit)
         self.names, self.guessed = dict(self._stated), False
+        self._moved_at = math.inf  # When the sensor left its rest, with the unit still a guess.
 
     @property
     def scales(self) -> np.ndarray:
         """What takes each of a row's nine numbers to SI units."""
         return np.repeat([*(_factor(option, self.names[option]) for option in _KNOWN), 1.0], 3)
 
-    def tell(self, rows: LogRows, hint: str | None, first: bool) -> None:
-        """From one track's `first` rows; or test the guess on later ones. `hint` serves if the rows do not say."""
+    def tell(self, rows: LogRows, named: Mapping[str, str | None], first: bool) -> None:
+        """From one track's `first` rows; or test the guess on later ones. `named` has the header's units."""
         gyro, accel, mag = signals(rows["seconds"], rows["samples"])
         absent = [name for name, each in (("gyro", gyro), ("accelerometer", accel)) if not each.fresh.any()]
         if first:
             if absent:
                 raise ModelError(f"none of the first rows has all three of the {absent[0]}'s axes")
             _check_clock(rows["seconds"][gyro.fresh])
-            self.names = {"accel_unit": self._stated.get("accel_unit") or units.accel_unit(accel)} | self._stated
+            self.names = {
+                "accel_unit": self._stated.get("accel_unit") or units.accel_unit(accel, named["accel"])
+            } | self._stated
         if absent or "gyro_unit" in self._stated:
             return
-        unit, clear = units.gyro_unit(rows["seconds"], gyro, accel, mag)
-        if hint and not clear:
-            unit, clear = hint, True
+        unit, clear = units.gyro_unit(rows["seconds"], gyro, accel, mag, named["gyro"])
+        if unit is None:  # A motion that has just begun may soon tell.
+            self._moved_at = min(self._moved_at, rows["seconds"][-1])
+            if first or rows["seconds"][-1] > self._moved_at + alignment.SECONDS:
+                cause = "the gyro may be in rad/s or in deg/s, and the other sensors do not show which"
+                raise ModelError(f"{cause}; {units.ASK_GYRO_UNIT}")
+            return
         if (guess := self.names.setdefault("gyro_unit", unit)) != unit and clear:
             advice = f"Start again with --gyro-unit {unit}"
             raise ModelError(f"the gyro turns out to be in {unit}, though at rest it looked like {guess}. {advice}")

@@ -6,6 +6,7 @@ less the worse it fits, as if its noise had heavy tails. `samples.py` makes thes
 
     delta_angle, delta_velocity   the gyro's and the accelerometer's integrals over the step
     alignment                     zeros, or an attitude, a field and their error to start afresh from
+    coarse_bias                   zeros, or a large bias of the gyro to start afresh from too
     gaps                          the noise densities that missing samples add to the two integrals
     gyro, mag, mag_age            the latest samples; `mag` is zero if there is none of late
     rest_rate                     what the gyro has been reading
@@ -94,11 +95,28 @@ def _lost(x: np.ndarray) -> float:
     return np.clip(min(speed / LOST_SPEED, sinking / LOST_SINKING) - 1, 0, 1)
 
 
+def _aligned(x: np.ndarray, alignment: np.ndarray, coarse_bias: np.ndarray) -> np.ndarray:
+    """What is known of the gyro's errors and of the delay is kept. With no field to go by, so is the heading."""
+    attitude, heading = Rotation.from_quat(alignment[:4]), 0.0
+    if not np.any(alignment[4:6] != 0) and x[ATTITUDE][3] < 1:  # The start has no heading to keep.
+        change = (Rotation.from_quat(x[ATTITUDE]) * attitude.inv()).as_quat()
+        # Rounding has no derivative, so the heading stays an arbitrary origin that no later reading can move.
+        heading = np.round(2e3 * np.arctan2(change[2], change[3])) / 1e3
+    attitude = Rotation.from_rotvec(np.array([0, 0, heading])) * attitude
+    bias = coarse_bias if np.any(coarse_bias != 0) else x[BIAS]
+    return np.concatenate([attitude.as_quat(), bias, x[SCALE], np.zeros(3), alignment[4:6], np.zeros(3), x[DELAY:]])
+
+
 def move(
-    x: np.ndarray, dt: float, delta_angle: np.ndarray, delta_velocity: np.ndarray, alignment: np.ndarray
+    x: np.ndarray,
+    dt: float,
+    delta_angle: np.ndarray,
+    delta_velocity: np.ndarray,
+    alignment: np.ndarray,
+    coarse_bias: np.ndarray,
 ) -> np.ndarray:
-    if alignment[-1] > 0:  # What is known of the gyro's errors and of the delay is kept.
-        return np.concatenate([alignment[:4], x[BIAS], x[SCALE], np.zeros(3), alignment[4:6], np.zeros(3), x[DELAY:]])
+    if alignment[-1] > 0:
+        return _aligned(x, alignment, coarse_bias)
     half_turn = Rotation.from_rotvec((delta_angle - x[BIAS] * dt) * (1 + x[SCALE]) / 2)
     halfway = Rotation.from_quat(x[ATTITUDE]) * half_turn
     gained = halfway.apply(delta_velocity) - np.array([0, 0, GRAVITY * dt])
@@ -108,12 +126,20 @@ def move(
 
 
 def move_noise(
-    x: np.ndarray, dt: float, gyro: np.ndarray, mag: np.ndarray, mag_age: float, gaps: np.ndarray, alignment: np.ndarray
+    x: np.ndarray,
+    dt: float,
+    gyro: np.ndarray,
+    mag: np.ndarray,
+    mag_age: float,
+    gaps: np.ndarray,
+    alignment: np.ndarray,
+    coarse_bias: np.ndarray,
 ) -> np.ndarray:
     misfit = _squared_share(x, mag - _magnetometer(x, gyro, mag_age - dt)) if np.any(mag != 0) else 0.0
     disturbed = DISTURBED_WALK**2 * _past_usual(_squared_share(x, x[OFFSET]))
     attitude = (GYRO_NOISE**2 + TURN_NOISE**2 * np.sum(_rate(x, gyro) ** 2) + disturbed + gaps[0]) * dt
     attitude += (LOST_WALK * _lost(x)) ** 2 * dt
+    bias = BIAS_WALK**2 * dt
     velocity = (ACCEL_NOISE**2 + gaps[1]) * dt
     field = (FIELD_WALK**2 + disturbed) * strength(x[FIELD]) ** 2 * dt
     offset = (OFFSET_WALK**2 + OFFSET_JUMP**2 * _past_usual(misfit)) * strength(x[FIELD]) ** 2 * dt
@@ -121,7 +147,8 @@ def move_noise(
         std, size = alignment[-1], strength(alignment[4:6])
         attitude, field, offset = std**2, (std * size) ** 2, (OFFSET_STD * size) ** 2
         velocity = (std * GRAVITY / 2) ** 2
-    return np.repeat(np.array([attitude, BIAS_WALK**2 * dt, SCALE_WALK**2 * dt, velocity, field, offset, 0]), _SIZES)
+        bias += BIAS_STD**2 if np.any(coarse_bias != 0) else 0.0
+    return np.repeat(np.array([attitude, bias, SCALE_WALK**2 * dt, velocity, field, offset, 0]), _SIZES)
 
 
 def observe(x: np.ndarray, gyro: np.ndarray) -> np.ndarray:

@@ -9,6 +9,7 @@ from beliefkit.models.imu.signals import Signal
 _BASELINE = 0.5  # The seconds over which a turn is compared with the field's change.
 _RIDGE = 0.01  # Turns about one axis hide the offset along it, and this takes that to be zero.
 _LEAST_TURNING = 1.0  # In rad² s.
+_LEAST_CHANGE = 0.03  # A sensor whose field varies by a smaller share did not turn, whatever its gyro says.
 _LEAST_OFFSET, _MOST_UNEXPLAINED = 0.05, 0.5  # Shares of the field, and of the squared changes that the gyro misses.
 
 
@@ -17,7 +18,9 @@ def hard_iron(time: np.ndarray, gyro: Signal, accel: Signal, mag: Signal) -> np.
     rows = np.flatnonzero(mag.fresh & accel.held.any(axis=1))
     turns = np.cumsum(gyro.increments(np.diff(time, prepend=time[0]) > 0), axis=0)
     time, field, forces = time[rows], mag.held[rows], accel.held[rows]
-    if len(rows) < 2 or (offset := _fit(time, field, turns[rows], gyro.held[rows])) is None:
+    if len(rows) < 2 or mag.mean(_BASELINE)[rows].var(axis=0).sum() < _LEAST_CHANGE**2 * np.mean(field**2) * 3:
+        return np.zeros(3)
+    if (offset := _fit(time, field, turns[rows], gyro.held[rows])) is None:
         return np.zeros(3)
     later = _strength_and_vertical(field - offset, forces)
     first = time < time[0] + alignment.SECONDS  # A magnet may have come after these.

@@ -3,6 +3,7 @@
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 SILENCE = 1.0  # After this many seconds a sample says nothing about the present.
 _WINDOW, _VIBRATION = 1.5, 0.1  # The seconds over which motion is judged, and over which vibration averages out.
@@ -54,6 +55,17 @@ class Signal:
         lengths = np.linalg.norm(self._mean(self._values, _VIBRATION), axis=1)
         return self._by_row(np.sqrt(np.abs(self._mean((lengths - length) ** 2))))
 
+    def noise_density(self) -> float:
+        """Per √Hz, from second differences of short means in the quieter times. Zero if an axis ever has none."""
+        smooth = self._mean(self._values, _VIBRATION)
+        before = np.searchsorted(self._times, self._times - _VIBRATION + 5e-7) - 1
+        changes = smooth - 2 * smooth[before] + smooth[before[before]]
+        changes[self._times <= self._times[:1] + 3 * _VIBRATION] = 0
+        variances = self._mean(changes**2)[self._times > self._times[:1] + _WINDOW] / 6
+        if not len(variances) or variances.min() < 1e-14:
+            return 0.0
+        return float(np.sqrt(np.quantile(variances.mean(axis=1), 0.02) * max(_VIBRATION, np.median(self._intervals))))
+
     def increments(self, moves: np.ndarray) -> np.ndarray:
         """The integral over each step that `moves`.
 
@@ -75,3 +87,19 @@ class Signal:
         """How long overdue a sample was by each row."""
         waited = np.where(self.fresh, np.maximum(self.interval, dt), np.minimum(self.age, SILENCE))
         return np.maximum(waited - 1.5 * self.period, 0)
+
+
+def signals(
+    time: np.ndarray, samples: np.ndarray, bias: ArrayLike = 0.0, offset: ArrayLike = 0.0
+) -> tuple[Signal, Signal, Signal]:
+    """The gyro less its bias, the accelerometer, and the magnetometer less its offset, from rows of nine numbers.
+
+    Loggers write zeros or repeat a reading where they have no new one. A gyro alone may truly read zero.
+    """
+    gyro, accel, mag = np.split(samples.copy(), 3, axis=1)
+    gyro[~samples[:, :6].any(axis=1)] = np.nan
+    for values in (accel, mag):
+        values[~values.any(axis=1)] = np.nan
+    read = np.flatnonzero(~np.isnan(mag).any(axis=1))
+    mag[read[1:][~np.diff(mag[read], axis=0).any(axis=1)]] = np.nan
+    return Signal(time, gyro - bias), Signal(time, accel), Signal(time, mag - offset)

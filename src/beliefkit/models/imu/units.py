@@ -5,60 +5,77 @@ import numpy as np
 from beliefkit.errors import ModelError
 from beliefkit.models.imu.equations import GRAVITY
 from beliefkit.models.imu.signals import Signal
+from beliefkit.models.imu.witness import BASELINE, Witness
 
-GYRO_UNITS = {"rad/s": 1.0, "deg/s": np.pi / 180}
-ACCEL_UNITS = {"m/s2": 1.0, "g": 9.80665}
+GYRO_UNITS = {"rad/s": 1.0, "deg/s": np.pi / 180, "mdps": np.pi / 180e3}
+ACCEL_UNITS = {"m/s2": 1.0, "g": 9.80665, "mg": 9.80665e-3}
+ASK_GYRO_UNIT = "give --gyro-unit: rad/s, deg/s, mdps, or the rad/s in one unit"
 
 _FASTEST_RATE = 40.0  # rad/s, just past the widest usual range of 2,000 deg/s.
-_BASELINE, _CLEAR_TURN = 0.5, 0.1  # In so many seconds, a turn of so many radians is more than bias.
-_MOST_NOISE = 0.03  # rad/s between samples, beside a quiet accelerometer.
+# In a witness's baseline, more radians than a bias gives, and than a multirotor tilts by unseen at a steady thrust.
+_PAST_BIAS, _PAST_TILTING = 0.25, 1.5
+# Noise densities, per √Hz. No MEMS gyro is as quiet as the first in deg/s. None is as loud as the second in rad/s,
+# unless it is shaken so that the accelerometer's noise is past the third, as a share of gravity.
+_QUIET_GYRO, _LOUD_GYRO, _QUIET_ACCEL = 5e-4, 1e-2, 1e-3
+_SLOW_RATE, _USUAL_BIAS = 0.02, 0.05  # rad/s.
 
 
-def accel_unit(accel: Signal) -> str:
-    """The unit in which the gentler samples are about as large as gravity."""
+def accel_unit(accel: Signal, named: str | None) -> str:
+    """The unit in which the gentler samples are about as large as gravity. The `named` one is tried first."""
     length = np.quantile(np.linalg.norm(accel.held[accel.fresh], axis=1), 0.25)
-    for name, scale in ACCEL_UNITS.items():
-        if 0.4 < length * scale / GRAVITY <= 3.9:
+    for name in filter(None, (named, "m/s2", "g")):
+        if 0.4 < length * ACCEL_UNITS[name] / GRAVITY <= 3.9:
             return name
     raise ModelError(
         f"the accelerometer reads about {length:.3g}, which is gravity in neither m/s² nor g. It must include gravity. "
-        "Give --accel-unit: m/s2, g, or the m/s² in one unit"
+        "Give --accel-unit: m/s2, g, mg, or the m/s² in one unit"
     )
 
 
-def gyro_unit(time: np.ndarray, gyro: Signal, accel: Signal, mag: Signal) -> tuple[str, bool]:
-    """The unit, and whether that is clear. It is the first that gives no impossible rate, and no turn which neither
-    the field nor, without one, gravity shows. Samples that barely turn leave only their noise to go by."""
-    claimed, seen = _turning(time, gyro, mag if np.isfinite(mag.age).mean() > 0.5 else accel)
+def gyro_unit(time: np.ndarray, gyro: Signal, accel: Signal, mag: Signal, named: str | None) -> tuple[str | None, bool]:
+    """The unit, and whether that is clear. Unclear, it is one that serves for a sensor at rest, or else None.
+
+    The accelerometer is the weakest evidence, since a multirotor's points along its thrust however it tilts.
+    """
+    field, gravity = Witness(time, gyro, mag), Witness(time, gyro, accel)
     fastest = np.quantile(np.abs(gyro.held[gyro.fresh]).max(axis=1), 0.99)
-    for name, scale in GYRO_UNITS.items():
-        turn = claimed * scale
-        if fastest * scale > _FASTEST_RATE or (turn > _CLEAR_TURN and seen < turn / 10):
-            continue
-        if turn > _CLEAR_TURN or fastest > _FASTEST_RATE:
-            return name, True
-        quiet = _jitter(accel) < 0.02 * np.median(np.linalg.norm(accel.held[accel.fresh], axis=1))
-        return "deg/s" if quiet and _jitter(gyro) > _MOST_NOISE else name, False
-    raise ModelError(
-        f"the gyro reads up to {fastest:.3g}, which fits the other sensors in neither rad/s nor deg/s. "
-        "Check the unit of time, or give --gyro-unit: rad/s, deg/s, or the rad/s in one unit"
-    )
+    force = np.median(np.linalg.norm(accel.held[accel.fresh], axis=1))
+    gentle = accel.departure(force).max() < 0.25 * force
+    possible = [
+        name
+        for name in filter(None, (named, "rad/s", "deg/s"))
+        if fastest * (scale := GYRO_UNITS[name]) <= _FASTEST_RATE
+        and not field.denies(scale, _PAST_BIAS)
+        and not (gentle and gravity.denies(scale, _PAST_TILTING))
+    ]
+    if named in possible:
+        return named, True
+    noise = gyro.noise_density()
+    shown = field.scale() or Witness(time, gyro, mag, 10 * BASELINE).scale()
+    if not shown and "rad/s" in possible and 0 < noise < _QUIET_GYRO:
+        return "rad/s", True
+    if not shown and "rad/s" in possible and (field.better_axes() or gravity.better_axes()):
+        return "rad/s", True
+    # Where it alone decides, the accelerometer must follow closely: one that is off the axis follows a little.
+    margin = 5 if shown or len(possible) < 2 else 2
+    if shown := shown or gravity.scale():
+        possible = [name for name in possible if 1 / margin < shown / GYRO_UNITS[name] < margin]
+    if not possible:
+        cause = f"the gyro reads up to {fastest:.3g}, which fits the other sensors in neither rad/s nor deg/s"
+        raise ModelError(f"{cause}. Check the unit of time, or {ASK_GYRO_UNIT}")
+    if len(possible) == 1:
+        return possible[0], True
+    if noise > _LOUD_GYRO and accel.noise_density() < _QUIET_ACCEL * force:
+        return "deg/s", True
+    if not _at_rest(gyro, accel, mag, noise):
+        return None, False
+    return "deg/s" if noise > 2 * _QUIET_GYRO else "rad/s", False
 
 
-def _jitter(signal: Signal) -> float:
-    changes = np.diff(signal.held[signal.fresh], axis=0)
-    return float(np.sqrt(np.mean(changes**2))) if len(changes) else 0.0
-
-
-def _turning(time: np.ndarray, gyro: Signal, witness: Signal) -> tuple[float, float]:
-    """How far the witness's direction turns in `_BASELINE` seconds, by the gyro in rad/s and by itself, at the times
-    when the gyro says it turns most. A vector that is fixed in the world obeys du/dt = u × ω."""
-    directions = witness.mean(_BASELINE / 5)
-    directions /= np.linalg.norm(directions, axis=1, keepdims=True) + 1e-300
-    dt = np.diff(time, prepend=time[0])
-    path = np.cumsum(np.cross(directions, gyro.mean(_BASELINE / 5)) * np.minimum(dt, _BASELINE)[:, None], axis=0)
-    before = np.searchsorted(time, time - _BASELINE)
-    usable = np.isfinite(witness.age + witness.age[before])
-    claimed, seen = (np.linalg.norm(each - each[before], axis=1)[usable] for each in (path, directions))
-    most = claimed >= claimed.max(initial=0) / 3
-    return (claimed[most].mean(), seen[most].mean()) if most.any() else (0.0, 0.0)
+def _at_rest(gyro: Signal, accel: Signal, mag: Signal, noise: float) -> bool:
+    """Whether the gyro reads only a bias and its noise. Gravity shows no turn about itself, which may be a real one."""
+    rate, up = gyro.held[gyro.fresh].mean(axis=0), accel.held[accel.fresh].mean(axis=0)
+    across = np.linalg.norm(np.cross(rate, up)) / np.linalg.norm(up)
+    steady = np.quantile(gyro.variance, 0.99) <= 300 * noise**2 + 1e-9  # Ten times what white noise gives.
+    size = np.linalg.norm(rate)
+    return bool(steady and (mag.fresh.any() or size < _SLOW_RATE or across > max(_USUAL_BIAS, size / 5)))
