@@ -59,7 +59,8 @@ def _parse(path: str | os.PathLike[str], text: str) -> _Element:
         if tag == "DAG" or attributes.get("type", "").strip() == "DD":
             parser.fail('decision diagrams (type="DD") are not supported. Write the parameter as a table, type="TBL"')
         if tag not in _CHILDREN.get(parent.tag, ()):
-            parser.fail(f"<{tag[:40]}> is not supported " + (f"in <{parent.tag}>" if parent.tag else "for <pomdpx>"))
+            where = f"in <{parent.tag}>" if parent.tag else "as the root, which must be <pomdpx>"
+            parser.fail(f"<{tag[:40]}> is not supported {where}")
         inside.append(_Element(tag, attributes, parser.line))
         parent.children.append(inside[-1])
         parser.keep_text(tag not in _CHILDREN)
