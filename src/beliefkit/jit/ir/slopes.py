@@ -2,6 +2,7 @@
 
 Where a guard, a tie or a cancellation lies within a sliver of a standard deviation of the mean, the exact derivative
 of one branch says nothing about the states that the belief covers. Central differences at the belief's scale do.
+They also give the slopes that are `searched`: for each output, a bit for each row whose slope a search hides.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -13,9 +14,11 @@ from beliefkit.jit.ir.builder import Builder, Variable
 from beliefkit.jit.ir.evaluation import Step, Sweep, any_of
 from beliefkit.jit.ir.graph import Scalar, Value, width_of
 from beliefkit.jit.ir.ops import equal, is_finite, minimum, negate, where
+from beliefkit.jit.ir.program import Program
 
 _SLIVER, _THIN = 1e-4, 0.05  # In standard deviations: the distance to a tie, and the width of a guard around one.
 _NEAR, _FAR = 0.1, 0.4  # The steps of the differences. A jump shows as a slope that depends on the step.
+_OVERFLOWING = {"exp", "expm1", "sinh", "cosh", "pow", "log"}  # These can be infinite for ordinary numbers.
 Function = Callable[[list[Scalar]], list[Scalar]]  # Gives the outputs at another state.
 
 
@@ -65,15 +68,34 @@ def _scale(x: Sequence[Any], spread: Sequence[Any]) -> list[Any]:
     return [minimum(deviation, 1.0 + abs(component)) for component, deviation in zip(x, spread, strict=True)]
 
 
+def point_spread(x: np.ndarray) -> np.ndarray:
+    """What stands for the spread of a single state: small in any units, and well above rounding."""
+    return np.where(x == 0, 1e-3, 1e-3 * np.minimum(np.abs(x), 1) + 1e-6 * np.abs(x))
+
+
 def jacobian(
-    k: Builder, swept: Sweep, function: Function, x: Sequence[Any], spread: Callable[[], Sequence[Any]]
+    k: Builder,
+    swept: Sweep,
+    function: Function,
+    x: Sequence[Any],
+    spread: Callable[[], Sequence[Any]],
+    searched: Sequence[int],
 ) -> np.ndarray:
     """A row for each component of `x`, from a sweep with their tangents."""
     slopes, hazards = swept.jacobian(len(x)), _Hazards(swept.steps())
-    if hazards.matter:
+    if hazards.matter or any(searched):
         scale = _scale(x, spread())
-        _mend(k, slopes, _misleads(*hazards.nearness(scale)), function, x, scale)
+        _mend(k, slopes, _misleads(*hazards.nearness(scale)), function, x, scale, searched)
     return slopes
+
+
+def is_lost(program: Program, slopes: Iterable[Scalar]) -> Any:
+    """Whether a slope is not finite, as when a function saturates after an overflow and its slope is 0 × ∞."""
+    return _may_overflow(program) and negate(is_finite(sum(slope for slope in slopes if type(slope) is Value)))
+
+
+def _may_overflow(program: Program) -> bool:
+    return any(op in _OVERFLOWING or (op == "loop" and _may_overflow(place)) for op, _, place in program.instructions)
 
 
 class Watch:
@@ -90,18 +112,22 @@ class Watch:
             if near is not False:
                 variable.value = variable.value | near
 
-    def mended(self, row: Sequence[Scalar], function: Function) -> list[Scalar]:
+    def mended(self, row: Sequence[Scalar], function: Function, searched: Sequence[int]) -> list[Scalar]:
         slopes = np.array([row], object)
-        if self.matter:
-            _mend(self.k, slopes, _misleads(*(near.value for near in self.nearness)), function, self.x, self.scale)
+        if self.matter or any(searched):
+            misleads = _misleads(*(near.value for near in self.nearness))
+            _mend(self.k, slopes, misleads, function, self.x, self.scale, searched)
         return list(slopes[0])
 
 
-def _mend(k: Builder, slopes: np.ndarray, misleads: Any, function: Function, x: Any, scale: Any) -> None:
-    exact: Any = {index: slope for index, slope in np.ndenumerate(slopes) if type(slope) is Value}
+def _mend(
+    k: Builder, slopes: np.ndarray, misleads: Any, function: Function, x: Any, scale: Any, searched: Sequence[int]
+) -> None:
+    hidden = {(i, j) for j, mask in enumerate(searched) if mask for i in range(len(x)) if mask >> i & 1}
+    exact: Any = {index: slope for index, slope in np.ndenumerate(slopes) if type(slope) is Value or index in hidden}
     held = {index: Variable(k, slope, width_of(*x, *scale)) for index, slope in exact.items()}
-    with k.when(misleads):
-        for index, slope in _differenced(k, function, x, scale, exact).items():
+    with k.when(bool(hidden) or misleads):
+        for index, slope in _differenced(k, function, x, scale, exact, hidden, misleads).items():
             held[index].value = slope
     for index, variable in held.items():
         slopes[index] = variable.value
@@ -113,8 +139,10 @@ def _differenced(
     x: Sequence[Any],
     scale: Sequence[Any],
     exact: Mapping[tuple[int, int], Scalar],
+    hidden: set[tuple[int, int]],
+    misleads: Any,
 ) -> dict[tuple[int, int], Scalar]:
-    """Central differences wherever the two steps agree on quite another slope, and `exact` elsewhere."""
+    """Central differences for what is `hidden`, or where the two steps agree on quite another slope than `exact`."""
     outputs, lanes = sorted({j for _, j in exact}), width_of(*x, *scale, *exact.values())
     samples = k.stack(4 * len(x) * len(outputs) * lanes)
     for turn in k.range(0, 4 * len(x)):
@@ -128,6 +156,8 @@ def _differenced(
         near, far = (at[0] - at[1]) / (2 * _NEAR * scale[i]), (at[2] - at[3]) / (2 * _FAR * scale[i])
         above_rounding = _NEAR * scale[i] > 1e-9 * abs(x[i])
         steady = (abs(far - near) <= 0.5 * abs(near)) & is_finite(near) & above_rounding
-        return where(steady & negate(abs(exact[i, j] - near) <= 0.1 * abs(near)), near, exact[i, j])
+        if (i, j) in hidden:
+            return where(steady, near, where(is_finite(far) & above_rounding, far, exact[i, j]))
+        return where(misleads & steady & negate(abs(exact[i, j] - near) <= 0.1 * abs(near)), near, exact[i, j])
 
     return {index: slope(*index) for index in exact}

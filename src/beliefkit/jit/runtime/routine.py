@@ -2,6 +2,7 @@
 
 import linecache
 import math
+import operator
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -18,6 +19,7 @@ from beliefkit.jit.ir.graph import INT, Scalar, width_of
 from beliefkit.jit.ir.ops import equal, where
 from beliefkit.jit.ir.random import Draws
 from beliefkit.jit.ir.rolling import Rolled
+from beliefkit.jit.ir.searches import searched
 from beliefkit.jit.runtime.callback import JACOBIAN, Callback, restored
 from beliefkit.jit.runtime.interpreter import call_python
 from beliefkit.jit.runtime.redo import Redo, Replay
@@ -158,7 +160,12 @@ class Routine:
         """For each entry of the result, a bit for each component of the state that it varies with."""
         if self.trace is None:
             return self.probe(self.samples[-1])
-        return self.trace.program.dependence(self.trace.states)
+        return tuple(map(operator.or_, self.trace.program.dependence(self.trace.states), self._searched))
+
+    @property
+    def _searched(self) -> tuple[int, ...]:
+        assert self.trace is not None
+        return searched(self.trace.program, self.trace.states)
 
     def probe(self, sample: Mapping[str, np.ndarray]) -> tuple[int, ...]:
         """`dependence` at one sample, found by moving each component in plain Python."""
@@ -251,12 +258,15 @@ class Routine:
             return arrays.load(results, (self.size,)), arrays.load(results.at(self.size), (n, self.size))
         state, nearby = arrays.entries(x), partial(self._nearby, constants, inputs)
         swept = Evaluator(constants).differentiate(self.trace.program, self._inputs(state, inputs), n)
-        jacobian = slopes.jacobian(arrays.builder, swept, nearby, state, lambda: arrays.entries(spread()))
+        jacobian = slopes.jacobian(
+            arrays.builder, swept, nearby, state, lambda: arrays.entries(spread()), self._searched
+        )
+        fault = swept.fault | slopes.is_lost(self.trace.program, jacobian.flat)
 
         def given() -> list[Scalar]:
             return [*self._inputs([], inputs), *state, *arrays.entries(spread())]
 
-        mended = np.array(self._mended(constants, swept.fault, None, given, [*swept.outputs, *jacobian.flat]), object)
+        mended = np.array(self._mended(constants, fault, None, given, [*swept.outputs, *jacobian.flat]), object)
         return arrays.array(mended[: self.size]), arrays.array(mended[self.size :].reshape(n, self.size))
 
     def _nearby(self, constants: Buffer, inputs: Inputs, point: list[Scalar]) -> list[Scalar]:
@@ -271,6 +281,7 @@ class Routine:
         both = k.stack(2 * len(x))
         both.write([*x, *spread])
         component, deviation = both[i], both[i + len(x)]
+        hidden = [int(mask != 0) for mask in self._searched]
 
         def nearby(moved: list[Scalar]) -> list[Scalar]:
             return self._nearby(constants, inputs, [*map(where, picked, moved * len(x), x)])
@@ -278,18 +289,21 @@ class Routine:
         if self.rolled is not None and self.rolls_slopes:
             watch = slopes.Watch(k, component, deviation)
             outputs, row, fault = self.rolled.write(constants, given, no_draw, seeds, watch)
-            return outputs, watch.mended(row, nearby), fault
+            return outputs, watch.mended(row, nearby, hidden), fault
         tangents = {("input", j): {0: seed} for j, seed in enumerate(seeds)}
         swept = Evaluator(constants).sweep(self.trace.program, given, tangents)
-        return swept.outputs, list(slopes.jacobian(k, swept, nearby, [component], lambda: [deviation])[0]), swept.fault
+        jacobian = slopes.jacobian(k, swept, nearby, [component], lambda: [deviation], hidden)
+        return swept.outputs, list(jacobian[0]), swept.fault
 
     def _row_by_row(self, arrays: Arrays, constants: Buffer, x: Any, spread: Any, inputs: Inputs) -> Buffer:
         """Where the result and the Jacobian are. A loop carries one tangent at a time, so the code stays short."""
+        assert self.trace is not None
         k, given = arrays.builder, self._inputs([], inputs)
         room, state, deviations = self.redo.room(k, JACOBIAN), arrays.entries(x), arrays.entries(spread)
         arguments, results, fault = room.arguments, room.results, Variable(k, self.too_long)
         for i in () if self.too_long else k.range(0, len(x)):
-            outputs, row, fault.value = self._row(constants, inputs, i, state, deviations)
+            outputs, row, failed = self._row(constants, inputs, i, state, deviations)
+            fault.value = fault.value | failed | slopes.is_lost(self.trace.program, row)
             results.write(outputs)
             results.at((i + 1) * self.size).write(row)
         with k.when(fault.value):

@@ -38,19 +38,10 @@ from beliefkit.jit.trace.values import (
 )
 
 # Names of functions, and of modules, whose result rests on more than their arguments, or which have an effect.
-_IMPURE = {"random", "rvs", "sample", "resample", "qmc", "io", "seterr", "set_printoptions", "memmap", "datasets"}
-_IMPURE |= {
-    "load",
-    "loadtxt",
-    "genfromtxt",
-    "fromfile",
-    "tofile",
-    "save",
-    "savez",
-    "savez_compressed",
-    "savetxt",
-    "dump",
-}
+_IMPURE = {"random", "rvs", "sample", "resample", "qmc", "seterr", "set_printoptions"}
+_ON_FILES = {"io", "datasets", "_datasource", "memmap", "open_memmap", "fromfile", "tofile", "fromregex", "genfromtxt"}
+_ON_FILES |= {"load", "loadtxt", "load_npz", "save", "savez", "savez_compressed", "savetxt", "save_npz", "dump", "open"}
+_FETCHING = {"__getitem__", "__iter__", "__len__", "tolist", "item"}  # They pass an array's objects on untouched.
 _VALUES = (float, int, bool, complex, datetime.timedelta, datetime.datetime, datetime.date)
 _OF_COLUMNS = (np.array, np.asarray, np.interp, np.searchsorted)  # They see only a table's numbers.
 _SIZED = (np.zeros, np.empty, np.arange)
@@ -66,6 +57,8 @@ class Caller:
         self.sandbox = sandbox
 
     def __call__(self, function: Any, /, *args: Any, **options: Any) -> Any:
+        if _names(function) & _ON_FILES:
+            raise Untraceable("it reads or writes a file")
         unwrapped, pure = partial(_unwrapped, function), _is_pure(function)
         args, options = tuple(map(unwrapped, args)), {name: unwrapped(value) for name, value in options.items()}
         if pure and (is_complex([function, *args, *options.values()]) or home(function) == "cmath"):
@@ -136,7 +129,12 @@ class Caller:
     def _plainly(self, function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
         """Call on plain copies of the arrays, and pass on any change to them. A view of one would be of no use."""
         copies: list[tuple[Array, np.ndarray]] = []
-        given = self.plain((args, options), copies)
+        if args and _holds_objects(args[0]) and function.__name__ in _FETCHING:
+            self.sandbox.rest_on([held := origin(args[0]).target])
+            rest, named = self.plain((args[1:], options), copies)
+            given: Any = [held, *rest], named
+        else:
+            given = self.plain((args, options), copies)
         before = [copy.tobytes() if copy.flags.writeable else None for _, copy in copies]
         try:
             result = function(*given[0], **given[1])
@@ -191,6 +189,8 @@ class Caller:
         target, sandbox, guarded = origin(proxy)
         if guarded and isinstance(target, np.ndarray):
             sandbox.guards.contents(np.asarray(target))
+            if target.dtype == object and not sandbox.rest_on([np.asarray(target)]):
+                raise Untraceable("it hands an array of objects to NumPy")
         for name, value in _attributes(target).items() if guarded else ():
             if is_generator(value) and value not in library.module("draws").UNSEEDED.values():
                 getattr(proxy, name)  # It is then known to be captured, should the call give it back.
@@ -204,6 +204,8 @@ class Caller:
         return target
 
     def lifted(self, result: Any) -> Any:
+        if self.sandbox.has_swapped(result) and not isinstance(result, tuple):  # It was held in something captured.
+            return self.sandbox.swap(result)
         if type(result) in (list, tuple):
             return type(result)(map(self.lifted, result))
         if isinstance(result, tuple) and hasattr(result, "_fields"):
@@ -224,13 +226,20 @@ def _attributes(item: Any) -> dict[str, Any]:
     return {name: getattr(item, name) for name in slots if hasattr(item, name)} | getattr(item, "__dict__", {})
 
 
+def _holds_objects(item: Any) -> bool:
+    return type(item) is Proxy and type(origin(item).target) is np.ndarray
+
+
 def _is_table(item: Any) -> bool:
     return type(item) is Proxy and is_of_pandas(origin(item).target)
 
 
+def _names(function: Any) -> set[str]:
+    return {*home(function).split("."), getattr(function, "__name__", "")}
+
+
 def _is_pure(function: Any) -> bool:
-    names = {*home(function).split("."), getattr(function, "__name__", "")}
-    return (package(function) in NUMERICAL and not names & _IMPURE) or function in _VALUES
+    return (package(function) in NUMERICAL and not _names(function) & _IMPURE) or function in _VALUES
 
 
 def _unwrapped(function: Any, item: Any) -> Any:

@@ -36,6 +36,17 @@ def _as_read(result: Any) -> Any:
     return caller.sandbox.swap(result, False) if type(result) is np.ndarray else caller.lifted(result)
 
 
+def names(table: Any) -> list[Any]:
+    """Those of the table and of its axes, which `equals` does not compare."""
+    return [table.name if table.ndim == 1 else None, *(list(axis.names) for axis in table.axes)]
+
+
+def objects(table: Any) -> np.ndarray:
+    """The cells of the columns that may hold any object."""
+    columns = [table] if table.ndim == 1 else [column for _, column in table.items()]
+    return np.concatenate([[], *(column.to_numpy() for column in columns if column.dtype == object)])
+
+
 def attribute(table: Any, name: str) -> Any:
     """A label, or a property or method that only reads."""
     if name in _METHODS | _ITERATORS and hasattr(type(table), name):

@@ -11,7 +11,7 @@ import functools
 import inspect
 import sys
 import types
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Generic
 
 import numpy as np
@@ -117,7 +117,7 @@ class Sandbox:
         return self.swap(item, guarded)
 
     def attribute(self, target: Any, name: str, guarded: bool) -> Any:
-        if is_of_pandas(target):
+        if is_of_pandas(target) and name not in getattr(target, "__dict__", ()):
             return lazily("frames").attribute(self.unchanged(target, guarded), name)
         if name in _LOG_LEVELS and (logger := _logger(target)) and not logger.isEnabledFor(_LOG_LEVELS[name]):
             self.guards.holds(f"not {self.guards.name(logger)}.isEnabledFor({_LOG_LEVELS[name]})")
@@ -142,7 +142,34 @@ class Sandbox:
                 raise Untraceable(f"it reads a {type(table).__name__} of pandas")
             copy = self._copies[id(table)] = table.copy()
             self.guards.holds(f"{self.guards.name(table)}.equals({self.guards.name(copy)})")
+            frames = lazily("frames")
+            self.guards.holds(
+                f"{self.guards.name(frames.names)}({self.guards.name(table)}) == {self.guards.name(frames.names(table))}"
+            )
+            if not self.rest_on(frames.objects(table)):
+                raise Untraceable("it reads a table of pandas that holds objects")
         return table
+
+    def rest_on(self, items: Iterable[Any]) -> bool:
+        """Guard all that a library can read of these. False if one is an object, which is guarded only as it is used."""
+        plain, changeable = True, [item for item in items if not isinstance(item, IMMUTABLE)]
+        if len(changeable) > _LARGEST_CONTAINER:
+            raise Untraceable(f"it reads an array or table of more than {_LARGEST_CONTAINER:,} objects")
+        for item in changeable:
+            if type(swapped := self.swap(item)) is Array:
+                swapped.read()
+            elif type(item) is np.ndarray:
+                self.guards.contents(item)
+                self.guards.name(item.copy())  # The bytes are addresses, which must not pass to other objects.
+                plain &= self.rest_on(item.flat)
+            elif type(item) in (list, tuple, dict) and len(item) <= _LARGEST_CONTAINER:
+                plain &= self.rest_on(item.values() if type(item) is dict else item)
+            else:
+                plain &= is_of_pandas(item) and type(item).__hash__ is not None  # Such as `pd.NA`.
+        return plain
+
+    def has_swapped(self, item: object) -> bool:
+        return id(item) in self._swapped
 
     def swap(self, item: Any, guarded: bool = True) -> Any:
         if isinstance(item, IMMUTABLE) and not _has_own_methods(item) or item is ... or item is NotImplemented:
@@ -200,11 +227,11 @@ class Sandbox:
         if isinstance(item, tuple):
             kind = SealedTuple if type(item) is tuple else self.copy_class(type(item))
             return tuple.__new__(kind, [self.swap(entry, guarded) for entry in item])
-        if guarded:
-            self.guards.holds(f"len({name}) == {len(item)}")
         keys = list(item) if isinstance(item, Mapping) else range(len(item))
-        if guarded and type(item) is collections.OrderedDict:
-            self.guards.holds(f"list({name}) == {self.guards.name(keys)}")
+        if guarded and isinstance(item, Mapping):
+            self.guards.holds(f"[*{name}] == {self.guards.name(keys)}")
+        elif guarded:
+            self.guards.holds(f"len({name}) == {len(item)}")
         entries = [self.read(f"{name}[{self.guards.name(key)}]", item[key], guarded) for key in keys]
         if type(item) is collections.deque:
             return SEALED[collections.deque](entries, item.maxlen)

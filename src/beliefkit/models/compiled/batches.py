@@ -16,6 +16,7 @@ from beliefkit.errors import ModelError
 from beliefkit.jit.ir.builder import Builder
 from beliefkit.jit.ir.ops import apply, minimum
 from beliefkit.jit.ir.random import Draws
+from beliefkit.jit.ir.slopes import point_spread
 from beliefkit.jit.runtime.interpreter import caller
 from beliefkit.models.compiled.binding import FILTERING, SIMULATING, check_belief, would_compile
 from beliefkit.models.compiled.bound import Additive, Bound
@@ -274,5 +275,7 @@ def _pointer(launcher: Launcher, kind: str, part: Bound, cloud: Particles, lanes
             ops.save(result, out.at(row * math.prod(shape)))
 
     kernel = launcher.kernel(("batch", kind, lanes), write)
-    values = np.concatenate([[1, 0, 0], inputs, cloud.states[:: 1 + len(cloud) // 256].std(axis=0)])
+    spread = cloud.states[:: 1 + len(cloud) // 256].std(axis=0)
+    spread = np.where(spread > 0, spread, point_spread(cloud.states[0])) if kind == "jacobian" else spread
+    values = np.concatenate([[1, 0, 0], inputs, spread])
     return Pointer(kernel.address, launcher.constants.values, values, shape, kernel)
