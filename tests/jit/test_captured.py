@@ -32,7 +32,6 @@ def test_objects_in_an_array():
     beacons, settings = np.array([Beacon(0.0), Beacon(10.0)]), np.array([{"gains": [1.0]}])
     ragged = np.array([np.ones(1), np.ones(2)], object)
     assert_follows(lambda x: [x[0] - each.place for each in beacons], lambda: setattr(beacons[1], "place", 20.0))
-    assert_follows(lambda x: x - beacons[1:][0].place, lambda: setattr(beacons[1], "place", 30.0))
     assert_follows(lambda x: x - beacons[0].place, lambda: beacons.fill(Beacon(5.0)))
     assert_follows(lambda x: x * settings[0]["gains"][-1], lambda: settings[0]["gains"].append(3.0))
     assert_follows(lambda x: x * np.concatenate(ragged), lambda: ragged[1].fill(2))

@@ -83,4 +83,4 @@ def test_a_single_state_on_a_tie(function, slope):
 def test_a_function_that_saturates_after_an_overflow(saturated, size):
     model, x = model_of(lambda x: x[0] + saturated(100 * x[0]), size), np.full(size, -8.0)
     assert model.compile().sensor_jacobian(x)[0, 0] == pytest.approx(1)
-    assert bk.ExtendedKalmanFilter(model).correct(bk.Gaussian(x, 0.01), -7).mean[0] == pytest.approx(-7.5)
+    assert bk.ExtendedKalmanFilter(model).correct(bk.Gaussian(x, 0.01), -7.8).mean[0] == pytest.approx(-7.9)

@@ -10,7 +10,7 @@ import numpy as np
 
 from beliefkit.beliefs.checks import floats, is_masked_array, is_missing
 from beliefkit.errors import ImpossibleObservation, ModelError
-from beliefkit.jit.trace.tracer import NUMBERS, OBJECTS, OPTIONAL, TRUTHS, WHOLE
+from beliefkit.jit.trace.tracer import CELL, NUMBERS, OBJECTS, OPTIONAL, TRUTHS, WHOLE
 
 _KINDS = {"f": NUMBERS, "b": TRUTHS}
 
@@ -224,7 +224,9 @@ class Series:
                 array = np.array([np.full(present[0].shape, np.nan) if row is None else row for row in rows])
         if array is None or (array.dtype.kind in "iu" and np.abs(array).max(initial=0) > 2**53):  # No double holds it.
             return self._objects(name, entries)
-        return Column.of(array, 1)
+        column = Column.of(array, 1)
+        is_cell = column.kind == WHOLE and column.shape and all(isinstance(entry, tuple) for entry in entries)
+        return column._replace(kind=CELL) if is_cell else column
 
     def _objects(self, name: str, entries: Any) -> Column:
         self.objects[name] = list(entries)
@@ -323,6 +325,8 @@ def many_tracks(interface: Interface, observations: Any, inputs: Mapping[str, An
     for name, value in inputs.items():
         values = _numeric(value)
         if values is None or values.shape[1:2] not in ((), (steps,)) or np.asarray(value).dtype == object:
+            return None
+        if values.ndim > 2 and values.dtype.kind == "i" and values.size and isinstance(value[0][0], tuple):
             return None
         series.columns[name] = Column.of(values.reshape(-1, 1) if values.ndim < 2 else values, 2)
     check_names(series.columns, interface.accepted)

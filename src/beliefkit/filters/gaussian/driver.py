@@ -25,7 +25,7 @@ from beliefkit.filters.run import Run
 from beliefkit.filters.tracks import Tracks
 from beliefkit.jit.runtime import entry
 from beliefkit.jit.runtime.callback import raise_pending
-from beliefkit.jit.trace.tracer import NUMBERS, WHOLE
+from beliefkit.jit.trace.tracer import CELL, NUMBERS, WHOLE
 from beliefkit.models.compiled.binding import check_dense, would_compile
 from beliefkit.models.compiled.bound import Additive
 from beliefkit.models.compiled.launcher import Launcher
@@ -179,11 +179,14 @@ class GaussianFilter(FusedFilter):
             raise failure(launcher, self._belief(data).mean, 0, 0, moves, impossible)
         if status:
             warn_lost(None)
-        if not gained and all(column.kind in (NUMBERS, WHOLE) for column in series.columns.values()):
+        if not gained and all(column.kind in (NUMBERS, WHOLE, CELL) for column in series.columns.values()):
             forms = {name: column.shape for name, column in series.columns.items()}
             width = series.observations.shape[2]
-            shapes = [width or None, *(forms.get(name) for name in inputs if name != "sensor")]
-            call = entry.bind(kernel.address, constants.values, 8 * layout.records, size, shapes, (kernel, constants))
+            names = [name for name in inputs if name != "sensor"]
+            shapes = [width or None, *map(forms.get, names)]
+            whole = {name: column.kind == CELL for name, column in series.columns.items() if column.kind != NUMBERS}
+            kept, tuples = (kernel, constants), [None, *map(whole.get, names)]
+            call = entry.bind(kernel.address, constants.values, 8 * layout.records, size, shapes, kept, tuples)
             newest = _guarded(call, constants.guards), [math.nan] * width or None
             self._fast[key] = [newest, *self._fast.get(key, ())][:_FORMS_KEPT]
         return self._belief(out.tobytes(), gained)

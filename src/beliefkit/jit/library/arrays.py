@@ -18,6 +18,10 @@ class Broadcast:
     def __init__(self, *arrays: Any) -> None:
         self.shape = np.broadcast_shapes(*map(np.shape, arrays))
         self.ndim, self.size = len(self.shape), math.prod(self.shape)
+        self._arrays = arrays
+
+    def __iter__(self) -> Any:
+        return zip(*[array.ravel() for array in broadcast_arrays(*self._arrays)], strict=True)
 
 
 @replaces(np.broadcast_arrays)

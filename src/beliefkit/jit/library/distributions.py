@@ -50,6 +50,8 @@ def _shape(size: Size, *parameters: Any) -> tuple[int, ...]:
     shapes = [np.shape(parameter) for parameter in parameters]
     if size is None:
         return np.broadcast_shapes(*shapes)
+    if isinstance(size, (int, np.integer)) and not any(shapes):  # It may be the count of a mask.
+        return (size,)
     shape = np.broadcast_shapes(size)
     require(np.broadcast_shapes(shape, *shapes) == shape, "size is not compatible with the shape of the parameters")
     return shape

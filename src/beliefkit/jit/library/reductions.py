@@ -52,7 +52,7 @@ replaces(np.any)(_of_type(np.logical_or, bool))
 replaces(np.all)(_of_type(np.logical_and, bool))
 replaces(np.cumsum)(_running(np.add))
 replaces(np.cumprod)(_running(np.multiply))
-replaces(np.count_nonzero)(lambda a, axis=None, *, keepdims=False: np.sum(np.not_equal(a, 0), axis, keepdims=keepdims))
+replaces(np.count_nonzero)(lambda a, axis=None, *, keepdims=False: np.sum(np.asarray(a, bool), axis, keepdims=keepdims))
 
 
 @replaces(np.trace)

@@ -124,6 +124,9 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period
         xp, fp = (xp % period)[order], fp[order]
         xp, fp = np.concatenate([xp[-1:] - period, xp, xp[:1] + period]), np.concatenate([fp[-1:], fp, fp[:1]])
         return interp(x % period, xp, fp)
+    knots = xp[:: 1 + len(xp) // 1000]  # A sample, so that a large table still costs nothing.
+    if np.any(knots[1:] < knots[:-1]):
+        raise ValueError("xp does not increase")
     i = np.clip(searchsorted(xp, x, "right"), 1, len(xp) - 1)
     x0, x1, y0, y1 = [np.asarray(end, float) for end in (xp[i - 1], xp[i], fp[i - 1], fp[i])]
     found = np.where(x < xp[0], fp[0] if left is None else left, y0 + (y1 - y0) / (x1 - x0) * (x - x0))

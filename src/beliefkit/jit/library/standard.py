@@ -110,6 +110,12 @@ def total(items: Any, start: Any) -> Any:
     return start
 
 
+def total_of(items: Any, results: Any, start: Any) -> Any:
+    for item in items:
+        start = sum(results(item), start)
+    return start
+
+
 def extremum(items: Any, key: Any, better: Any, **options: Any) -> Any:
     if not items:
         return min((), **options)

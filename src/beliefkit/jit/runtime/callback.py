@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from beliefkit.jit import library
 from beliefkit.jit.runtime.interpreter import caller, doubles_at
 from beliefkit.jit.runtime.vectorized import Vectorized
-from beliefkit.jit.trace.tracer import OBJECTS, OPTIONAL, STATE, TRUTHS, WHOLE, Forms
+from beliefkit.jit.trace.tracer import CELL, OBJECTS, OPTIONAL, STATE, TRUTHS, WHOLE, Forms
 
 JACOBIAN = -1
 
@@ -33,6 +34,8 @@ def _restore(name: str, values: np.ndarray, shape: tuple[int, ...], kind: str) -
     """An argument as the user gave it, from the doubles that it travelled as."""
     if kind == OBJECTS:
         return caller.objects[name][int(values[0])]
+    if kind == CELL:
+        return library.module("cells").Cell(_restore(name, values, shape, WHOLE))
     if kind == TRUTHS:
         return (values != 0).reshape(shape) if shape else bool(values[0])
     if not shape:

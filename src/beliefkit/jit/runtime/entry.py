@@ -15,6 +15,7 @@ from beliefkit.jit.ir.ops import apply, equal, negate, where
 from beliefkit.jit.runtime.native import ON_POINTERS, Kernel
 
 _ABSENT, _SCALAR, _NUMBER_OR_LIST = -1, -2, -3
+_EITHER, _TUPLE, _NO_TUPLE = range(3)
 _MOST_VALUES = 512
 _LARGEST_WHOLE = 2.0**53 - 1
 
@@ -75,7 +76,8 @@ def _trampoline() -> ctypes.Array[ctypes.c_int64]:
             item, shape, target = args[i + 1], table[i + 5], values.at(wanted.value)
             size = where(shape < 0, where(equal(shape, _ABSENT), 0, 1), shape)
             wanted.value += size
-            with k.when(equal(shape, _ABSENT) & negate(equal(item, id(None)))):
+            refused = equal(table[i + count + 5], where(_is(k, item, tuple), _NO_TUPLE, _TUPLE))
+            with k.when(refused | equal(shape, _ABSENT) & negate(equal(item, id(None)))):
                 read.value -= _MOST_VALUES + 1
             with k.when(shape < _ABSENT):
                 _read_number(k, item, target, read, blank=False)
@@ -116,6 +118,7 @@ def bind(
     out_doubles: int,
     shapes: Sequence[tuple[int, ...] | int | None],
     keep: object = None,
+    tuples: Sequence[bool | None] = (),
 ) -> Callable[..., bytes | None]:
     """A builtin `f(state, *values)` around `int64 kernel(constants, state, values, out)`, on pointers to doubles.
 
@@ -123,6 +126,7 @@ def bind(
     `shapes`: `()` for a number, `(n,)` for a list, tuple or 64-bit array, the integer n for the same or, if n is 1,
     a bare number, and None for a value that must be None. The builtin gives `out` as `bytes`. It gives None if an
     argument is anything else or the kernel's result is not 0, and the caller then takes a slower, checking path.
+    `tuples` says of each value whether it must be a tuple, must not be one, or may be either (None).
     `keep` stays alive as long as the builtin does. The kernel holds the GIL.
     """
     if not shapes and not abi.arguments_are_readable():  # With no values to check, a caller has no other path.
@@ -139,6 +143,8 @@ def bind(
     count = sum(max(code, 1) for code in codes if code != _ABSENT)
     if 0 in codes or count > _MOST_VALUES or has_matrix or not abi.arguments_are_readable():
         return lambda *_: None
-    table = np.array([address, constants.ctypes.data, state_bytes, 8 * out_doubles, len(codes), *codes], np.int64)
+    demands = [{None: _EITHER, True: _TUPLE, False: _NO_TUPLE}[each] for each in tuples or [None] * len(codes)]
+    header = address, constants.ctypes.data, state_bytes, 8 * out_doubles, len(codes)
+    table = np.array([*header, *codes, *demands], np.int64)
     builtin: Callable[..., bytes | None] = _new_builtin(_trampoline(), (table, constants, keep), None)
     return builtin

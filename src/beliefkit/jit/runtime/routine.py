@@ -14,7 +14,7 @@ import numpy as np
 from beliefkit.jit.ir import slopes
 from beliefkit.jit.ir.arrays import Arrays
 from beliefkit.jit.ir.builder import Buffer, Variable
-from beliefkit.jit.ir.evaluation import Evaluator, no_draw
+from beliefkit.jit.ir.evaluation import Evaluator, Sweep, no_draw
 from beliefkit.jit.ir.graph import INT, Scalar, width_of
 from beliefkit.jit.ir.ops import equal, where
 from beliefkit.jit.ir.random import Draws
@@ -58,6 +58,17 @@ def _obstacle(function: Callable[..., Any], error: Exception) -> str:
     else:
         return reason
     return f"{reason}, at {file}, line {line}: {linecache.getline(file, line or 0).strip()}".rstrip(": ")
+
+
+def _left_to_python(traced: Trace, swept: Sweep) -> Untraceable:
+    """Why the program has a fault at a state where Python has an answer."""
+    met = (cause for fault, cause in zip(traced.program.faults, traced.causes, strict=True) if swept.values[fault])
+    cause = next(met) or next(iter(traced.refusals), None)
+    if isinstance(cause, Untraceable):
+        return cause
+    if cause is None:
+        return Untraceable("it handles an error, or a number overflows its type or is out of range")
+    return Untraceable(f"it meets a case that only Python handles ({cause})").with_traceback(cause.__traceback__)
 
 
 class Routine:
@@ -146,7 +157,7 @@ class Routine:
             inputs = [number for name in self.forms for number in sample[name].tolist()]
             swept = Evaluator(traced.constants, _fixed_draw).sweep(program, inputs)
             if swept.fault and np.isfinite(expected).all() and not traced.foreign:
-                raise (refusals or traced.obstacles or [Untraceable("its numbers are past what compiles")])[0]
+                raise _left_to_python(traced, swept)
             rounding = 1e-5 if any(op == "single" for op, _, _ in program.instructions) else 1e-9
             comparable = not (swept.fault or traced.foreign)
             found = np.array(swept.outputs, float)

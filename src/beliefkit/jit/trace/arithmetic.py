@@ -21,6 +21,7 @@ from beliefkit.jit.trace.values import (
     MIXED,
     OTHERS,
     PYTHON_TYPES,
+    SINGLE,
     TRUTH,
     Array,
     Number,
@@ -122,6 +123,8 @@ def _entrywise(ufunc: np.ufunc, dtype: Any, *operands: Any) -> Any:
         as_pythons = [scalar(0, a.dtype, True) if type(a) is Number and a.weak is None else a for a in operands]
         if result.kind in "iu" and _types(ufunc, as_pythons, dtype)[-1] != result:
             raise current().strategy.avoid(current().blurred, "the width of a whole number depends on the path")
+        if given[0] != SINGLE and _types(ufunc, as_pythons, dtype)[0] == SINGLE:
+            raise current().strategy.avoid(current().untyped, "the precision of a number depends on the path")
     rule = rule_for(ufunc, given[0], result)
     if all(map(is_number, operands)):
         return scalar(rule(*(cast(*described(a)[:2], to) for a, to in zip(operands, given, strict=True))), result)
@@ -174,6 +177,8 @@ def reduce(
     if not values.size and ufunc.identity is not None:
         options = {"initial": result.type(identity).item(), **options}
     found = np.frompyfunc(rule, 2, 1, identity=None).reduce(values, axis, keepdims=keepdims, **options)
+    if ufunc is np.add and array.dtype == TRUTH and type(found) is Value and present is True and not options:
+        current().counted[found] = entries(array).flatten()
     return written(Selection(Array(found, result), *kept) if kept else result_of(found, result), out)
 
 

@@ -41,7 +41,7 @@ from beliefkit.jit.trace.values import (
 _IMPURE = {"random", "rvs", "sample", "resample", "qmc", "seterr", "set_printoptions"}
 _ON_FILES = {"io", "datasets", "_datasource", "memmap", "open_memmap", "fromfile", "tofile", "fromregex", "genfromtxt"}
 _ON_FILES |= {"load", "loadtxt", "load_npz", "save", "savez", "savez_compressed", "savetxt", "save_npz", "dump", "open"}
-_FETCHING = {"__getitem__", "__iter__", "__len__", "tolist", "item"}  # They pass an array's objects on untouched.
+_FETCHING = {"__getitem__", "__len__", "tolist", "item"}  # They pass an array's objects on untouched.
 _VALUES = (float, int, bool, complex, datetime.timedelta, datetime.datetime, datetime.date)
 _OF_COLUMNS = (np.array, np.asarray, np.interp, np.searchsorted)  # They see only a table's numbers.
 _SIZED = (np.zeros, np.empty, np.arange)
@@ -71,6 +71,8 @@ class Caller:
                 return lazily("subclasses").call(function, args, options)
             if (found := lazily("objects").call(function, *args, **options)) is not NotImplemented:
                 return found
+        if function is np.ndarray.__iter__ and _holds_objects(args[0]):
+            return (args[0][index] for index in range(len(args[0])))
         if function is np.errstate and {*options.values()} - {"ignore", "warn", None}:
             raise Untraceable("it has NumPy act on floating-point errors")
         if function is np.ndarray:

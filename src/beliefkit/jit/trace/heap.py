@@ -298,6 +298,10 @@ class Merger:
         )
         if any(array.storage in stale for array, stale in zip(arrays, self.stale, strict=False)):
             self.outdated.add(merged.storage)
+        if not all(array.cells.flags.c_contiguous for array in arrays):
+            merged.storage.blurred.add(self.site)
+        merged.storage.blurred.update(*(array.storage.blurred for array in arrays))
+        merged.storage.flattened = any(array.storage.flattened for array in arrays)
         merged.storage.may_be([array.storage for array in arrays], self.site)
         self.widened |= merged.dtype != arrays[0].dtype
         return merged
@@ -314,7 +318,7 @@ class Merger:
             raise Unmergeable
         if any(type(vars(value)) is not dict for value in values):  # One is captured.
             raise Unmergeable
-        merged = object.__new__(kind)
+        merged = kind() if kind is types.SimpleNamespace else object.__new__(kind)
         if issubclass(kind, Subarray):
             object.__setattr__(merged, "_held", self._copy([value._held for value in values], anew))
         vars(merged).update(self._copy([vars(value) for value in values], anew))

@@ -48,6 +48,10 @@ def _setting(item: Any) -> Any:
 
 def _rearranged(function: Callable[..., Any], item: Any, *args: Any, **options: Any) -> Any:
     array, options = as_array(item), {name: _setting(value) for name, value in options.items()}
+    if array.storage.blurred and function in (np.ravel, np.reshape, np.ndarray.reshape, np.ndarray.flatten):
+        if any(type(order) is str and order in "KA" for order in (*args, *options.values())):
+            raise current().strategy.avoid(array.storage.blurred, "it asks for a layout that depends on the path")
+        array.storage.flattened |= function is np.ravel or (function is not np.ndarray.flatten and array.ndim > 1)
     return array.part(function(array.peek(), *map(_setting, args), **options))
 
 
@@ -137,6 +141,7 @@ _METHODS: dict[str, Callable[..., Any]] = {
     "compress": lambda array, condition, axis=None: current().call(np.compress, condition, array, axis),
     "clip": lambda item, min=None, max=None, out=None: current().call(np.clip, item, min, max, out),
     "view": lambda *args, **options: lazily("subclasses").view(*args, **options),
+    **dict.fromkeys(("conj", "conjugate"), lambda item: np.conjugate(item) if is_complex(item) else item),
     "is_integer": lambda number: number % 1 == 0,
     **{name: partial(_rearranged, getattr(np.ndarray, name)) for name in _REARRANGING},
 }
@@ -213,6 +218,9 @@ def _product(function: Callable[..., Any], *operands: Any, out: Any = None) -> A
 
 
 def _einsum(subscripts: str, *operands: Any, optimize: Any = False) -> Any:
+    blank = np.empty(as_array(operands[0]).shape) if len(operands) == 1 else None
+    if blank is not None and np.may_share_memory(blank, np.einsum(subscripts, blank)):  # It sums nothing.
+        return _rearranged(partial(np.einsum, subscripts), *operands)
     return _product(partial(np.einsum, subscripts), *operands)
 
 

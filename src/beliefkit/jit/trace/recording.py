@@ -8,9 +8,10 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from beliefkit.jit.ir.graph import BOOL, FLOAT, INT, Graph, Scalar, Value
-from beliefkit.jit.ir.ops import apply, is_finite, negate, where
+from beliefkit.jit.ir.ops import apply, as_number, is_finite, negate, where
 
 _MOST_OPERATIONS, _MOST_DECISIONS = 500_000, 64
+_MOST_REPLAYS = 20  # It leaves room for a path for each likely value of an index.
 # Past these, a trace starts again with the function's branches and loops as regions.
 _FEW_OPERATIONS, _FEW_DECISIONS = 4000, 12
 # What is finite if its operands are, but for an overflow of a sum or product.
@@ -105,13 +106,14 @@ class Recording(Graph):
     Attributes:
         decisions: The truth of each condition on the present path; `reached` is their conjunction.
         planned, made: The choices that the innermost region is to repeat, and those that it has made.
-        faults: The conditions under which only Python can give the result.
+        faults: The conditions under which only Python can give the result, each with its exception if it has one.
         obstacles: The exceptions that have ended paths.
         levels: The depth of the innermost loop whose state each value depends on.
         blurred: The merges that have made one number of a Python integer and a NumPy one.
         untyped: The merges that have made one number of any two types.
         watched: The lists and dicts that a merge has copied or made, with what they held and that merge's site.
         lists: By id, each list that the code made empty, with its site and the lengths at which it could not be merged.
+        counted: The mask whose true entries each of these values counts.
         foreign: Whether it draws from a generator that is not its `rng`.
         catches: Whether the code may catch exceptions.
         doubtful: The values that may be NaN or infinite.
@@ -127,7 +129,7 @@ class Recording(Graph):
         self.reached: Any = True
         self.planned: list[bool] = []
         self.made: list[tuple[Value, bool]] = []
-        self.faults: dict[Scalar, None] = {}
+        self.faults: dict[Scalar, Exception | None] = {}
         self.obstacles: list[Exception] = []
         self.refusal: Exception | None = None
         self.levels: dict[Value, int] = {}
@@ -136,6 +138,7 @@ class Recording(Graph):
         self.untyped: set[Hashable] = set()
         self.watched: dict[int, tuple[Any, Any, set[Hashable]]] = {}
         self.lists: dict[int, tuple[list[Any], Hashable, set[int]]] = {}
+        self.counted: dict[Scalar, Any] = {}
         self.doubtful: set[Value] = set()
         self.foreign = self.catches = self.folded = self.discards = False
 
@@ -179,6 +182,11 @@ class Recording(Graph):
         if self.work > _MOST_OPERATIONS:
             raise Abandon(f"it takes more than {_MOST_OPERATIONS:,} operations on single numbers")
 
+    def check_replays(self, work: int) -> None:
+        """Give up at once on a long path with many decisions, as each of them means running it again."""
+        if len(self.made) > _MOST_REPLAYS and work > _FEW_OPERATIONS:
+            raise Abandon(f"it has more than {_MOST_REPLAYS} branches in a row that cannot be merged")
+
     def level(self, value: object) -> int:
         return self.levels.get(value, 0) if type(value) is Value else 0
 
@@ -199,13 +207,13 @@ class Recording(Graph):
             self.reached = apply("and", self.reached, condition if choice else negate(condition))
         return self.decisions[condition]
 
-    def fault(self, condition: Scalar) -> None:
+    def fault(self, condition: Scalar, cause: Exception | None = None) -> None:
         """Leave the result to Python where this path is taken and the condition holds."""
         if (found := apply("and", self.reached, condition)) is not False:
-            self.faults[found] = None
+            self.faults[found] = cause
 
-    def draw(self, kind: str) -> Value:
-        """The next `normal` or `uniform` number."""
+    def draw(self, kind: str, taken: Scalar = True) -> Value:
+        """The next `normal` or `uniform` number. Unless it is `taken`, it is still the next."""
         index = getattr(self.effects, kind)
-        self.effects = self.effects._replace(**{kind: apply("add", index, 1.0)})
+        self.effects = self.effects._replace(**{kind: apply("add", index, as_number(taken))})
         return self.make(kind, *((0, index) if type(index) is Value else (int(index),)), kind=FLOAT)

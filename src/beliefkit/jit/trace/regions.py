@@ -92,6 +92,7 @@ def region(function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
         recording.decisions, recording.reached, recording.effects = dict(outer[0]), outer[1], effects
         recording.planned, recording.made, recording.refusal = planned, [], None
         tree: Any = None
+        work = recording.work
         try:
             result = function(*args, **options)
             if recording.refusal is not None:
@@ -101,10 +102,11 @@ def region(function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
         except Exception as error:
             errors.append(recording.refusal or error)
             if recording.made:
-                recording.fault(True)
+                recording.fault(True, errors[-1])
                 recording.obstacles.append(errors[-1])
         made = recording.made
         check_watched()
+        recording.check_replays(recording.work - work)
         for depth in reversed(range(len(planned), len(made))):
             other = explore([choice for _, choice in made[:depth]] + [False])
             tree = other if tree is None else tree if other is None else _Branch(made[depth][0], tree, other)
@@ -233,6 +235,16 @@ class Range(Sealed):
 
     def holds(self, index: Any) -> Any:
         return index < self.stop if self.step > 0 else index > self.stop
+
+
+class Terms(NamedTuple):
+    """The argument of `sum` that is a comprehension over a `Range`. `results` gives what one item adds."""
+
+    items: Range
+    results: Callable[[Any], list[Any]]
+
+    def __iter__(self) -> Iterator[Any]:
+        return (term for item in self.items for term in self.results(item))
 
 
 def pairs(items: Any) -> Iterator[tuple[Any, Any]]:

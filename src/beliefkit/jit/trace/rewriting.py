@@ -38,7 +38,9 @@ def _empty_list(site: Hashable) -> Any:
     return made
 
 
-def _comprehension(items: Any, results: Callable[[Any], list[Any]], filters: bool) -> Any:
+def _comprehension(items: Any, results: Callable[[Any], list[Any]], filters: bool, summed: bool) -> Any:
+    if summed and type(items) is regions.Range:
+        return regions.Terms(items, results)
     if filters or is_conditional(items):
         return lazily("filtered").comprehension(items, results)
     return [result for item, _ in regions.pairs(items) for result in results(item)]
@@ -200,9 +202,14 @@ class _Rewriter(ast.NodeTransformer):
     def visit_Call(self, node: ast.Call) -> Any:
         if getattr(node.func, "id", "") == "super" and not node.args:
             return _template(f"super(__class__, {self.first_parameter})", node)[0].value
-        if getattr(node.func, "id", "") in _CONSUMERS and node.args and isinstance(node.args[0], ast.GeneratorExp):
+        if (
+            (name := getattr(node.func, "id", "")) in _CONSUMERS
+            and node.args
+            and isinstance(node.args[0], ast.GeneratorExp)
+        ):
             items = node.args[0]
             node.args[0] = ast.copy_location(ast.ListComp(items.elt, items.generators), items)
+            vars(node.args[0])["summed"] = name == "sum"
         return self.generic_visit(node)
 
     def visit_List(self, node: ast.List) -> Any:
@@ -218,7 +225,7 @@ class _Rewriter(ast.NodeTransformer):
             return node
         first, filters = node.generators[0], any(generator.ifs for generator in node.generators)
         items, first.iter = first.iter, _template("(__each__,)", node)[0].value
-        source = f"__comprehension__(ITEMS, lambda __each__: RESULTS, {filters})"
+        source = f"__comprehension__(ITEMS, lambda __each__: RESULTS, {filters}, {getattr(node, 'summed', False)})"
         return _template(source, node, ITEMS=items, RESULTS=node)[0].value
 
     def visit_Subscript(self, node: ast.Subscript) -> Any:

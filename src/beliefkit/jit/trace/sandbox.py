@@ -141,17 +141,15 @@ class Sandbox:
             if not hasattr(table, "iloc"):
                 raise Untraceable(f"it reads a {type(table).__name__} of pandas")
             copy = self._copies[id(table)] = table.copy()
-            self.guards.holds(f"{self.guards.name(table)}.equals({self.guards.name(copy)})")
-            frames = lazily("frames")
-            self.guards.holds(
-                f"{self.guards.name(frames.names)}({self.guards.name(table)}) == {self.guards.name(frames.names(table))}"
-            )
+            frames, name = lazily("frames"), self.guards.name
+            self.guards.holds(f"{name(table)}.equals({name(copy)})")
+            self.guards.holds(f"{name(frames.names)}({name(table)}) == {name(frames.names(table))}")
             if not self.rest_on(frames.objects(table)):
                 raise Untraceable("it reads a table of pandas that holds objects")
         return table
 
     def rest_on(self, items: Iterable[Any]) -> bool:
-        """Guard all that a library can read of these. False if one is an object, which is guarded only as it is used."""
+        """Guard all that a library can read of these. False if one is an object, which is guarded only in use."""
         plain, changeable = True, [item for item in items if not isinstance(item, IMMUTABLE)]
         if len(changeable) > _LARGEST_CONTAINER:
             raise Untraceable(f"it reads an array or table of more than {_LARGEST_CONTAINER:,} objects")

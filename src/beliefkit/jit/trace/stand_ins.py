@@ -245,6 +245,8 @@ def _len(item: Any) -> Any:
 
 
 def _sum(items: Any, start: Any = 0) -> Any:
+    if type(items) is regions.Terms:
+        return _written("total_of")(items.items, items.results, start)
     if is_conditional(items):
         return _written("total")(items, start)
     return start + items.sum(0) if type(items) is Selection else reduce(operator.add, items, start)

@@ -22,7 +22,9 @@ from beliefkit.jit.trace.values import (
     LONG,
     TRUTH,
     Array,
+    Number,
     Sealed,
+    Selection,
     as_array,
     entries,
     instances_in,
@@ -35,6 +37,7 @@ STATE = ""  # The name of the argument that is passed by position.
 _MAY_BE_MISSING = "observation"  # The one whose entries may well be NaN.
 # What an argument holds. An object travels as its place in a list.
 NUMBERS, WHOLE, TRUTHS, OBJECTS = "f", "i", "b", "O"
+CELL = "t"  # Whole numbers that came as a tuple.
 OPTIONAL = "?"  # After a kind: the argument is left out where all its numbers are NaN.
 Forms = Mapping[str, tuple[tuple[int, ...], str]]  # Each argument's shape, and the kind of thing it holds.
 _KEEP_NAN = {"add", "sub", "mul", "div", "neg", "fma", "sin", "cos", "sqrt", "exp", "atan2"}
@@ -47,6 +50,7 @@ class Trace(NamedTuple):
         tables: The arrays whose addresses are among the constants, by their places there.
         fresh: Tells whether the trace still holds.
         obstacles: The exceptions that ended the paths which are left to Python.
+        causes: For each of the program's faults, its obstacle if it has one.
         foreign: Whether it draws from a generator that is not its `rng`.
     """
 
@@ -57,6 +61,7 @@ class Trace(NamedTuple):
     fresh: Callable[[], bool] | None
     states: int
     obstacles: Sequence[Exception]
+    causes: Sequence[Exception | None]
     foreign: bool
 
     @property
@@ -74,6 +79,9 @@ class _Source(Sealed):
     """The draws of a trace, as `draws.Generator` takes them."""
 
     def __call__(self, kind: str, shape: Any) -> Any:
+        count = shape[0] if type(shape) is tuple and len(shape) == 1 else None
+        if type(count) is Number and (mask := active.recording.counted.get(count.value)) is not None:
+            return Selection(Array(np.array([active.recording.draw(kind, there) for there in mask]), DOUBLE), mask, -1)
         shape = np.broadcast_shapes(shape)
         drawn = [active.recording.draw(kind) for _ in range(math.prod(shape))]
         return Array(np.array(drawn, object).reshape(shape), DOUBLE)[()]
@@ -153,7 +161,7 @@ def _attempt(recording: Recording, function: Callable[..., Any], forms: Forms, t
     faults = list(recording.faults) if recording.catches else _not_implied(list(recording.faults), outputs)
     program, states = Program.extract(outputs, faults, outside), math.prod(forms.get(STATE, [(0,)])[0])
     found = program, np.array(constants, float), tables, result.shape, sandbox.guards.compiled(), states
-    return Trace(*found, recording.obstacles, recording.foreign)
+    return Trace(*found, recording.obstacles, [recording.faults[fault] for fault in faults], recording.foreign)
 
 
 class _Opaque(Sealed):
@@ -168,6 +176,8 @@ class _Opaque(Sealed):
 
 def _argument(inputs: list[Value], shape: tuple[int, ...], kind: str) -> Any:
     """A single truth value is passed as a real one, with a path for each choice."""
+    if kind == CELL:
+        return active.recording.call.sandbox.copy_class(library.module("cells").Cell)(_argument(inputs, shape, WHOLE))
     dtype, values = (
         {NUMBERS: DOUBLE, WHOLE: LONG, TRUTHS: TRUTH}[kind],
         map(truth, inputs) if kind == TRUTHS else inputs,

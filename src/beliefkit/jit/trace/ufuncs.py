@@ -37,6 +37,12 @@ def _divmod(a: Scalar, b: Scalar) -> tuple[Scalar, Scalar]:
     return where(rounded_up, quotient - 1.0, quotient), where(rounded_up, apply("add", rest, b), rest)
 
 
+def _remainder(a: Scalar, b: Scalar) -> Scalar:
+    """It needs the quotient to the last unit."""
+    current().fault(abs(divide(a, b)) >= LARGEST_WHOLE)
+    return _divmod(a, b)[1]
+
+
 def _maximum(a: Scalar, b: Scalar) -> Scalar:
     return where((a > b) | is_nan(a), a, b)
 
@@ -78,7 +84,7 @@ RULES: dict[np.ufunc, Rule] = {
     np.power: _power,
     np.float_power: _power,
     np.floor_divide: lambda a, b: _divmod(a, b)[0],
-    np.remainder: lambda a, b: _divmod(a, b)[1],
+    np.remainder: _remainder,
     np.maximum: _maximum,
     np.minimum: _minimum,
     np.fmax: lambda a, b: where((a > b) | is_nan(b), a, b),

@@ -126,6 +126,8 @@ class Storage:
         guard: Records that the trace rests on what a view of a captured array holds.
         twins: The storages that in Python may be this very one, which a write here therefore outdates.
         sites: The merges that made those twins.
+        blurred: The merges that have hidden how NumPy would lay it out.
+        flattened: Whether a view of it may, for that reason, be a copy in NumPy.
         source: The array and traced key of which NumPy would give this as a view. Writes are passed on to it.
     """
 
@@ -133,6 +135,8 @@ class Storage:
         self.base, self.guard = base, guard
         self.twins: set[Storage] = set()
         self.sites: set[Hashable] = set()
+        self.blurred: set[Hashable] = set()
+        self.flattened = False
         self.source: tuple[Array, Any] | None = None
 
     def lineage(self) -> list[Storage]:
@@ -199,6 +203,8 @@ class Array(Traced):
         if not self.cells.flags.writeable:
             raise Untraceable("it changes an array from outside, or one that is too large to trace")
         view, recording = self.peek(), current()
+        if self.storage.flattened:
+            raise recording.strategy.avoid(self.storage.blurred, "it changes an array whose layout depends on the path")
         if twins := self.storage.twins - {self.storage}:
             recording.effects = recording.effects._replace(stale=recording.effects.stale | twins)
         return view
@@ -234,6 +240,7 @@ class Selection(Traced):
         shape, count = list(self.full.shape), 0.0
         for present in self.mask:
             count = apply("add", count, as_number(present))
+        current().counted[count] = self.mask
         shape[self.axis] = scalar(count, LONG, True)
         return tuple(shape)
 
