@@ -122,7 +122,7 @@ def last_low(x):
     [
         (guarded_log, r"only Python handles \(math domain error"),
         (lambda x: np.uint8(int(x[0])) - np.uint8(3), "overflows its type"),
-        (lambda x: np.interp(x[0], x[::-1] * [1, 2, -3], x), "xp does not increase"),
+        (lambda x: np.interp(x[0], x * [1, 2, 0.5], x), "xp does not increase"),
     ],
 )
 def test_a_warning_names_the_cause(function, cause):

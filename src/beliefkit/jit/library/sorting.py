@@ -124,6 +124,9 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period
         xp, fp = (xp % period)[order], fp[order]
         xp, fp = np.concatenate([xp[-1:] - period, xp, xp[:1] + period]), np.concatenate([fp[-1:], fp, fp[:1]])
         return interp(x % period, xp, fp)
+    if xp[0] > xp[-1] and not np.any(np.isnan(x)):  # Every point is then past one end.
+        ends = fp[-1] if right is None else right, fp[0] if left is None else left
+        return np.where(x > xp[-1], *ends).astype(float)[()]
     knots = xp[:: 1 + len(xp) // 1000]  # A sample, so that a large table still costs nothing.
     if np.any(knots[1:] < knots[:-1]):
         raise ValueError("xp does not increase")

@@ -183,8 +183,9 @@ class Recording(Graph):
             raise Abandon(f"it takes more than {_MOST_OPERATIONS:,} operations on single numbers")
 
     def check_replays(self, work: int) -> None:
-        """Give up at once on a long path with many decisions, as each of them means running it again."""
-        if len(self.made) > _MOST_REPLAYS and work > _FEW_OPERATIONS:
+        """Give up early on a growing chain of decisions, if running its path again for each will cost too much."""
+        ahead = work * (_MOST_DECISIONS - len(self.made))
+        if len(self.made) > _MOST_REPLAYS and self.work + ahead > _MOST_OPERATIONS:
             raise Abandon(f"it has more than {_MOST_REPLAYS} branches in a row that cannot be merged")
 
     def level(self, value: object) -> int:
