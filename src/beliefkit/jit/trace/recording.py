@@ -12,6 +12,7 @@ from beliefkit.jit.ir.ops import apply, as_number, is_finite, negate, where
 
 _MOST_OPERATIONS, _MOST_DECISIONS = 500_000, 64
 _MOST_REPLAYS = 20  # It leaves room for a path for each likely value of an index.
+_LONG_PATH = 4000  # In operations. A shorter path costs little to try again.
 # Past these, a trace starts again with the function's branches and loops as regions.
 _FEW_OPERATIONS, _FEW_DECISIONS = 4000, 12
 # What is finite if its operands are, but for an overflow of a sum or product.
@@ -183,9 +184,9 @@ class Recording(Graph):
             raise Abandon(f"it takes more than {_MOST_OPERATIONS:,} operations on single numbers")
 
     def check_replays(self, work: int) -> None:
-        """Give up early on a growing chain of decisions, if running its path again for each will cost too much."""
+        """Give up early on a growing chain of decisions, if running its long path again for each will cost too much."""
         ahead = work * (_MOST_DECISIONS - len(self.made))
-        if len(self.made) > _MOST_REPLAYS and self.work + ahead > _MOST_OPERATIONS:
+        if len(self.made) > _MOST_REPLAYS and work > _LONG_PATH and self.work + ahead > _MOST_OPERATIONS:
             raise Abandon(f"it has more than {_MOST_REPLAYS} branches in a row that cannot be merged")
 
     def level(self, value: object) -> int:
