@@ -38,7 +38,7 @@ _COLUMNS = {
     "topics": (str, "--topic", "A,B", "In a ULog, MCAP or bag, the topics to read."),
     "track": (str, "--track", "COLUMN", "Follow each name in this column apart."),
 }
-_KINDS = "discrete, kalman, extended, unscented, particle, ensemble, rao_blackwellized, or one that a Python model file defines"
+_KINDS = "discrete, kalman, extended, unscented, particle, ensemble, rao_blackwellized, or a Python model file's own"
 _FILTER = {
     "kind": (str, "--filter", "KIND", f"{_KINDS}. By default one that suits."),
     "iterations": (int, "--iterations", "N", "Relinearise a correction up to N times."),
