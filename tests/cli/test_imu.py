@@ -143,6 +143,15 @@ def test_the_unit_is_told_for_a_multirotor_whose_accelerometer_shows_no_tilt(tra
     assert "warning" not in said
 
 
+def test_a_hard_shake_is_not_taken_for_a_noisy_gyro_at_rest(track):
+    log, _ = sensed(
+        lambda time: Rotation.from_rotvec(0.02 * np.sin(np.outer(time, [23, 29, 31]))),
+        lambda time: level(time) + 5 * np.sin(np.outer(time, [11, 13, 7])),
+        seconds=6,
+    )
+    assert "give --gyro-unit" in track(log.drop(columns=MAG)).error
+
+
 def test_a_unit_that_matters_and_cannot_be_told_is_asked_for(track):
     log, _ = sensed(turning(0.5), level, noise=0.03)
     assert "give --gyro-unit" in track(log.drop(columns=MAG)).error

@@ -18,6 +18,7 @@ _PAST_BIAS, _PAST_TILTING = 0.25, 1.5
 # unless it is shaken so that the accelerometer's noise is past the third, as a share of gravity.
 _QUIET_GYRO, _LOUD_GYRO, _QUIET_ACCEL = 5e-4, 1e-2, 1e-3
 _SLOW_RATE, _USUAL_BIAS = 0.02, 0.05  # rad/s.
+_STEADY_FORCE = 0.02  # A share of gravity.
 
 
 def accel_unit(accel: Signal, named: str | None) -> str:
@@ -56,10 +57,11 @@ def gyro_unit(time: np.ndarray, gyro: Signal, accel: Signal, mag: Signal, named:
         return "rad/s", True
     if not shown and "rad/s" in possible and (field.better_axes() or gravity.better_axes()):
         return "rad/s", True
-    # Where it alone decides, the accelerometer must follow closely: one that is off the axis follows a little.
-    margin = 5 if shown or len(possible) < 2 else 2
-    if shown := shown or gravity.scale():
-        possible = [name for name in possible if 1 / margin < shown / GYRO_UNITS[name] < margin]
+    if shown:
+        possible = [name for name in possible if 1 / 5 < shown / GYRO_UNITS[name] < 5]
+    elif shown := gravity.scale():  # Acceleration adds to its moves, so only a close match picks a unit.
+        possible = [name for name in possible if shown / GYRO_UNITS[name] > 1 / 5 or name == "rad/s"]
+        possible = [name for name in possible if 1 / 2 < shown / GYRO_UNITS[name] < 2] or possible
     if not possible:
         cause = f"the gyro reads up to {fastest:.3g}, which fits the other sensors in neither rad/s nor deg/s"
         raise ModelError(f"{cause}. Check the unit of time, or {ASK_GYRO_UNIT}")
@@ -78,4 +80,5 @@ def _at_rest(gyro: Signal, accel: Signal, mag: Signal, noise: float) -> bool:
     across = np.linalg.norm(np.cross(rate, up)) / np.linalg.norm(up)
     steady = np.quantile(gyro.variance, 0.99) <= 300 * noise**2 + 1e-9  # Ten times what white noise gives.
     size = np.linalg.norm(rate)
+    steady &= np.quantile(accel.variance, 0.99) < _STEADY_FORCE**2 * np.sum(up**2)  # Fast motion can pass for noise.
     return bool(steady and (mag.fresh.any() or size < _SLOW_RATE or across > max(_USUAL_BIAS, size / 5)))
