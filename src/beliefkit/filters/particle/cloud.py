@@ -17,7 +17,6 @@ from beliefkit.numerics.spaces import Space
 
 BLOCKS_FOR_A_THREAD = 12
 ALONE = sys.maxsize
-_SMALL = 20_000
 
 
 class Totals(NamedTuple):
@@ -39,7 +38,8 @@ class Cloud:
 
     def __init__(self, space: Space, count: int, room: int = 0) -> None:
         self.space, self.size = space, (size := space.size)
-        room = padded(max(count, room)) | 8  # An odd number of cache lines keeps the rows out of each other's way.
+        self.room = max(count, room)
+        room = padded(self.room) | 8  # An odd number of cache lines keeps the rows out of each other's way.
         self.states, self.spare = (memory.empty(size * room).reshape(size, room) for _ in range(2))
         self.logs, self.new_logs, self.weights = memory.empty(3 * room).reshape(3, room)
         self.control, self.totals = np.zeros(4, np.uint64), np.zeros(kernels.CULPRITS + LANES * size)
@@ -140,11 +140,7 @@ class Cloud:
 
     def copy_of_states(self) -> Any:
         """A row for each component."""
-        if self.count < _SMALL:
-            return self.states[:, : self.count].copy()
-        copy = memory.empty(self.size * self.count).reshape(self.size, self.count)
-        copy[:] = self.states[:, : self.count]
-        return copy
+        return self.states[:, : self.count].copy()
 
     def witness(self, row: np.ndarray) -> None:
         """Write the first particle's gain in log weight, and then its state."""

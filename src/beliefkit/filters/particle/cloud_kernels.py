@@ -38,7 +38,7 @@ def pairs(size: int) -> list[tuple[int, int]]:
 
 
 def sums_width(size: int) -> int:
-    return CENTRE + 2 * size + len(pairs(size)) if size <= MOST_MOMENTS else CENTRE
+    return CENTRE + 2 * size + size * (size + 1) // 2 if size <= MOST_MOMENTS else CENTRE
 
 
 def flag(k: Builder, bit: int) -> Any:

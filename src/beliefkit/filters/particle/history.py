@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from beliefkit import memory
 from beliefkit.beliefs.continuous import Continuous
 from beliefkit.beliefs.history import FLAGS, SEED, WITNESS, Birth, History, Stretch, linked
 from beliefkit.beliefs.particles import Particles
@@ -19,6 +20,8 @@ _MORE_BYTES = 80 << 20
 _NUMBERS = 1024  # From this many to twice as many of each particle's random numbers are remembered.
 _LONGEST_GAP = 4096  # In random numbers, between two copies of the cloud.
 _LARGEST_SHARED = 1 << 20  # The bytes of a series that a belief may keep alive for the sake of its last rows.
+_BLOCK, _FEWEST_IN_BLOCKS = 1 << 22, 1 << 13  # In ancestors.
+_NO_BLOCK = np.empty(0, np.int32)
 
 
 class Recorder:
@@ -31,6 +34,10 @@ class Recorder:
         self._moves, self._ticks = model.counts()
         slots = model.passes.slots
         self._numbers, self._tick_size = slots.length + slots.keyed, self.layout.tick_size(self.rows)
+        size = 8 * cloud.size * cloud.room
+        self._cap = max(LEAST_BYTES, min(4 * size, size + _MORE_BYTES))
+        self._gap = min(256, 8 + size // 16384)  # In ticks, between copies. They then cost little beside the steps.
+        self._block: np.ndarray = _NO_BLOCK
         self._states: Any = None  # The particles before the steps to come, if they have been kept.
         if not model.passes.launcher.constants.compiled and slots.keyed:  # Python may draw in ways of its own.
             history.is_fragile = True
@@ -52,11 +59,6 @@ class Recorder:
         history.is_due = history.has_moved = history.is_noisy = False
         history.is_fixed = None
         self._append(Birth(source, is_tested=is_tested).stretch(states))
-
-    @property
-    def _cap(self) -> int:
-        size = 8 * self.cloud.size * self.cloud.count
-        return max(LEAST_BYTES, min(4 * size, size + _MORE_BYTES))
 
     def prepare(self, step: int, given: np.ndarray | None = None) -> int:
         """Keep the particles if that is due, and give how many steps can go by before it may be due again.
@@ -98,23 +100,22 @@ class Recorder:
         first, history, self.first = min(self.first, end), self.history, end
         moves, ticks = self._moves[end] - self._moves[first], self._ticks[end] - self._ticks[first]
         if end > first:
-            history.has_moved, history.is_noisy = (
-                history.has_moved or moves > 0,
-                history.is_noisy or moves * self._numbers > 0,
-            )
-            rows, size = self.rows[first:end] if rows is None else rows, ticks * self._tick_size
-            self._append(Stretch(None, None, None, self.layout, rows, None, None, ticks, moves * self._numbers, size))
+            numbers, rows = moves * self._numbers, self.rows[first:end] if rows is None else rows
+            history.has_moved |= moves > 0
+            history.is_noisy |= numbers > 0
+            size = ticks * self._tick_size
+            self._append(Stretch(None, None, None, self.layout, rows, None, None, ticks, numbers, size))
 
     def _append(self, stretch: Stretch) -> None:
-        history, states, size = self.history, stretch.states, stretch.size
-        history.ticks += stretch.ticks
-        history.numbers += stretch.numbers
+        history, (_, _, states, rule, rows, draws, keys, ticks, numbers, size) = self.history, stretch
+        history.ticks += ticks
+        history.numbers += numbers
         history.size += size
         if self._states is not None:
             states, size = self._states, size + 8 * self.cloud.size * self.cloud.count
         if history.ancestors is not None:
             size += 4 * len(history.ancestors)
-        history.last = Stretch(history.last, history.ancestors, states, *stretch[3:-1], size)
+        history.last = Stretch(history.last, history.ancestors, states, rule, rows, draws, keys, ticks, numbers, size)
         history.ancestors = self._states = None
 
     def add_birth(self, step: int, source: Source, draws: np.ndarray) -> None:
@@ -135,14 +136,26 @@ class Recorder:
         """Note what the reading, which is not yet accepted, did to one particle."""
         self.cloud.witness(self.rows[step, WITNESS:])
 
+    def _kept(self, ancestors: np.ndarray) -> np.ndarray:
+        """A copy. Those of a large cloud share blocks of large pages, since small pages are slow to touch."""
+        count = len(ancestors)
+        if not (
+            _FEWEST_IN_BLOCKS <= count < _BLOCK // 4 and self.model.steps > 8 and isinstance(ancestors, np.ndarray)
+        ):
+            return ancestors.astype(np.int32)
+        if len(self._block) < count:
+            self._block = memory.empty(_BLOCK // 2 - 1).view(np.int32)
+        kept, self._block = self._block[:count], self._block[count:]
+        kept[:] = ancestors
+        return kept
+
     def resampled(self, ancestors: np.ndarray) -> None:
-        history, cloud = self.history, self.cloud
+        history = self.history
         if history.last is not None:
-            earlier, later = history.ancestors, ancestors.astype(np.int32)
+            earlier, later = history.ancestors, self._kept(ancestors)
             history.size += 4 * (len(later) - (0 if earlier is None else len(earlier)))
             history.ancestors = later if earlier is None else on_host(earlier)[on_host(later)]
-        gap = min(64, 8 + cloud.size * cloud.count // 4096)  # In ticks. A copy then costs little beside the steps.
-        history.is_due = history.is_due or history.ticks - history.kept_at >= gap
+        history.is_due |= history.ticks - history.kept_at >= self._gap
 
     def rewrite(self, new: Sequence[Stretch]) -> None:
         """Put new stretches in the place of the latest ones. The first of the new says what comes before it."""

@@ -3,7 +3,6 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
-from functools import cached_property
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -40,6 +39,7 @@ class CloudModel(ABC):
     Attributes:
         moves, proposes: For each step, whether the state moves, and whether by the proposal.
         sensors: For each step, its sensor's place in the model, or -1 with no reading.
+        numbers: For each step, how many numbers its reading holds.
         unscaled: The sensors that give a likelihood but no distance; `only_draws`, those that give neither.
         watched: Those whose distance cannot tell a lost state, so that their log-likelihood must.
         classes: For each discrete state, a label that no move can change, if there are several and moves are random.
@@ -52,6 +52,7 @@ class CloudModel(ABC):
     moves: list[bool]
     proposes: list[bool]
     sensors: list[int]
+    numbers: list[float]
     unscaled: Collection[int]
     watched: Collection[int]
     only_draws: Collection[int] = ()
@@ -87,11 +88,6 @@ class CloudModel(ABC):
     def count(self, step: int) -> int:
         """How many degrees of freedom of this step's reading were seen."""
         return 1
-
-    @cached_property
-    def numbers(self) -> list[float]:
-        """How many numbers each step's reading holds."""
-        return [1.0] * self.steps
 
 
 class NativeModel(CloudModel):
@@ -140,20 +136,21 @@ class NativeModel(CloudModel):
 
     def _plan(self, predict_first: bool, guide: Bound | str | None) -> None:
         series, readings, moves = self.series, self.series.observations[0], np.ones(self.steps, bool)
-        if np.isinf(readings).any():
+        finite = np.isfinite(readings)
+        if not finite.all() and np.isinf(readings).any():
             check_step(series, 0, int(np.isinf(readings).any(axis=1).argmax()), False)
         if "dt" in series.columns:
             dt = np.broadcast_to(series.columns["dt"].values[0, :, 0], self.steps)
             moves[:] = elapses(dt[0]) if series.single and predict_first else elapses(dt, predict_first)
         if not predict_first:
             moves[:1] = False
-        seen = readings == readings
-        some = seen.any(axis=1)
+        numbers = finite.sum(axis=1, dtype=float)
+        self.numbers, some = numbers.tolist(), numbers > 0
         self._which, self._flags = np.where(some, series.which[0], -1), STEP + MOVE * moves + WEIGH * some
         self.moves, self.sensors = moves.tolist(), self._which.tolist()
         self.proposes = [False] * self.steps
         if guide is not None:
-            self.proposes = (moves & (some if guide == "optimal" else seen.all(axis=1))).tolist()
+            self.proposes = (moves & (some if guide == "optimal" else finite.all(axis=1))).tolist()
 
     def _guide(self, launcher: Launcher) -> Bound | str:
         proposal, (motion,), parts = self.proposal, launcher.motions, [part for (part,) in launcher.sensors.values()]
@@ -226,10 +223,6 @@ class NativeModel(CloudModel):
         part = self.parts[self.sensors[step]]
         return int(np.count_nonzero(~np.isnan(part.space.pooled(self.series.observations[0, step, : part.size]))))
 
-    @cached_property
-    def numbers(self) -> list[float]:
-        return np.isfinite(self.series.observations[0]).sum(axis=1, dtype=float).tolist()
-
     def advance(self, cloud: Cloud, step: int, flags: int, seed: int) -> Totals:
         return self.passes.sweep(cloud, step, flags | SUMMARIZE | MERGE, seed)
 
@@ -299,7 +292,7 @@ class TableModel(CloudModel):
         self.steps, self._scores = len(self.given), (-1, np.empty(0))
         gaps = [inputs.get("dt", 1.0) for _, inputs in self.given]
         moves = elapses(gaps[0])[None] if self.single and predict_first else elapses(gaps, predict_first)
-        self.moves, self.proposes = moves.tolist(), [False] * self.steps
+        self.moves, self.proposes, self.numbers = moves.tolist(), [False] * self.steps, [1.0] * self.steps
         self.sensors = [-1 if self._log_likelihoods(step) is None else 0 for step in range(self.steps)]
 
     def _log_likelihoods(self, step: int) -> Any:

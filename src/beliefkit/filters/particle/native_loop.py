@@ -11,7 +11,7 @@ from beliefkit.filters.particle.cloud import Cloud, Totals
 from beliefkit.filters.particle.sensors import LONG_STREAK, Level, watch
 from beliefkit.jit.ir.builder import LANES, Builder, Variable
 from beliefkit.jit.ir.graph import INT
-from beliefkit.jit.ir.ops import is_finite, negate, sqrt, where
+from beliefkit.jit.ir.ops import is_finite, negate, where
 from beliefkit.jit.runtime import native
 from beliefkit.jit.runtime.callback import raise_pending
 from beliefkit.threads import Pace
@@ -33,8 +33,7 @@ def _write(k: Builder) -> None:
         flags = where(moves[t] > 0, layout.MOVE, 0) + where(weighs, layout.WEIGH, 0) + (layout.SUMMARIZE | layout.MERGE)
         k.call(setup[0], arrays, 0, setup[3], t * layout.FLAGS + flags)
         total = totals[layout.LOG_TOTAL]
-        places = [sensor + field * levels.stride(0) for field in range(len(Level._fields))]
-        level, lost = watch(Level(*(levels[place] for place in places)), total, seen[t], bounds[2], sqrt)
+        level, lost = watch(Level.load(levels, sensor), total, seen[t], bounds[2])
         suspect = (seen[t] > 0.0) & (lost | (level.streak >= LONG_STREAK))
         calm = (totals[layout.ESS] >= bounds[0]) & (totals[layout.CLOSEST] <= bounds[1]) & negate(suspect)
         k.stop_if(negate(is_finite(total + totals[layout.CHECK]) & (calm | negate(weighs))))
@@ -42,8 +41,7 @@ def _write(k: Builder) -> None:
         with k.when(weighs):
             totals[layout.SHIFT] = total
             with k.when(seen[t] > 0.0):
-                for place, value in zip(places, level, strict=True):
-                    levels[place] = value
+                level.save(levels, sensor)
             for i in k.range(0, control[layout.COUNT], LANES):
                 logs.store(i, new_logs.load(i, LANES), LANES)
         scores[2 * t], scores[2 * t + 1] = where(weighs, total, 0.0), totals[layout.ESS]

@@ -11,7 +11,7 @@ from beliefkit.filters.particle.cloud import Cloud
 from beliefkit.filters.particle.cloud_kernels import WEIGH
 from beliefkit.filters.particle.models import CloudModel, NativeModel
 from beliefkit.filters.particle.replay import forgiving, scores_at
-from beliefkit.filters.particle.sensors import LONG_STREAK, SensorRecords, plunge, watch
+from beliefkit.filters.particle.sensors import LONG_STREAK, SensorRecords, plunge
 
 _EARLIER = 8  # Readings. An alarm takes fewer to build up.
 _PROBES, _WIDEST = 2000, 1000.0  # States around the cloud, up to this many times its spread.
@@ -45,16 +45,17 @@ def has_fallen(
 ) -> bool:
     """Take in a reading's log-likelihood, and give whether it says that the cloud is lost."""
     sensor = model.sensors[step]
-    level, lost = watch(records.level(sensor), score, model.numbers[step], plunge(model.width))
-    records.set_level(sensor, level)
-    can_probe = type(cloud) is Cloud and sensor not in model.only_draws
-    if not (lost or level.streak >= LONG_STREAK) or not (can_probe and isinstance(model, NativeModel)):
-        return bool(lost)
+    lost, is_long = records.watch(sensor, score, model.numbers[step], plunge(model.width))
+    if not (lost or is_long):
+        return False
+    if type(cloud) is not Cloud or sensor in model.only_draws or not isinstance(model, NativeModel):
+        return lost  # There is no way to score other states.
     if lost:
         if not history.was_lost and _inputs_explain(cloud, history, model, step):
             records.set_level(sensor, None)
             return False
         return True
+    level = records.level(sensor)
     lost = level.streak >= _CONFIRMED or _is_elsewhere(cloud, model, step, score, level.bar)
     if lost or level.streak >= 2 * LONG_STREAK:
         records.set_level(sensor, level._replace(streak=_CONFIRMED * lost))

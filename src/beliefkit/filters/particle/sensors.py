@@ -1,17 +1,20 @@
 """What a cloud remembers of its sensors' readings."""
 
 import math
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from beliefkit.beliefs.particles import RECORD_FIELDS
 from beliefkit.filters.gating import Gate, far
-from beliefkit.jit.ir.ops import maximum, minimum, where
+from beliefkit.jit.ir.builder import Array, Builder
+from beliefkit.jit.ir.ops import maximum, minimum, sqrt, where
+from beliefkit.jit.runtime import native
 
 _SLOW, _FAST = 0.02, 0.3  # The rates of the two averages in augmented Monte Carlo localisation.
 _GATE_ROWS = [1, *range(5, 12)]
-LEVEL_ROWS = slice(12, RECORD_FIELDS)
+_LEVEL_ROWS = slice(12, RECORD_FIELDS)
 # Page's cumulative sum, in nats. Four bad readings in a row raise the alarm, and one good one ends it.
 _RATE, _WARM_UP, _SLACK, _MOST_A_READING, _ALARM = 0.05, 3, 1.0, 10.0, 30.0
 LONG_STREAK = 8  # Of poor readings, after which the filter looks for a state that explains them.
@@ -35,14 +38,24 @@ class Level(NamedTuple):
     streak: Any
     bar: Any
 
+    @classmethod
+    def load(cls, levels: Array, sensor: Any) -> "Level":
+        """In a kernel, from a table with a column for each sensor."""
+        return cls(*(levels[sensor + field * levels.stride(0)] for field in range(len(cls._fields))))
 
+    def save(self, levels: Array, sensor: Any) -> None:
+        for field, value in enumerate(self):
+            levels[sensor + field * levels.stride(0)] = value
+
+
+@cache
 def plunge(components: int) -> float:
     """The fall in one reading's log-likelihood that only a lost state explains."""
     return far(components) / 2 + 10
 
 
-def watch(level: Level, score: Any, seen: Any, plunge: Any, sqrt: Any = math.sqrt) -> tuple[Level, Any]:
-    """The level after a reading with `seen` components, and whether the cloud is lost. Also for kernels.
+def watch(level: Level, score: Any, seen: Any, plunge: Any) -> tuple[Level, Any]:
+    """In a kernel: the level after a reading with `seen` components, and whether the cloud is lost.
 
     A single fall of `plunge` past four standard deviations is enough. One that `seen` can explain does not count.
     """
@@ -59,6 +72,16 @@ def watch(level: Level, score: Any, seen: Any, plunge: Any, sqrt: Any = math.sqr
     return Level(count + 1, mean, variance, total, width, where(score < bar, streak + 1, 0.0), bar), lost
 
 
+def _write_watch(k: Builder) -> None:
+    levels, numbers, sensor = k.array(0), k.array(1), k.arguments[1]
+    level, lost = watch(Level.load(levels, sensor), numbers[0], numbers[1], numbers[2])
+    level.save(levels, sensor)
+    k.result.value = where(lost, 1, 0) + where(level.streak >= LONG_STREAK, 2, 0)
+
+
+_watch_kernel = cache(lambda: native.kernel("watch", _write_watch))
+
+
 class SensorRecords:
     """`table` has a column for each sensor, and rows for its `gating.Record`, for its level, and for these:
 
@@ -69,6 +92,7 @@ class SensorRecords:
     def __init__(self, table: Any, sensors: int) -> None:
         known = np.shape(table) == (RECORD_FIELDS, sensors)
         self.table: Any = np.array(table) if known else np.zeros((RECORD_FIELDS, sensors))
+        self.levels = self.table[_LEVEL_ROWS]
 
     @property
     def is_clean(self) -> bool:
@@ -83,11 +107,16 @@ class SensorRecords:
     def gate(self, gate: Gate) -> None:
         self.table[_GATE_ROWS] = np.transpose(gate.records)
 
+    def watch(self, sensor: int, score: float, seen: float, plunge: float) -> tuple[bool, bool]:
+        """Take in a reading. Gives whether the cloud is lost, and whether a streak of poor readings is long."""
+        found = _watch_kernel()((self.levels, np.array([score, seen, plunge])), sensor)
+        return bool(found & 1), found > 1
+
     def level(self, sensor: int) -> Level:
-        return Level(*self.table[LEVEL_ROWS, sensor].tolist())
+        return Level(*self.levels[:, sensor].tolist())
 
     def set_level(self, sensor: int, level: Level | None) -> None:
-        self.table[LEVEL_ROWS, sensor] = level or 0
+        self.levels[:, sensor] = level or 0
 
     def average(self, sensor: int, log_likelihood: float) -> None:
         seen, slow, fast = self.table[2:5]

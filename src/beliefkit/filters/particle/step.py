@@ -22,7 +22,7 @@ from beliefkit.filters.particle.native_loop import NativeLoop
 from beliefkit.filters.particle.readings import as_gaussian, has_fallen
 from beliefkit.filters.particle.resampling import KLD, ancestors_of
 from beliefkit.filters.particle.rescue import Rescue
-from beliefkit.filters.particle.sensors import LEVEL_ROWS, SensorRecords, plunge
+from beliefkit.filters.particle.sensors import SensorRecords, plunge
 from beliefkit.filters.particle.tempering import Tempered
 from beliefkit.filters.particle.upkeep import Upkeep
 from beliefkit.numerics.spaces import Space
@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from beliefkit.filters.particle.filter import ParticleFilter
 
 _DEFAULT_COUNT = 1000
+_UNGATED = gating.Reading(nis=1, count=1, gain=0.0), 0.0
 _COLLAPSED = 3.0  # An effective sample size, in a cloud of 20 times as many or more.
 _A_DIRECTION = 8  # With fewer particles for each, resampling flattens a cloud.
 
@@ -137,7 +138,7 @@ class Stepper:
         totals = self._checked(step, totals or self.propose(step, injected) or self.weigh(step, injected))
         self.note(step + 1)
         weighing = Weighing(step, sensor, self.model.gate(step), totals.log_total, totals.ess, totals.nearest)
-        reading, score = self._as_gaussian(weighing)
+        reading, score = _UNGATED if self.model.observability is None else self._as_gaussian(weighing)
         weighing.families = self.upkeep.survey(totals.ess)
         self.temper(weighing)
         rejected, lost = self.gate(weighing, reading)
@@ -303,7 +304,7 @@ class Stepper:
         ess = max(self._few(), settings.resample_below * cloud.count, _COLLAPSED)
         bounds = ess, min(self.far, model.tightest_gate), plunge(model.width)
         seeds = np.empty(model.steps, np.uint64) if self.recorder is None else self.recorder.seeds
-        return NativeLoop(cloud, model, self.rng, bounds, self.records.table[LEVEL_ROWS], seeds, table)
+        return NativeLoop(cloud, model, self.rng, bounds, self.records.levels, seeds, table)
 
     def passed_natively(self, first: int, end: int) -> None:
         """Bring the sensors' records up to date with steps that the native loop did."""
@@ -317,7 +318,7 @@ class Stepper:
 
     def _unremarkable(self, step: int) -> gating.Reading:
         """A reading that fits, of which nothing more has been worked out."""
-        count = 1 if self.model.observability is None else self.model.count(step)
+        count = self.model.count(step)
         return gating.Reading(nis=count, count=count, gain=0.0)
 
     def _few(self) -> float:
@@ -355,7 +356,7 @@ class Stepper:
     def _as_gaussian(self, weighing: Weighing) -> tuple[gating.Reading, float]:
         """The reading as a Kalman filter would see it, and its log-likelihood there, if a gate may need them."""
         suspect = weighing.nis > weighing.limit or weighing.ess < self._few()
-        if self.model.observability is None or (self.records.is_clean and not suspect):
+        if self.records.is_clean and not suspect:
             return self._unremarkable(weighing.step), 0.0
         return as_gaussian(self.cloud, weighing.nis, self.model.count(weighing.step))
 

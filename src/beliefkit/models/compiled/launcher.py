@@ -116,7 +116,10 @@ class Launcher:
     ) -> None:
         self.model, self.series, size = models[0], series, belief.space.size
         self.space, self.spread = check_belief(self.model, belief), np.zeros(size)
-        modes = [bind(model, belief, check_belief(model, belief), series, moves, senses, purpose) for model in models]
+        spaces = [self.space, *(check_belief(model, belief) for model in models[1:])]
+        modes = [
+            bind(model, belief, own, series, moves, senses, purpose) for model, own in zip(models, spaces, strict=True)
+        ]
         self.motions: list[Any] = [motion for motion, _ in modes] if moves else []
         self.sensors: dict[int, list[Any]] = {index: [sensor] for index, sensor in modes[0][1].items()}
         for _, sensors in modes[1:]:
