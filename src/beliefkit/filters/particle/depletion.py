@@ -25,6 +25,7 @@ FEWEST = 10  # Independent particles, in a cloud of 10 times as many or more.
 POINTS_A_DIRECTION = 20  # With fewer, the least eigenvalue of a sample covariance is mostly noise.
 
 
+@lru_cache(maxsize=64)
 def least_share(count: int) -> float:
     """The ratio of adjacent to distant variance below which a cloud is worn. A large cloud can afford less."""
     return min(0.35, 11 / math.sqrt(count))

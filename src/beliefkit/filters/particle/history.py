@@ -19,6 +19,7 @@ LEAST_BYTES = 64 << 20  # The cap for a small cloud. A large one may hold four c
 _MORE_BYTES = 80 << 20
 _NUMBERS = 1024  # From this many to twice as many of each particle's random numbers are remembered.
 _LONGEST_GAP = 4096  # In random numbers, between two copies of the cloud.
+_IDLE = 64  # The least ticks between copies of a cloud that has never been moved.
 _LARGEST_SHARED = 1 << 20  # The bytes of a series that a belief may keep alive for the sake of its last rows.
 _BLOCK, _FEWEST_IN_BLOCKS = 1 << 22, 1 << 13  # In ancestors.
 _NO_BLOCK = np.empty(0, np.int32)
@@ -155,7 +156,9 @@ class Recorder:
             earlier, later = history.ancestors, self._kept(ancestors)
             history.size += 4 * (len(later) - (0 if earlier is None else len(earlier)))
             history.ancestors = later if earlier is None else on_host(earlier)[on_host(later)]
-        history.is_due |= history.ticks - history.kept_at >= self._gap
+        history.is_due |= history.ticks - history.kept_at >= (
+            self._gap if history.paid_until else max(self._gap, _IDLE)
+        )
 
     def rewrite(self, new: Sequence[Stretch]) -> None:
         """Put new stretches in the place of the latest ones. The first of the new says what comes before it."""
