@@ -56,25 +56,28 @@ def has_fallen(
             return False
         return True
     level = records.level(sensor)
-    lost = level.streak >= _CONFIRMED or _is_elsewhere(cloud, model, step, score, level.bar)
+    lost = level.streak >= _CONFIRMED or _is_elsewhere(cloud, model, step, level.bar)
     if lost or level.streak >= 2 * LONG_STREAK:
         records.set_level(sensor, level._replace(streak=_CONFIRMED * lost))
     return lost
 
 
-def _best_around(cloud: Cloud, model: NativeModel, step: int) -> float:
-    """The highest log-likelihood among states at all distances from the cloud."""
+def _best_scores(cloud: Cloud, model: NativeModel, step: int) -> list[float]:
+    """The highest log-likelihood in the cloud, and that among states at all distances from it."""
     points = cloud.points[np.linspace(0, cloud.count - 1, _PROBES).astype(int)]
-    probes, (mean, deviations) = Cloud(cloud.space, _PROBES), cloud.space.centred(points)
-    probes.points[:] = cloud.space.plus(mean, deviations * np.geomspace(1, _WIDEST, _PROBES)[:, None])
+    probes, (mean, deviations) = Cloud(cloud.space, 2 * _PROBES), cloud.space.centred(points)
+    around = cloud.space.plus(mean, deviations * np.geomspace(1, _WIDEST, _PROBES)[:, None])
+    probes.points[:] = np.vstack([points, around])
     probes.settle()
     with forgiving(model):
-        return float(np.nan_to_num(model.log_likelihoods(probes, step), nan=-math.inf).max())
+        scores = np.nan_to_num(model.log_likelihoods(probes, step), nan=-math.inf)
+    return scores.reshape(2, -1).max(axis=1).tolist()
 
 
-def _is_elsewhere(cloud: Cloud, model: NativeModel, step: int, score: float, bar: float) -> bool:
-    """Whether some state explains a reading far better than its `score`, and nearly as well as the `bar`."""
-    return _best_around(cloud, model, step) > max(score + _DECISIVE / 2, (score + bar) / 2)
+def _is_elsewhere(cloud: Cloud, model: NativeModel, step: int, bar: float) -> bool:
+    """Whether some state explains a reading far better than any particle does, and nearly as well as the `bar`."""
+    within, around = _best_scores(cloud, model, step)
+    return around > max(within + _DECISIVE / 2, (within + bar) / 2)
 
 
 def _inputs_explain(cloud: Cloud, history: History, model: NativeModel, step: int) -> bool:
@@ -100,4 +103,4 @@ def _inputs_explain(cloud: Cloud, history: History, model: NativeModel, step: in
     rows[1, -length:] = latest[-1][-length:]
     scores = scores_at(cloud.points[:: 1 + cloud.count // _PROBES], own, rows, model)
     now, earlier = np.nan_to_num(scores, nan=-math.inf).max(axis=1)
-    return bool(now > earlier + _DECISIVE and _best_around(cloud, model, step) < now + _DECISIVE)
+    return bool(now > earlier + _DECISIVE and _best_scores(cloud, model, step)[1] < now + _DECISIVE)

@@ -61,12 +61,14 @@ def watch(level: Level, score: Any, seen: Any, plunge: Any) -> tuple[Level, Any]
     """
     count, mean, variance, total, width, streak, bar = level
     mean, width = where(count > 0.0, mean, score), where(count > 0.0, width, seen)
-    fall, spread = minimum(mean, mean * seen / width) - score, sqrt(variance)
+    # A few readings say little of the variance, so it starts from 1 for each component.
+    fall, spread = minimum(mean, mean * seen / width) - score, sqrt(variance + seen / (count + 1))
+    is_building = total >= _MOST_A_READING  # An alarm that is under way must not be learned away.
     usual = where(count < _WARM_UP, math.inf, 2 * spread + _SLACK)
     total = maximum(0.0, minimum(total, _ALARM) + minimum(fall - usual, _MOST_A_READING))
     lost = (total > _ALARM) | (fall > plunge + 4 * spread)
     bar = where(streak > 0.0, bar, mean - spread - _SLACK)
-    rate, excess = where(lost, 0.0, maximum(_RATE, 1 / (count + 1))), maximum(fall - usual, 0.0)
+    rate, excess = where(lost | is_building, 0.0, maximum(_RATE, 1 / (count + 1))), maximum(fall - usual, 0.0)
     mean, drop = mean + rate * (score + excess - mean), maximum(fall - excess, 0.0)
     variance, width = variance + rate * (2 * drop * drop - variance), width + rate * (seen - width)
     return Level(count + 1, mean, variance, total, width, where(score < bar, streak + 1, 0.0), bar), lost
