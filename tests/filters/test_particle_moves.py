@@ -70,6 +70,19 @@ def test_the_smoother_follows_the_moved_paths():
     assert error(found, exact) < 0.5 and np.median(found.std / exact.std) == approx(1, abs=0.2)
 
 
+def test_the_smoother_bridges_a_long_gap():
+    model, start = (
+        bk.Model(bk.Motion.constant_velocity(1, 1e-3), bk.Sensor([1, 0], 0.01)),
+        bk.Gaussian([0, 0], [100, 1]),
+    )
+    readings = model.simulate(start, 400, dt=1, rng=0).observations
+    readings[30:370] = np.nan
+    found, exact = (
+        each.smooth(start, readings, dt=1) for each in (bk.ParticleFilter(model, rng=0), bk.KalmanFilter(model))
+    )
+    assert error(found, exact) < 0.5 and (found.std / exact.std).min() > 0.45
+
+
 COAST, SHARP, WIDE = np.array([[1, 1], [0, 1.0]]), bk.Sensor([1, 0], 0.01), bk.Gaussian([0, 0], [100, 1])
 NOISE = np.array([0.01, 0.001])
 

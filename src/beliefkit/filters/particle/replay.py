@@ -226,6 +226,10 @@ class Replay:
         self.start = self.legs[0].source if isinstance(self.legs[0], _Births) else None
         self._cloud: Cloud | None = None
 
+    @property
+    def moves(self) -> int:
+        return sum(int(leg.moves.sum()) for leg in self.legs)
+
     def is_unchanged(self) -> bool:
         with forgiving(self.model):
             return all(leg.is_unchanged(self.model) for leg in self.legs if isinstance(leg, _Steps))

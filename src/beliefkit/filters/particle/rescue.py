@@ -113,7 +113,7 @@ class Rescue:
         if chains.window.is_opaque:
             self.history.forget()
             return
-        every = 1 + sum(int(leg.moves.sum()) for leg in replay.legs) // _ANCHORS
+        every = 1 + replay.moves // _ANCHORS
         first, *rest = (stretch for stretch, _ in replay.pieces(paths, every))
         if (before := replay.stretches[0].before) is not None and not chains.window.is_cut:
             first = first._replace(

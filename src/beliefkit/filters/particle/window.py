@@ -17,6 +17,7 @@ from beliefkit.numerics.spaces import Space
 
 _COVER = 0.7  # The share of the cloud's variance that the window's noise must give.
 _GROWTH = 1.6  # From one length that is tried to the next.
+_GAP = 0.9  # The share of a window's ticks that are moves, past which it is a gap.
 _MOST_NUMBERS = 8192
 _MOST_PARTICLES = 20_000  # A larger cloud is moved through this many, which bounds the time and memory.
 _MOST_DRAWS = 1 << 22  # Of all the particles that are moved.
@@ -113,7 +114,8 @@ def choose(
 ) -> Window | None:
     """The shortest window that covers as many directions as any does, of at most `longest` ticks if there is one.
 
-    `items` are typical particles of the cloud, and `states` theirs. It is then made `factor` times as long.
+    `items` are typical particles of the cloud, and `states` theirs. It is then made `factor` times as long, unless
+    it is mostly a gap in the readings, since earlier ones would only stiffen its moves.
     """
     stretches, best, cost = list(history.backwards()), None, 0
     for count in _lengths(history, longest):
@@ -134,7 +136,7 @@ def choose(
             best, history.window = Window(replay, uncovered), replay.ticks - 1
         elif not uncovered:
             best = Window(replay)
-        if not uncovered and replay.ticks - 1 >= factor * history.window:
+        if not uncovered and (replay.ticks - 1 >= factor * history.window or replay.moves > _GAP * replay.ticks):
             break
     if best is not None:
         best.replay.cost = cost
