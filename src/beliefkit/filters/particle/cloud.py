@@ -105,6 +105,12 @@ class Cloud:
     def _totals(self) -> Totals:
         return Totals._make(self.totals[: kernels.CHECK + 1].tolist())
 
+    def scores(self) -> np.ndarray:
+        """Each particle's log-likelihood, for a reading whose weights are not yet accepted."""
+        logs = self.log_weights
+        with np.errstate(invalid="ignore"):
+            return np.where(logs > -math.inf, self.new_logs[: self.count] - logs, -math.inf)
+
     def accept(self, log_total: float) -> None:
         self.logs, self.new_logs, self.totals[kernels.SHIFT] = self.new_logs, self.logs, log_total
 

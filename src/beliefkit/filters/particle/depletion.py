@@ -21,8 +21,17 @@ from beliefkit.numerics.factored import decompose
 from beliefkit.numerics.spaces import Space
 
 _PAIRS, _MOST_PAIRS = 256, 100_000
-FEWEST = 10  # Independent particles, in a cloud of 10 times as many or more.
 POINTS_A_DIRECTION = 20  # With fewer, the least eigenvalue of a sample covariance is mostly noise.
+
+
+def fewest_independent(count: int) -> float:
+    """The independent particles below which a cloud of `count` is depleted."""
+    return min(10, count / 10)
+
+
+def effective_count(labels: np.ndarray) -> float:
+    """The effective number of distinct labels among equally weighted particles."""
+    return len(labels) ** 2 / float(np.square(np.bincount(labels)).sum())
 
 
 @lru_cache(maxsize=64)
@@ -86,6 +95,12 @@ def whitener(deviations: np.ndarray, mean: np.ndarray, points_a_direction: int =
     return (axes[:, kept] / np.sqrt(variances[kept])).T @ scaling
 
 
+def whitener_of(points: np.ndarray, space: Space) -> np.ndarray:
+    """The same for steps between these states, which are rows."""
+    mean, deviations = space.centred(points)
+    return whitener(deviations.T, space.pooled(mean))
+
+
 def shares(white: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Half the mean squares of whitened differences between pairs, ascending, and their principal axes as rows."""
     rank, count = white.shape
@@ -107,8 +122,7 @@ class Families(NamedTuple):
         if len(points) < 2:
             return cls(np.empty(0), np.empty((0, space.dof)))
         stride = 1 + len(points) // _MOST_PAIRS
-        mean, deviations = space.centred(points[::stride])
-        white = whitener(deviations.T, space.pooled(mean))
+        white = whitener_of(points[::stride], space)
         values, axes = shares(white @ space.minus(points[1::stride], points[:-1:stride]).T)
         return cls(len(points) * values, axes @ white)
 

@@ -220,8 +220,7 @@ class NativeModel(CloudModel):
         return math.inf if limits is None else float(limits.array[self.count(step)])
 
     def count(self, step: int) -> int:
-        part = self.parts[self.sensors[step]]
-        return int(np.count_nonzero(~np.isnan(part.space.pooled(self.series.observations[0, step, : part.size]))))
+        return self.parts[self.sensors[step]].count_seen(self.series.observations[0, step])
 
     def advance(self, cloud: Cloud, step: int, flags: int, seed: int) -> Totals:
         return self.passes.sweep(cloud, step, flags | SUMMARIZE | MERGE, seed)

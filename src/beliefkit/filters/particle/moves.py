@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from beliefkit.filters.particle import proposals
-from beliefkit.filters.particle.depletion import shares, whitener
+from beliefkit.filters.particle.depletion import effective_count, shares, whitener, whitener_of
 from beliefkit.filters.particle.proposals import PARTICLES_A_DIRECTION, Position
 from beliefkit.filters.particle.replay import BOX, CHOICE, PICK, Paths, Replay, to_uniform
 from beliefkit.filters.particle.window import Window, agree
@@ -103,8 +103,7 @@ class Chains:
             axes = len(basis)
         else:
             typical = np.argmax(np.where(same, self.now, -np.inf)[:count]) if self._apart else np.argmax(same)
-            mean, deviations = self.space.centred(self.states.T)
-            white = whitener(deviations.T, self.space.pooled(mean))
+            white = whitener_of(self.states.T, self.space)
             basis, axes = _subspace(self.replay, paths.take(np.array([typical])), white, count)
         self._basis, self._paths = basis, paths
         inside = basis @ paths.draws
@@ -150,7 +149,7 @@ class Chains:
             origins = self._paths.origins
         else:
             return math.inf
-        return len(origins) ** 2 / float(np.square(np.unique(origins, return_counts=True)[1]).sum())
+        return effective_count(origins)
 
     def mix(self, power: float, directions: np.ndarray | None = None) -> None:
         """Move under the last reading's likelihood to this power, until the chains have forgotten where they were.

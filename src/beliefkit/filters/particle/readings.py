@@ -25,9 +25,8 @@ def as_gaussian(cloud: Cloud, nearest: float, count: int) -> tuple[gating.Readin
     With s = H P H' / R, a particle's squared distance has the mean y' R⁻¹ y + s, and about 4 s times that as its
     variance. The least of those distances is `nearest`.
     """
-    before = cloud.log_weights
+    before, scores = cloud.log_weights, cloud.scores()
     with np.errstate(all="ignore"):
-        scores = cloud.new_logs[: cloud.count] - before
         possible = np.isfinite(scores)
         if not possible.any():
             return gating.Reading(math.inf, count, 0.0), -math.inf

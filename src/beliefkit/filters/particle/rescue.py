@@ -70,19 +70,13 @@ class Rescue:
         limits = _SHORT if self.is_overdrawn else math.inf, _FOR_SMOOTHING if self.rewritten else 1
         return choose(self.history, self.model, items, self.cloud.states[:, items], self.rng, *limits), items
 
-    def scores(self) -> np.ndarray:
-        """Each particle's log-likelihood, for a reading whose weights are not yet accepted."""
-        cloud, logs = self.cloud, self.cloud.log_weights
-        with np.errstate(invalid="ignore"):
-            return np.where(logs > -math.inf, cloud.new_logs[: cloud.count] - logs, -math.inf)
-
     def temper(self, reach: float) -> Tempered | None:
         """For a reading whose weights are not yet accepted. The cloud stays as it is."""
         cloud, logs = self.cloud, self.cloud.log_weights
         window, typical = self._window(np.exp(logs))
         if window is None or window.uncovered:
             self._rest()
-        tempered = window and temper(window, cloud.states, logs, self.scores(), typical, reach, self.rng)
+        tempered = window and temper(window, cloud.states, logs, cloud.scores(), typical, reach, self.rng)
         self._pay(window, cloud.count)
         return tempered
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from beliefkit.beliefs.particles import Particles
 from beliefkit.filters.particle.cloud import Cloud
+from beliefkit.filters.particle.depletion import effective_count
 from beliefkit.filters.particle.models import CloudModel
 from beliefkit.filters.particle.resampling import ancestors_of
 
@@ -70,4 +71,4 @@ class Genealogy:
                     chosen, scores = np.where(taken, other, chosen), np.where(taken, offer, scores)
             logs = np.full(len(chosen), -np.log(len(chosen)))
             smoothed = Particles._of(states[chosen], logs, cloud.space, step=cloud.step, names=cloud._names)
-            yield step, smoothed, len(chosen) ** 2 / float(np.square(np.bincount(chosen)).sum())
+            yield step, smoothed, effective_count(chosen)

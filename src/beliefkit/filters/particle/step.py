@@ -209,7 +209,7 @@ class Stepper:
             return
         # For a linear Gaussian model, the strain and the squared distance that is left add up to the innovation's.
         scaled = weighing.sensor not in self.model.unscaled
-        peak = (rescue.scores().max() + weighing.nis / 2) if scaled else math.nan
+        peak = (self.cloud.scores().max() + weighing.nis / 2) if scaled else math.nan
         weighing.tempered = tempered = rescue.temper(min(weighing.limit, self.far))
         if tempered is not None:
             weighing.log_likelihood = tempered.log_likelihood

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from beliefkit.beliefs.history import History
 from beliefkit.filters.particle.cloud import Cloud
-from beliefkit.filters.particle.depletion import FEWEST, Families, WearTest, founders, least_share
+from beliefkit.filters.particle.depletion import Families, WearTest, fewest_independent, founders, least_share
 from beliefkit.filters.particle.models import CloudModel
 from beliefkit.filters.particle.moves import Chains
 from beliefkit.filters.particle.rescue import Rescue
@@ -29,7 +29,7 @@ class Upkeep:
         count: int,
     ) -> None:
         self.settings, self.model, self.cloud, self.history, self.rescue = settings, model, cloud, history, rescue
-        self._fewest = min(FEWEST, count / 10)
+        self._fewest = fewest_independent(count)
 
     @cached_property
     def _is_worn(self) -> WearTest:

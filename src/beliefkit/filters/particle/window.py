@@ -9,7 +9,7 @@ import numpy as np
 from beliefkit.beliefs.history import FLAGS, Birth, History, Layout, Stretch
 from beliefkit.errors import ModelError
 from beliefkit.filters.particle.cloud_kernels import WEIGH
-from beliefkit.filters.particle.depletion import POINTS_A_DIRECTION, whitener
+from beliefkit.filters.particle.depletion import POINTS_A_DIRECTION, whitener_of
 from beliefkit.filters.particle.models import NativeModel
 from beliefkit.filters.particle.replay import CHOICE, Paths, Replay
 from beliefkit.jit.ir.random import normals
@@ -89,8 +89,7 @@ def _uncovered(replay: Replay, items: np.ndarray, states: np.ndarray, rng: np.ra
     replayed = np.isfinite(ends[:, :count]).all(axis=0)
     if agree(ends[:, :count], states, space).sum() < max(1, 0.9 * replayed.sum()) or not replay.is_unchanged():
         return None
-    mean, deviations = space.centred(states.T)
-    white = whitener(deviations.T, space.pooled(mean))
+    white = whitener_of(states.T, space)
     by_noise = np.nan_to_num(white @ space.minus(ends[:, count:].T, states.T).T, posinf=0, neginf=0)
     by_cloud = white @ space.minus(np.roll(states, count // 2, axis=1).T, states.T).T
     if 1 < len(white) < count / POINTS_A_DIRECTION:

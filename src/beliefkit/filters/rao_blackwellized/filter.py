@@ -19,7 +19,7 @@ from beliefkit.beliefs.step import Step
 from beliefkit.errors import ModelError
 from beliefkit.filters import gating
 from beliefkit.filters.base import Filter
-from beliefkit.filters.particle.depletion import FEWEST, Families
+from beliefkit.filters.particle.depletion import Families, fewest_independent
 from beliefkit.filters.particle.tempering import pick, weigh
 from beliefkit.filters.rao_blackwellized import kernel
 from beliefkit.models.compiled.binding import check_belief
@@ -98,7 +98,7 @@ class RaoBlackwellizedFilter(Filter[GaussianParticles], kind="rao_blackwellized"
         if (logs + scores).max() == -math.inf:
             raise series.impossible(0, 0, "No particle can explain it. If it can happen, use more particles.")
         weights, log_likelihood, ess = weigh(logs + scores)
-        count = int(np.isfinite(part.space.pooled(touched.launcher.series.observations[0, 0, : part.size])).sum())
+        count = part.count_seen(touched.launcher.series.observations[0, 0])
         nis, limit = distances.min(), math.inf if part.gate is None else part.gate.array[count]
         gate, rejected, lost, scale = gating.Gate(belief._gate), bool(nis > limit), bool(nis > gating.far(count)), None
         if touched.launcher.observability is not None:
@@ -150,7 +150,7 @@ class RaoBlackwellizedFilter(Filter[GaussianParticles], kind="rao_blackwellized"
         for values in states.T[(states[1:] == states[:-1]).any(axis=0)]:  # A constant, whose copies lie side by side.
             if len(starts := np.flatnonzero(np.diff(values, prepend=math.inf))) > 1 and (values % 1).any():
                 ess = min(ess, 1 / np.square(np.add.reduceat(weights, starts)).sum())
-        return bool(ess < min(FEWEST, count / 10))
+        return bool(ess < fewest_independent(count))
 
     def _touch(
         self, belief: GaussianParticles, series: Series, inputs: Mapping[str, Any], observation: Any

@@ -63,6 +63,10 @@ class Bound(ABC):
     def dof(self) -> int:
         return self.space.dof
 
+    def count_seen(self, reading: np.ndarray) -> int:
+        """How many degrees of freedom a reading, which may be padded, has that are not missing."""
+        return int(np.count_nonzero(~np.isnan(self.space.pooled(reading[: self.size]))))
+
     def is_fresh(self) -> bool:
         """Whether nothing that its functions read has changed since they were traced."""
         for term in self.terms:  # noqa: SIM110  A generator would cost a microsecond on every call.
