@@ -21,10 +21,11 @@ from beliefkit.space.earth.stations import Station
 from beliefkit.space.earth.times import utc
 from beliefkit.space.orbit.elements import MU
 from beliefkit.space.orbit.motion import checked_size, default_density, to_cartesian, to_equinoctial
-from beliefkit.space.orbit.observations import ARCSECOND, KINDS, Observations
+from beliefkit.space.orbit.observations import ARCSECOND, Observations
 from beliefkit.space.orbit.tracking import Tracking
 
 NOISE = {"radec": ARCSECOND, "azel": float(np.radians(0.02)), "range": 20.0}
+KINDS = tuple(NOISE)
 _MOST_PASSES = 10
 _LOOSENING = 100.0
 _DENSITIES = (1e-8, 1e-7, 1e-6, 1e-5, 1e-4)
@@ -109,6 +110,8 @@ def determine_orbit(
         raise ModelError("prior: expected a Gaussian about position and velocity")
     if len(targets := sorted(set(observations.targets.tolist()) - {""})) > 1:
         raise ModelError(f"observations: are of several satellites ({', '.join(targets[:5])}). Pick one")
+    if not set(observations.kinds) <= set(KINDS) or observations.transmitted.any():
+        raise ModelError("observations: only angles and ranges, timed at their arrival, can be fitted")
     noise = _by_kind("noise", NOISE, noise)
     bias = _by_kind("bias", dict.fromkeys(KINDS, 0.0) | {"radec": noise["radec"]}, bias)
     stations = [stations] if isinstance(stations, Station) else list(stations)
