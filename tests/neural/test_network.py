@@ -62,6 +62,34 @@ def test_a_saved_agent_acts_the_same(tmp_path):
     assert action == same and action in (5, 6, 7) and torch.equal(memory.state, again.state)
 
 
+@pytest.mark.portability
+@pytest.mark.parametrize(
+    "space",
+    [
+        spaces.MultiDiscrete([3]),
+        spaces.MultiDiscrete([2, 3], start=[-1, 5]),
+        spaces.MultiDiscrete([[2, 1], [3, 2]], np.int8),
+        spaces.MultiDiscrete([1] * 100 + [2]),
+    ],
+)
+def test_each_combination_of_a_multidiscrete_space_is_one_action(space, tmp_path):
+    DRQN(2, space, rng=0).save(tmp_path / "agent")
+    agent = DRQN.load(tmp_path / "agent")
+    assert all(action in space for action in agent.choices)
+    assert len(np.unique(agent.choices, axis=0)) == agent.actions == space.nvec.prod()
+    action, _ = agent.act([0, 1])
+    assert action in space and agent.act(np.zeros((5, 2)))[0] in gymnasium.vector.utils.batch_space(space, 5)
+    action += 100
+    assert agent.act([0, 1])[0] in space
+    with pytest.raises(bk.ModelError, match="made for another"):
+        agent.check_fits(2, spaces.Discrete(agent.actions))
+
+
+def test_too_many_combinations_are_refused():
+    with pytest.raises(bk.ModelError, match="action_space: its number of combinations"):
+        DRQN(2, spaces.MultiDiscrete([2] * 64))
+
+
 def test_loading_runs_no_code_and_names_a_damaged_file(tmp_path):
     class Trap:
         def __reduce__(self):

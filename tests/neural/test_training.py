@@ -29,6 +29,25 @@ class Steady(gymnasium.Env):
         return 0, self.reward, self.age == 3 and self.terminates, self.age == 3 and not self.terminates, {}
 
 
+class Target(gymnasium.Env):
+    """Shows one of two cells of a grid whose corner is (1, -1), and pays for naming it."""
+
+    observation_space, action_space = (
+        gymnasium.spaces.Discrete(2),
+        gymnasium.spaces.MultiDiscrete([2, 3], start=[1, -1]),
+    )
+    cells = [[1, 1], [2, -1]]
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.shown = int(self.np_random.integers(2))
+        return self.shown, {}
+
+    def step(self, action):
+        assert action in self.action_space
+        return 0, float(action.tolist() == self.cells[self.shown]), True, False, {}
+
+
 def weights(agent):
     return torch.cat([weight.detach().ravel() for weight in agent.parameters()])
 
@@ -43,6 +62,12 @@ def test_it_learns_to_remember_a_cue(corridor):
     agent = train(corridor, updates=400, rng=0)
     assert evaluate(agent, corridor, rng=0).mean == pytest.approx(0.9**3)
     assert probe(agent, corridor, rng=0).trained > 0.98
+
+
+def test_it_learns_multidiscrete_actions_across_a_checkpoint(tmp_path):
+    Trainer(Target(), updates=150, learning_rate=0.02, rng=0, **SMALL).advance(20, tmp_path / "run.npz")
+    agent = Trainer.load(tmp_path / "run.npz", Target()).advance()
+    assert agent.act([0, 1])[0].tolist() == Target.cells and evaluate(agent, Target(), 8).mean == 1
 
 
 @pytest.mark.parametrize(("terminates", "expected"), [(True, [1.75, 1.5, 1]), (False, [2, 2, 2])])
@@ -136,7 +161,7 @@ def test_a_task_that_never_pays_is_reported():
 @pytest.mark.parametrize(
     ("task", "keywords", "name"),
     [
-        ("Pendulum-v1", {}, "Discrete actions"),
+        ("Pendulum-v1", {}, "Discrete or MultiDiscrete actions"),
         ("Nowhere-v0", {}, "task"),
         (3, {}, "task"),
         (Steady(reward=np.nan), {}, "reward"),

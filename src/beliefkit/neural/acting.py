@@ -30,7 +30,7 @@ class Actor:
         values, self._state = agent.unroll(agent.standardise(features), previous, self._state)
         best, random = values.numpy(force=True)[0].argmax(-1), self.rng.integers(agent.actions, size=count)
         actions = np.where(self.rng.random(count) < exploration, random, best)
-        observations, rewards, terminated, truncated, _ = self.copies.step(actions + agent.first_action)
+        observations, rewards, terminated, truncated, _ = self.copies.step(agent.choices[actions])
         if not (np.abs(rewards) < 1e30).all():
             raise ModelError(f"task: gave a reward of {np.max(np.abs(rewards))}. Rewards must be finite, below 1e30")
         self._record(observations, actions, rewards, np.asarray(terminated, bool), np.asarray(truncated, bool))

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple, Self
 
+import numpy as np
 import torch
 from gymnasium import spaces
 from torch import Tensor, nn
@@ -11,6 +12,7 @@ from torch import Tensor, nn
 from beliefkit.beliefs import checks
 from beliefkit.errors import ModelError
 from beliefkit.neural import archive
+from beliefkit.neural.actions import choices_of, describe, space_from
 from beliefkit.neural.features import MOST_FEATURES, Part, encode, parts_of
 from beliefkit.neural.settings import MOST_HIDDEN, bounded
 
@@ -30,6 +32,7 @@ class DRQN(nn.Module):
 
     A space may be given as a number: the length of an observation vector, or the count of actions.
     `recurrent=False` puts a plain layer in the LSTM's place. `rng` seeds the weights.
+    `choices[i]` is the action, in the task's own form, whose value has index `i`.
     """
 
     centre: Tensor
@@ -42,10 +45,8 @@ class DRQN(nn.Module):
     ) -> None:
         super().__init__()
         self.parts = _parts(observation_space)
-        if isinstance(action_space, spaces.Space) and not isinstance(action_space, spaces.Discrete):
-            raise ModelError(f"action_space: DRQN needs Discrete actions, not {action_space!r}")
-        self.actions = bounded("action_space", getattr(action_space, "n", action_space), 1, MOST_FEATURES)
-        self.first_action = int(getattr(action_space, "start", 0))
+        self.choices = choices_of(action_space)
+        self.actions = len(self.choices)
         self.features = bounded("observation_space: its size", sum(part.width for part in self.parts), 1, MOST_FEATURES)
         self.hidden, self.recurrent = bounded("hidden", hidden, 1, MOST_HIDDEN), bool(recurrent)
         with torch.random.fork_rng(devices=[]):
@@ -111,7 +112,7 @@ class DRQN(nn.Module):
             raise ModelError(f"memory: is for {len(memory.previous)} observations at a time, not {len(batch)}")
         values, state = self.unroll(self.standardise(batch).transpose(0, 1), memory.previous[None], memory.state)
         best = values[0].argmax(-1)
-        actions = best.numpy(force=True).reshape(features.shape[:-1]) + self.first_action
+        actions = self.choices.take(best.numpy(force=True).reshape(features.shape[:-1]), axis=0)
         return actions if actions.ndim else int(actions), Memory(state, best)
 
     def standardise(self, features: Tensor) -> Tensor:
@@ -143,13 +144,13 @@ class DRQN(nn.Module):
     @property
     def design(self) -> dict[str, Any]:
         """All but the weights, as plain data."""
-        names = ("actions", "first_action", "hidden", "recurrent")
-        return {"parts": [list(part) for part in self.parts], **{name: getattr(self, name) for name in names}}
+        layers = {"hidden": self.hidden, "recurrent": self.recurrent}
+        return {"parts": [list(part) for part in self.parts], **describe(self.choices), **layers}
 
     def check_fits(self, observation_space: Any, action_space: Any) -> None:
         """Refuse a task whose spaces are not the agent's."""
-        actions = spaces.Discrete(self.actions, start=self.first_action)
-        if action_space != actions or (observation_space is not None and _parts(observation_space) != self.parts):
+        same_actions = np.array_equal(choices_of(action_space), self.choices)
+        if not same_actions or (observation_space is not None and _parts(observation_space) != self.parts):
             raise ModelError(
                 f"task: the agent was made for another, with {self.features} features and {self.actions} actions"
             )
@@ -168,8 +169,8 @@ class DRQN(nn.Module):
         device = checked_device(device)
         with archive.reading(path) as (header, group):
             design = header["design"]
-            actions = spaces.Discrete(design["actions"], start=design["first_action"])
-            agent = cls([Part(*part) for part in design["parts"]], actions, design["hidden"], design["recurrent"])
+            parts = [Part(*part) for part in design["parts"]]
+            agent = cls(parts, space_from(design), design["hidden"], design["recurrent"])
             agent.restore(group("agent"))
         return agent.to(device)
 

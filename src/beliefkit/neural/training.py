@@ -162,8 +162,8 @@ def train(
     """An agent trained on `task`.
 
     Args:
-        task: A `DiscreteModel` with rewards, or a Gymnasium task with discrete actions: an id, an environment,
-            a function that makes one, or a vector environment.
+        task: A `DiscreteModel` with rewards, or a Gymnasium task with `Discrete` or `MultiDiscrete` actions: an id,
+            an environment, a function that makes one, or a vector environment.
         rng: A seed or a Generator. On the CPU one seed gives one agent.
         device: Where the network runs, such as "cuda".
         checkpoint: A file to keep up to date, which `Trainer.load` resumes.
