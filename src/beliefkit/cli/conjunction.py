@@ -18,7 +18,9 @@ _FIELDS = (
 
 
 def conjunction(
-    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="CCSDS conjunction messages, KVN or XML.")],
+    files: Annotated[
+        list[Path], typer.Argument(metavar="FILE...", help="CCSDS conjunction messages: KVN, XML or JSON.")
+    ],
     radius: Annotated[
         float | None, typer.Option(metavar="METRES", help="Both hard-body radii, summed. By default the message's.")
     ] = None,
@@ -44,9 +46,12 @@ def conjunction(
 
     from beliefkit.space.collision.probability import collision_probabilities
 
-    results = collision_probabilities(files, radius, method, None if window is None else (-window, window), seed)
-    rows = [_row(file, result) for file, result in zip(files, results, strict=True)]
-    rows.sort(key=_rank)
+    messages = [message for file in files for message in _messages(file)]
+    items = [item for _, item in messages]
+    results = collision_probabilities(items, radius, method, None if window is None else (-window, window), seed)
+    pairs = [(_row(place, result), result) for (place, _), result in zip(messages, results, strict=True)]
+    pairs.sort(key=lambda pair: _rank(pair[0]))
+    rows = [row for row, _ in pairs]
     problems = [row["problem"] for row in rows if row["problem"]]
     if len(rows) == len(problems) == 1:
         raise ModelError(problems[0])
@@ -54,13 +59,29 @@ def conjunction(
     if report:
         from beliefkit.viz.report import conjunction_report
 
-        by_file = dict(zip(map(str, files), results, strict=True))
-        conjunction_report(report, shown, [by_file[row["file"]] for row in rows], problems)
+        conjunction_report(report, shown, [result for _, result in pairs], problems)
     write_rows(rows, _FIELDS, shown, form, output)
     for row in rows:
         if row["notes"]:
             print(printable(f"note: {row['file']}: {row['notes']}"), file=sys.stderr)
     fail_for(problems, len(rows), "files gave no probability")
+
+
+def _messages(file: Path) -> list[tuple[Path, Any]]:
+    """Each message's place, and its conjunction or the error that reading it gave."""
+    from beliefkit.space.formats.cdm import cdm_messages, conjunction_from
+
+    try:
+        messages = cdm_messages(file)
+    except (ValueError, OSError) as error:
+        return [(file, error)]
+    found: list[tuple[Path, Any]] = []
+    for fields in messages:
+        try:
+            found.append((Path(fields[0].place) if len(messages) > 1 else file, conjunction_from(fields)))
+        except ValueError as error:
+            found.append((file, error))
+    return found
 
 
 def _row(file: Path, result: Any) -> dict[str, Any]:

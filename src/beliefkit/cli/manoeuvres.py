@@ -31,7 +31,7 @@ def manoeuvres(
     for file in files:
         try:
             for element_set in read_elements(file):
-                histories[element_set.number or element_set.name].append(element_set)
+                histories[element_set.identity].append(element_set)
         except (ValueError, OSError) as error:
             if len(files) == 1:
                 raise

@@ -8,8 +8,9 @@ if not (find_spec("erfa") and find_spec("sgp4")):
     raise ImportError("satellites need the space extra: pip install pyerfa sgp4")
 
 _NAMES = {
-    "formats.catalogue": ("ElementSet", "catalogue_states", "read_elements"),
-    "formats.cdm": ("read_cdm",),
+    "formats.catalogue": ("read_elements",),
+    "element_sets": ("ElementSet", "catalogue_states"),
+    "formats.cdm": ("read_cdm", "read_cdms"),
     "collision.probability": ("CollisionProbability", "collision_probabilities", "collision_probability"),
     "collision.conjunction": ("Conjunction",),
     "orbit.determination": ("OrbitFit", "determine_orbit"),

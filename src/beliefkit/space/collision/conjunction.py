@@ -42,6 +42,7 @@ class Conjunction:
         time: UTC, if known.
         stated_probability: The value printed in the message, if any.
         problem: Why the message can give no probability, if it cannot.
+        notes: What the message says against its own quality.
     """
 
     states: Any
@@ -51,6 +52,7 @@ class Conjunction:
     time: np.datetime64 | None = None
     stated_probability: float | None = None
     problem: str | None = None
+    notes: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         states, covs = np.array(self.states, float), np.array(self.covs, float)

@@ -87,6 +87,7 @@ def collision_probability(
         radius = _checked_radius(conjunction.radius if radius is None else radius)
         if not conjunction.covs[:, :3, :3].any():
             raise ModelError("conjunction: gives no probability: neither object has a covariance")
+        notes += conjunction.notes
         parts = list(zip(conjunction.states, conjunction.covs, conjunction.names, strict=True))
         if method in ("2d", "square") and window is None:
             return _classic(conjunction, radius, method, notes)
@@ -215,7 +216,7 @@ def _each(items: list[Any], **options: Any) -> list[Any]:
     for item in items:
         try:
             conjunction = read_cdm(item) if isinstance(item, str | os.PathLike) else item
-            results.append(collision_probability(conjunction, **options))
+            results.append(item if isinstance(item, Exception) else collision_probability(conjunction, **options))
         except (ValueError, OSError) as error:
             results.append(error.with_traceback(None))
     return results

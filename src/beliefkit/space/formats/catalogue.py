@@ -1,26 +1,25 @@
-"""Mean element sets for SGP4, from two-line elements or CCSDS Orbit Mean-Elements Messages (OMM)."""
+"""Reading element sets for SGP4, from two-line elements or CCSDS Orbit Mean-Elements Messages (OMM)."""
 
-import json
 import os
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
-import erfa
 import numpy as np
-from sgp4.api import SGP4_ERRORS, WGS72, Satrec, SatrecArray
+from sgp4.api import Satrec
 from sgp4.io import compute_checksum
 
 from beliefkit.errors import FormatError, ModelError
 from beliefkit.forks import uses_polars
 from beliefkit.io.text import read_text
-from beliefkit.space.earth.frames import rotated, teme_to_celestial
-from beliefkit.space.earth.times import DAY, days, iso, shifted, utc
-from beliefkit.space.formats.ccsds import Field, by_key, parse_fields
+from beliefkit.space.earth.times import DAY, iso, shifted
+from beliefkit.space.element_sets import PER_MINUTE, ElementSet, catalogue_number
+from beliefkit.space.formats import ccsds
+from beliefkit.space.formats.ccsds import Field
+from beliefkit.space.formats.frames import celestial_covariance
 
 _MOST_MEGABYTES = 200
-_PER_MINUTE = 2 * np.pi / 1440
 _NUMBERS = {
     "MEAN_MOTION": "rev/day",
     "ECCENTRICITY": "",
@@ -35,130 +34,75 @@ _SUPPORTED = {
     "REF_FRAME": ("TEME",),
     "TIME_SYSTEM": ("UTC",),
     "MEAN_ELEMENT_THEORY": ("SGP4", "SGP/SGP4", "TLE"),
-    "EPHEMERIS_TYPE": ("0", "2", "3"),
+    "EPHEMERIS_TYPE": ("0", "2"),
 }
+_FIRST_COLUMNS = re.compile(r"[12]\s+\w?\d+[A-Z]?\s.{20}|1 \d{5}[A-Z]")
 _ANGLE = r"[ \d]{2}\d\.\d{4}"
+_NUMBER = r"[ \dA-HJ-NP-Z][ \d]{3}\d"
 _LINES = (
-    re.compile(
-        r"1 [ \dA-Z][ \d]{3}\d.{10} \d\d[ \d]{2}\d\.\d{8} [ +0-]\.\d{8} .{8} [ +-][ \d]{5}[ +0-]\d [ 023].{5}\d?", re.A
-    ),
-    re.compile(
-        rf"2 [ \dA-Z][ \d]{{3}}\d {_ANGLE} {_ANGLE} [ \d]{{7}} {_ANGLE} {_ANGLE} [ \d]\d\.\d{{8}}[ \d]{{5}}\d?", re.A
-    ),
+    re.compile(rf"1 {_NUMBER}" + r".{10} \d\d[ \d]{2}\d\.\d{8} [ +0-]\.\d{8} .{8} [ +-][ \d]{5}[ +0-]\d [ \d].{5,6}"),
+    re.compile(rf"2 {_NUMBER} {_ANGLE} {_ANGLE} [ \d]{{7}} {_ANGLE} {_ANGLE} [ \d]\d\.\d{{8}}[ \d]{{5,6}}"),
 )
 
 
-@dataclass(frozen=True)
-class ElementSet:
-    """One object's mean elements at `epoch` (UTC). The mean motion is in revolutions a day and angles in degrees."""
-
-    name: str
-    number: int
-    epoch: np.datetime64
-    mean_motion: float
-    eccentricity: float
-    inclination: float
-    node: float
-    perigee: float
-    anomaly: float
-    bstar: float = 0.0
-
-    def state(self, time: Any = None) -> np.ndarray:
-        """Position and velocity (..., 6) by SGP4, in GCRS, metres and seconds; by default at the epoch."""
-        time = utc(self.epoch if time is None else time)
-        errors, states = _sgp4([self], np.ravel(time))
-        if errors.any():
-            when = iso(np.ravel(time)[errors[0].argmax()])
-            raise ModelError(f"time: SGP4 fails for {self.name} at {when}: {SGP4_ERRORS[errors.max()]}")
-        return states.reshape(*np.shape(time), 6)
-
-
-def catalogue_states(element_sets: Sequence[ElementSet], times: Any) -> np.ndarray:
-    """States (objects, times, 6) by SGP4, in GCRS, metres and seconds; NaN where SGP4 fails, as after a re-entry."""
-    errors, states = _sgp4(element_sets, np.ravel(utc(times)))
-    return np.where(errors[..., None], np.nan, states)
-
-
-def _sgp4(element_sets: Sequence[ElementSet], times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    records = []
-    for s in element_sets:
-        perigee, inclination, anomaly, node = np.radians([s.perigee, s.inclination, s.anomaly, s.node])
-        since_1950, rate, record = days(s.epoch) + 18263.5, s.mean_motion * _PER_MINUTE, Satrec()
-        record.sgp4init(
-            WGS72, "i", 0, since_1950, s.bstar, 0, 0, s.eccentricity, perigee, inclination, anomaly, rate, node
-        )
-        records.append(record)
-    errors, positions, velocities = SatrecArray(records).sgp4(np.full(len(times), erfa.DJ00), days(times))
-    return errors, rotated(teme_to_celestial(times), 1000 * np.concatenate([positions, velocities], axis=-1))
-
-
 def read_elements(path: str | os.PathLike[str]) -> list[ElementSet]:
-    """Every element set in a file of two- or three-line elements, or of OMM records as JSON, CSV, XML or KVN."""
-    text, source = read_text(path, _MOST_MEGABYTES), str(path)
-    start = text.lstrip()[:4000].upper()
-    if re.match(r"\[\s*[{\]]|\{", start):
-        found = [_from_omm(record, source) for record in _json_records(text, source)]
-    elif start.startswith("<") or "CCSDS_OMM_VERS =" in " ".join(start.replace("=", " =").split()):
-        found = [_from_omm(record, source) for record in _ccsds_records(text, source)]
-    elif re.search("MEAN.MOTION", start):
-        found = [_from_omm(record, source) for record in _csv_records(source)]
+    """Every element set in a file of two- or three-line elements, or of OMM records as JSON, CSV, XML or KVN.
+
+    One that is damaged, or is for another theory than SGP4, is named in a warning and skipped.
+    """
+    text, source = read_text(path, _MOST_MEGABYTES).replace("\N{NO-BREAK SPACE}", " "), str(path)
+    if ccsds.is_json(text):
+        found = ccsds.each_usable(_from_omm, ccsds.json_records(text, source))
+    elif text.lstrip().startswith("<") or ccsds.holds(text, "OMM"):
+        found = ccsds.each_usable(_from_omm, ccsds.parse_messages(text, source, "OMM"))
+    elif re.search("MEAN.MOTION", text.lstrip()[:4000].upper()):
+        found = ccsds.each_usable(_from_omm, _csv_records(source))
     else:
-        found = _from_lines(text, source)
+        found = ccsds.each_usable(_from_lines, _named_lines(text, source))
     if not found:
         raise FormatError(f"{path}: holds no two-line elements or OMM records")
     return found
 
 
-def _json_records(text: str, path: str) -> list[dict[str, Field]]:
-    try:
-        records = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise FormatError(f"{path}: is not valid JSON: {error}") from None
-    found = []
-    for number, record in enumerate(records if isinstance(records, list) else [records], 1):
-        pairs = [(k, v) for k, v in record.items() if v is not None] if isinstance(record, dict) else []
-        found.append(by_key([Field(k.upper(), str(v).strip(), "", path, number, "record") for k, v in pairs]))
-    return found
-
-
-def _ccsds_records(text: str, path: str) -> list[dict[str, Field]]:
-    records: list[list[Field]] = []
-    for field in parse_fields(text, path, "OMM"):
-        if field.key in ("OMM", "CCSDS_OMM_VERS"):
-            records.append([])
-        elif records:
-            records[-1].append(field)
-    return [by_key(record) for record in records]
-
-
 @uses_polars
-def _csv_records(path: str) -> list[dict[str, Field]]:
+def _csv_records(path: str) -> list[list[Field]]:
     from beliefkit.io.tables.delimited import read_table
     from beliefkit.io.tables.times import read_dates
 
     table = read_table(path, ["EPOCH", *_NUMBERS])
     columns = {key: table.numbers(key).astype(str) for key in _NUMBERS} | {"EPOCH": iso(read_dates(table, "EPOCH"))}
-    optional = ("OBJECT_NAME", "NORAD_CAT_ID", *_SUPPORTED)
-    columns |= {key: table.text(key).to_list() for key in optional if table.find(key)}
+    optional = ("OBJECT_NAME", "OBJECT_ID", "NORAD_CAT_ID", "BTERM", "AGOM", "DECAY_DATE", *_SUPPORTED)
+    columns |= {key: table.text(key).to_list() for key in optional if table.find(key)} | {"the row": [""] * len(table)}
     return [
-        by_key([Field(key, str(cells[row] or ""), "", path, line) for key, cells in columns.items()])
+        [Field(key, str(cells[row] or ""), "", path, line) for key, cells in reversed(columns.items())]
         for row, line in enumerate(table.lines)
     ]
 
 
-def _from_omm(record: dict[str, Field], path: str) -> ElementSet:
-    if not record:
-        raise FormatError(f"{path}: has a record with no fields")
+def _from_omm(fields: list[Field]) -> ElementSet:
+    record = ccsds.by_key(fields)
     for key, allowed in _SUPPORTED.items():
-        if key in record and record[key].text.upper().removesuffix(".0") not in allowed:
-            raise record[key].error(f"is {record[key].text[:20]}; only {' or '.join(allowed)} is supported")
-    for key in ("EPOCH", *_NUMBERS):
-        if key not in record:
-            raise next(iter(record.values())).error(f"starts a record that has no {key}")
-    number = int(record["NORAD_CAT_ID"].number()) if "NORAD_CAT_ID" in record else 0
-    name = record["OBJECT_NAME"].text if "OBJECT_NAME" in record else str(number)
-    numbers = [record[key].number(unit) for key, unit in _NUMBERS.items()]
-    return _checked(ElementSet(name, number, record["EPOCH"].time(), *numbers), record["MEAN_MOTION"])
+        if key in record:
+            record[key].choice(allowed)
+    for key in ("BTERM", "AGOM"):
+        if key in record and record[key].number():
+            raise record[key].error("belongs to SGP4-XP; only SGP4 is supported")
+    epoch = ccsds.required(record, "EPOCH", fields[0]).time()
+    numbers: list[Any] = [ccsds.required(record, key, fields[0]).number(unit) for key, unit in _NUMBERS.items()]
+    number = catalogue_number(record["NORAD_CAT_ID"].text.removesuffix(".0")) if "NORAD_CAT_ID" in record else 0
+    if number is None:
+        raise record["NORAD_CAT_ID"].error("is not a catalogue number")
+    name, designator = (record[key].label if key in record else "" for key in ("OBJECT_NAME", "OBJECT_ID"))
+    found = _checked(ElementSet(name or str(number), number, epoch, *numbers), record["MEAN_MOTION"])
+    found = replace(found, designator=designator.upper().replace("UNKNOWN", ""))
+    if "DECAY_DATE" in record:
+        found = replace(found, decayed=shifted(record["DECAY_DATE"].time(), DAY))
+    if "CX_X" not in record:
+        return found
+    try:
+        return replace(found, cov=celestial_covariance(record, fields[0]._replace(text="TEME"), found.state(), epoch))
+    except ModelError as error:
+        raise fields[0].error(str(error)) from None
 
 
 def _checked(found: ElementSet, where: Field) -> ElementSet:
@@ -169,27 +113,41 @@ def _checked(found: ElementSet, where: Field) -> ElementSet:
     return found
 
 
-def _from_lines(text: str, path: str) -> list[ElementSet]:
-    found, name = [], ""
-    lines = (Field("element set", line.strip(), "", path, number) for number, line in enumerate(text.split("\n"), 1))
-    lines = (line for line in lines if line.text and not line.text.startswith("#"))
-    for first in lines:
-        if not re.match(r"[12]\s+\w?\d+[A-Z]?\s.{20}|1 \d{5}[A-Z]", first.text):
+def _named_lines(text: str, path: str) -> Iterator[tuple[str, Field, Field]]:
+    """Each element set's name and two lines, up to column 69."""
+    lines = [Field("element set", line.strip(), "", path, number) for number, line in enumerate(text.split("\n"), 1)]
+    lines = [line._replace(text=line.text[:69]) for line in reversed(lines) if line.text[:1] not in ("", "#")]
+    name = ""
+    while lines:
+        first = lines.pop()
+        if not _FIRST_COLUMNS.match(first.text):
             name = first.text.removeprefix("0 ")
             continue
-        second = next(lines, first._replace(text=""))
-        for index, (line, pattern) in enumerate(zip((first, second), _LINES, strict=True), 1):
-            if not pattern.fullmatch(line.text) or not line.text.isascii():
-                raise line.error(f"needs its line {index} here, for SGP4, with every field in its own columns")
-            if line.text[68:] not in ("", str(compute_checksum(line.text))):
-                raise line.error("fails its checksum, so a digit is wrong")
-        if first.text[2:7] != second.text[2:7]:
-            raise second.error("has lines for two different objects")
-        record = Satrec.twoline2rv(first.text, second.text)
-        year = np.datetime64(str(1957 + (record.epochyr - 57) % 100), "ns")
-        epoch = shifted(year, round((record.epochdays - 1) * DAY, 6))
-        angles = np.degrees([record.inclo, record.nodeo, record.argpo, record.mo]).tolist()
-        numbers = record.no_kozai / _PER_MINUTE, record.ecco, *angles, record.bstar
-        found.append(_checked(ElementSet(name or str(record.satnum), record.satnum, epoch, *numbers), second))
+        if first.text[0] == "2" or not lines or not re.match(r"2\s", lines[-1].text):
+            raise first.error(f"needs its line {3 - int(first.text[0])}. Was the file cut short, or edited?")
+        yield name, first, lines.pop()
         name = ""
-    return found
+
+
+def _from_lines(lines: tuple[str, Field, Field]) -> ElementSet:
+    name, first, second = lines
+    for index, (line, pattern) in enumerate(zip((first, second), _LINES, strict=True), 1):
+        if not pattern.fullmatch(line.text) or not line.text.isascii():
+            raise line.error(f"needs its line {index} here, with every field in its own columns")
+        if line.text[68:].strip() not in ("", str(compute_checksum(line.text))):
+            raise line.error("fails its checksum, so a digit is wrong")
+    if first.text[2:7] != second.text[2:7]:
+        raise second.error("has lines for two different objects")
+    if first.text[62] not in " 02":
+        raise first.error(f"has ephemeris type {first.text[62]}, so it is for another theory than SGP4")
+    record = Satrec.twoline2rv(first.text, second.text)
+    if record.epochdays >= 367:
+        raise first.error("has an epoch past the end of its year")
+    year = np.datetime64(str(1957 + (record.epochyr - 57) % 100), "ns")
+    epoch = shifted(year, round((record.epochdays - 1) * DAY, 6))
+    angles = np.degrees([record.inclo, record.nodeo, record.argpo, record.mo]).tolist()
+    numbers = record.no_kozai / PER_MINUTE, record.ecco, *angles, record.bstar
+    launch = re.fullmatch(r"(\d\d)(\d{3}[A-Z]+) *", first.text[9:17])
+    designator = f"{1957 + (int(launch[1]) - 57) % 100}-{launch[2]}" if launch else ""
+    found = ElementSet(name or str(record.satnum), record.satnum, epoch, *numbers)
+    return _checked(replace(found, designator=designator), second)

@@ -1,17 +1,26 @@
-"""The two spellings of a CCSDS message, keyword = value text (KVN) and XML, as one list of fields."""
+"""The spellings of a CCSDS message, keyword = value text (KVN), XML and JSON, as one list of fields."""
 
+import json
 import math
+import os
 import re
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Iterable
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from beliefkit.errors import FormatError
+from beliefkit.errors import FormatError, warn
 from beliefkit.io.xml import XmlParser
 from beliefkit.space.earth.times import parse_time
 
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
 _KEYWORD = re.compile(r"(\w+)\s*(?:=(.*))?")
 _NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?")
+_MESSAGE = re.compile(r"(?:CCSDS_)?(O[PMEC]M|A[PEC]M|[TCR]DM)(?:_VERS)?")
+_DATA_LINE = re.compile(r"[-+.\d\N{MINUS SIGN}]")
+_MOST_NAMED = 20
 
 
 class Field(NamedTuple):
@@ -24,8 +33,28 @@ class Field(NamedTuple):
     line: int
     counting: str = "line"
 
+    @property
+    def place(self) -> str:
+        return f"{self.path}, {self.counting} {self.line}"
+
+    @property
+    def source(self) -> str:
+        """The place without the file's folder."""
+        return f"{os.path.basename(self.path)}, {self.counting} {self.line}"
+
+    @property
+    def label(self) -> str:
+        """The value as free text, in which brackets hold no unit."""
+        return f"{self.text} [{self.unit}]" if self.unit else self.text
+
     def error(self, cause: str) -> FormatError:
-        return FormatError(f"{self.path}, {self.counting} {self.line}: {self.key[:60]} {cause}")
+        return FormatError(f"{self.place}: {self.key[:60]} {cause}")
+
+    def choice(self, allowed: Collection[str]) -> str:
+        """The value in upper case, which must be one of `allowed`."""
+        if (text := self.text.upper().removesuffix(".0")) not in allowed:
+            raise self.error(f"is {text[:20]}; only {' or '.join(allowed)} is supported")
+        return text
 
     def number(self, unit: str = "") -> float:
         """The value, which must be finite and, if it names a unit, in `unit`."""
@@ -50,21 +79,60 @@ def split_unit(text: str) -> tuple[str, str]:
     return (value.strip(), unit.strip("] ")) if ends_it else (text.strip(), "")
 
 
-def parse_fields(text: str, path: str, kind: str) -> list[Field]:
-    """The fields of a message of a `kind` such as "CDM", in order. XML's enclosing elements give empty fields."""
-    fields = _xml_fields(text, path) if text.lstrip().startswith("<") else _kvn_fields(text, path)
-    if not any(field.key in (kind, f"CCSDS_{kind}_VERS") for field in fields):
-        raise FormatError(
-            f"{path}: is not a CCSDS {kind}: it has no CCSDS_{kind}_VERS line or <{kind.lower()}> element"
-        )
-    return fields
+def folded(name: str) -> str:
+    """The same for names that the standards count as one: case aside, and with an underscore as a blank."""
+    return " ".join(name.replace("_", " ").upper().split())
 
 
-def _kvn_fields(text: str, path: str) -> list[Field]:
+def holds(text: str, kind: str) -> bool:
+    """Whether a text has a message of a `kind` such as "CDM", in KVN or XML."""
+    return bool(re.search(rf"CCSDS_{kind}_VERS[ \t]*=|<(\w+:)?{kind}[\s>]", text, re.IGNORECASE))
+
+
+def parse_messages(text: str, path: str, kind: str) -> list[list[Field]]:
+    """The fields of each message of a `kind` such as "CDM", in order. Other kinds in a combined file are left out.
+
+    XML's enclosing elements give empty fields, and a KVN line of bare numbers gives a field with no keyword.
+    """
+    is_xml = text.lstrip().startswith("<")
+    messages: list[tuple[str, list[Field]]] = []
+    fields: list[Field] = []
+    for field in _xml_fields(text, path) if is_xml else _kvn_fields(text, path, holds(text, "OEM")):
+        if start := _MESSAGE.fullmatch(field.key):
+            fields = [] if messages or is_xml else fields
+            messages.append((start[1], fields))
+        fields.append(field)
+    if found := [fields for each, fields in messages if each == kind]:
+        return found
+    raise FormatError(f"{path}: is not a CCSDS {kind}: it has no CCSDS_{kind}_VERS line or <{kind.lower()}> element")
+
+
+def is_json(text: str) -> bool:
+    return bool(re.match(r"\s*(\[\s*[{\]]|\{)", text))
+
+
+def json_records(text: str, path: str) -> list[list[Field]]:
+    """The fields of one flat JSON object, or of each in a list. KEY_UNIT is the unit of KEY, as at Space-Track."""
+    try:
+        records = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise FormatError(f"{path}: is not valid JSON: {error}") from None
+    found = []
+    for number, record in enumerate(records if isinstance(records, list) else [records], 1):
+        pairs = record.items() if isinstance(record, dict) else []
+        values = {key.upper(): str(value).strip() for key, value in pairs if value is not None}
+        fields = [Field(k, v, values.get(f"{k}_UNIT", ""), path, number, "record") for k, v in values.items()]
+        found.append([Field("the record", "", "", path, number, "record"), *fields])
+    return found
+
+
+def _kvn_fields(text: str, path: str, has_data_lines: bool) -> list[Field]:
     fields = []
     for number, line in enumerate(map(str.strip, text.split("\n")), 1):
         if line[:7].upper() == "COMMENT":
             fields.append(Field("COMMENT", line[7:].strip(" \t="), "", path, number))
+        elif has_data_lines and _DATA_LINE.match(line):
+            fields.append(Field("", line, "", path, number))
         elif match := _KEYWORD.fullmatch(line):
             fields.append(Field(match[1].upper(), *split_unit(match[2] or ""), path, number))
         elif line:
@@ -94,7 +162,38 @@ def by_key(fields: list[Field]) -> dict[str, Field]:
     """The fields that have a value, comments aside. A keyword given twice is refused."""
     found: dict[str, Field] = {}
     for field in fields:
-        may_repeat = not field.text or field.key in ("COMMENT", "USER_DEFINED")
+        may_repeat = not field.text or field.key.startswith(("COMMENT", "USER_DEFINED", "MAN_"))
         if not may_repeat and found.setdefault(field.key, field).text != field.text:
             raise field.error(f"was already given on line {found[field.key].line}. Put one message in a file")
     return found
+
+
+def required(entries: dict[str, Field], key: str, start: Field) -> Field:
+    """The field called `key`, in the block that begins at `start`."""
+    if key not in entries:
+        raise start.error(f"has no {key}")
+    return entries[key]
+
+
+def each_usable(convert: Callable[[Item], Result], items: Iterable[Item], *fatal: type[FormatError]) -> list[Result]:
+    """`convert` of each item. Those that it refuses are named in a warning.
+
+    They are named in an error instead if that leaves none, or if one raises a `fatal` kind of error.
+    """
+    results, problems = [], []
+    for item in items:
+        try:
+            results.append(convert(item))
+        except FormatError as error:
+            problems.append(str(error))
+            if isinstance(error, fatal):
+                results.clear()
+                break
+    named = list(dict.fromkeys(problems))
+    if len(named) > _MOST_NAMED:
+        named[_MOST_NAMED:] = [f"and {len(named) - _MOST_NAMED:,} more"]
+    if problems and not results:
+        raise FormatError("; ".join(named))
+    for problem in named:
+        warn(f"skipped: {problem}", UserWarning)
+    return results

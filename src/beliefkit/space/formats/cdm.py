@@ -9,32 +9,68 @@ import numpy as np
 from beliefkit.errors import FormatError
 from beliefkit.io.text import read_text
 from beliefkit.space.collision.conjunction import Conjunction
-from beliefkit.space.earth.frames import EME2000_TO_GCRS, from_fixed, orbital_axes, rotated
-from beliefkit.space.formats.ccsds import Field, by_key, parse_fields, split_unit
+from beliefkit.space.earth.frames import orbital_axes
+from beliefkit.space.earth.times import shifted
+from beliefkit.space.formats.ccsds import Field, by_key, each_usable, is_json, json_records, parse_messages, split_unit
+from beliefkit.space.formats.frames import RTN, STATE, celestial_states, is_fixed
 
-_MOST_MEGABYTES = 1
-_STATE = {"X": "km", "Y": "km", "Z": "km", "X_DOT": "km/s", "Y_DOT": "km/s", "Z_DOT": "km/s"}
+_MOST_MEGABYTES, _MOST_FOR_ONE = 100, 1
 _AXES = ("R", "T", "N", "RDOT", "TDOT", "NDOT")
 _COVARIANCE_UNITS = ("m**2", "m**2/s", "m**2/s**2")
 _OWN_RADII = ("HBR", "EXCLUSION_VOLUME_RADIUS", "OPERATOR_HARD_BODY_RADIUS")
-_FIXED = re.compile(r"ITRF[-\d]*")
+_OBJECT_PREFIX = re.compile(r"(?:SAT|OBJECT)_?([12])_(.+)")
 
 
 def read_cdm(path: str | os.PathLike[str]) -> Conjunction:
-    """The conjunction in a message, KVN or XML, with states and covariances in GCRS, metres and seconds.
+    """The conjunction in a message, KVN, XML or JSON, with states and covariances in GCRS, metres and seconds.
 
     Its `radius` is the message's HBR comment, or else the sum of the objects' own radii, or else None.
     """
-    fields = parse_fields(read_text(path, _MOST_MEGABYTES), str(path), "CDM")
+    if len(messages := cdm_messages(path, _MOST_FOR_ONE)) > 1:
+        raise FormatError(f"{path}: holds {len(messages)} messages. Put one message in a file, or use read_cdms")
+    return conjunction_from(messages[0])
+
+
+def read_cdms(path: str | os.PathLike[str]) -> list[Conjunction]:
+    """Every conjunction in a file, such as a list from Space-Track. A warning names any message that is skipped."""
+    return each_usable(conjunction_from, cdm_messages(path))
+
+
+def cdm_messages(path: str | os.PathLike[str], most_megabytes: int = _MOST_MEGABYTES) -> list[list[Field]]:
+    """The fields of each message in a file."""
+    text = read_text(path, most_megabytes)
+    if not is_json(text):
+        return parse_messages(text, str(path), "CDM")
+    if not (records := json_records(text, str(path))):
+        raise FormatError(f"{path}: holds no messages")
+    return [_in_order(record) for record in records]
+
+
+def _in_order(record: list[Field]) -> list[Field]:
+    """The fields of a JSON record, whose objects' keywords start with SAT1_ and SAT2_, as KVN would have them."""
+    parts = {"": [record[0]]} | {n: [record[0]._replace(key="OBJECT", text=f"OBJECT{n}")] for n in "12"}
+    for field in record[1:]:
+        number, key = match.groups() if (match := _OBJECT_PREFIX.fullmatch(field.key)) else ("", field.key)
+        if key != "OBJECT":
+            parts[number].append(field._replace(key="COMMENT" if key.startswith("COMMENT") else key))
+    return [field for part in parts.values() for field in part]
+
+
+def conjunction_from(fields: list[Field]) -> Conjunction:
+    """`read_cdm` for one of `cdm_messages`."""
     starts = [index for index, field in enumerate(fields) if field.key == "OBJECT"]
     if [fields[index].text.upper() for index in starts] != ["OBJECT1", "OBJECT2"]:
-        raise FormatError(f"{path}: expected OBJECT = OBJECT1 and then OBJECT2, once each. Put one message in a file")
+        raise FormatError(f"{fields[0].place}: expected OBJECT = OBJECT1 and then OBJECT2, once each")
     header = by_key(fields[: starts[0]])
     sections = fields[starts[0] : starts[1]], fields[starts[1] :]
     objects = [by_key(section) for section in sections]
+    if "MIN_RNG" in header:
+        raise FormatError(f"{fields[0].place}: is a public summary of a CDM, with no states or covariances")
     if "TCA" not in header:
-        raise FormatError(f"{path}: has no TCA")
+        raise FormatError(f"{fields[0].place}: has no TCA")
     time = header["TCA"].time()
+    if (fraction := header.get("TCA_FRACTION")) and "." not in header["TCA"].text:
+        time = shifted(time, fraction._replace(text=f"0.{fraction.text.zfill(3)}").number())  # Milliseconds.
     for field in fields:
         if field.key == "TIME_SYSTEM" and field.text.upper() not in ("", "UTC"):
             raise field.error(f"is {field.text[:20]}, but the standard requires UTC")
@@ -42,13 +78,9 @@ def read_cdm(path: str | os.PathLike[str]) -> Conjunction:
     frames = [_required(entries, "REF_FRAME") for entries in objects]
     if frames[0].text.upper() != frames[1].text.upper():
         raise frames[1].error(f"is {frames[1].text[:20]}, but the standard requires the frame of OBJECT1")
-    states = np.array([_state(entries) for entries in objects])
-    if _FIXED.fullmatch(frame := frames[0].text.upper()):
-        states = from_fixed(states, time)
-    elif frame == "EME2000":
-        states = rotated(EME2000_TO_GCRS, states)
-    elif frame != "GCRF":
-        raise frames[0].error(f"is {frame[:20]}; only EME2000, GCRF and ITRF are supported")
+    if not is_fixed(frames[0]):
+        frames[0].choice(["EME2000", "GCRF", "ITRF"])
+    states = celestial_states(frames[0], np.array([_state(entries) for entries in objects]), time)
 
     with np.errstate(all="ignore"):
         turns = np.array([np.kron(np.eye(2), axes) for axes in orbital_axes(states)])
@@ -58,10 +90,15 @@ def read_cdm(path: str | os.PathLike[str]) -> Conjunction:
         states,
         (covs + covs.mT) / 2,
         _radius(fields[: starts[0]], sections),
-        (first.text, second.text),
+        (first.label, second.label),
         time,
         _optional(header.get("COLLISION_PROBABILITY")),
         _problem(states, covs, header),
+        tuple(
+            f"{name.label} has a default covariance, not one from its orbit's fit, so the probability is only nominal"
+            for name, entries in zip((first, second), objects, strict=True)
+            if "COVARIANCE_METHOD" in entries and entries["COVARIANCE_METHOD"].text.upper() == "DEFAULT"
+        ),
     )
 
 
@@ -84,16 +121,16 @@ def _bounded(field: Field, unit: str, limit: float) -> float:
 
 
 def _state(entries: dict[str, Field]) -> list[float]:
-    if (centre := entries.get("ORBIT_CENTER")) and centre.text.upper() != "EARTH":
-        raise centre.error(f"is {centre.text[:20]}; only EARTH is supported")
-    return [1000 * _bounded(_required(entries, key), unit, 1e7) for key, unit in _STATE.items()]
+    if centre := entries.get("ORBIT_CENTER"):
+        centre.choice(["EARTH"])
+    return [1000 * _bounded(_required(entries, key), unit, 1e7) for key, unit in STATE.items()]
 
 
 def _covariance(entries: dict[str, Field]) -> np.ndarray:
     if "CR_R" not in entries and (other := entries.get("ALT_COV_TYPE")):
         raise other.error(f"is {other.text[:20]}; only the RTN covariance is supported")
     frame = entries.get("COV_REF_FRAME")
-    if frame and "ALT_COV_TYPE" not in entries and frame.text.upper() not in ("RTN", "RIC", "RSW", "UVW"):
+    if frame and "ALT_COV_TYPE" not in entries and frame.text.upper() not in RTN:
         raise frame.error(f"is {frame.text[:20]}; only the RTN covariance is supported")
     has_velocity = any(_optional(entries.get(f"C{axis}_{axis}")) for axis in _AXES[3:])
     cov = np.zeros((6, 6))
@@ -103,7 +140,8 @@ def _covariance(entries: dict[str, Field]) -> np.ndarray:
             cov[row, column] = cov[column, row] = _bounded(field, _COVARIANCE_UNITS[row // 3 + column // 3], 1e25)
         if cov[row, row] < 0:
             raise field.error("is a variance, and cannot be negative")
-    return cov
+    known = np.diag(cov) > 0  # Section 5.2.8: a variance of zero discounts its row and column.
+    return cov * np.outer(known, known)
 
 
 def _labelled(fields: list[Field], label: str) -> float | None:

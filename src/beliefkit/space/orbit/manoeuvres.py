@@ -18,7 +18,7 @@ from beliefkit.models.model import Model
 from beliefkit.models.motion import Motion
 from beliefkit.models.sensor import Sensor
 from beliefkit.space.earth.times import DAY, days
-from beliefkit.space.formats.catalogue import ElementSet
+from beliefkit.space.element_sets import ElementSet
 from beliefkit.space.orbit.elements import MU
 
 LEARNING_SETS = 12
@@ -61,7 +61,7 @@ class Manoeuvre:
 @expecting_lost_tracks()
 def find_manoeuvres(history: Sequence[ElementSet]) -> list[Manoeuvre]:
     """The manoeuvres in one object's element sets, given in any order. Of sets with one epoch the last counts."""
-    if len(numbers := {element_set.number for element_set in history}) > 1:
+    if len(numbers := {element_set.identity for element_set in history}) > 1:
         raise ModelError(f"history: holds {len(numbers)} objects. Give the element sets of one")
     sets = sorted({element_set.epoch: element_set for element_set in history}.values(), key=lambda s: s.epoch)
     if len(sets) <= LEARNING_SETS:
