@@ -8,16 +8,14 @@ import numpy as np
 from beliefkit.beliefs import checks
 from beliefkit.beliefs.categorical import Categorical
 from beliefkit.beliefs.continuous import Continuous
-from beliefkit.beliefs.mixture import Mixture
 from beliefkit.beliefs.particles import Particles
 from beliefkit.beliefs.stack import Stack
-from beliefkit.beliefs.stock import as_stock
-from beliefkit.decisions.views import View, view
 from beliefkit.errors import ImpossibleObservation, ModelError, expecting_lost_tracks
 from beliefkit.filters.base import Filter
 from beliefkit.filters.choose import choose_filter
 from beliefkit.filters.ensemble import EnsembleKalmanFilter
-from beliefkit.filters.gaussian.driver import GaussianFilter
+from beliefkit.filters.gaussian.views import View
+from beliefkit.filters.outlook import Outlook
 from beliefkit.filters.particle.filter import ParticleFilter
 from beliefkit.models.discrete.model import DiscreteModel
 from beliefkit.models.discrete.tables import Rows
@@ -60,16 +58,7 @@ def observation_distribution(
     interacting one, and otherwise `samples` readings as `Particles`. A filter of one's own makes the prediction, and
     the stock filter that suits the result does the rest.
     """
-    ahead = _Ahead(tracker, belief, action, samples, rng, inputs)
-    if (table := ahead.table()) is not None:
-        return Categorical._of(ahead.belief.probs @ table, ahead.model.observation_names)
-    if not (views := ahead.views()):
-        if not isinstance(ahead.model, Model):
-            return Particles(ahead.readings())
-        sensor = ahead.model.sensor_named(inputs.get("sensor"))
-        return Particles(ahead.readings(), angles=sensor.angles, rotations=sensor.rotations)
-    parts = [each.to_gaussian() for each in views]
-    return parts[0] if len(parts) == 1 else Mixture(parts, ahead.belief.weights, views[0].space.angles)
+    return _ahead(tracker, belief, action, samples, rng, inputs).distribution()
 
 
 def information_gain(
@@ -81,7 +70,7 @@ def information_gain(
     linear Gaussian models, follows the filter's own approximation for other Gaussian ones and for an ensemble, and is
     otherwise a mean over `samples` readings, which cannot exceed the entropy of the particles' weights.
     """
-    ahead = _Ahead(tracker, belief, action, samples, rng, inputs)
+    ahead = _ahead(tracker, belief, action, samples, rng, inputs)
     if (table := ahead.table()) is not None:
         starts, columns, values = Rows.of([table])
         joint = np.repeat(ahead.belief.probs, np.diff(starts).astype(np.int64)) * values
@@ -90,7 +79,7 @@ def information_gain(
     if isinstance(ahead.tracker, EnsembleKalmanFilter):
         return _ensemble_gain(ahead.tracker, ahead.belief, ahead.inputs)
     if not (views := ahead.views()):
-        return ahead.mean_divergence()
+        return _mean_divergence(ahead)
     return (views[0] if len(views) == 1 else _pooled(views, ahead.belief.weights)).information()
 
 
@@ -116,73 +105,39 @@ def _pooled(views: list[View], weights: np.ndarray) -> View:
     return View(mean, signal, np.tensordot(weights, [each.noise for each in views], 1), space)
 
 
-class _Ahead:
-    """A belief carried through an action, and the observation that comes next."""
+def _ahead(tracker: Any, belief: Any, action: Any, samples: int, rng: Any, inputs: dict[str, Any]) -> Outlook:
+    """The belief carried through an action."""
+    samples, rng = checks.whole("samples", samples, 1), checks.generator(rng)
+    model = tracker.model if isinstance(tracker, Filter) else tracker
+    if not isinstance(model, Model | DiscreteModel):
+        raise ModelError(f"tracker: expected a model, or a filter that has one, not a {type(tracker).__name__}")
+    if isinstance(belief, Stack):
+        raise ModelError("belief: expected one belief. Loop over a Stack")
+    if not isinstance(tracker, Filter) or (isinstance(model, DiscreteModel) and type(tracker) is ParticleFilter):
+        tracker = choose_filter(model, belief, rng)
+    tracker, inputs = tracker.with_rng(rng), {"action": action, **inputs}  # Its own draws stay as they were.
+    return Outlook(tracker, tracker.predict(belief, **inputs), inputs, samples, rng)
 
-    def __init__(self, tracker: Any, belief: Any, action: Any, samples: int, rng: Any, inputs: dict[str, Any]) -> None:
-        self.samples, self.rng = checks.whole("samples", samples, 1), checks.generator(rng)
-        self.model = tracker.model if isinstance(tracker, Filter) else tracker
-        if not isinstance(self.model, Model | DiscreteModel):
-            raise ModelError(f"tracker: expected a model, or a filter that has one, not a {type(tracker).__name__}")
-        if isinstance(belief, Stack):
-            raise ModelError("belief: expected one belief. Loop over a Stack")
-        is_discrete = isinstance(self.model, DiscreteModel)
-        if not isinstance(tracker, Filter) or (is_discrete and type(tracker) is ParticleFilter):
-            tracker = choose_filter(self.model, belief, self.rng)
-        self.tracker: Filter = tracker.with_rng(self.rng)  # Its own draws stay as they were.
-        self.inputs = {"action": action, **inputs}
-        self.belief: Any = as_stock(self.tracker.predict(belief, **self.inputs))
-        if isinstance(self.model, DiscreteModel):
-            self.belief = self.model.belief(self.belief)
-        if is_discrete or not isinstance(tracker, GaussianFilter | EnsembleKalmanFilter | ParticleFilter):
-            self.tracker = choose_filter(self.model, self.belief, self.rng)
-        if isinstance(self.tracker, GaussianFilter):  # An overridden `predict` may give any kind of belief.
-            self.belief = self.tracker._belief(self.tracker._packed(self.belief))
 
-    def table(self) -> Any:
-        if isinstance(self.model, Model) or not self.model.observation_tables:
-            return None
-        index = self.model.action_index(self.inputs["action"], self.model.sensing_needs_action)
-        return self.model.observation_tables[index]
-
-    def views(self) -> list[View]:
-        """One for each mode of a Gaussian filter, and none for any other filter."""
-        if not isinstance(self.tracker, GaussianFilter):
-            return []
-        filters: Any = self.tracker._modes
-        beliefs = self.belief.components if isinstance(self.belief, Mixture) else [self.belief]
-        return [view(tracker, belief, self.inputs) for tracker, belief in zip(filters, beliefs, strict=True)]
-
-    def readings(self) -> np.ndarray:
-        if isinstance(self.model, Model):
-            states = self.belief.sample(self.samples, self.rng)
-            return self.model.compile().draw_observation(states, rng=self.rng, **self.inputs)
-        states = self.belief.sample_indices(self.samples, self.rng)
-        each = {name: [value] * self.samples for name, value in self.inputs.items()}
-        if "dt" not in self.model.inputs:
-            each.pop("dt", None)
-        actions = self.model.action_indices(each.pop("action"), self.samples, self.model.sensing_needs_action)
-        return self.model.draw_readings(states, actions, self.rng, each)
-
-    def mean_divergence(self) -> float:
-        """The mean, over readings, of the Kullback-Leibler divergence from the belief to its correction."""
-        tracker, divergences = self.tracker, []
-        if isinstance(self.model, Model):
-            tracker = ParticleFilter(self.model, rng=self.rng, resample_below=0, rescue=False)
-            if not isinstance(self.belief, Particles):
-                self.belief = self.belief.to_particles(self.samples, self.rng)
-        before = _logs(self.belief)
-        with expecting_lost_tracks():
-            for reading in self.readings():
-                try:
-                    after = _logs(tracker.correct(self.belief, reading, **self.inputs))
-                except ImpossibleObservation:  # A sensor that only draws can fail to repeat its own rare reading.
-                    continue
-                held = after > -np.inf
-                divergences.append(np.exp(after[held]) @ (after[held] - before[held]))
-        if not divergences:
-            raise ModelError("sensor: no reading that it drew was possible under the belief")
-        return max(0.0, float(np.mean(divergences)))
+def _mean_divergence(ahead: Outlook) -> float:
+    """The mean, over readings, of the Kullback-Leibler divergence from the belief to its correction."""
+    tracker, divergences = ahead.tracker, []
+    if isinstance(ahead.model, Model):
+        tracker = ParticleFilter(ahead.model, rng=ahead.rng, resample_below=0, rescue=False)
+        if not isinstance(ahead.belief, Particles):
+            ahead.belief = ahead.belief.to_particles(ahead.samples, ahead.rng)
+    before = _logs(ahead.belief)
+    with expecting_lost_tracks():
+        for reading in ahead.readings():
+            try:
+                after = _logs(tracker.correct(ahead.belief, reading, **ahead.inputs))
+            except ImpossibleObservation:  # A sensor that only draws can fail to repeat its own rare reading.
+                continue
+            held = after > -np.inf
+            divergences.append(np.exp(after[held]) @ (after[held] - before[held]))
+    if not divergences:
+        raise ModelError("sensor: no reading that it drew was possible under the belief")
+    return max(0.0, float(np.mean(divergences)))
 
 
 def _logs(belief: Categorical | Particles) -> np.ndarray:

@@ -15,6 +15,7 @@ import numpy as np
 from beliefkit.beliefs import checks
 from beliefkit.beliefs.base import Belief, BeliefT
 from beliefkit.beliefs.stack import Stack
+from beliefkit.beliefs.step import Step
 from beliefkit.errors import ImpossibleObservation, LostTrackWarning, ModelError, expecting_lost_tracks, warn
 from beliefkit.filters.recording import Recorder
 from beliefkit.filters.run import Run
@@ -173,7 +174,7 @@ class Filter(ABC, Generic[BeliefT]):
                 except ImpossibleObservation as error:
                     raise ImpossibleObservation(error.observation, error.action, step, error.advice) from None
                 recorder.add(belief, found)
-        run = recorder.run(belief)
+        run = recorder.run(belief)._labelled(observations)
         warn_lost(run.steps.get("lost", np.zeros(0, bool)))
         warn_depleted(run.steps.get("depleted", np.zeros(0, bool)), self._cure)
         return run
@@ -192,8 +193,19 @@ class Filter(ABC, Generic[BeliefT]):
         raise ModelError(f"smooth: {type(self).__name__} has no smoother of its own, and none follows from its verbs")
 
     def forecast(self, belief: BeliefT, steps: int, action: Any = None, **inputs: Any) -> Run:
-        """The beliefs over the next `steps` steps, with nothing observed."""
-        return self.run(belief, [None] * checks.whole("steps", steps), action, **inputs)
+        """The beliefs over the next `steps` steps, with nothing observed. Its `readings` say what would be."""
+        nothing, rng = [None] * checks.whole("steps", steps), copy.deepcopy(self.rng)
+        run = self.run(belief, nothing, action, **inputs)._labelled(action, *inputs.values())
+        inputs = inputs if action is None else {"action": action, **inputs}
+        kept = {name: value.copy() if isinstance(value, list | np.ndarray) else value for name, value in inputs.items()}
+
+        def readings() -> Step:
+            from beliefkit.filters.outlook import expected_readings
+
+            twin = self if rng is None else self.with_rng(copy.deepcopy(rng))
+            return expected_readings(twin, belief, (given for _, given in each_step(nothing, kept)))
+
+        return run._with(readings=readings)
 
     def run_many(
         self,

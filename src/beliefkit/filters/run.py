@@ -9,9 +9,11 @@ import numpy as np
 
 from beliefkit.beliefs.step import Step
 from beliefkit.display import Displayed
+from beliefkit.errors import ModelError
 from beliefkit.numerics.spaces import Space
 
 _BELIEF_ARRAYS = ("mean", "cov", "probs", "deviations")
+_EXTRAS = ("index", "readings")
 
 
 class _Covariances:
@@ -24,6 +26,18 @@ class _Covariances:
 
     def __set__(self, run: "Run", cov: Any) -> None:
         vars(run)["cov"] = cov
+
+
+class _Readings:
+    """`Run.readings`, which a forecast gives as a function to call when they are first asked for."""
+
+    def __get__(self, run: "Run | None", owner: type) -> Any:
+        if run is not None and callable(vars(run).get("readings")):
+            vars(run)["readings"] = vars(run)["readings"]()
+        return None if run is None else vars(run).get("readings")
+
+    def __set__(self, run: "Run", readings: Any) -> None:
+        vars(run)["readings"] = readings
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -42,6 +56,9 @@ class Run(Displayed):
         deviations: Each step's `Particles.deviations`, where these take less room than `cov`, or a large
             Gaussian's factor: a matrix D for which the covariance is D' D.
         rotations: Where each of the state's quaternions starts. It has four places in `mean`, and three in `cov`.
+        index: The pandas index of the observations, if they had one; for a forecast, that of an action or input.
+        readings: For a forecast, what the sensor should read, noise included: `mean` and `std` of shape
+            (steps, reading), or for a table of observations `probs`. They are worked out when first asked for.
     """
 
     steps: Step
@@ -54,6 +71,8 @@ class Run(Displayed):
     clouds: Sequence[Any] | None = None
     deviations: Any = None
     rotations: Sequence[int] = ()
+    index: Any = None
+    readings: Any = _Readings()
 
     @property
     def space(self) -> Space:
@@ -74,9 +93,30 @@ class Run(Displayed):
         return total if total.ndim else float(total)
 
     def _fields(self) -> dict[str, Any]:
-        """What makes this run again, without forming a covariance."""
-        given = {field.name: vars(self)[field.name] for field in fields(self)}
+        """What makes this run again, but for its index and readings, without forming a covariance."""
+        given = {field.name: vars(self)[field.name] for field in fields(self) if field.name not in _EXTRAS}
         return given if self.deviations is None else given | {"cov": None}
+
+    def _with(self, **changes: Any) -> "Run":
+        extras: dict[str, Any] = {name: vars(self).get(name) for name in _EXTRAS}
+        return type(self)(**self._fields() | extras | changes)
+
+    def _labelled(self, *series: Any) -> "Run":
+        """With the index of the first of these that is from pandas."""
+        for each in series:
+            if hasattr(each, "iloc"):
+                return self._with(index=each.index)
+        return self
+
+    def _known_readings(self) -> Step | None:
+        """None where the sensor cannot predict them, as when it has only a log-likelihood."""
+        try:
+            return self.readings
+        except ModelError:
+            return None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"readings": self._known_readings()}
 
     @classmethod
     def _combined(cls, runs: Sequence["Run"], combine: Callable[[str, list[Any]], Any], **changes: Any) -> "Run":
@@ -101,7 +141,10 @@ class Run(Displayed):
         return len(self.steps.log_likelihood)
 
     def to_frame(self) -> Any:
-        """A pandas table with a row per step: the belief, then each diagnostic that is a number or a vector."""
+        """A pandas table with a row per step: the belief, then each diagnostic that is a number or a vector.
+
+        It has the run's `index`, if there is one, and a forecast's `readings`.
+        """
         import pandas as pd
 
         shape = self.steps.log_likelihood.shape
@@ -114,13 +157,14 @@ class Run(Displayed):
             count = self.probs.shape[-1]
             names = [f"mode{i}" for i in range(count)] if self.mean is not None else self.names or range(count)
             columns += [(f"p_{name}", self.probs[..., i]) for i, name in enumerate(names)]
-        for field, values in self.steps.items():
+        readings = {f"reading_{name}": values for name, values in (self._known_readings() or {}).items()}
+        for field, values in (readings | dict(self.steps)).items():
             if values.ndim == len(shape):
                 columns.append((field, values))
             elif values.ndim == len(shape) + 1:
                 columns += [(f"{field}_{i}", values[..., i]) for i in range(values.shape[-1])]
         if len(shape) == 1:
-            index: Any = pd.RangeIndex(shape[0], name="step")
+            index: Any = pd.RangeIndex(shape[0], name="step") if self.index is None else self.index
         else:
             index = pd.MultiIndex.from_product([range(size) for size in shape], names=["track", "step"])
         frame = pd.DataFrame({i: values.reshape(-1) for i, (_, values) in enumerate(columns)}, index=index)

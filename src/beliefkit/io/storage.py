@@ -62,7 +62,12 @@ def _encode(value: Any, arrays: dict[str, Any]) -> Any:
     if isinstance(value, Belief) and value.kind is not None and not _has_unsaved_attributes(value):
         return {value.kind: each(value.to_arrays())}
     if isinstance(value, Run):
-        return {"Run": each(value._fields())}
+        extras = {"index": value.index, "readings": value._known_readings()}
+        return {"Run": each(value._fields() | {name: extra for name, extra in extras.items() if extra is not None})}
+    if hasattr(value, "get_level_values"):
+        from beliefkit.io.labels import plain_levels
+
+        return {"Index": each({"levels": plain_levels(value)})}
     if isinstance(value, np.random.Generator) and type(value.bit_generator).__name__ in _BIT_GENERATORS:
         return {"Generator": each(value.bit_generator.state)}
     if isinstance(value, Mapping):
@@ -100,6 +105,10 @@ def _decode(node: Any, unread: Members) -> Any:
         return Belief.kinds[kind].from_arrays(entries)
     if kind == "Generator" and entries["bit_generator"] in _BIT_GENERATORS:
         return _generator(entries)
+    if kind == "Index":
+        from beliefkit.io.labels import index_of
+
+        return index_of(entries["levels"])
     if mapping := {"Run": Run, "Step": Step}.get(kind):
         return mapping(**entries)
     if kind != "dict":
