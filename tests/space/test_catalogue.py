@@ -2,11 +2,12 @@ import json
 
 import numpy as np
 import pytest
-from sgp4.api import Satrec
+from sgp4.api import WGS72, Satrec
 from sgp4.exporter import export_omm
+from sgp4.io import fix_checksum
 
 from beliefkit import FormatError, ModelError
-from beliefkit.space import catalogue_states, read_elements
+from beliefkit.space import ElementSet, catalogue_states, read_elements
 from beliefkit.space.earth.frames import teme_to_celestial
 
 LINES = (
@@ -69,3 +70,49 @@ def test_the_real_catalogue_reads_alike_in_both_forms(data):
     first, second = (catalogue_states(sets, "2026-04-27T12:00")[:, 0] for sets in (lines, records))
     assert len(lines) == 574 and np.abs(first - second).max() < 20
     assert sum(s.number > 99999 for s in read_elements(data / "catalogue/analyst.json")) == 363
+
+
+@pytest.mark.parametrize(
+    "change", [{"MEAN_ELEMENT_THEORY": "SGP"}, {"EPHEMERIS_TYPE": 3}, {"EPHEMERIS_TYPE": 4}, {"BTERM": 0.02}]
+)
+def test_another_theorys_record_is_named_and_skipped(save, change):
+    with pytest.warns(UserWarning, match=f"record 1: {next(iter(change))}"):
+        assert len(read_elements(save(json.dumps([OMM | change, OMM])))) == 1
+
+
+def test_another_theorys_lines_are_named_and_skipped(save):
+    other = fix_checksum(LINES[0][:62] + "4" + LINES[0][63:])
+    with pytest.warns(UserWarning, match="line 1: element set has ephemeris type 4"):
+        assert len(read_elements(save(f"{other}\n{LINES[1]}\n{TLE}"))) == 1
+
+
+def test_an_object_answers_to_its_name_designator_and_number(save):
+    lines = [fix_checksum(line.replace("00005", "A0005", 1)) + "   0.0  1440.0" for line in LINES]
+    (found,) = read_elements(save("\n".join(["VANGUARD 1", *lines])))
+    assert all(map(found.is_called, ("a0005", "100005", "vanguard_1", "1958-002B"))) and not found.is_called("5")
+
+
+def test_a_combined_message_gives_its_element_sets_with_their_covariance(save, data):
+    assert len(read_elements(save(FORMS["xml"].replace("</ndm>", "<opm><EPOCH>2020-001</EPOCH></opm></ndm>")))) == 1
+    (found,) = read_elements(data / "standards/examples/omm_g8.kvn")
+    assert np.trace(found.cov[:3, :3]) == pytest.approx(333.1349 + 678.2422 + 323.1932)
+
+
+@pytest.mark.parametrize(
+    ("mean_motion", "eccentricity", "bstar"), [(15.8, 1e-4, 1e-2), (15.0, 0.045, 2e-2), (9.0, 0.3467, 0)]
+)
+def test_an_object_is_gone_from_the_first_failure_of_sgp4(mean_motion, eccentricity, bstar):
+    falling = ElementSet("", 1, np.datetime64("2026-01-01", "ns"), mean_motion, eccentricity, 53, 10, 20, 30, bstar)
+    record, minutes = Satrec(), np.arange(60 * 1440)
+    angles = np.radians([20, 53, 30, mean_motion / 4, 10])
+    record.sgp4init(WGS72, "i", 1, 27760, bstar, 0, 0, eccentricity, *angles)
+    errors = record.sgp4_array(np.full(len(minutes), 2461041.5), minutes / 1440)[0]
+    down = np.flatnonzero(errors)[0]
+    probes = [down // 2, max(down - 200, 0), down, *(down + np.flatnonzero(errors[down:] == 0))[[0, -1]]]
+    flying = [np.isfinite(catalogue_states([falling], falling.epoch + np.timedelta64(m, "m"))).any() for m in probes]
+    assert flying == [True, True, False, False, False]
+
+
+def test_a_stated_decay_is_final(save):
+    (found,) = read_elements(save(json.dumps(OMM | {"DECAY_DATE": "2000-07-01"})))
+    assert np.isnan(catalogue_states([found], ["2000-07-01T12:00", "2000-07-03"])[0, :, 0]).tolist() == [False, True]

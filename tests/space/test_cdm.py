@@ -1,3 +1,4 @@
+import json
 import re
 
 import numpy as np
@@ -5,7 +6,7 @@ import pytest
 from scipy.stats import ncx2
 
 from beliefkit import FormatError, ModelError
-from beliefkit.space import collision_probability, read_cdm
+from beliefkit.space import collision_probability, read_cdm, read_cdms
 
 EXACT = ncx2.cdf(10**2 / 200, 2, 20**2 / 200)
 
@@ -128,3 +129,37 @@ def test_damaged_messages_give_a_probability_or_a_clear_error(cdm, save, mutatio
         except (FormatError, ModelError):
             pass
     assert 10 < answered < 390
+
+
+def space_track_record(cdm):
+    record, prefix = {"CDM_ID": "1"}, ""
+    for line in cdm.splitlines():
+        key, text = (part.strip() for part in line.split("=", 1))
+        prefix = f"SAT{text[-1]}_" if key == "OBJECT" else prefix
+        if not key.startswith("COMMENT"):
+            value, _, unit = text.rstrip("]").partition(" [")
+            record |= {prefix + key: value, f"{prefix}{key}_UNIT": unit or None}
+    radii = {f"SAT{n}_COMMENT_SCREENING_RADIUS": "Exclusion Volume Radius = 5 [m]" for n in "12"}
+    return record | radii | {"TCA": "2024-03-01 12:00:00", "TCA_FRACTION": "42"}
+
+
+def test_json_gives_the_same_conjunction(save, cdm):
+    expected, found = read_cdm(save(cdm)), read_cdm(save(json.dumps([space_track_record(cdm)])))
+    np.testing.assert_array_equal(found.states, expected.states)
+    np.testing.assert_array_equal(found.covs, expected.covs)
+    assert (found.radius, found.names, found.time - expected.time) == (10, expected.names, np.timedelta64(42, "ms"))
+
+
+def test_each_message_in_a_list_is_ranked_or_named(save, cdm, shell):
+    record = space_track_record(cdm)
+    path = save(json.dumps([record, record | {"SAT2_X_UNIT": "m"}, record | {"SAT1_COVARIANCE_METHOD": "DEFAULT"}]))
+    with pytest.warns(UserWarning, match=r"record 2: X is in \[m\]"):
+        assert len(read_cdms(path)) == 2
+    status, out, err = shell("conjunction", path, "--method", "2d", "--format", "json")
+    assert [row["file"][-8:] for row in json.loads(out)[:2]] == ["record 1", "record 3"]
+    assert status == 1 and "record 2: X" in err and "SAT 1 has a default covariance" in err
+
+
+def test_a_zero_variance_discounts_its_row_and_column(save, cdm):
+    text = cdm.replace("CN_N = 100", "CN_N = 0", 1).replace("CN_R = 0", "CN_R = 50", 1)
+    assert not read_cdm(save(text)).covs[0, 2].any()

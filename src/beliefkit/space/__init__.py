@@ -10,6 +10,8 @@ if not (find_spec("erfa") and find_spec("sgp4")):
 _NAMES = {
     "formats.catalogue": ("read_elements",),
     "element_sets": ("ElementSet", "catalogue_states"),
+    "ephemeris": ("Ephemeris",),
+    "formats.odm": ("read_ephemerides", "write_oem", "write_opm"),
     "formats.cdm": ("read_cdm", "read_cdms"),
     "collision.probability": ("CollisionProbability", "collision_probabilities", "collision_probability"),
     "collision.conjunction": ("Conjunction",),

@@ -7,21 +7,22 @@ from typing import Any
 
 import numpy as np
 from sgp4.alpha5 import from_alpha5
-from sgp4.api import SGP4_ERRORS, WGS72, Satrec
+from sgp4.api import WGS72, Satrec
+from sgp4.earth_gravity import wgs72
 
 from beliefkit.errors import ModelError
 from beliefkit.space.earth.frames import rotated, teme_to_celestial
 from beliefkit.space.earth.times import DAY, days, iso, utc
 from beliefkit.space.formats.ccsds import folded
-from beliefkit.space.orbit.elements import EARTH_RADIUS, MU
 
+GROUND, MU = 1e3 * wgs72.radiusearthkm, 1e9 * wgs72.mu
 PER_MINUTE = 2 * np.pi / 1440  # Radians a minute, for one revolution a day.
 _SECOND = np.timedelta64(1, "s")
 # Seconds from the epoch at which the perigee is looked at. SGP4's drag polynomial takes the orbit under the ground and
 # out again over a span of at least a factor of 2 in time, and the Moon does so in no less than a week.
-_CHECKS = np.cumsum(np.minimum(np.r_[0, 600 * 1.5 ** np.arange(20), np.full(20_000, np.inf)], 3 * DAY))
-_LOW_PERIGEE = EARTH_RADIUS + 100e3
-_GRAZING = EARTH_RADIUS + 5e3  # A perigee within 30 s is at most g * 30^2 / 2 lower.
+_CHECKS = np.cumsum(np.minimum(np.r_[0, 600 * 1.5 ** np.arange(20), np.full(30_000, np.inf)], 3 * DAY))
+_LOW_PERIGEE = GROUND + 100e3
+_GRAZING = GROUND + 5e3  # A perigee within 30 s is at most g * 30^2 / 2 lower.
 
 
 @dataclass(frozen=True)
@@ -60,10 +61,8 @@ class ElementSet:
         times = utc(self.epoch if time is None else time)
         states = catalogue_states([self], times)[0]
         if (failed := np.isnan(states[:, 0])).any():
-            when = np.ravel(times)[failed.argmax()]
-            code = Sgp4([self], when).teme(np.zeros(1, int), np.zeros(1))[0][0]
-            cause = SGP4_ERRORS.get(code, "the satellite has decayed, or SGP4 fails between then and the epoch")
-            raise ModelError(f"time: SGP4 fails for {self.name} at {iso(when)}: {cause}")
+            when = iso(np.ravel(times)[failed.argmax()])
+            raise ModelError(f"time: SGP4 fails for {self.name} at {when}: it has decayed, or that is too far off")
         return states.reshape(*np.shape(times), 6)
 
 
@@ -85,7 +84,7 @@ def catalogue_states(element_sets: Sequence[ElementSet], times: Any) -> np.ndarr
     sgp4, seconds = Sgp4(element_sets, times[0]), (times - times[0]) / _SECOND
     first, last = sgp4.lifetimes(seconds.min(), seconds.max())
     objects = np.repeat(np.arange(len(element_sets)), len(times))
-    states = sgp4.teme(objects, np.tile(seconds, len(element_sets)))[1].reshape(-1, len(times), 6)
+    states = sgp4.teme(objects, np.tile(seconds, len(element_sets))).reshape(-1, len(times), 6)
     states[(seconds < first[:, None]) | (seconds > last[:, None])] = np.nan
     return rotated(teme_to_celestial(times), states)
 
@@ -105,8 +104,8 @@ class Sgp4:
                 WGS72, "i", 0, epoch, s.bstar, 0, 0, s.eccentricity, *others, s.mean_motion * PER_MINUTE, node
             )
 
-    def teme(self, objects: np.ndarray, seconds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Error codes (n,) and states (n, 6), NaN with an error, for n objects' indices, which should be grouped."""
+    def teme(self, objects: np.ndarray, seconds: np.ndarray) -> np.ndarray:
+        """States (n, 6) in SGP4's frame, NaN where it fails, for n indices of objects, which should be grouped."""
         errors, states = np.empty(len(objects), np.uint8), np.empty((len(objects), 6))
         elapsed = (seconds - self.epochs[objects]) / DAY
         starts = np.flatnonzero(np.diff(objects, prepend=-1)).tolist()
@@ -116,7 +115,7 @@ class Sgp4:
             errors[rows], states[rows, :3], states[rows, 3:] = record.sgp4_array(whole, fraction)
         states *= 1000
         states[errors > 0] = np.nan
-        return errors, states
+        return states
 
     def lifetimes(self, start: float, stop: float) -> tuple[np.ndarray, np.ndarray]:
         """The first and last time from `start` to `stop` that each object reaches from its epoch with no failure."""
@@ -126,15 +125,16 @@ class Sgp4:
 
     def _survival(self, spans: np.ndarray, direction: int) -> np.ndarray:
         """The seconds from each epoch to the first failure; infinite if there is none within its span."""
-        counts = np.where(spans > 0, np.searchsorted(_CHECKS, spans) + 1, 0)
+        counts = np.where(spans > 0, np.searchsorted(_CHECKS, spans) + 2, 0)
         objects = np.repeat(np.arange(len(spans)), counts)
         checks = np.arange(len(objects)) - np.repeat(np.cumsum(counts) - counts, counts)
-        r, v = np.split(self.teme(objects, self.epochs[objects] + direction * _CHECKS[checks])[1], 2, axis=1)
+        r, v = np.split(self.teme(objects, self.epochs[objects] + direction * _CHECKS[checks]), 2, axis=1)
         momentum, distance = np.cross(r, v), np.linalg.norm(r, axis=1, keepdims=True)
         eccentricity = np.linalg.norm(np.cross(v, momentum) / MU - r / distance, axis=1)
         is_low = ~(np.vecdot(momentum, momentum) / MU / (1 + eccentricity) > _LOW_PERIGEE)
         survival = np.full(len(spans), np.inf)
-        for row in np.flatnonzero((is_low | np.roll(is_low, 1)) & (checks > 0)):
+        is_suspect = is_low | np.roll(is_low, 1) | np.roll(is_low, -1)  # Failures flicker before they last.
+        for row in np.flatnonzero(is_suspect & (checks > 0)):
             if np.isinf(survival[index := objects[row]]):
                 survival[index] = self._first_failure(index, direction, *_CHECKS[checks[row] - 1 : checks[row] + 1])
         return survival
@@ -143,7 +143,7 @@ class Sgp4:
         """The last second of flight, looked for each minute and then each second near the ground or a failure."""
 
         def radii(ages: np.ndarray) -> np.ndarray:
-            states = self.teme(np.full(len(ages), index), self.epochs[index] + direction * ages)[1]
+            states = self.teme(np.full(len(ages), index), self.epochs[index] + direction * ages)
             return np.linalg.norm(states[:, :3], axis=1)
 
         minutes = np.arange(start, stop + 60, 60)

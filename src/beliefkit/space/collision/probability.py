@@ -84,7 +84,7 @@ def collision_probability(
     if isinstance(conjunction, Conjunction):
         if conjunction.problem:
             raise ModelError(f"conjunction: gives no probability: {conjunction.problem}")
-        radius = _checked_radius(conjunction.radius if radius is None else radius)
+        radius = checked_radius(conjunction.radius if radius is None else radius)
         if not conjunction.covs[:, :3, :3].any():
             raise ModelError("conjunction: gives no probability: neither object has a covariance")
         notes += conjunction.notes
@@ -94,7 +94,7 @@ def collision_probability(
         turn = objects.upright(conjunction.states)
         bodies = [objects.from_gaussian(state, cov, turn, name, notes) for state, cov, name in parts]
     else:
-        radius = _checked_radius(radius)
+        radius = checked_radius(radius)
         bodies, turn = _from_beliefs(conjunction, notes)
     span = objects.own_window(bodies) if window is None else objects.checked_window(window, bodies)
     is_stated = isinstance(conjunction, Conjunction)
@@ -199,7 +199,7 @@ def collision_probabilities(
     """
     if not isinstance(rng, int | np.integer):
         raise ModelError(f"rng: expected a whole number as the seed of every conjunction, not {rng!r}")
-    items, radius = list(conjunctions), None if radius is None else _checked_radius(radius)
+    items, radius = list(conjunctions), None if radius is None else checked_radius(radius)
     size = max(1, -(-len(items) // _MOST_JOBS))
     groups = [items[start : start + size] for start in range(0, len(items), size)]
     work = partial(_each, radius=radius, method=method, window=window, rng=rng)
@@ -222,7 +222,7 @@ def _each(items: list[Any], **options: Any) -> list[Any]:
     return results
 
 
-def _checked_radius(radius: Any) -> float:
+def checked_radius(radius: Any) -> float:
     if radius is None:
         raise ModelError("radius: is not stated. Give the sum of the two objects' hard-body radii, in metres")
     if not isinstance(radius, Real) or not 1e-3 <= float(radius) <= 1e5:

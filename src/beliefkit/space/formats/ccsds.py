@@ -20,7 +20,7 @@ _KEYWORD = re.compile(r"(\w+)\s*(?:=(.*))?")
 _NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?")
 _MESSAGE = re.compile(r"(?:CCSDS_)?(O[PMEC]M|A[PEC]M|[TCR]DM)(?:_VERS)?")
 _DATA_LINE = re.compile(r"[-+.\d\N{MINUS SIGN}]")
-_MOST_NAMED = 20
+_MOST_WARNINGS, _MOST_IN_ERROR = 20, 3
 
 
 class Field(NamedTuple):
@@ -190,8 +190,8 @@ def each_usable(convert: Callable[[Item], Result], items: Iterable[Item], *fatal
                 results.clear()
                 break
     named = list(dict.fromkeys(problems))
-    if len(named) > _MOST_NAMED:
-        named[_MOST_NAMED:] = [f"and {len(named) - _MOST_NAMED:,} more"]
+    if len(named) > (most := _MOST_WARNINGS if results else _MOST_IN_ERROR):
+        named[most:] = [f"and {len(named) - most:,} more"]
     if problems and not results:
         raise FormatError("; ".join(named))
     for problem in named:

@@ -237,12 +237,15 @@ def _ranges(segment: Segment, records: Series, share: float | None) -> dict[np.d
     if share is None:
         raise _Unstated(str(next(iter(records.values())).error(_WHICH)))
     delay = sum(segment.number(f"{way}_DELAY_{number}") for way in ("TRANSMIT", "RECEIVE") for number in path[:2])
-    correction, metres = segment.correction("RANGE"), {}
-    for tag, field in records.items():
-        metres[tag] = (field.number() + correction) * unit * share - delay * erfa.CMPS / 2
-        if not 0 < metres[tag] < 1e10:
-            raise field.error(f"is {field.text[:20]}, which is not the distance to an Earth satellite")
-    return metres
+    correction = segment.correction("RANGE")
+
+    def distance(tag: np.datetime64) -> tuple[np.datetime64, float]:
+        metres = (records[tag].number() + correction) * unit * share - delay * erfa.CMPS / 2
+        if not 0 < metres < 1e10:
+            raise records[tag].error(f"is {records[tag].text[:20]}, which is not the distance to an Earth satellite")
+        return tag, metres
+
+    return dict(each_usable(distance, records))
 
 
 def _rates(segment: Segment, records: Series, share: float | None) -> tuple[np.ndarray, float]:
