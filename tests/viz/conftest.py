@@ -21,6 +21,22 @@ def close_figures():
     pyplot.close("all")
 
 
+@pytest.fixture
+def board(command, monkeypatch):
+    """What `beliefkit explore` would serve: a function that makes the board for a tab."""
+    server = pytest.importorskip("beliefkit.viz.explorer.server", exc_type=ImportError)
+
+    def make(*arguments, files=None):
+        served = []
+        with monkeypatch.context() as patch:
+            patch.setattr(server, "serve", lambda board, *_: served.append(board))
+            outcome = command("explore", *arguments, files=files)
+        assert served, outcome.err
+        return served[0]
+
+    return make
+
+
 @pytest.fixture(scope="module")
 def browser():
     playwright = pytest.importorskip("playwright.sync_api")

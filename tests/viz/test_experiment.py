@@ -3,8 +3,9 @@ import pytest
 from scipy import sparse
 
 import beliefkit as bk
+from beliefkit.filters.retuning import retuned
 from beliefkit.viz.demos import examples
-from beliefkit.viz.experiment import Experiment, retuned
+from beliefkit.viz.experiment import Experiment
 from beliefkit.viz.scenario import Scenario, direct_readings
 
 START, SEEN = bk.Gaussian([0, 1], 1), np.random.default_rng(0).normal(np.arange(12.0), 1)
@@ -28,18 +29,20 @@ def model(process, sensor):
 )
 def test_a_slider_gives_what_a_model_written_with_that_noise_gives(make):
     keywords = {"observations": SEEN, "dt": np.full(12, 0.5), "wind": np.linspace(0.1, 0.2, 12)}
-    experiment = Experiment(Scenario("", make(model(1, 1)), START, keywords), 2.0, 4.0)
+    experiment = Experiment(Scenario("", make(model(1, 1)), START, keywords), (2.0, 4.0))
     expected = make(model(2, 4)).run(START, **keywords)
     np.testing.assert_allclose(experiment.run.mean, expected.mean, rtol=1e-9)
-    np.testing.assert_allclose(experiment.inside(7)[1].cov, expected.cov[7], rtol=1e-9)
+    np.testing.assert_allclose(experiment.inside(7).corrected.cov, expected.cov[7], rtol=1e-9)
 
 
 @pytest.mark.parametrize("name", examples.EXAMPLES)
 def test_looking_inside_a_step_ends_where_the_run_does(name):
-    experiment = Experiment(examples.EXAMPLES[name](0), 1.5, 0.7)
+    experiment = Experiment(examples.EXAMPLES[name](0), (1.5, 0.7))
     field = "probs" if experiment.run.mean is None else "mean"
     for step in (0, experiment.steps - 1):
-        np.testing.assert_allclose(getattr(experiment.inside(step)[1], field), getattr(experiment.run, field)[step])
+        np.testing.assert_allclose(
+            getattr(experiment.inside(step).corrected, field), getattr(experiment.run, field)[step]
+        )
 
 
 @pytest.mark.parametrize("name", examples.EXAMPLES)
@@ -49,7 +52,7 @@ def test_a_filter_that_has_been_used_is_retuned_like_a_new_one(name):
     tracker.smooth(used.start, predict_first=used.predict_first, **used.keywords)
     tracker.predict(used.start, **{key: values[0] for key, values in used.keywords.items() if key != "observations"})
     tracker.rng = new.tracker.rng
-    assert Experiment(used, 2, 3).run.log_likelihood == Experiment(new, 2, 3).run.log_likelihood
+    assert Experiment(used, (2, 3)).run.log_likelihood == Experiment(new, (2, 3)).run.log_likelihood
 
 
 @pytest.mark.parametrize("form", [np.array, sparse.csr_array])

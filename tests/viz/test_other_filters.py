@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import beliefkit as bk
-from beliefkit.viz.experiment import Experiment, retuned
+from beliefkit.filters.retuning import retuned
+from beliefkit.viz.experiment import Experiment
 from beliefkit.viz.report import track_report
 from beliefkit.viz.scenario import Scenario
 
@@ -66,17 +67,18 @@ TRACKERS = [*(make(walk()) for make in MAKERS.values()), Steady(None)]
 NAMES = [*MAKERS, "no model"]
 
 
-def report(path, run, model, seen):
-    keywords = {"observations": seen, "track": np.zeros(len(seen), int)}
-    track_report(path, "", [], run, model, keywords, ["one"], (), bk.check(run))
+def report(path, run, tracker, seen):
+    scenario = Scenario("", tracker, None, {"observations": seen})
+    track_report(path, [], scenario, run, {"one": np.arange(len(seen))}, bk.check(run))
     return path.read_text(encoding="utf-8")
 
 
 def explorer(scenario):
     document = pytest.importorskip("bokeh.document").Document()
-    from beliefkit.viz.explorer import Page
+    from beliefkit.viz.explorer.filter_board import board_for
+    from beliefkit.viz.explorer.page import Page
 
-    return Page(Experiment(scenario), document), document
+    return Page(board_for(Experiment(scenario)), document), document
 
 
 @pytest.mark.parametrize("tracker", TRACKERS, ids=NAMES)
@@ -88,13 +90,16 @@ def test_its_run_is_plotted_shown_and_reported(tracker, tmp_path):
     np.testing.assert_allclose(bk.plot_track(run).lines[0].get_xydata(), run.mean)
     assert "<img" in run._repr_html_() and f"{run.final.mean[0]:.6g}" in run.final._repr_html_()
     diagnosed = bool({"innovation", "nis", "ess"} & set(run.steps))
-    assert report(tmp_path / "report.html", run, tracker.model, SEEN).count("<img") == 2 + diagnosed
+    has_path = tracker.model is not None  # Without one, nothing says that the components are east and north.
+    assert report(tmp_path / "report.html", run, tracker, SEEN).count("<img") == 1 + has_path + diagnosed
 
 
 @pytest.mark.parametrize("tracker", TRACKERS, ids=NAMES)
 def test_it_is_explored(tracker):
     _, document = explorer(Scenario("", tracker, START, {"observations": SEEN}))
-    np.testing.assert_allclose(document.get_model_by_name("estimate").data["y"], tracker.run(START, SEEN).mean[:, 0])
+    np.testing.assert_allclose(
+        document.get_model_by_name("estimate mean").data["y"], tracker.run(START, SEEN).mean[:, 0]
+    )
     assert "east: " in document.get_model_by_name("facts").text or tracker.model is None
     assert document.get_model_by_name("process").visible == (tracker.model is not None)
 
@@ -116,10 +121,10 @@ def test_a_belief_with_nothing_to_draw_shows_its_repr():
 
 @pytest.mark.parametrize("make", MAKERS.values(), ids=MAKERS)
 def test_a_slider_keeps_its_settings(make):
-    experiment = Experiment(Scenario("", make(walk()), START, {"observations": SEEN}), 2.0, 4.0)
+    experiment = Experiment(Scenario("", make(walk()), START, {"observations": SEEN}), (2.0, 4.0))
     expected = make(walk(2, 4)).run(START, SEEN)
     np.testing.assert_allclose(experiment.run.mean, expected.mean)
-    np.testing.assert_allclose(experiment.inside(7)[1].cov, expected.cov[7], atol=1e-12)
+    np.testing.assert_allclose(experiment.inside(7).corrected.cov, expected.cov[7], atol=1e-12)
 
 
 def test_a_slider_keeps_the_options_that_a_subclass_hands_on():
@@ -153,7 +158,9 @@ def patched():
 )
 def test_a_filter_that_a_slider_would_alter_is_explored_as_it_is_and_the_slider_says_why(tracker, cause):
     page, document = explorer(Scenario("", tracker, START, {"observations": SEEN}))
-    np.testing.assert_allclose(document.get_model_by_name("estimate").data["y"], tracker.run(START, SEEN).mean[:, 0])
+    np.testing.assert_allclose(
+        document.get_model_by_name("estimate mean").data["y"], tracker.run(START, SEEN).mean[:, 0]
+    )
     document.get_model_by_name("process").value = 0.5
     page._refresh()
     text = document.get_model_by_name("verdict").text
@@ -171,7 +178,7 @@ def test_no_picture_of_a_large_ensemble_forms_its_covariance(tmp_path):
         bk.plot(run), bk.plot_track(run, (5, 3000)), bk.plot_belief(run.final, 7)
         film = bk.animate(run, (5, 3000), truth=run.mean, frames=2)
         pages = [each._repr_html_() for each in (run, run.final, start, film)]
-        pages.append(report(tmp_path / "report.html", run, model, SEEN[:8]))
+        pages.append(report(tmp_path / "report.html", run, tracker, SEEN[:8]))
         explorer(Scenario("", tracker, start, {"observations": SEEN[:8]}, predict_first=False))
         peak = tracemalloc.get_traced_memory()[1]
     finally:

@@ -1,5 +1,6 @@
 import base64
 import json
+import re
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -63,6 +64,19 @@ def test_a_real_gps_file_with_untimed_tracks_is_drawn_where_it_has_times(command
     assert command("track", "gps", log, "-o", "out.csv", "--report", "report.html").status == 0
     pictures = read(page)[1]
     assert "north (m)" in pictures[0] and "manoeuvre" in pictures[1]
+
+
+def test_a_wild_reading_is_named_and_a_phone_gets_pictures_whose_labels_can_be_read(command, page):
+    seen = np.where(np.arange(40) == 20, 9999, walk(1, 40))
+    files = {"model.toml": MODEL.replace("1}\nstart", "1, gate = 0.9999}\nstart"), "log.csv": {"observation": seen}}
+    command("track", "model.toml", "log.csv", "--report", "report.html", files=files)
+    page.set_viewport_size({"width": 390, "height": 800})
+    assert "line 22: observation = 9999; the gate rejected it" in read(page)[0]
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
+    for width, source in page.evaluate("[...document.images].map(image => [image.width, image.currentSrc])"):
+        picture = base64.b64decode(source.partition(",")[2]).decode()
+        scale = width / float(ElementTree.fromstring(picture).get("viewBox").split()[2])
+        assert scale * min(map(float, re.findall(r"font(?:-size)?: ([\d.]+)px", picture))) > 11
 
 
 def test_a_failed_track_leaves_no_report_and_a_report_never_replaces_an_input(command):

@@ -3,6 +3,7 @@
 import sys
 import threading
 import webbrowser
+from functools import partial
 from typing import Annotated, Any
 
 import typer
@@ -21,21 +22,26 @@ def explore(
     browser: Annotated[bool, typer.Option(help="Open the page in a browser.")] = True,
     **given: Any,
 ) -> None:
-    """Step through a filter and change its noise, on a page that only this machine can open."""
+    """Step through a filter, and tune its noise, on a page that only this machine can open."""
     options.check_outputs([model, log], None)
 
-    from beliefkit.cli.showing import job_scenario
     from beliefkit.viz.demos.examples import EXAMPLES
-    from beliefkit.viz.explorer import serve
+    from beliefkit.viz.experiment import Experiment
+    from beliefkit.viz.explorer.filter_board import board_for
+    from beliefkit.viz.explorer.server import serve
 
     if log is not None:
-        scenario = job_scenario(options.open_job(model, log, given))
+        from beliefkit.cli.boards import objects_board, track_board
+
+        job: Any = options.open_job(model, log, given, objects=True)
+        make = objects_board if options.follows_objects(job.file) else track_board
+        board = make(job, [log, *options.as_arguments(given)])
     elif model not in EXAMPLES:
         raise ModelError(f"{model}: expected MODEL LOG, or one of the demos {', '.join(EXAMPLES)}")
     elif (seed := given.pop("seed") or 0) < 0 or any(value is not None for value in given.values()):
         raise ModelError("a demo has its own columns and filter. Of those options it takes only --seed, 0 or more")
     else:
-        scenario = EXAMPLES[model](seed)
+        board = partial(board_for, Experiment(EXAMPLES[model](seed)))
 
     def ready(address: str) -> None:
         print(address, flush=True)
@@ -43,4 +49,4 @@ def explore(
         if browser:  # A browser in a terminal would hold up the server that it is waiting for.
             threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
 
-    serve(scenario, port, ready)
+    serve(board, port, ready)

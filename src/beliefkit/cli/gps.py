@@ -163,16 +163,20 @@ class GpsJob(Job):
 
     def fitted(self) -> tuple[str, Fit]:
         """The text of a model file that holds the noise, and the result of the fit."""
-        import tomlkit
-
         self._look_ahead(map(self._fixes.on_plane, self.log.blocks()))
         if not self._learning or (best := self._learn()) is None:
             raise ModelError(
                 f"gps: a fit takes {_FEWEST_FIXES} fixes with times, and a file that leaves some noise out"
             )
+        return self.with_noise(self.noise), best
+
+    def with_noise(self, noise: Mapping[str, float]) -> str:
+        """The model file's text, with these numbers in it."""
+        import tomlkit
+
         document: Any = tomlkit.parse(self.file.text)
-        document["gps"].update(self.noise)
-        return tomlkit.dumps(document), best
+        document["gps"].update(noise)
+        return tomlkit.dumps(document)
 
     def describe(self, run: Run, rows: LogRows, covariance: bool = False) -> Iterator[Column]:
         if covariance:
@@ -201,7 +205,7 @@ class GpsJob(Job):
         findings, notes = [], []
         fixes = np.count_nonzero(~np.isnan(first_steps.keywords["observations"][:, 0]))
         just_fitted = self._learned and not (self._given or self._live) and fixes == self._sampled
-        better, gain = ({}, 0.0) if just_fitted else self._better_noise(first_steps.keywords)
+        better, gain = ({}, 0.0) if just_fitted else self.better_noise(first_steps.keywords)
         if better:
             findings.append(_advice(self.noise, better, gain))
         elif verdict.nis > verdict.nis_bounds[1] and not self._live:  # A pipe's first rows had other noise.
@@ -222,7 +226,7 @@ class GpsJob(Job):
             sensor_noise=None,
         )
 
-    def _better_noise(self, keywords: Mapping[str, np.ndarray]) -> tuple[dict[str, float], float]:
+    def better_noise(self, keywords: Mapping[str, np.ndarray]) -> tuple[dict[str, float], float]:
         """Noise that fits these steps clearly better than the present one, if any does, and the gain."""
         stretches = _stretches(keywords["track"])
         names = keywords.keys() & {"observations", "dt", "pace", "fix_std"}

@@ -164,10 +164,10 @@ class ImuJob(Job):
         findings = self._findings.sentences()
         return Verdict(not findings, tuple(findings))
 
-    def shown(self, first_steps: FirstSteps) -> Run:
-        """The run as a report draws it: the three angles and the gyro's bias."""
-        run = first_steps.run
-        angles, std = imu.euler_angles(run, first_steps.keywords)
+    @staticmethod
+    def shown(run: Run, keywords: Mapping[str, Any]) -> Run:
+        """The run as it is drawn: the three angles and the gyro's bias."""
+        angles, std = imu.euler_angles(run, keywords)
         mean, std = np.hstack([angles, run.mean[:, equations.BIAS]]), np.hstack([std, run.std[:, 3:6]])
         names = [*(f"{name} (rad)" for name in _ANGLES), *(f"bias {axis} (rad/s)" for axis in "xyz")]
         steps = Step(log_likelihood=run.steps.log_likelihood)

@@ -16,7 +16,7 @@ from beliefkit.errors import FormatError, ImpossibleObservation, ModelError
 from beliefkit.io.logs.columns import Columns
 from beliefkit.io.logs.frames import Frame, FrameReader, frames_of
 from beliefkit.io.logs.results import state_columns
-from beliefkit.io.logs.rows import LogRows
+from beliefkit.io.logs.rows import LogRows, TrackMemory
 from beliefkit.io.models.files import PythonFile, TomlFile
 from beliefkit.io.models.sections import Section
 from beliefkit.io.models.setup import Setup
@@ -96,6 +96,7 @@ class ObjectsJob(Job):
         except ModelError as error:
             raise FormatError(f"{file.source}: {error}") from None
         super().__init__(file, log, columns, {})
+        self._settings = settings
         self._tracks: TrackSet | None = None
         self._time = math.nan
         self._waiting: list[LogRows] = []  # The rows of the latest time.
@@ -129,12 +130,23 @@ class ObjectsJob(Job):
         if self._tracks is not None and not self._tracks._last_id:
             warn_if_split(self._sizes)
 
+    def follow_afresh(self, rows: LogRows, file: TomlFile | None) -> None:
+        """Put these rows' frames in `drawn`, as from the start of a log, and under another version of the file."""
+        self._objects = _from_toml(file, self._settings) if file else self._objects
+        self._tracks, self.drawn, self._totals, self.log.memory = None, [], Counter(), TrackMemory()
+        list(self._answer(rows, False))
+
+    def inputs(self, frame: Frame) -> dict[str, Any]:
+        """The keywords of the frame's `update`."""
+        scale = self._reader.frame_time or 1.0
+        return {name: scale * value if name in ("dt", "t") else value for name, value in frame.inputs.items()}
+
     def _answer(self, rows: LogRows, covariance: bool) -> Iterator[pl.DataFrame]:
-        answers, count, scale = Answers(), 0, self._reader.frame_time or 1.0
+        answers, count = Answers(), 0
         for given in frames_of(self.log, rows):
             self._sizes[given.seen] += 1
             for frame in self._with_skipped(given):
-                inputs = {name: scale * value if name in ("dt", "t") else value for name, value in frame.inputs.items()}
+                inputs = self.inputs(frame)
                 try:
                     self._tracks = tracks = self._objects.tracker.update(self._tracks, frame.readings, **inputs)
                 except (ModelError, ImpossibleObservation) as error:

@@ -73,6 +73,13 @@ def with_job_options(command: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
+def as_arguments(given: Mapping[str, Any]) -> list[str]:
+    """The options that `open_job` takes, as they are typed."""
+    flags = {name: flag for group in _PANELS.values() for name, (_, flag, _, _) in group.items()}
+    values = {name: value if isinstance(value, list) else [value] for name, value in given.items() if value is not None}
+    return [word for name, each in values.items() for value in each for word in (flags[name], str(value))]
+
+
 def split_names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",")]
 
@@ -109,7 +116,7 @@ def open_job(model: str, log: str | Sequence[str], given: Mapping[str, Any], obj
         return GpsJob(file, log, columns, settings)
     if follows_objects(file):
         if not objects:
-            raise ModelError(f"{file.source}: follows many objects, which only `track` can do")
+            raise ModelError(f"{file.source}: follows many objects, which only `track` can do, and `explore` show")
         from beliefkit.cli.objects import ObjectsJob
 
         return ObjectsJob(file, log, columns, settings)

@@ -1,7 +1,7 @@
 """Fitting the numbers in a model file."""
 
-from collections.abc import Collection, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, cast
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from beliefkit.cli.gps import GpsJob
 from beliefkit.cli.imu import ImuJob
 from beliefkit.cli.job import Job
 from beliefkit.errors import ImpossibleObservation, ModelError
+from beliefkit.io.logs.log import Steps
 from beliefkit.io.models.files import PomdpFile, PythonFile, TomlFile
 from beliefkit.io.tables.table import listing
 from beliefkit.learning.em import PARTS, fit_tables, fit_tables_many
@@ -16,8 +17,8 @@ from beliefkit.learning.fitting import fit, fit_many
 from beliefkit.learning.parameters import Covariance, Free, Multiple, Parameter, Probabilities
 from beliefkit.models.discrete.model import DiscreteModel
 
-_NOISE = {"noise_cov", "noise_density", "turn_density"}
-_POSITIVE = _NOISE | {"cov", "rate", "std", "degrees_of_freedom"}
+NOISE = {"noise_cov", "noise_density", "turn_density"}
+_POSITIVE = NOISE | {"cov", "rate", "std", "degrees_of_freedom"}
 _TABLES = {"transition", "observation", "switching"}
 _SIGNED = {"matrix", "control", "mean", "low", "high"}
 
@@ -34,21 +35,27 @@ def fit_job(job: Job, names: Sequence[str]) -> tuple[str, str, bool]:
     if isinstance(job.file, PomdpFile):
         job.file = job.file.as_toml()
         job.setup = job.make_setup()
-    start = _python_start(job.file, names) if isinstance(job.file, PythonFile) else _toml_start(job.file, names)
-    steps = job.all_steps()
+    values, report, converged = fit_file(job, job.all_steps, names)
+    return job.file.with_values(values), report, converged
+
+
+def fit_file(job: Job, read: Callable[[], Steps], names: Sequence[str] = ()) -> tuple[dict[str, Any], str, bool]:
+    """The same for a TOML or Python file, with the fitted values in place of the text. `read` gives the log."""
+    file = cast(TomlFile | PythonFile, job.file)
+    start = _python_start(file, names) if isinstance(file, PythonFile) else _toml_start(file, names)
+    steps = read()
     many, arguments = steps.many, steps.of_all()
     try:
-        if isinstance(model := job.setup.model, DiscreteModel) and (parts := _whole_tables(job.file, start)):
+        if isinstance(model := job.setup.model, DiscreteModel) and (parts := _whole_tables(file, start)):
             result = (fit_tables_many if many else fit_tables)(model, learn=parts, **arguments)
-            values = {key: _table_under(key, result.model) for key in start}
             end = "converged" if result.converged else "not converged: fit the new file again to go on"
             report = f"log-likelihood {result.log_likelihood:.4f} after {len(result.history) - 1} steps of EM; {end}"
-            return job.file.with_values(values), report, result.converged
+            return {key: _table_under(key, result.model) for key in start}, report, result.converged
         best = (fit_many if many else fit)(job.build, start, **arguments)
     except (ModelError, ImpossibleObservation):
         job.follower.find_fault(steps)
         raise
-    return job.file.with_values(best.parameters), str(best), best.converged
+    return best.parameters, str(best), best.converged
 
 
 def _whole_tables(file: TomlFile | PythonFile, keys: Collection[str]) -> set[str]:
@@ -95,7 +102,7 @@ def _toml_start(file: TomlFile, names: Sequence[str]) -> dict[str, Free]:
     if "transition" in file.document:
         usual = [key for key in free if not key.startswith("start.")]
     else:
-        usual = [key for key in free if key.rpartition(".")[2] in _NOISE]
+        usual = [key for key in free if key.rpartition(".")[2] in NOISE]
     if not usual:
         raise ModelError(f"{file.source}: there is nothing to fit, since noise of 0 and probabilities of 0 stay 0")
     return {key: free[key] for key in usual}

@@ -19,6 +19,9 @@ from beliefkit.viz.beliefs import plot_belief
 
 class _Film(FuncAnimation):
     def _repr_html_(self) -> str:
+        from matplotlib import pyplot
+
+        pyplot.close(self._fig)  # type: ignore[attr-defined]  # Or the notebook shows a still under the player.
         return self.to_jshtml()
 
 

@@ -34,6 +34,8 @@ def _mark_faults(ax: Axes, steps: Step, x: np.ndarray, values: np.ndarray) -> No
         if np.any(steps.get(field, False)):
             look = {"marker": marker, "markersize": 6, "markeredgewidth": 1.4, "color": colour, "label": field}
             strokes.dots(ax, x, np.where(steps[field], values, np.nan), **look)
+    if np.any(used := np.logical_and(steps.get("outlier", False), np.logical_not(steps.get("rejected", False)))):
+        strokes.dots(ax, x, np.where(used, values, np.nan), **style.OUTLIER)
     style.legend(ax)
 
 
@@ -58,8 +60,11 @@ def plot_innovations(
         seen = np.isfinite(values)
         bound = reach * steps.innovation_std.reshape(len(x), -1)[seen, place]
         _bound(ax, x[seen], -bound, bound, f"{100 * level:g}% expected")
-        if limits := shapes.view(-bound, bound, values[seen][np.abs(values[seen]) > bound]):
+        beyond = np.where(np.abs(values[seen]) > bound, values[seen], np.nan)
+        sound = ~np.broadcast_to(steps.get("rejected", False), len(x)).astype(bool)[seen]
+        if limits := shapes.view(-bound, bound, [beyond[sound]], beyond):
             ax.set_ylim(limits)
+            values = shapes.pinned(values, limits)
     ax.set_ylabel(f"innovation {place}" if innovations.shape[1] > 1 else "innovation")
     _mark_faults(ax, steps, x, values)
     return ax

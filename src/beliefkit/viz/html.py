@@ -10,6 +10,7 @@ from typing import Any
 import matplotlib
 from matplotlib.figure import Figure
 
+from beliefkit.viz import style
 from beliefkit.viz.shapes import label_of
 
 
@@ -27,11 +28,21 @@ def table(header: Sequence[Any], rows: Iterable[Iterable[Any]]) -> str:
     return f"<table><thead>{row('th', header)}</thead><tbody>{body}</tbody></table>"
 
 
-def picture(figure: Figure, description: str) -> str:
-    """The figure as an image within the page. Its text is drawn by the browser, which has fonts for every script."""
+def _source(figure: Figure) -> str:
+    """The figure as an address that holds it. Its text is drawn by the browser, which has fonts for every script."""
     stream, settings = io.BytesIO(), {"svg.fonttype": "none", "svg.hashsalt": "beliefkit"}
     with matplotlib.rc_context(settings), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         figure.savefig(stream, format="svg", dpi=150, metadata={"Date": None})
-    data = base64.b64encode(stream.getvalue()).decode()
-    return f'<img alt="{escape(description)}" src="data:image/svg+xml;base64,{data}">'
+    return f"data:image/svg+xml;base64,{base64.b64encode(stream.getvalue()).decode()}"
+
+
+def image(figure: Figure, description: str) -> str:
+    return f'<img alt="{escape(description)}" src="{_source(figure)}">'
+
+
+def picture(figure: Figure, description: str) -> str:
+    """The figure as an image, and laid out again for a narrow screen. It is left narrow."""
+    wide = image(figure, description)
+    style.narrow(figure)
+    return f'<picture><source media="(max-width: 720px)" srcset="{_source(figure)}">{wide}</picture>'

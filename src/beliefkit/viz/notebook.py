@@ -24,13 +24,13 @@ def as_html(subject: object) -> str:
             return heading
         page = style.figure(4.6, 2.8)
         plot_belief(belief, ax=page.subplots())
-        parts = html.picture(page, "The belief") + _numbers(belief)
+        parts = html.image(page, "The belief") + _numbers(belief)
         return f'{heading}<div style="display: flex; flex-wrap: wrap; gap: 1em; align-items: start">{parts}</div>'
     if not subject.steps.log_likelihood.size:
         return heading
     note = html.tag("p", "Track 0:") if subject.steps.log_likelihood.ndim > 1 else ""
     panels = belief_panels(arguments.one_track(subject, 0))[:_MOST_PANELS]
-    return heading + note + html.picture(stacked(panels), "The belief at each step")
+    return heading + note + html.image(stacked(panels), "The belief at each step")
 
 
 def _numbers(belief: Any) -> str:

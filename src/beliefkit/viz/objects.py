@@ -1,6 +1,7 @@
 """Pictures of many objects' tracks."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,10 @@ from matplotlib.patheffects import withStroke
 
 from beliefkit.beliefs import checks
 from beliefkit.errors import ModelError
+from beliefkit.filters.base import Filter
 from beliefkit.filters.run import Run
 from beliefkit.tracking.sets import TrackSet, as_rows
-from beliefkit.viz import arguments, shapes, strokes, style
+from beliefkit.viz import arguments, planes, shapes, strokes, style
 
 _MOST_NUMBERED = 60
 _MARKS: dict[str, dict[str, Any]] = {
@@ -26,6 +28,28 @@ def is_objects(subject: Any) -> bool:
     """Whether it is a `TrackSet`, or a series of them."""
     first = subject[0] if isinstance(subject, Sequence) and subject else subject
     return isinstance(first, TrackSet)
+
+
+def usual_components(names: Sequence[Any]) -> list[int]:
+    """A position, or else the first two components if they share a scale, or else the first."""
+    return planes.place(names) or ([0, 1] if len(names) > 1 and planes.share_scale(*names[:2]) else [0])
+
+
+@dataclass(frozen=True)
+class Sightings:
+    """A log of many objects, with an entry for each frame.
+
+    Attributes:
+        readings: As states, with NaN for what is not read directly. `counts` has their number.
+        inputs: The keywords of the filter's `predict`.
+    """
+
+    tracker: Filter
+    tracks: Sequence[TrackSet]
+    readings: Sequence[np.ndarray]
+    counts: Sequence[int]
+    times: np.ndarray
+    inputs: Sequence[Mapping[str, Any]]
 
 
 def plot_objects(
@@ -50,7 +74,7 @@ def plot_objects(
     run = as_rows(tracks)
     names = arguments.component_names(run) or ["x0"]
     if components is None:
-        components = [0] if len(names) < 2 or shapes.is_rate(*names[:2]) else [0, 1]
+        components = usual_components(names)
     chosen = arguments.places(components, names, (1, 2))
     ax, x = (style.axes(ax, 5), None) if len(chosen) == 2 else style.time_axes(ax, times, len(tracks), 4)
 

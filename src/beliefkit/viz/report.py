@@ -12,15 +12,15 @@ from matplotlib.figure import Figure
 from beliefkit.files import replacing
 from beliefkit.filters.run import Run
 from beliefkit.learning.checking import Verdict
-from beliefkit.tracking.sets import TrackSet, as_rows
-from beliefkit.viz import arguments, html, overview, shapes, strokes, style
+from beliefkit.tracking.sets import as_rows
+from beliefkit.viz import arguments, html, outliers, overview, planes, shapes, strokes, style
 from beliefkit.viz.diagnostics import plot_nis
 from beliefkit.viz.encounter import plot_encounter
-from beliefkit.viz.objects import plot_counts, plot_objects
+from beliefkit.viz.objects import Sightings, plot_counts, plot_objects, usual_components
 from beliefkit.viz.runs import plot_track
-from beliefkit.viz.scenario import direct_readings
+from beliefkit.viz.scenario import Scenario
 
-_MOST_TRACKS, _MOST_ENCOUNTERS = 4, 12
+_MOST_TRACKS, _MOST_ENCOUNTERS, _MOST_OUTLIERS = 4, 12, 20
 _NO_VERDICT = ("No tuning verdict.", "It rests on innovations, which only Gaussian filters have.")
 _HEAD = """<!doctype html>
 <html lang="en">
@@ -35,6 +35,7 @@ table { display: block; overflow-x: auto; border-collapse: collapse; font-size: 
 th, td { padding: .25rem .55rem; text-align: left; border-bottom: 1px solid #ddd; white-space: nowrap }
 aside { border-left: 5px solid #8a8a8a; background: #f4f4f4; padding: .6rem 1rem; margin: 1.2rem 0 }
 aside.good { border-color: #0072b2; background: #eef6fb } aside.bad { border-color: #d55e00; background: #fdf2ea }
+@media (max-width: 720px) { img { max-width: 28rem } }
 </style>
 """
 
@@ -55,75 +56,68 @@ def _verdict(ok: bool | None, lines: Sequence[str]) -> str:
 
 def track_report(
     path: str | os.PathLike[str],
-    title: str,
     summary: Sequence[str],
+    scenario: Scenario,
     run: Run,
-    model: Any,
-    keywords: Mapping[str, Any],
-    tracks: Sequence[str],
-    modes: Sequence[str],
+    tracks: Mapping[str, np.ndarray],
     verdict: Verdict,
 ) -> None:
-    """For a run whose `keywords` give each step's `observations` and `track`, and perhaps its `time` and `sensor`."""
+    """For a scenario and its run, in which `tracks` lie end to end or mixed. Each of those has its steps' indices."""
     parts = [_paragraphs(summary)]
     if "nis" in run.steps or verdict.ok is not None or np.any(run.steps.get("lost", False)):
         parts.append(_verdict(verdict.ok, str(verdict).splitlines()))
     else:
         parts.append(_verdict(None, _NO_VERDICT))
-    timed = np.isfinite(keywords.get("time", keywords["track"]))
-    numbers = np.unique(keywords["track"][timed])
-    if len(numbers) > _MOST_TRACKS:
+    raw, run = run, outliers.marked(scenario.shown(run), scenario)
+    readings = scenario.direct_readings(raw, run)
+    if run.steps.outlier.any():
+        parts += [html.tag("h2", "Outliers"), _paragraphs(list(outliers.described(run, scenario, _MOST_OUTLIERS)))]
+    timed = np.ones(len(run), bool) if scenario.times is None else np.isfinite(scenario.times)
+    drawn = {name: steps[timed[steps]] for name, steps in tracks.items() if timed[steps].any()}
+    if len(drawn) > _MOST_TRACKS:
         parts.append(html.tag("p", f"The first {_MOST_TRACKS} tracks are drawn."))
-    for number in numbers[:_MOST_TRACKS]:
-        steps = timed & (keywords["track"] == number)
-        own = {name: values[steps] for name, values in keywords.items()}
-        prefix = f"Track {tracks[number]}: " if len(tracks) > 1 else ""
-        for caption, figure in _track_pictures(arguments.part_of(run, steps), model, own, modes):
+    for name, steps in list(drawn.items())[:_MOST_TRACKS]:
+        prefix = f"Track {name}: " if len(tracks) > 1 else ""
+        for caption, figure in _track_pictures(scenario, arguments.part_of(run, steps), readings[steps], steps):
             heading = prefix + caption if prefix else caption[0].upper() + caption[1:]
             parts += [html.tag("h2", heading), html.picture(figure, caption)]
-    _write(path, title, parts)
+    _write(path, scenario.title, parts)
 
 
 def _track_pictures(
-    run: Run, model: Any, keywords: Mapping[str, Any], modes: Sequence[str]
+    scenario: Scenario, run: Run, readings: np.ndarray, steps: np.ndarray
 ) -> Iterator[tuple[str, Figure]]:
-    readings, times = None, keywords.get("time")
-    if run.mean is not None:
-        names = arguments.component_names(run)
-        readings = direct_readings(model, keywords, len(names))
-        if len(names) > 1 and 0 not in run.angles and not shapes.is_rate(*names[:2]):
-            page = style.figure(8, 5)
-            plot_track(run, readings=readings, ax=page.subplots())
-            yield "path", page
-    yield "belief over time", overview.stacked(overview.belief_panels(run, None, readings, modes), times)
+    """For one track's run and readings, which are these `steps` of the scenario."""
+    times = None if scenario.times is None else scenario.times[steps]
+    if run.mean is not None and (pair := planes.place(arguments.component_names(run))):
+        page = style.figure(8, 5)
+        ax = plot_track(run, pair, readings=readings, ax=page.subplots())
+        step, std = shapes.least_sure(run, pair, scenario.seen[steps])
+        ax.plot(*run.mean[step, pair], "D", color=shapes.PURPLE, markeredgecolor="white", ms=9, label="least sure")
+        style.legend(ax)
+        style.title(
+            ax, style.literal(f"Past the start, it is least sure at {scenario.where(steps[step])}: ± {std:.3g}", 120)
+        )
+        yield "path", page
+    yield "belief over time", overview.stacked(overview.belief_panels(run, None, readings, scenario.modes), times)
     groups = {"fit to the readings": np.ones(len(run), bool)}
-    if "sensor" in keywords and "nis" in run.steps:
-        sensors = keywords["sensor"]
+    if "sensor" in scenario.keywords and "nis" in run.steps:
+        sensors = scenario.keywords["sensor"][steps]
         groups = {f"fit to the readings of {name}": sensors == name for name in np.unique(sensors)}
-    for caption, steps in list(groups.items())[: overview.MOST_PANELS]:
-        if panels := overview.diagnostic_panels(arguments.part_of(run, steps)):
-            yield caption, overview.stacked(panels, None if times is None else times[steps])
+    for caption, own in list(groups.items())[: overview.MOST_PANELS]:
+        if panels := overview.diagnostic_panels(arguments.part_of(run, own)):
+            yield caption, overview.stacked(panels, None if times is None else times[own])
 
 
-def objects_report(
-    path: str | os.PathLike[str],
-    title: str,
-    summary: Sequence[str],
-    tracks: Sequence[TrackSet],
-    readings: Sequence[np.ndarray],
-    counts: Sequence[int],
-    times: np.ndarray,
-) -> None:
-    """For each frame's tracks, its `readings` as states with NaN for what is not read directly, and their number."""
-    run, parts = as_rows(tracks), [_paragraphs(summary)]
-    names, draw = arguments.component_names(run), partial(plot_objects, tracks, readings=readings)
-    planar = len(names) > 1 and not shapes.is_rate(*names[:2])
-    if planar:
+def objects_report(path: str | os.PathLike[str], title: str, summary: Sequence[str], seen: Sightings) -> None:
+    parts, draw = [_paragraphs(summary)], partial(plot_objects, seen.tracks, readings=seen.readings)
+    components = usual_components(arguments.component_names(as_rows(seen.tracks[-1:])))
+    if len(components) == 2:
         page = style.figure(8, 6)
         draw(ax=page.subplots())
         parts += [html.tag("h2", "Paths"), html.picture(page, "paths")]
-    panels = [partial(draw, place) for place in range(min(len(names), 1 + planar))]
-    page = overview.stacked([*panels, partial(plot_counts, tracks, counts)], times)
+    panels = [partial(draw, place) for place in components[: seen.tracks[-1].space.size]]
+    page = overview.stacked([*panels, partial(plot_counts, seen.tracks, seen.counts)], seen.times)
     page.set_figheight(3 * len(page.axes))
     parts += [html.tag("h2", "Tracks over time"), html.picture(page, "tracks over time")]
     _write(path, title, parts)

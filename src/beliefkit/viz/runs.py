@@ -30,9 +30,10 @@ def plot_estimate(
     label: str = "estimate",
     ax: Axes | None = None,
 ) -> Axes:
-    """One component's mean over time, in the band that holds `level` of a normal belief. An angle is unwrapped.
+    """One component's mean over time, in the band that holds `level` of a normal belief. An angle is unwrapped,
+    unless it turns too fast for that.
 
-    `truth` and `readings` have a value, or a whole state, for each step.
+    `truth` and `readings` have a value, or a whole state, for each step. A reading far off is marked at the edge.
     """
     run = arguments.one_track(run, track)
     names = arguments.component_names(run)
@@ -40,20 +41,38 @@ def plot_estimate(
     reach = shapes.half_width(level) * shapes.component_std(run, place)
     given = {"truth": truth, "readings": readings}
     marks = {k: arguments.by_step(k, v, run.mean, run.space, chosen)[:, 0] for k, v in given.items() if v is not None}
-    mean, marks = shapes.unwrapped(run.mean[:, place], marks, place in run.angles)
+    mean, is_angle = run.mean[:, place], place in run.angles
     ax, x = style.time_axes(ax, times, len(run))
-    strokes.line(ax, x, mean, color=color, label=style.literal(label))
-    strokes.band(ax, x, mean - reach, mean + reach, color=color, label=f"{100 * level:g}% band")
-    if "readings" in marks:
-        strokes.dots(ax, x, marks["readings"], **_READINGS)
+    look, band = {"color": color, "label": style.literal(label)}, f"{100 * level:g}% band"
+    if spins := is_angle and shapes.spins(mean):
+        strokes.dots(ax, x, mean, **look)
+        kept = shapes.scattered(mean)
+        ax.vlines(x[kept], (mean - reach)[kept], (mean + reach)[kept], color=color, alpha=0.4, label=band)
+    else:
+        mean = shapes.unwrapped(mean) if is_angle else mean
+        strokes.line(ax, x, mean, **look)
+        strokes.band(ax, x, mean - reach, mean + reach, color=color, label=band)
+    seen, true = (shapes.beside(marks.get(name, mean * np.nan), mean, is_angle) for name in ("readings", "truth"))
+    strokes.dots(ax, x, seen, **_READINGS)
     if "truth" in marks:
-        known = np.isfinite(marks["truth"])
-        strokes.line(ax, x[known], marks["truth"][known], **_TRUTH)
-    if limits := shapes.view(mean - reach, mean + reach, mean, *marks.values()):
+        known = np.isfinite(true)
+        strokes.line(ax, x[known], true[known], **_TRUTH | ({"linestyle": "", "marker": "_"} if spins else {}))
+    if limits := shapes.view(mean - reach, mean + reach, [mean, true, near := shapes.near(seen, mean)], seen):
         ax.set_ylim(limits)
+    odd = _outliers(run) | (np.isnan(near) & bool(limits))
+    pinned = shapes.pinned(seen, ax.get_ylim())
+    strokes.dots(ax, x, np.where(odd, pinned, np.nan), **style.OUTLIER)
+    for step in shapes.off_scale(seen, ax.get_ylim()):
+        at = x[step], pinned[step]
+        ax.annotate(f"{seen[step]:.6g}", at, (7, -3), textcoords="offset points", color=shapes.RED, fontsize=9)
     ax.set_ylabel(style.literal(names[place]))
     style.legend(ax)
     return ax
+
+
+def _outliers(run: Run) -> np.ndarray:
+    flags = run.steps.get("outlier", run.steps.get("rejected", False))
+    return np.broadcast_to(flags, run.steps.log_likelihood.shape).astype(bool)
 
 
 def plot_probs(
@@ -127,11 +146,19 @@ def plot_track(
             _path(ax, points[np.isfinite(points).all(axis=1)], **_TRUTH)
     if "readings" in marks:
         points = marks["readings"].reshape(-1, shape[0], 2)[:_MOST_TRACKS].reshape(-1, 2)
-        if len(kept := shapes.scattered(points[:, 1], points[:, 0])):
-            ax.plot(*points[kept].T, **strokes.dot_style(len(kept)) | _READINGS)
+        _readings(ax, points, means[:_MOST_TRACKS].reshape(-1, 2), _outliers(run).ravel()[: len(points)])
     style.plane(ax, *(names[i] for i in pair))
     style.legend(ax)
     return ax
+
+
+def _readings(ax: Axes, points: np.ndarray, means: np.ndarray, odd: np.ndarray) -> None:
+    near = np.column_stack(list(map(shapes.near, points.T, means.T)))
+    if len(kept := shapes.scattered(near[:, 1], near[:, 0])):
+        ax.plot(*near[kept].T, **strokes.dot_style(len(kept)) | _READINGS)
+    odd = (odd | np.isnan(near).any(axis=1)) & np.isfinite(points).all(axis=1)
+    if odd.any():
+        ax.plot(*np.clip(points[odd][: shapes.MOST_DOTS], ax.dataLim.min, ax.dataLim.max).T, **style.OUTLIER)
 
 
 def _path(ax: Axes, points: np.ndarray, **look: Any) -> None:

@@ -33,6 +33,12 @@ def label_of(name: Any, longest: int) -> str:
     return text if len(text) <= longest else text[: longest - 1] + "…"
 
 
+def time_in_words(time: Any) -> str:
+    if isinstance(time, np.datetime64):
+        return str(time).removeprefix(f"{NO_DATE}T").removesuffix(".000000").replace("T", " ")
+    return f"{time:.15g}"
+
+
 def half_width(level: float) -> float:
     """How many standard deviations either side of a normal's mean hold the probability `level`."""
     return float(ndtri(0.5 + checks.between("level", level, 0, 1, ends=False) / 2))
@@ -127,31 +133,68 @@ def density(belief: Continuous, component: int) -> tuple[np.ndarray, np.ndarray]
     return x, y
 
 
-def unwrapped(mean: np.ndarray, marks: dict[str, np.ndarray], is_angle: bool) -> tuple[np.ndarray, dict[str, Any]]:
-    """An angle's series with no jumps, and other series of it moved by whole turns to lie beside that."""
-    if not is_angle:
-        return mean, marks
-    mean, known = mean.copy(), np.isfinite(mean)
-    mean[known] = np.unwrap(mean[known])
-    return mean, {name: mean + wrap(values - mean) for name, values in marks.items()}
+def spins(angle: np.ndarray) -> bool:
+    """Whether an angle mostly turns so far in a step that its series cannot tell which way it went."""
+    turns = np.abs(wrap(np.diff(angle[np.isfinite(angle)])))
+    return bool(turns.size and np.median(turns) > 1)
 
 
-def is_rate(first: Any, second: Any) -> bool:
-    """Whether two components are named as a position and its velocity, which share no scale."""
-    return second == f"v{first}"
+def unwrapped(angle: np.ndarray) -> np.ndarray:
+    """An angle's series with no jumps."""
+    angle, known = angle.copy(), np.isfinite(angle)
+    angle[known] = np.unwrap(angle[known])
+    return angle
 
 
-def view(low: np.ndarray, high: np.ndarray, *whole: np.ndarray) -> tuple[float, float] | None:
+def beside(values: np.ndarray, mean: np.ndarray, is_angle: bool) -> np.ndarray:
+    """The values, which if they are angles are moved by whole turns to lie beside the mean."""
+    return mean + wrap(values - mean) if is_angle else values
+
+
+def near(readings: np.ndarray, mean: np.ndarray) -> np.ndarray:
+    """The readings, but for those so far from the mean that a picture with them would flatten everything else."""
+    misses = np.abs(readings - mean)
+    if np.isnan(misses).all():
+        return readings
+    room = max(np.nanmax(mean) - np.nanmin(mean), 10 * np.nanmedian(misses))
+    return np.where(misses <= room, readings, np.nan)
+
+
+def extent(low: np.ndarray, high: np.ndarray, *whole: np.ndarray) -> tuple[float, float]:
     """Limits that cut a band off at the few steps, such as a vague start's, where it would flatten all the others."""
     widths = high - low
-    if not (known := np.isfinite(widths)).any():
-        return None
-    usual = widths <= 10 * np.percentile(widths[known], 90, method="lower")
+    known = np.isfinite(widths)
+    usual = widths <= 10 * np.percentile(widths[known], 90, method="lower") if known.any() else known
     values = np.concatenate([low[usual], high[usual], *whole])
-    bottom, top = np.nanmin(values), np.nanmax(values)
-    if not 0 < top - bottom < (np.nanmax(high) - np.nanmin(low)) / 2:
-        return None
-    return bottom - (top - bottom) / 10, top + (top - bottom) / 10
+    values = values[np.isfinite(values)]
+    bottom, top = (values.min(), values.max()) if len(values) else (0.0, 0.0)
+    margin = (top - bottom or abs(top) or 1) / 10
+    return float(bottom - margin), float(top + margin)
+
+
+def view(low: np.ndarray, high: np.ndarray, kept: list[np.ndarray], far: np.ndarray) -> tuple[float, float] | None:
+    """The `extent` of a band and of what is `kept`, if it is much less than that of all the band and of `far`."""
+    bottom, top = extent(low, high, *kept)
+    everything = np.concatenate([low, high, far])
+    return (bottom, top) if np.ptp(np.append(everything[np.isfinite(everything)], top)) > 1.7 * (top - bottom) else None
+
+
+def pinned(values: np.ndarray, limits: tuple[float, float]) -> np.ndarray:
+    """The values, with those that are off the picture just inside its edge."""
+    margin = (limits[1] - limits[0]) / 15
+    return np.clip(values, limits[0] + margin, limits[1] - margin)
+
+
+def off_scale(values: np.ndarray, limits: tuple[float, float]) -> np.ndarray:
+    """The indices of the first few values beyond the limits, whose numbers are worth writing on the picture."""
+    return np.flatnonzero((values < limits[0]) | (values > limits[1]))[:5]
+
+
+def least_sure(run: Run, pair: list[int], seen: np.ndarray) -> tuple[int, float]:
+    """The step with the widest position, and its standard deviation, once there is a reading for each component."""
+    spreads = np.sqrt(np.trace(marginal_covs(run, pair), axis1=1, axis2=2) / 2)
+    step = int(np.where(np.cumsum(seen) >= min(run.mean.shape[1], seen.sum()), spreads, -1).argmax())
+    return step, float(spreads[step])
 
 
 def extremes(*series: np.ndarray) -> np.ndarray:

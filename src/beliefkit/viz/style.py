@@ -1,5 +1,6 @@
 """The look that all plots share. Nothing here touches Matplotlib's global settings."""
 
+import textwrap
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,20 +8,24 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.collections import PathCollection
-from matplotlib.dates import ConciseDateFormatter
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from beliefkit.viz.arguments import checked_times
-from beliefkit.viz.shapes import GREY, NO_DATE, is_rate, label_of
+from beliefkit.viz.planes import share_scale
+from beliefkit.viz.shapes import GREY, NO_DATE, RED, label_of
 
 _MOST_TICKS, _LONGEST_NAME = 24, 40
+_NARROW_INCHES = 3.8  # What a phone's 390 pixels leave for a picture.
+OUTLIER: dict[str, Any] = {"linestyle": "", "marker": "o", "markersize": 9, "markeredgewidth": 1.8, "fillstyle": "none"}
+OUTLIER |= {"color": RED, "label": "outlier", "zorder": 4}
 
 
-def literal(name: Any) -> str:
+def literal(name: Any, longest: int = _LONGEST_NAME) -> str:
     """A name that Matplotlib draws as it stands, and not as mathematics."""
-    return label_of(name, _LONGEST_NAME).replace("$", r"\$")
+    return label_of(name, longest).replace("$", r"\$")
 
 
 def figure(width: float, height: float, managed: bool = False) -> Figure:
@@ -46,7 +51,7 @@ def title(ax: Axes, text: str) -> None:
     ax.set_title(text, loc="left", fontsize=11, pad=20 if ax.get_legend() else 6)
 
 
-def legend(ax: Axes) -> None:
+def legend(ax: Axes, columns: int = 6) -> None:
     """A row of labels above the axes, where it hides no data."""
     handles, labels = ax.get_legend_handles_labels()
     if unique := dict(sorted(zip(labels, handles, strict=True), key=lambda pair: pair[0] == "truth")):
@@ -55,7 +60,7 @@ def legend(ax: Axes) -> None:
             unique.keys(),
             loc="lower left",
             bbox_to_anchor=(0, 1),
-            ncols=5,
+            ncols=columns,
             frameon=False,
             fontsize=9,
             borderaxespad=0,
@@ -67,6 +72,23 @@ def legend(ax: Axes) -> None:
         for handle in box.legend_handles:
             if isinstance(handle, PathCollection):  # A particle's own size and opacity would not show here.
                 handle.set(sizes=[25], alpha=1)
+
+
+def narrow(page: Figure) -> None:
+    """Lay the figure out again for a phone, with its text at the same size."""
+    page.set_size_inches(_NARROW_INCHES, min(page.get_figheight(), 4.2 * len(page.axes)))
+    for ax in page.axes:
+        rows = 0
+        if box := ax.get_legend():
+            labels = [text.get_text() for text in box.get_texts()]
+            legend(ax, columns := max(1, 36 // (5 + max(map(len, labels)))))
+            rows = -(-len(labels) // columns)
+        ax.set_title(textwrap.fill(ax.get_title("left"), 38), loc="left", fontsize=10, pad=6 + 14 * rows)
+        if isinstance(locator := ax.xaxis.get_major_locator(), AutoDateLocator):
+            locator.minticks, locator.maxticks = 2, dict.fromkeys(locator.maxticks, 6)
+            ax.set_xlabel("")  # The date stands there.
+        elif isinstance(locator, MaxNLocator):
+            locator.set_params(nbins=4)
 
 
 def name_ticks(axis: Axis, names: Sequence[Any]) -> None:
@@ -95,8 +117,8 @@ def time_axes(ax: Axes | None, times: Any, steps: int, height: float = 3.4) -> t
 
 
 def plane(ax: Axes, first: Any, second: Any) -> None:
-    """Name both axes, and give them one scale unless that would flatten the picture."""
+    """Name both axes, and give them one scale if they share a unit and that does not flatten the picture."""
     ax.set(xlabel=literal(first), ylabel=literal(second))
     width, height = ax.dataLim.width, ax.dataLim.height
-    if width < 10 * height < 100 * width and not is_rate(first, second):
+    if width < 10 * height < 100 * width and share_scale(first, second):
         ax.set_aspect("equal", adjustable="datalim")

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -150,6 +151,11 @@ class RowReader:
     @property
     def reading_columns(self) -> list[str]:
         return [name for names in self._readings for name in names]
+
+    @property
+    def columns_by_sensor(self) -> dict[Any, list[str]]:
+        """The columns of each sensor's reading. A lone sensor's name is None."""
+        return dict(zip(self.sensors or [None], cycle(self._readings)))
 
     def _used(self) -> list[str]:
         inputs = [name for names in self._inputs.values() for name in names]

@@ -67,6 +67,10 @@ class InertialReader(RowReader):
     def optional(self) -> Wanted:
         return [self._spellings(name) for name in self._mag]
 
+    @property
+    def columns_by_sensor(self) -> dict[Any, list[str]]:
+        return {None: [*self.reading_columns, *self._mag]}
+
     def read(self, table: TextTable) -> LogRows:
         rows = super().read(table)
         if not self.units:

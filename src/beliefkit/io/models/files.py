@@ -19,6 +19,7 @@ import numpy as np
 from beliefkit.beliefs.base import Belief
 from beliefkit.errors import FormatError, ModelError
 from beliefkit.filters.base import Filter
+from beliefkit.filters.retuning import rescaled
 from beliefkit.io.logs.columns import Columns
 from beliefkit.io.models.setup import Setup
 from beliefkit.io.models.toml import setup_from
@@ -29,6 +30,7 @@ from beliefkit.models.model import Model
 
 _MOST_MEGABYTES, _MOST_ENTRIES = 16, 200_000
 _FITTED = "# Fitted by beliefkit.\n"
+NOISE_FACTORS = ("process std times", "sensor std times")  # In a Python file's `fitted`. No parameter has such a name.
 
 
 class TomlFile:
@@ -83,6 +85,8 @@ class PythonFile:
             exec(compile(text, source, "exec"), vars(module))
         self._names = vars(module)
         self.parameters = dict(self._names.get("parameters", {})) if "build" in self._names else {}
+        fitted = self._names.get("fitted")
+        self.fitted = dict(fitted) if isinstance(fitted, Mapping) else {}
 
     @contextmanager
     def _naming_errors(self) -> Iterator[None]:
@@ -103,12 +107,14 @@ class PythonFile:
         model, belief = names.get("tracker", names.get("model")), names.get("belief")
         if belief is None and isinstance(names.get("start"), Belief):
             belief = names["start"]
-        if "build" in names:
-            with self._naming_errors():
-                given = {name: getattr(value, "value", value) for name, value in self.parameters.items()}
-                given |= names.get("fitted", {})
-                given = {name: np.array(value) if isinstance(value, list) else value for name, value in given.items()}
-                model, belief = names["build"](**given | values)
+        given = {name: getattr(value, "value", value) for name, value in self.parameters.items()} | self.fitted
+        given = {name: np.array(value) if isinstance(value, list) else value for name, value in given.items()} | values
+        factors = [given.pop(name, 1) for name in NOISE_FACTORS]
+        with self._naming_errors():
+            if "build" in names:
+                model, belief = names["build"](**given)
+            if factors != [1, 1]:
+                model = rescaled(model, *factors)
         tracker = model if isinstance(model, Filter) else None
         if tracker is not None and (model := tracker.model) is None:
             raise FormatError(
@@ -128,7 +134,7 @@ class PythonFile:
 
     def with_values(self, values: Mapping[str, Any]) -> str:
         """The file's text, with these parameters at its end as `fitted`, in place of those of an earlier fit."""
-        values = {**self._names.get("fitted", {}), **values}
+        values = {**self.fitted, **values}
         lines = "".join(f"    {name!r}: {np.asarray(value).tolist()!r},\n" for name, value in values.items())
         text = re.sub(rf"\n*{re.escape(_FITTED)}fitted = \{{[^{{}}]*\}}", "", self.text)
         return f"{text.rstrip()}\n\n\n{_FITTED}fitted = {{\n{lines}}}\n"

@@ -1,6 +1,7 @@
 """The worked examples' models and data."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +18,8 @@ from beliefkit.viz.scenario import Scenario
 
 TUNNELS = (3, 4, 5, 9, 11)
 _MU = 398600.4418  # km³/s².
+_GPS_COLUMNS = {None: ["east", "north"]}
+_NEXT = "Press Next again and again: the filter predicts from the model, and then corrects by a reading."
 
 
 def tram(seed: int = 0) -> Scenario:
@@ -27,7 +30,13 @@ def tram(seed: int = 0) -> Scenario:
     truth = [5, 6, 7, 8, 9, 10, 11, 12, 1, 2, 3, 4, 5, 6]
     seen = ["dark" if stop in TUNNELS else "light" for stop in truth]
     title = "A tram on a loop of twelve stops, five of them in tunnels"
-    return Scenario(title, DiscreteFilter(model), model.start, {"observations": seen}, False, truth)
+    story = (
+        "You are on a tram and do not know the stop. At each step it moves one stop on, though one time in ten it "
+        "stays and one in ten it skips a stop. The window looks dark nine times in ten in a tunnel, and two in ten "
+        f"elsewhere. {_NEXT}"
+    )
+    words: dict[str, Any] = {"story": story, "names": ["stop"], "landmarks": {"tunnel": TUNNELS}}
+    return Scenario(title, DiscreteFilter(model), model.start, {"observations": seen}, False, truth, **words)
 
 
 def light(seed: int = 0) -> Scenario:
@@ -40,7 +49,11 @@ def light(seed: int = 0) -> Scenario:
     )
     keywords = {"observations": ["bright", "bright", "dark"], "action": ["toggle", "wait", "toggle"]}
     title = "A light with an unreliable switch, and a poor sensor"
-    return Scenario(title, DiscreteFilter(model), model.start, keywords)
+    story = (
+        "A light is on or off. Toggling its switch mostly changes it, and waiting mostly does not. The sensor tells "
+        f"dark from bright only seven times in ten, and six just after a toggle. {_NEXT}"
+    )
+    return Scenario(title, DiscreteFilter(model), model.start, keywords, story=story)
 
 
 def orbit_risk(seed: int = 0) -> Scenario:
@@ -52,7 +65,12 @@ def orbit_risk(seed: int = 0) -> Scenario:
         observations=signs,
     )
     keywords = {"observations": [signs[i] for i in (0, 0, 1, 1, 2, 1, 2)]}
-    return Scenario("A satellite's risk, from daily screening reports", DiscreteFilter(model), model.start, keywords)
+    title = "A satellite's risk, from daily screening reports"
+    story = (
+        "A satellite is at one of four levels of risk. From day to day it mostly stays there or goes up by one. "
+        f"Each day's report hints at the level, but any report can come from any level. {_NEXT}"
+    )
+    return Scenario(title, DiscreteFilter(model), model.start, keywords, story=story)
 
 
 def kayak(seed: int = 0) -> Scenario:
@@ -63,7 +81,11 @@ def kayak(seed: int = 0) -> Scenario:
     truth, seen = model.simulate(Gaussian(first, 0), 24, strokes[1:], rng)
     keywords = {"observations": np.append(3.5, seen), "action": strokes}
     title = "A kayak that paddles 2 m a step, with GPS"
-    return Scenario(title, tracker, start, keywords, truth=np.vstack([first, truth]))
+    story = (
+        "A kayak starts at 0 m, give or take 3. Each stroke moves it 2 m, give or take 1: that is the process noise. "
+        f"Then GPS reads its position, give or take 2 m: that is the sensor noise. {_NEXT}"
+    )
+    return Scenario(title, tracker, start, keywords, truth=np.vstack([first, truth]), story=story)
 
 
 def buoy(seed: int = 0) -> Scenario:
@@ -72,7 +94,12 @@ def buoy(seed: int = 0) -> Scenario:
     dt = np.ones(60)
     truth, seen = model.simulate(Gaussian([0, 0, 1.0, 0.3], 0), len(dt), rng=seed, dt=dt)
     start, keywords = Gaussian(np.zeros(4), [25, 25, 1, 1]), {"observations": seen, "dt": dt}
-    return Scenario("A drifting buoy, seen by GPS once a second", KalmanFilter(model), start, keywords, truth=truth)
+    title = "A drifting buoy, seen by GPS once a second"
+    story = (
+        "A buoy drifts at a velocity that changes slowly. GPS reads its position, give or take 2 m. Nothing reads the "
+        f"velocity: the filter learns it from how the position changes, and predicts with it. {_NEXT}"
+    )
+    return Scenario(title, KalmanFilter(model), start, keywords, truth=truth, story=story, columns=_GPS_COLUMNS)
 
 
 def _distance(x: np.ndarray) -> float:
@@ -87,7 +114,13 @@ def rover(seed: int = 0) -> Scenario:
     tracker = ParticleFilter(model, particles=5000, rng=seed, keep_clouds=True)
     keywords = {"observations": np.hypot(*truth.T), "action": moves}
     start = Uniform([-10, -10], [10, 10])
-    return Scenario("A rover that knows only its range to one beacon", tracker, start, keywords, False, truth)
+    story = (
+        "A rover is somewhere in a square field. It knows each move that it makes, give or take 0.1 m, and reads its "
+        "distance from a beacon, give or take 0.5 m. One distance leaves a ring, driving straight leaves two mirror "
+        f"images, and a turn leaves one place. {_NEXT}"
+    )
+    words: dict[str, Any] = {"story": story, "landmarks": {"beacon": [(0, 0)]}, "columns": {None: ["range (m)"]}}
+    return Scenario("A rover that knows only its range to one beacon", tracker, start, keywords, False, truth, **words)
 
 
 def _circle(x: np.ndarray) -> np.ndarray:
@@ -102,7 +135,13 @@ def satellite(seed: int = 0) -> Scenario:
     truth, seen = model.simulate(start, len(hours), rng=rng)
     keywords = {"observations": np.where(hours % 3 == 1, np.ravel(seen), np.nan)}
     tracker = ParticleFilter(model, particles=300, rng=rng)
-    return Scenario("A satellite whose angle is seen every third hour", tracker, start, keywords, True, truth, hours)
+    title = "A satellite whose angle is seen every third hour"
+    story = (
+        "A satellite goes about two thirds of the way round its orbit in each hour's step, and faster the lower it "
+        "is. A telescope reads its angle very precisely, every third hour. Nothing reads the radius: the filter "
+        f"learns it from how far the satellite has gone. Angles run from −π to π. {_NEXT}"
+    )
+    return Scenario(title, tracker, start, keywords, True, truth, hours, story=story)
 
 
 EXAMPLES: dict[str, Callable[[int], Scenario]] = {
