@@ -49,6 +49,11 @@ def test_an_angle_that_turns_too_fast_to_unwrap_is_drawn_as_it_is():
     board.show_timelines(0)
     drawn = board.timelines[0].figure.select_one({"name": "estimate angles"}).data["y"]
     assert float(board.show_step(7, 2, 0)[1][-1].split()[2]) == pytest.approx(drawn[7], abs=1e-4)
+    board.show_step(3, 1, 0)  # The belief a moment ago is far away, and the next one is 80 times as tall.
+    frame, shown = (
+        board.snapshots[-1].figure.select_one({"name": f"belief {name}"}).data for name in ("frame", "shown")
+    )
+    assert np.ptp(frame["x"]) < 2 * np.ptp(shown["xs"]) and max(frame["y"]) < 2 * np.max(shown["ys"])
     np.testing.assert_array_equal(bk.plot_estimate(experiment.run).lines[0].get_ydata(), drawn)
 
 

@@ -63,6 +63,8 @@ class Narration:
             return "There is no reading at this step, so there is nothing to correct, and the prediction stands."
         if self._is_rejected:
             return "The gate rejected this reading as too far from the prediction, so it moves nothing."
+        if "outlier" in self._scenario.modes and self._run.steps.outlier[self._step]:
+            return f"This reading is so far from the prediction that it counts for little. {self._change(CORRECTED)}"
         how = "The surer of the two counts for more."
         if self._is_discrete:
             how = f"Each {self._name}'s probability is multiplied by how well it explains the reading."

@@ -11,7 +11,7 @@ from beliefkit.filters.run import Run
 from beliefkit.viz import shapes
 from beliefkit.viz.explorer.charts import DASHED, OUTLIERS, READINGS, TRUTH, Chart, Framed, known, name_ticks
 
-_HEIGHT, _MOST_ZOOM = 300, 30  # Another belief is kept in view if that makes the picture at most this much wider.
+_HEIGHT, _MOST_ZOOM = 300, 6  # Another belief is kept in view if that makes the picture at most this much larger.
 _SHOWN = {"color": shapes.BLUE, "fill_alpha": 0.25, "line_width": 2}
 _EARLIER: dict[str, Any] = {**DASHED, "fill_color": None}
 _DOTS: dict[str, Any] = {"size": 3, "line_color": None, "fill_alpha": 0.4}
@@ -20,9 +20,8 @@ _VIEW = Rotation.from_euler("zx", [-30, -65], degrees=True).as_matrix()[:2]  # F
 
 def _frame(shown: np.ndarray, *others: np.ndarray) -> np.ndarray:
     """Points (n, 2) to keep in view: those shown, and each set of others that would not shrink them to a speck."""
-    room = _MOST_ZOOM * np.ptp(shown[:, 0])
-    near = [each for each in others if len(each) and (not room or np.ptp([*each[:, 0], *shown[:, 0]]) <= room)]
-    points = np.vstack([shown, *near])
+    room = _MOST_ZOOM * np.where((size := np.ptp(shown, axis=0)) > 0, size, np.inf)
+    points = np.vstack([shown, *(each for each in others if (np.ptp(np.vstack([shown, each]), axis=0) <= room).all())])
     return np.array([points.min(axis=0), points.max(axis=0)])
 
 
@@ -68,10 +67,9 @@ class Density(Framed):
 
     def show(self, title: str, name: str, curves: list[np.ndarray], phase: int, reading: float, truth: float) -> None:
         """`curves` has points (n, 2) along each phase's density. The axes hold them all, so that they are steady."""
-        cores = [np.vstack([curve[curve[:, 1] > 1e-3 * curve[:, 1].max()]] * 2) for curve in curves]
+        cores = [curve[curve[:, 1] > 1e-3 * curve[:, 1].max()] for curve in curves]
         marks = [np.array([[value, 0]]) for value in (reading, truth) if np.isfinite(value)]
-        frame = _frame(cores[phase], *cores, *marks)
-        frame[0, 1] = 0
+        frame = _frame(np.vstack([cores[phase], cores[phase] * [1, 0]]), *cores, *marks)
         self.draw(
             title,
             frame=frame.T,
