@@ -119,5 +119,6 @@ def test_an_orbit_opens_and_serves_as_a_prior(tmp_path):
     np.testing.assert_allclose(belief.cov, record["covariance"], rtol=1e-9)
     first.command("orbit", "sky_2.csv", *first.STATION, "--prior", "orbit.json", "-o", tmp_path / "next.json")
     (found, _), (expected, _) = read_orbit(tmp_path / "next.json"), read_orbit("orbit_2.json")
-    assert (np.abs(found.mean - expected.mean) < 1e-3 * expected.std).all()
-    np.testing.assert_allclose(found.std, expected.std, rtol=1e-3)
+    # The stored fit had no polar motion, which moves its station by 10 m, and fewer forces.
+    assert (np.abs(found.mean - expected.mean) < 0.02 * expected.std).all()
+    np.testing.assert_allclose(found.std, expected.std, rtol=5e-3)

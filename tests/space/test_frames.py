@@ -1,12 +1,15 @@
 from datetime import datetime, timedelta, timezone
+from pathlib import Path
 
+import astropy_iers_data as iers
 import erfa
 import numpy as np
 import pytest
 
-from beliefkit import ModelError
-from beliefkit.space import EarthOrientation, Station, fixed_to_celestial, seconds_between
+from beliefkit import FormatError, ModelError
+from beliefkit.space import EarthOrientation, Station, fixed_to_celestial, read_earth_orientation, seconds_between
 from beliefkit.space.earth.frames import teme_to_celestial
+from beliefkit.space.earth.iers import packaged_orientation
 from beliefkit.space.earth.stations import sun_position
 from beliefkit.space.earth.times import from_system, utc
 from beliefkit.space.orbit.elements import MU, cartesian_from, elements_from
@@ -65,3 +68,28 @@ def test_a_telescope_needs_the_object_up_and_lit_and_the_sky_dark():
     assert erfa.sepp(overhead[0, :3], -sun_position(times[0])) < 0.01  # Local midnight at the equinox: an eclipse.
     assert station.visible(overhead, times).tolist() == [False, True, False]
     assert station.visible(overhead, times, optical=False).all() and not station.visible(-overhead, times).any()
+
+
+def test_the_installed_table_is_the_default_and_knows_less_past_its_end():
+    time, table = utc("2004-04-06T07:51:28.386009"), packaged_orientation()
+    found = fixed_to_celestial(time) @ [-1033479.383, 7901295.275, 6380356.596]
+    np.testing.assert_allclose(found, [5102508.958, 6123011.401, 6378136.928], rtol=0, atol=0.5)  # Vallado's.
+    assert not table.error(time).any()
+    for outside in utc(["1965-01-01", "2150-01-01"]):
+        assert abs(table.at(outside)[2]) < 0.9 and table.error(outside)[2] * 6378e3 > 200
+
+
+def test_iers_files_are_read_as_downloaded(save):
+    finals, c04 = (read_earth_orientation(path) for path in (iers.IERS_A_FILE, iers.IERS_B_FILE))
+    times = utc("2005-01-01") + np.arange(0, 6000, 7).astype("m8[D]")
+    np.testing.assert_allclose(fixed_to_celestial(times, finals), fixed_to_celestial(times, c04), rtol=0, atol=2e-8)
+    assert finals.mjd[-1] - finals.measured_until > 300
+    for text in (
+        "  Date  MJD  x  y  UT1-UTC\n\n2016  12   1  57723   0.129000  -0.267000  -0.3697000   0.0014\n",
+        "MJD;Year;Type;x_pole;y_pole;Type;UT1-UTC\n57723;2016;final;0.129;-0.267;final;-0.3697\n57724;2016;;;;;\n",
+        "DATE,MJD,X,Y,UT1-UTC,DATA_TYPE\n2016-12-01,57723,0.129,-0.267,-0.3697,O\n",
+    ):
+        table = read_earth_orientation(save(text))
+        assert [*table.mjd, *table.xp, *table.yp, *table.ut1_minus_utc] == [57723, 0.129, -0.267, -0.3697]
+    with pytest.raises(FormatError, match="line 3"):
+        read_earth_orientation(save(Path(iers.IERS_A_FILE).read_text()[: 2 * 188 + 62]))

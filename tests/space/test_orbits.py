@@ -38,7 +38,7 @@ def score(belief, truth):
 
 
 def test_both_forms_of_motion_match_scipy_and_each_other():
-    pole = space.fixed_to_celestial(EPOCH)[:, 2]
+    pole, plain = space.fixed_to_celestial(EPOCH)[:, 2], ("j2", "sun", "moon")
 
     def rate(t, x):
         r, distance, tt = x[:3], np.linalg.norm(x[:3]), 2459108.5 + (17400 + 69.184 + t) / 86400
@@ -62,7 +62,7 @@ def test_both_forms_of_motion_match_scipy_and_each_other():
         bk.Gaussian(TRANSFER, 1e-6 * SPREAD**2),
     )
     straight, curved = (
-        tracker(bk.ExtendedKalmanFilter, orbit_motion(EPOCH, 1, elements, 1e-7)).predict(start, dt=4e4, t=4e4)
+        tracker(bk.ExtendedKalmanFilter, orbit_motion(EPOCH, 1, elements, 1e-7, plain)).predict(start, dt=4e4, t=4e4)
         for elements, start in (("cartesian", prior), ("equinoctial", to_equinoctial(prior)))
     )
     assert score(straight, truth)[0] < 3 and score(to_cartesian(curved), truth)[0] < 3
@@ -71,7 +71,9 @@ def test_both_forms_of_motion_match_scipy_and_each_other():
         np.corrcoef(straight.sample(100_000, 0).T),
         atol=0.02,
     )
-    back = tracker(bk.ExtendedKalmanFilter, orbit_motion(shifted(EPOCH, 4e4), -1)).predict(curved, dt=4e4, t=4e4)
+    back = tracker(bk.ExtendedKalmanFilter, orbit_motion(shifted(EPOCH, 4e4), -1, forces=plain)).predict(
+        curved, dt=4e4, t=4e4
+    )
     assert score(to_cartesian(back), TRANSFER)[0] < 3
 
 
@@ -121,7 +123,7 @@ def reading(sensor, state, **inputs):
 
 
 def test_azimuth_elevation_and_refraction_match_erfa():
-    site = STATION.site(EPOCH)
+    site = STATION.site(EPOCH, space.EarthOrientation(59108, 0, 0, 0))
     star = np.append(1e17 * erfa.s2c(5.0, 0.2), np.zeros(3))
     ra, dec = erfa.c2s(erfa.c2i06a(2459108.5, 0.2022) @ star[:3])
     for refraction, pressure in (("none", 0), ("optical", 773)):

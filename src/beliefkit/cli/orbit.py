@@ -25,21 +25,26 @@ def _option(panel: str, metavar: str | None, text: str, *names: str) -> Any:
 
 
 def orbit(
-    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Observations, as CCSDS TDM or CSV.")],
-    station: Annotated[
-        str,
-        typer.Option(metavar="FILE|LAT,LON,HEIGHT", help="A CSV of stations, or degrees north and east and metres."),
+    files: Annotated[
+        list[Path], typer.Argument(metavar="FILE...", help="Observations, as CCSDS TDM, CSV, SP3 or IOD.")
     ],
+    station: Annotated[
+        str | None,
+        typer.Option(metavar="FILE|LAT,LON,HEIGHT", help="A list of stations, or degrees north and east and metres."),
+    ] = None,
     earth_orientation: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="A CSV of UT1 and polar motion.")
+        Path | None, typer.Option(metavar="FILE", help="An IERS table, in place of the installed one.")
     ] = None,
     at: Annotated[
         str | None, typer.Option(metavar="TIME", help="The result's time. By default the last reading's.")
     ] = None,
     output: Output = None,
     residuals: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the residuals as CSV too.")] = None,
+    opm: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the result as a CCSDS OPM too.")] = None,
+    oem: Annotated[Path | None, typer.Option(metavar="FILE", help="Write an OEM from the result's time on.")] = None,
+    days: Annotated[float, typer.Option(min=0.01, max=60, help="The span of the OEM, at a state a minute.")] = 1.0,
     report: options.Report = None,
-    prior: Annotated[Path | None, _option("Prior", "FILE", "TLEs, OMM records, or an earlier result.")] = None,
+    prior: Annotated[Path | None, _option("Prior", "FILE", "TLEs, OMMs or an earlier result. Optional.")] = None,
     object_name: Annotated[
         str | None, _option("Prior", "NAME", "The name or number to take. By default the readings'.", "--object")
     ] = None,
@@ -50,6 +55,10 @@ def orbit(
     noise_density: Annotated[float | None, _option("Prior", "M2/S3", "Process noise. By default it is chosen.")] = None,
     angle_noise: Annotated[float | None, _option("Sensors", "ARCSEC", "By default 1, or 72 for az/el.")] = None,
     range_noise: Annotated[float | None, _option("Sensors", "M", "By default 20.")] = None,
+    range_rate_noise: Annotated[float | None, _option("Sensors", "M/S", "By default it is estimated.")] = None,
+    position_noise: Annotated[
+        float | None, _option("Sensors", "M", "On each axis. By default it is estimated.")
+    ] = None,
     angle_bias_std: Annotated[
         float | None, _option("Sensors", "ARCSEC", "By default the noise, or 0 for az/el.")
     ] = None,
@@ -63,32 +72,45 @@ def orbit(
     aberration: Annotated[
         bool, _option("Sensors", None, "Annual aberration is left in RA/dec.", "--aberration")
     ] = False,
-    refraction: Annotated[Literal["radio", "optical", "none"], _option("Sensors", None, "In elevations.")] = "radio",
+    refraction: Annotated[
+        Literal["radio", "optical", "none"], _option("Sensors", None, "In elevations and ranges.")
+    ] = "radio",
     target: Annotated[str | None, _option("Sensors", "NAME", "Use only this satellite's readings.")] = None,
 ) -> None:
-    """Fit an orbit to ground observations, and write it with its covariance and residuals as JSON."""
-    options.check_outputs([*files, station, earth_orientation, prior], output, residuals, report)
-    if (prior is None) == (state is None) or (state is None) != (epoch is None):
-        raise ModelError("give either --prior FILE, or --state with --epoch")
+    """Fit an orbit to observations, and write it with its covariance and residuals as JSON."""
+    options.check_outputs([*files, station, earth_orientation, prior], output, residuals, opm, oem, report)
+    if (prior and state) or (state is None) != (epoch is None):
+        raise ModelError("give either --prior FILE, or --state with --epoch, or neither")
+    if not (prior or state) and (position_std, velocity_std) != (None, None):
+        raise ModelError("--position-std and --velocity-std are those of a prior. For fixes, use --position-noise")
+
+    import numpy as np
 
     from beliefkit import space
     from beliefkit.space.earth.times import shifted, utc
     from beliefkit.space.formats.results import is_orbit, orbit_record, residual_columns
 
-    seen = _picked(space.Observations.joined(space.read_observations(file, range_is) for file in files), target)
+    earth = space.read_earth_orientation(earth_orientation) if earth_orientation else None
+    seen = _picked(space.Observations.joined(space.read_observations(file, range_is, earth) for file in files), target)
     if not abs(time_shift) < 86400 or not abs(range_offset) < 1e9:
         raise ModelError("--time-shift must be under a day, and --range-offset a finite distance")
     seen = replace(seen, times=shifted(seen.times, time_shift))
-    if "," in station and not Path(station).exists():
+    if station is None:
+        if set(seen.kinds) != {"position"}:
+            raise ModelError("--station: is needed for readings from the ground")
+        stations = []
+    elif "," in station and not Path(station).exists():
         stations = [space.Station("", *_numbers(station, 3, "--station"))]
     else:
         stations = space.read_stations(station)
     stations = [replace(each, range_bias=each.range_bias + range_offset) for each in stations]
     spread = (10e3 if position_std is None else position_std), velocity_std
+    belief, start, name = None, None, object_name or ""
     if prior and is_orbit(prior):
-        belief, start = space.read_orbit(prior)
+        earlier = space.read_trajectory(prior)
+        belief, start = earlier.belief, earlier.epoch
         if position_std is not None or velocity_std is not None:
-            belief = space.orbit_prior(belief.mean, *spread)
+            belief = space.orbit_prior(belief.mean[:6], *spread)
         elif start >= seen.times[0]:
             warnings.warn(
                 f"{prior} is no earlier than the first reading. Any that it was fitted to count twice: "
@@ -96,20 +118,25 @@ def orbit(
                 stacklevel=1,
             )
     elif prior:
-        start = seen.times[0]
-        belief = space.orbit_prior(_nearest(prior, object_name, max(seen.targets), start).state(start), *spread)
-    else:
-        belief, start = space.orbit_prior(_numbers(state or "", 6, "--state"), *spread), utc(epoch, "--epoch")
+        elements = _nearest(prior, object_name, max(seen.targets), seen.times[0])
+        start, name = min(max(elements.epoch, seen.times[0]), seen.times[-1]), str(elements.number or elements.name)
+        belief = space.orbit_prior(elements.state(start), *spread)
+    elif state:
+        belief, start = space.orbit_prior(_numbers(state, 6, "--state"), *spread), utc(epoch, "--epoch")
 
-    earth = space.read_earth_orientation(earth_orientation) if earth_orientation else None
-    noise, bias = _by_kind(angle_noise, range_noise), _by_kind(angle_bias_std, range_bias_std)
+    noise = _by_kind(angle_noise, range=range_noise, range_rate=range_rate_noise, position=position_noise)
+    bias = _by_kind(angle_bias_std, range=range_bias_std)
     fit = space.determine_orbit(
         seen, stations, belief, start, earth, noise, bias, noise_density, aberration, refraction
     )
-    record = orbit_record(fit, None if at is None else utc(at, "--at"))
+    time = seen.times[-1] if at is None else utc(at, "--at")
+    record = orbit_record(fit, time, name)
     summary = _summary(record)
-    if earth is None:
-        summary.append("no --earth-orientation was given, so stations may be up to 400 m out of place")
+    if oem and fit.good:  # These two formats have no place for a warning.
+        times = shifted(time, 60 * np.arange(math.ceil(days * 1440) + 1))
+        space.write_oem(oem, times, fit.at(times), record["object"])
+    if opm and fit.good:
+        space.write_opm(opm, time, fit.at(time), record["object"])
     if report:
         from beliefkit.viz.report import orbit_report
 
@@ -135,9 +162,9 @@ def _numbers(text: str, count: int, name: str) -> list[float]:
     return numbers
 
 
-def _by_kind(arcseconds: float | None, metres: float | None) -> dict[str, float]:
+def _by_kind(arcseconds: float | None, **others: float | None) -> dict[str, float]:
     angles = {} if arcseconds is None else dict.fromkeys(("radec", "azel"), math.radians(arcseconds / 3600))
-    return angles | ({} if metres is None else {"range": metres})
+    return angles | {kind: size for kind, size in others.items() if size is not None}
 
 
 def _picked(seen: Any, target: str | None) -> Any:
@@ -155,9 +182,9 @@ def _nearest(path: Path, wanted: str | None, observed: str, time: "datetime64") 
 
     sets = read_elements(path)
     name = observed if wanted is None else wanted
-    named = [s for s in sets if name.casefold() == s.name.casefold() or name.lstrip("0") == str(s.number)]
+    named = [s for s in sets if s.is_called(name)]
     sets = sets if wanted is None and not named else named
-    if (count := len({s.number or s.name for s in sets})) != 1:
+    if (count := len({s.identity for s in sets})) != 1:
         called = "" if wanted is None else f" called {wanted!r}"
         raise ModelError(f"{path}: has {count} objects{called}. Pick one with --object and its catalogue number")
     return min(sets, key=lambda s: abs(s.epoch - time))
@@ -165,9 +192,12 @@ def _nearest(path: Path, wanted: str | None, observed: str, time: "datetime64") 
 
 def _summary(record: dict[str, Any]) -> list[str]:
     spread = math.sqrt(sum(record["covariance"][axis][axis] for axis in range(3)))
-    rms = (f"{name.split('_')[0]} {value:.3g} {name.split('_')[-1]}" for name, value in record["rms"].items())
+    rms = (name.replace("_residual_", f" {value:.3g} ").replace("m_s", "m/s") for name, value in record["rms"].items())
+    outliers = record["outliers"]
+    more = f"; and {len(outliers) - 10:,} more" if len(outliers) > 10 else ""
     return [
         f"{len(record['residuals'])} readings; RMS residuals: {', '.join(rms)}",
+        *([f"rejected as outliers: {'; '.join(outliers[:10])}{more}"] if outliers else []),
         f"orbit: {record['perigee_height_km']:.0f} by {record['apogee_height_km']:.0f} km at "
         f"{record['inclination_deg']:.2f} degrees; position known to {spread:,.0f} m (1 sigma) at {record['epoch']}",
     ]

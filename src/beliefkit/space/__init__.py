@@ -4,8 +4,8 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
-if not (find_spec("erfa") and find_spec("sgp4")):
-    raise ImportError("satellites need the space extra: pip install pyerfa sgp4")
+if not (find_spec("erfa") and find_spec("sgp4") and find_spec("astropy_iers_data")):
+    raise ImportError("satellites need the space extra: pip install pyerfa sgp4 astropy-iers-data")
 
 _NAMES = {
     "formats.catalogue": ("read_elements",),
@@ -17,15 +17,18 @@ _NAMES = {
     "collision.conjunction": ("Conjunction",),
     "orbit.determination": ("OrbitFit", "determine_orbit"),
     "collision.disc": ("plane_probability",),
-    "earth.frames": ("EarthOrientation", "fixed_to_celestial", "from_fixed"),
+    "earth.frames": ("fixed_to_celestial", "from_fixed"),
+    "earth.orientation": ("EarthOrientation",),
+    "earth.iers": ("read_earth_orientation",),
     "orbit.manoeuvres": ("Manoeuvre", "find_manoeuvres"),
     "orbit.observations": ("ARCSECOND", "Observations"),
     "orbit.motion": ("orbit_motion", "orbit_prior", "to_cartesian", "to_equinoctial"),
-    "formats.results": ("read_orbit",),
+    "formats.results": ("read_orbit", "read_trajectory"),
+    "orbit.trajectory": ("Trajectory",),
     "scheduling": ("BeliefScheduler", "RoundRobin", "Sky", "score_scheduler"),
     "orbit.sensors": ("az_el", "ra_dec", "two_way_range"),
     "earth.stations": ("Station",),
-    "formats.tables": ("read_earth_orientation", "read_observations", "read_stations"),
+    "formats.tables": ("read_observations", "read_stations"),
     "formats.tdm": ("read_tdm",),
     "earth.times": ("seconds_between",),
 }

@@ -7,7 +7,8 @@ import erfa
 import numpy as np
 
 from beliefkit.errors import ModelError
-from beliefkit.space.earth.frames import EarthOrientation, fixed_to_celestial, from_fixed
+from beliefkit.space.earth.frames import fixed_to_celestial, from_fixed
+from beliefkit.space.earth.orientation import EarthOrientation
 from beliefkit.space.earth.times import terrestrial_time, utc
 from beliefkit.space.orbit.elements import EARTH_RADIUS
 

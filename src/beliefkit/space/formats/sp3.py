@@ -7,7 +7,7 @@ from datetime import datetime
 import numpy as np
 
 from beliefkit.errors import FormatError, warn
-from beliefkit.space.earth.frames import EarthOrientation
+from beliefkit.space.earth.orientation import EarthOrientation
 from beliefkit.space.earth.times import from_system, shifted, utc
 from beliefkit.space.formats.ccsds import Field
 from beliefkit.space.formats.frames import is_fixed, rotation

@@ -7,13 +7,13 @@ from itertools import product
 
 import numpy as np
 
-from beliefkit.errors import FormatError, ModelError
+from beliefkit.errors import FormatError
 from beliefkit.forks import uses_polars
 from beliefkit.io.tables.delimited import read_table
 from beliefkit.io.tables.table import TextTable
 from beliefkit.io.tables.times import read_dates
 from beliefkit.io.text import read_text
-from beliefkit.space.earth.frames import EarthOrientation
+from beliefkit.space.earth.orientation import EarthOrientation
 from beliefkit.space.earth.stations import Station
 from beliefkit.space.earth.times import utc
 from beliefkit.space.formats import iod, sp3
@@ -40,24 +40,6 @@ def _filled(table: TextTable, names: Sequence[str], limit: float = np.inf) -> np
     table.refuse(np.isnan(values), column, "but a number is needed")
     table.refuse(np.abs(values) > limit, column, f"which is beyond {limit:g}")
     return values
-
-
-@uses_polars
-def read_earth_orientation(path: str | os.PathLike[str]) -> EarthOrientation:
-    """A CSV with the columns mjd_utc, xp_arcsec, yp_arcsec and ut1_minus_utc_s, or the IERS's own names for them."""
-    names = [
-        ("mjd_utc", "mjd"),
-        ("xp_arcsec", "x_pole", "x"),
-        ("yp_arcsec", "y_pole", "y"),
-        ("ut1_minus_utc_s", "ut1-utc"),
-    ]
-    table = read_table(path, names)
-    table = table.take(np.isfinite(table.numbers(table.find(*names[3]) or "")))  # IERS files end in dates alone.
-    columns = np.array([_filled(table, column) for column in names])
-    try:
-        return EarthOrientation(*columns[:, np.unique(columns[0], return_index=True)[1]])
-    except ModelError as error:
-        raise FormatError(f"{path}: {error}") from None
 
 
 @uses_polars

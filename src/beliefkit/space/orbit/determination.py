@@ -1,36 +1,46 @@
-"""An orbit from ground observations: equinoctial elements under an iterated filter, smoothed, and then checked."""
+"""An orbit from observations: begun from a prior or from the readings, linked, smoothed, and then checked."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import numpy as np
-from scipy.special import chdtri
 
 from beliefkit.beliefs.gaussian import Gaussian
+from beliefkit.beliefs.step import Step
 from beliefkit.errors import ModelError, expecting_lost_tracks
-from beliefkit.filters.extended import KalmanFilter
 from beliefkit.filters.run import Run
-from beliefkit.models.model import Model
-from beliefkit.models.motion import Motion
-from beliefkit.models.sensor import Sensor
-from beliefkit.numerics.spaces import Space
-from beliefkit.space.earth.frames import EarthOrientation
+from beliefkit.numerics.spaces import wrap
+from beliefkit.space.earth.orientation import EarthOrientation
 from beliefkit.space.earth.stations import Station
-from beliefkit.space.earth.times import utc
-from beliefkit.space.orbit.elements import MU
-from beliefkit.space.orbit.motion import checked_size, default_density, to_cartesian, to_equinoctial
-from beliefkit.space.orbit.observations import ARCSECOND, Observations
+from beliefkit.space.earth.times import seconds_between, utc
+from beliefkit.space.orbit.arc import Arc, Problem, Setting, cartesian, derivative
+from beliefkit.space.orbit.faults import likeliest_faults, with_biases
+from beliefkit.space.orbit.forces import USUAL_COEFFICIENTS
+from beliefkit.space.orbit.initial import first_orbits
+from beliefkit.space.orbit.linking import Guess, begun, differ, linked
+from beliefkit.space.orbit.motion import checked_size
+from beliefkit.space.orbit.observations import ARCSECOND, KINDS, Observations
+from beliefkit.space.orbit.problems import gross_faults, is_loose, problems_of
+from beliefkit.space.orbit.propagator import SIZE
+from beliefkit.space.orbit.smoothing import ESTIMATED_NOISE, Solution, settle, with_positive_coefficients
 from beliefkit.space.orbit.tracking import Tracking
+from beliefkit.space.orbit.trajectory import (
+    COEFFICIENT_STDS,
+    DENSITY,
+    Trajectory,
+    beliefs_at,
+    checked_times,
+    gaussian_at,
+)
 
 NOISE = {"radec": ARCSECOND, "azel": float(np.radians(0.02)), "range": 20.0}
-KINDS = tuple(NOISE)
-_MOST_PASSES = 10
-_LOOSENING = 100.0
-_DENSITIES = (1e-8, 1e-7, 1e-6, 1e-5, 1e-4)
-_CLEAR_GAIN = 10.0  # In log-likelihood.
-_FALSE_ALARM = 1e-4
+_ELEMENTS = ("mean_motion", "ex", "ey", "hx", "hy", "longitude")
+_COEFFICIENTS = ("drag", "radiation")
+_MOST_STARTS, _MOST_FAULTS = 3, 12
+_CLEAR_LEAD = 5.0  # In log-likelihood, of one orbit over another.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -38,8 +48,8 @@ class OrbitFit:
     """The result of `determine_orbit`. Arrays have a row for each of the `observations`.
 
     Attributes:
-        run: The smoothed run: equinoctial elements, then the bias states, as in `run.names`.
-        residuals: Each reading less the smoothed orbit's, shape (n, 2), in radians or metres. Those of right
+        run: The smoothed run: equinoctial elements, then the biases and the coefficients, as in `run.names`.
+        residuals: Each reading less the smoothed orbit's, shaped like the readings and in their units. Those of right
             ascension are arcs on the sky.
         innovations: The same against the filter's prediction, before it saw the reading.
         problems: Why the fit is not to be trusted, in words. Empty if it is `good`.
@@ -50,46 +60,88 @@ class OrbitFit:
     residuals: np.ndarray
     innovations: np.ndarray
     problems: tuple[str, ...]
-    _tracking: Tracking
-    _start: tuple[Gaussian, np.datetime64]
+    _solution: Solution
 
     @property
     def good(self) -> bool:
         return not self.problems
 
     @property
+    def outliers(self) -> np.ndarray:
+        """The indices of the rejected readings. `observations.sources` says where each came from."""
+        return np.flatnonzero(self.run.steps.rejected)
+
+    @property
     def noise_density(self) -> float | None:
-        """The one used, in m^2/s^3; None for the default of `orbit_motion`."""
-        return self._tracking.noise_density
+        """The process noise that was given or that the readings called for, in m^2/s^3; None for the default."""
+        return None if self._solution.density == DENSITY else float(self._solution.density)
 
     @property
     def biases(self) -> dict[str, tuple[float, float]]:
-        """The estimate and standard deviation of each bias, in radians or metres."""
-        pairs = zip(self.run.final.mean[6:].tolist(), self.run.final.std[6:].tolist(), strict=True)
-        return dict(zip(self._tracking.biases, pairs, strict=True))
+        """The estimate and standard deviation of each bias, in radians, metres and seconds."""
+        return self._estimates(slice(6, -2))
+
+    @property
+    def coefficients(self) -> dict[str, tuple[float, float]]:
+        """Likewise Cd A / m for "drag" and Cr A / m for "radiation", in m^2/kg, at the last reading."""
+        return self._estimates(slice(-2, None))
+
+    def _estimates(self, part: slice) -> dict[str, tuple[float, float]]:
+        pairs = zip(self.run.final.mean[part].tolist(), self.run.final.std[part].tolist(), strict=True)
+        return dict(zip((self.run.names or ())[part], pairs, strict=True))
+
+    def at(self, time: Any = None) -> Any:
+        """GCRS position and velocity at any UTC time, given all the readings; by default at the last of them.
+
+        One time gives a `Gaussian`, and is refused after re-entry. A list of times gives a `Stack`, whose `mean`
+        (n, 6), `cov` and `std` are NaN there.
+        """
+        times = self._checked(time)
+        return beliefs_at(times, *self._moments(np.ravel(times)))
+
+    def trajectory(self, time: Any = None) -> Trajectory:
+        """What is known at one time, with the coefficients, from which it can be predicted without the fit."""
+        time = self._checked(time)
+        (mean,), (cov,) = self._moments(np.ravel(time))
+        return Trajectory(gaussian_at(time, mean, cov), time, self._solution.density)
+
+    def _checked(self, time: Any) -> Any:
+        return checked_times(self.observations.times[-1] if time is None else time, self.observations.times[-1])
 
     @expecting_lost_tracks()
-    def at(self, time: Any = None) -> Gaussian:
-        """GCRS position and velocity at any UTC time, given all the readings; by default at the last of them."""
-        times, (start, epoch) = self.observations.times, self._start
-        time = times[-1] if time is None else utc(time)
-        if time >= times[-1]:
-            belief = self._tracking.moved(self.run.final, times[-1], time)
-        else:
-            known = max(time, epoch)
-            belief = self._tracking.moved(self._tracking.smoothed_at(start, epoch, known), known, time)
-        return to_cartesian(Gaussian(belief.mean[:6], belief.cov[:6, :6]))
+    def _moments(self, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        solution, problem = self._solution, self._solution.arc.problem
+        mean, cov = np.empty((len(times), SIZE)), np.empty((len(times), SIZE, SIZE))
+        before, after = times < problem.times[0], times >= problem.times[-1]
+        for outside, step in (before, 0), (after, -1):
+            if outside.any():
+                belief = gaussian_at(problem.times[step], *solution.belief(step))
+                mean[outside], cov[outside] = Trajectory(belief, problem.times[step], solution.density).moments(
+                    times[outside]
+                )
+        if (within := ~before & ~after).any():
+            seconds, places = np.unique(seconds_between(problem.epoch, times[within]), return_inverse=True)
+            arc, added = solution.arc.with_times(seconds)
+            used = added.copy()
+            used[~added] = solution.used
+            run = arc.run(solution.density, used)
+            elements = arc.elements[added] + run.mean[added, :SIZE]
+            slopes = derivative(elements)
+            mean[within] = cartesian(elements)[places]
+            cov[within] = (slopes @ run.cov[added, :SIZE, :SIZE] @ slopes.mT)[places]
+        return mean, cov
 
     def __repr__(self) -> str:
-        return f"OrbitFit({len(self.observations)} readings: {'; '.join(self.problems) or 'a good fit'})"
+        rejected = f", {len(self.outliers)} rejected" if len(self.outliers) else ""
+        return f"OrbitFit({len(self.observations)} readings{rejected}: {'; '.join(self.problems) or 'a good fit'})"
 
 
 @expecting_lost_tracks()  # `problems` says what is wrong with the fit.
 def determine_orbit(
     observations: Observations,
-    stations: Station | Sequence[Station],
-    prior: Gaussian,
-    epoch: Any,
+    stations: Station | Sequence[Station] | None = None,
+    prior: Gaussian | None = None,
+    epoch: Any = None,
     earth: EarthOrientation | None = None,
     noise: Mapping[str, float] | None = None,
     bias: Mapping[str, float] | None = None,
@@ -97,88 +149,113 @@ def determine_orbit(
     aberration: bool = False,
     refraction: str = "radio",
 ) -> OrbitFit:
-    """Fit an orbit, starting from a `prior` about GCRS position and velocity at `epoch`.
+    """Fit an orbit, with its coefficients of drag and radiation pressure. Position fixes need no `stations`.
 
-    `noise` maps a kind of reading to its standard deviation, in radians or metres, in place of that in `NOISE`.
-    `bias` likewise gives the prior of each station's constant bias, which is estimated with the orbit; by default it
-    is the noise for "radec" and 0 for the rest. The other arguments are those of `orbit_motion` and the sensors,
-    but without a `noise_density` a larger one than the default is taken where the readings clearly call for it.
+    A `prior` is about GCRS position and velocity at `epoch`, by default the first reading's time, and may go on to the
+    two coefficients. Only ranges and range rates without any angles need one.
+    `noise` maps a kind of reading to its standard deviation, in place of the readings' own or that in `NOISE`; that of
+    positions and range rates is otherwise estimated. `bias` likewise gives the prior of each station's constant bias,
+    which is estimated with the orbit; by default it is the noise for "radec" and 0 for the rest.
+    `noise_density` is a white acceleration beyond the errors of the force models, by default the likeliest.
+    `aberration` and `refraction` are as for the sensors; ranges too are delayed, unless `refraction` is "none".
     """
     if not isinstance(observations, Observations):
         raise ModelError("observations: expected Observations, such as read_observations gives")
-    if not isinstance(prior, Gaussian) or len(prior.mean) != 6:
+    if prior is not None and not (isinstance(prior, Gaussian) and len(prior.mean) in (6, SIZE)):
         raise ModelError("prior: expected a Gaussian about position and velocity")
     if len(targets := sorted(set(observations.targets.tolist()) - {""})) > 1:
         raise ModelError(f"observations: are of several satellites ({', '.join(targets[:5])}). Pick one")
-    if not set(observations.kinds) <= set(KINDS) or observations.transmitted.any():
-        raise ModelError("observations: only angles and ranges, timed at their arrival, can be fitted")
-    noise = _by_kind("noise", NOISE, noise)
-    bias = _by_kind("bias", dict.fromkeys(KINDS, 0.0) | {"radec": noise["radec"]}, bias)
-    stations = [stations] if isinstance(stations, Station) else list(stations)
-    tracking = Tracking(observations, stations, earth, noise, bias, noise_density, aberration, refraction)
-    epoch = utc(epoch, "epoch")
-    first = min(epoch, observations.times[0])
-    orbit = tracking.with_biases(to_equinoctial(prior))
-    given = tracking.moved(orbit, epoch, first)
-    start, estimate, settled = _iterate_smoother(tracking, given, first)
-    run = tracking.smooth(start, first)
-    if noise_density is None and settled:
-        best, score = tracking, run.log_likelihood + _CLEAR_GAIN
-        usual = default_density((MU / estimate.mean[0] ** 2) ** (2 / 3))
-        for looser in (tracking.with_noise_density(density) for density in _DENSITIES if density > usual):
-            with suppress(ModelError):
-                if (likelihood := looser.smooth(start, first).log_likelihood) > score:
-                    best, score = looser, likelihood
-        if best is not tracking:
-            tracking, given = best, best.moved(orbit, epoch, first)
-            start, estimate, settled = _iterate_smoother(tracking, given, first)
-            run = tracking.smooth(start, first)
-
-    problems = [] if settled else ["the fit moves each time it is linearised again, so the prior is too wide"]
-    if _mahalanobis(estimate.mean, given) > chdtri(len(given.mean), _FALSE_ALARM):
-        problems.append("the fit lies far outside the prior, which is too narrow or is another satellite's")
-    for kind in KINDS:
-        rows = observations.kinds == kind
-        nis, count = np.nansum(run.steps.nis[rows]), np.isfinite(observations.values[rows]).sum()
-        if count and nis > max(2 * count, chdtri(count, _FALSE_ALARM)):
-            problems.append(f"the {kind} innovations are {np.sqrt(nis / count):.3g} times what the noise explains")
-    on_sky = np.column_stack([tracking.cos_dec, np.where(observations.kinds == "range", np.nan, 1.0)])
-    residuals, innovations = tracking.residuals(run) * on_sky, run.steps.innovation * on_sky
-    return OrbitFit(observations, run, residuals, innovations, tuple(problems), tracking, (start, first))
+    noise, stds = _by_kind("noise", noise), observations.noise.copy()
+    for kind, size in (NOISE | noise).items():
+        stds[(observations.kinds == kind) & (np.isnan(stds) | (kind in noise))] = size
+    bias = {"radec": (NOISE | noise)["radec"]} | _by_kind("bias", bias)
+    stations = [stations] if isinstance(stations, Station) else list(stations or ())
+    density = None if noise_density is None else checked_size(noise_density, "noise_density", zero=True)
+    epoch = observations.times[0] if epoch is None else utc(epoch, "epoch")
+    tracking = Tracking(observations, stations, earth, bias, aberration, refraction)
+    problem = Problem(tracking, prior, epoch, stds, density)
+    usual = {kind: size for kind, (size, _) in ESTIMATED_NOISE.items()}
+    setting = Setting(DENSITY, usual, np.hypot(USUAL_COEFFICIENTS, COEFFICIENT_STDS), tracking.biases)
+    if problem.prior is not None:
+        first = int(problem.rows.argmin())
+        orbit = np.tile([*problem.prior.mean, *USUAL_COEFFICIENTS][:SIZE], (3, 1))
+        if not (guesses := begun(problem, slice(first, first + 3), [orbit], setting)):
+            raise ModelError("prior: is not that of an orbit about the Earth")
+        return _finished(linked(guesses))
+    return _without_prior(problem, setting)
 
 
-def _by_kind(name: str, defaults: dict[str, float], given: Mapping[str, float] | None) -> dict[str, float]:
+def _by_kind(name: str, given: Mapping[str, float] | None) -> dict[str, float]:
     if given is not None and not (isinstance(given, Mapping) and set(given) <= set(KINDS)):
         raise ModelError(f"{name}: expected a mapping from some of {', '.join(KINDS)} to standard deviations")
-    return {kind: checked_size(size, name, zero=name == "bias") for kind, size in {**defaults, **(given or {})}.items()}
+    return {kind: checked_size(size, name, zero=name == "bias") for kind, size in (given or {}).items()}
 
 
-def _iterate_smoother(tracking: Tracking, prior: Gaussian, epoch: np.datetime64) -> tuple[Gaussian, Gaussian, bool]:
-    """Smooth again from near the last answer until that changes nothing.
+def _without_prior(problem: Problem, setting: Setting) -> OrbitFit:
+    """The first good fit from a first orbit, or else the best of a few. Those that their readings fix go first."""
+    fits, loose = [], []
 
-    Gives the start to filter from, the smoothed belief at `epoch`, and whether it did settle.
-    """
-    start, estimate = prior, tracking.smoothed_at(prior, epoch, epoch)
-    for _ in range(_MOST_PASSES):
-        damped = _damped(prior, estimate)
-        again = tracking.smoothed_at(damped, epoch, epoch)
-        if _mahalanobis(estimate.mean, again) < 1:
-            return start, estimate, True
-        start, estimate = damped, again
-    return start, estimate, False
+    def starts() -> Any:
+        for steps, orbits in first_orbits(problem):
+            if guesses := begun(problem, steps, orbits, setting):
+                if is_loose(guesses[0].latest):
+                    loose.append(guesses)
+                else:
+                    yield guesses
+        yield from sorted(loose, key=lambda guesses: guesses[0].latest.run.std[0, 0] / guesses[0].latest.elements[0, 0])
+
+    for guesses in islice(starts(), _MOST_STARTS):
+        with suppress(ModelError):
+            fits.append(_finished(linked(guesses)))
+            if fits[-1].good:
+                return fits[-1]
+    if not fits:
+        raise ModelError(
+            "prior: is needed, since no orbit was found from these readings alone. That takes two position fixes, or "
+            "three pairs of angles, or two with ranges, all of one object and near enough in time"
+        )
+    return max(fits, key=lambda fit: fit._solution.score)
 
 
-def _damped(prior: Gaussian, estimate: Gaussian) -> Gaussian:
-    """The prior, drawn towards a loosened copy of the last pass's answer, as in Levenberg-Marquardt damping.
+def _finished(guesses: list[Guess]) -> OrbitFit:
+    """The fit under all the forces, with any faults of the stations estimated."""
+    problem, steps = guesses[0].latest.arc.problem, slice(0, len(guesses[0].elements))
+    rivals = []
+    for guess in guesses:
+        with suppress(ModelError):
+            rivals.append(settle(Arc(problem, steps, guess.elements, guess.latest.next_setting(), problem.world)))
+    if not rivals:  # The orbit passes through the ground.
+        rough = problem.world.rough()
+        rivals.append(settle(Arc(problem, steps, guesses[0].elements, guesses[0].latest.next_setting(), rough)))
+    solution, *others = sorted(rivals, key=lambda rival: -rival.score)
+    ambiguous = any(other.score > solution.score - _CLEAR_LEAD and differ(other, solution) for other in others)
+    for _ in range(_MOST_FAULTS):
+        faults = [] if gross_faults(solution) else likeliest_faults(solution)
+        if not faults or (mended := with_biases(solution, faults)) is solution:
+            break
+        solution = mended
+    return _fit_of(with_positive_coefficients(solution), problems_of(solution, ambiguous))
 
-    The next pass then linearises near the answer from its first step, and counts the readings only 1% twice.
-    """
-    identity = np.eye(len(prior.mean))
-    sensor = Sensor(identity, noise_cov=_LOOSENING * estimate.cov, angles=[5])
-    return KalmanFilter(Model(Motion(identity, angles=[5]), sensor)).correct(prior, estimate.mean)
 
-
-def _mahalanobis(state: np.ndarray, belief: Gaussian) -> float:
-    """The squared distance of a state from the belief's mean."""
-    offset, cov, scale = Space(len(state), (5,)).minus(state, belief.mean), belief.cov, belief.std.clip(1e-150)
-    return float(offset / scale @ np.linalg.pinv(cov / np.outer(scale, scale), hermitian=True) @ (offset / scale))
+def _fit_of(solution: Solution, problems: list[str]) -> OrbitFit:
+    arc, run, read = solution.arc, solution.run, solution.arc.is_reading
+    seen, used = arc.problem.tracking.seen, solution.used[read]
+    known = np.where(np.isnan(seen.values), np.nan, 1.0)
+    whitened = np.where(used[:, None], run.steps.innovation[read], solution.residuals[read])
+    residuals, innovations = (
+        np.matvec(arc.roots, each)[:, : known.shape[1]] * known for each in (solution.residuals[read], whitened)
+    )
+    unwhitening = (3 - arc.counts[read]) * np.log(2 * np.pi) / 2 - np.linalg.slogdet(arc.roots)[1]
+    steps = Step(
+        log_likelihood=used * (run.steps.log_likelihood[read] + unwhitening),
+        nis=np.where(arc.counts[read] > 0, np.where(used, run.steps.nis[read], solution.distances[read]), np.nan),
+        innovation=innovations,
+        rejected=~used,
+        lost=np.zeros_like(used),
+    )
+    order = np.r_[:6, SIZE : run.mean.shape[1], 6:SIZE]
+    mean = np.hstack([solution.elements, run.mean[:, SIZE:]])[read][:, order]
+    mean[:, 5], cov = wrap(mean[:, 5]), run.cov[np.ix_(read, order, order)]
+    names = [*_ELEMENTS, *(name for bias in arc.setting.biases for name in bias.names), *_COEFFICIENTS]
+    whole = Run(steps, Gaussian(mean[-1], cov[-1]), mean, cov, names=names, angles=(5,))
+    return OrbitFit(seen, whole, residuals, innovations, tuple(problems), solution)

@@ -7,18 +7,14 @@ A state is GCRS position and velocity in metres and seconds ("cartesian"), or th
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-import erfa
 import numpy as np
 
 from beliefkit.beliefs.gaussian import Gaussian
 from beliefkit.beliefs.particles import Particles
 from beliefkit.errors import ModelError
 from beliefkit.models.motion import Motion
-from beliefkit.space.earth.frames import fixed_to_celestial
-from beliefkit.space.earth.stations import sun_position
-from beliefkit.space.earth.times import DAY, shifted, terrestrial_time, utc
+from beliefkit.space.earth.times import DAY, utc
 from beliefkit.space.orbit.elements import (
-    EARTH_RADIUS,
     MU,
     cartesian_from,
     elements_from,
@@ -27,12 +23,28 @@ from beliefkit.space.orbit.elements import (
     plane_axes,
     state_of,
 )
+from beliefkit.space.orbit.forces import (
+    DEGREE,
+    MOON_MU,
+    SUN_MU,
+    USUAL_COEFFICIENTS,
+    Environment,
+    degree_at,
+    dot,
+    drag,
+    environment,
+    geopotential,
+    height_of,
+    inverse_cube,
+    oblateness,
+    radiation,
+    surroundings,
+    third_body,
+    truncation_density,
+)
 
-J2 = 1.08262668e-3
 MOST_DAYS = 400
-_SUN_MU, _MOON_MU = 1.32712440018e20, 4.9028e12
-_FORCES = ("j2", "sun", "moon")
-_TABLE_STEP = 3600.0
+_FORCES = ("gravity", "j2", "sun", "moon", "drag", "radiation")
 _Orbit = TypeVar("_Orbit", Gaussian, Particles)
 
 
@@ -55,84 +67,85 @@ def orbit_motion(
     days: float = 30.0,
     elements: str = "equinoctial",
     noise_density: float | None = None,
-    forces: tuple[str, ...] = _FORCES,
+    forces: tuple[str, ...] = ("gravity", "sun", "moon", "drag", "radiation"),
     constants: int = 0,
+    coefficients: tuple[float, float] = USUAL_COEFFICIENTS,
 ) -> Motion:
     """Two-body motion with `forces`, for any filter. It needs `dt`, and `t`, the seconds since `epoch` at a step's end.
 
-    The Sun and Moon are tabulated for `days`; with negative `days`, `t` and `dt` count backwards in time.
+    The Sun and Moon are tabulated for `days`; with negative `days`, `t` and `dt` count backwards in time. "j2" is a
+    quicker force than "gravity". `coefficients` are Cd A / m for drag and Cr A / m for radiation, in m^2/kg.
     `noise_density` is that of a white acceleration on each axis, in m^2/s^3. By default it is 1e-9, rising near the
-    Earth to cover the rest of the gravity field. `constants` more states follow the orbit's six.
+    Earth to cover the drag and the rest of the field. `constants` more states follow the orbit's six.
+    A step that comes within 80 km of the ground is refused.
     """
     cartesian_reader(elements)
     if not 0 < abs(days) <= MOST_DAYS:
         raise ModelError(f"days: expected a span of at most {MOST_DAYS} days, not {days!r}")
     if not set(forces) <= set(_FORCES):
         raise ModelError(f"forces: expected a tuple of some of {', '.join(_FORCES)}, not {forces!r}")
+    if np.shape(coefficients) != (2,) or not np.isfinite(coefficients).all():
+        raise ModelError(f"coefficients: expected two numbers, for drag and for radiation, not {coefficients!r}")
     fixed = None if noise_density is None else checked_size(noise_density, "noise_density", zero=True)
-    perturbation, sign = _perturbation(utc(epoch, "epoch"), days, forces), float(np.sign(days))
-    still, size = [0.0] * constants, 6 + constants
+    world, sign = environment(utc(epoch, "epoch"), *sorted([0, days * DAY])), float(np.sign(days))
+    perturbation = _perturbation(world, forces, coefficients)
+    still, size, degree = [0.0] * constants, 6 + constants, DEGREE if "gravity" in forces else 2
+    sun, _, _, _, pole = surroundings(world, 0.0)
 
-    def density(r: Any) -> Any:
-        return default_density(r @ r) if fixed is None else fixed
+    def density(r: Any, v: Any) -> Any:
+        if fixed is not None:
+            return fixed
+        slowing = coefficients[0] * drag(r, v, sun, pole, world.air)  # As if it were all wrong for a day.
+        return 1e-9 + truncation_density(r, degree) + DAY * dot(slowing, slowing)
 
     def cartesian_rate(x: Any, t: Any) -> Any:
-        r = x[:3]
-        return sign * np.array([*x[3:6], *(_gravity(MU, -r) + perturbation(r, t)), *still])
+        r, v = x[:3], x[3:6]
+        return sign * np.array([*v, *(perturbation(r, v, sign * t) - MU * inverse_cube(r) * r), *still])
 
     def cartesian_noise(x: Any) -> Any:
-        return density(x[:3]) * np.array([0.0, 0.0, 0.0, 1.0, 1.0, 1.0, *still])
+        return density(x[:3], x[3:6]) * np.array([0.0, 0.0, 0.0, 1.0, 1.0, 1.0, *still])
 
     def equinoctial_rate(x: Any, t: Any) -> Any:
-        r, axes, response = _gauss(x)
-        return sign * np.array([*(response @ (axes @ perturbation(r, t)) + x[0] * np.eye(6)[5]), *still])
+        r, v, axes, response = _gauss(x)
+        return sign * np.array([*(response @ (axes @ perturbation(r, v, sign * t)) + x[0] * np.eye(6)[5]), *still])
 
     def equinoctial_noise(x: Any) -> Any:
-        r, _, response = _gauss(x)
+        r, v, _, response = _gauss(x)
         response = np.eye(size, 6) @ response
-        return density(r) * (response @ response.T)
+        return density(r, v) * (response @ response.T)
 
     if elements == "cartesian":
-        return Motion.from_ode(cartesian_rate, noise_density=cartesian_noise)
-    return Motion.from_ode(equinoctial_rate, noise_density=equinoctial_noise, angles=[5])
+        return Motion.from_ode(cartesian_rate, noise_density=None if fixed == 0 else cartesian_noise)
+    return Motion.from_ode(equinoctial_rate, noise_density=None if fixed == 0 else equinoctial_noise, angles=[5])
 
 
-def default_density(distance_squared: Any) -> Any:
-    """The process noise at that distance from the Earth's centre, in m^2/s^3."""
-    return 1e-9 + 1e-5 * (EARTH_RADIUS**2 / distance_squared) ** 4
+def _perturbation(world: Environment, forces: tuple[str, ...], coefficients: tuple[float, float]) -> Callable[..., Any]:
+    """The acceleration beyond two-body gravity, which is NaN past the tables and after re-entry."""
+    first, last = world.span
+    middle_pole = surroundings(world, (first + last) / 2)[4]
 
-
-def _gravity(mu: float, towards: Any) -> Any:
-    squared = towards @ towards
-    return towards * (mu / (squared * np.sqrt(squared)))
-
-
-def _perturbation(epoch: np.datetime64, days: float, forces: tuple[str, ...]) -> Callable[[Any, Any], Any]:
-    """The acceleration beyond two-body gravity. The pole is held where it is in the middle of the span."""
-    seconds = np.arange(-1, abs(days) * DAY / _TABLE_STEP + 2) * _TABLE_STEP
-    times = shifted(epoch, np.sign(days) * seconds)
-    pole = fixed_to_celestial(times[len(times) // 2])[:, 2].copy()
-    bodies = [(_SUN_MU, sun_position(times).T.copy())] if "sun" in forces else []
-    bodies += [(_MOON_MU, erfa.moon98(*terrestrial_time(times))["p"].T.copy() * erfa.DAU)] if "moon" in forces else []
-    first, last, oblate = float(seconds[0]), float(seconds[-1]), "j2" in forces
-
-    def acceleration(r: Any, t: Any) -> Any:
-        total = np.zeros(3)
-        if oblate:
-            inverse, z = 1 / (r @ r), r @ pole
-            strength = -1.5 * J2 * MU * EARTH_RADIUS**2 * inverse * inverse * np.sqrt(inverse)
-            total = strength * ((1 - 5 * z * z * inverse) * r + 2 * z * pole)
-        for mu, table in bodies:
-            covered = np.where((t >= first) & (t <= last), 1.0, np.nan)  # Past its end the table must not be held.
-            body = covered * np.array([np.interp(t, seconds, row) for row in table])
-            total = total + _gravity(mu, body - r) - _gravity(mu, body)
+    def acceleration(r: Any, v: Any, t: Any) -> Any:
+        sun, moon, x_axis, y_axis, pole = surroundings(world, min(max(t, first), last))
+        total = np.where((t >= first) & (t <= last) & (height_of(r, middle_pole) > world.floor), np.zeros(3), np.nan)
+        if "gravity" in forces:
+            total = total + geopotential(r, x_axis, y_axis, pole, world.field, degree_at(r, DEGREE))
+        elif "j2" in forces:
+            total = total + oblateness(r, middle_pole)
+        if "sun" in forces:
+            total = total + third_body(r, sun, SUN_MU)
+        if "moon" in forces:
+            total = total + third_body(r, moon, MOON_MU)
+        if "drag" in forces:
+            total = total + coefficients[0] * drag(r, v, sun, pole, world.air)
+        if "radiation" in forces:
+            total = total + coefficients[1] * radiation(r, sun)
         return total
 
     return acceleration
 
 
-def _gauss(x: Any) -> tuple[Any, Any, Any]:
-    """Gauss's equations: the position, the axes f, g and w as rows, and the elements' derivative (6, 3) by the
+def _gauss(x: Any) -> tuple[Any, Any, Any, Any]:
+    """Gauss's equations: position, velocity, the axes f, g and w as rows, and the elements' derivative (6, 3) by the
     velocity along those axes."""
     n, ex, ey, hx, hy, longitude = x[:6]
     px, py, vx, vy = in_plane(n, ex, ey, longitude)
@@ -144,7 +157,7 @@ def _gauss(x: Any) -> tuple[Any, Any, Any]:
     d_ey = np.array([(2 * vx * py - px * vy) / MU, -px * vx / MU, ex * tilt])
     d_longitude = np.array([-2 * k * px, -2 * k * py, shape * tilt]) + (ex * d_ey - ey * d_ex) / (1 + shape)
     rows = [-3 * k * vx, -3 * k * vy, 0.0], d_ex, d_ey, [0.0, 0.0, node * px], [0.0, 0.0, node * py], d_longitude
-    return px * axes[0] + py * axes[1], axes, np.array([list(row) for row in rows])
+    return px * axes[0] + py * axes[1], vx * axes[0] + vy * axes[1], axes, np.array([list(row) for row in rows])
 
 
 def orbit_prior(state: Any, position_std: float = 10e3, velocity_std: float | None = None) -> Gaussian:

@@ -19,7 +19,7 @@ PARTS = {
 }
 KINDS = tuple(PARTS)
 ARCSECOND = np.pi / 648000
-_COLUMNS = {
+_COLUMNS: dict[str, Any] = {
     "kinds": str,
     "stations": str,
     "targets": str,

@@ -1,0 +1,62 @@
+"""The reasons not to trust a fit."""
+
+import numpy as np
+from scipy.special import chdtri
+
+from beliefkit.space.orbit.observations import KINDS
+from beliefkit.space.orbit.propagator import SIZE
+from beliefkit.space.orbit.smoothing import Solution
+from beliefkit.space.orbit.tracking import unit_of
+
+_FALSE_ALARM = 1e-4
+_LOOSEST = 0.03  # Past this error in eccentricity, or share of the mean motion, a Gaussian misstates what is known.
+_GROSS = 3.0  # The effect of a station's fault, in standard deviations of its readings, past which it must be mended.
+_RUN = 5  # So many outliers together are no accident.
+_MOST_OUTLIERS = 0.2
+
+
+def problems_of(solution: Solution, ambiguous: bool) -> list[str]:
+    arc, used, problems = solution.arc, solution.used, gross_faults(solution)
+    if not solution.settled:
+        problems.append("the fit moves each time it is linearised again, so the readings do not fix one orbit")
+    if ambiguous:
+        problems.append("another orbit fits about as well, as with another count of revolutions between tracks")
+    if arc.problem.prior is None and is_loose(solution):
+        problems.append("the readings cover too little of the orbit to fix it without a prior")
+    if arc.world.floor != arc.problem.world.floor:
+        problems.append("the orbit that fits comes down between the readings")
+    if np.sum(solution.residuals[~arc.is_reading] ** 2) > chdtri(SIZE, _FALSE_ALARM):
+        problems.append("the fit lies far outside the prior, which is too narrow or is another satellite's")
+    for kind in KINDS:
+        rows = used & (arc.kinds == kind)
+        nis, count = solution.run.steps.nis[rows].sum(), arc.counts[rows].sum()
+        if count and nis > max(2 * count, chdtri(count, _FALSE_ALARM)):
+            problems.append(f"the {kind} innovations are {np.sqrt(nis / count):.3g} times what the noise explains")
+    rejected, names = ~used[arc.is_reading], arc.problem.tracking.station_names
+    if rejected.sum() > max(_RUN - 2, _MOST_OUTLIERS * len(rejected)):
+        problems.append(f"{rejected.sum():,} of the {len(rejected):,} readings are outliers, too many to trust")
+    elif rejected[-_RUN:].all():
+        problems.append("the last readings are all outliers, as after a manoeuvre or if they are of another object")
+    for name in dict.fromkeys(names.tolist()):
+        if name and rejected[names == name].sum() >= max(_RUN, 0.5 * np.count_nonzero(names == name)):
+            problems.append(f"most readings from {name!r} are outliers. Check its place and its clock")
+    return problems
+
+
+def is_loose(solution: Solution) -> bool:
+    std = solution.run.std[-1]
+    return bool(max(std[0] / solution.elements[-1, 0], *std[1:3]) > _LOOSEST)
+
+
+def gross_faults(solution: Solution) -> list[str]:
+    """The faults of stations that were found, and that are too large to be left to the fit."""
+    arc, start, found = solution.arc, SIZE, []
+    for bias in arc.setting.biases:
+        part = slice(start, start := start + len(bias.names))
+        values = solution.run.mean[-1, part]
+        effects = (arc.design[arc.is_reading][bias.rows, :, part] @ values) ** 2
+        if not arc.problem.tracking.expects(bias) and effects.sum() > _GROSS**2 * len(effects):
+            sizes = [f"{name} {value / unit_of(name)[1]:+,.4g}" for name, value in zip(bias.names, values, strict=True)]
+            what = {"place": "place", "clock": "clock"}.get(bias.cause, "readings")
+            found.append(f"a station's {what} seems to be off: {', '.join(sizes)} {unit_of(bias.names[0])[0]}")
+    return found
