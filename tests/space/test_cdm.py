@@ -163,3 +163,12 @@ def test_each_message_in_a_list_is_ranked_or_named(save, cdm, shell):
 def test_a_zero_variance_discounts_its_row_and_column(save, cdm):
     text = cdm.replace("CN_N = 100", "CN_N = 0", 1).replace("CN_R = 0", "CN_R = 50", 1)
     assert not read_cdm(save(text)).covs[0, 2].any()
+
+
+def test_nested_json_gives_the_same_conjunction(save, cdm):
+    flat = space_track_record(cdm)
+    parts = {f"object{n}": {k[5:].lower(): v for k, v in flat.items() if k.startswith(f"SAT{n}")} for n in "12"}
+    parts["object1"]["x"] = {"value": 7000, "units": "km"}
+    for record in (parts, {"body": {"segments": list(parts.values())}}):
+        found = read_cdm(save(json.dumps({"HBR": 8} | record | {"TCA": "2024-03-01T12:00:00"})))
+        assert (found.radius, found.miss_distance) == pytest.approx((8, 20))

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from beliefkit import __version__
-from beliefkit.cli import conjunction, demo, explore, fit, manoeuvres, orbit, solve, track, train
+from beliefkit.cli import conjunction, demo, explore, fit, manoeuvres, orbit, screen, solve, track, train
 
 app = typer.Typer(
     add_completion=False,
@@ -38,3 +38,4 @@ app.command()(train.train)
 app.command()(orbit.orbit)
 app.command()(manoeuvres.manoeuvres)
 app.command()(conjunction.conjunction)
+app.command()(screen.screen)

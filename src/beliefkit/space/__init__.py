@@ -25,6 +25,7 @@ _NAMES = {
     "orbit.motion": ("orbit_motion", "orbit_prior", "to_cartesian", "to_equinoctial"),
     "formats.results": ("read_orbit", "read_trajectory"),
     "orbit.trajectory": ("Trajectory",),
+    "screening.approaches": ("Approach", "screen"),
     "scheduling": ("BeliefScheduler", "RoundRobin", "Sky", "score_scheduler"),
     "orbit.sensors": ("az_el", "ra_dec", "two_way_range"),
     "earth.stations": ("Station",),

@@ -25,6 +25,7 @@ class Ephemeris:
         name: The object's name.
         designator: Its international designator or catalogue number, if known.
         span: The first and last time at which it may be used. By default those of `times`.
+        coefficients: Cd A / m and Cr A / m in m^2/kg, for predicting from a single state; NaN where not known.
     """
 
     times: Any
@@ -34,6 +35,7 @@ class Ephemeris:
     name: str = ""
     designator: str = ""
     span: Any = None
+    coefficients: tuple[float, float] = (np.nan, np.nan)
 
     def __post_init__(self) -> None:
         times, states = np.ravel(utc(self.times, "times")), np.array(self.states, float, ndmin=2)

@@ -4,8 +4,8 @@ import json
 import math
 import os
 import re
-from collections.abc import Callable, Collection, Iterable
-from typing import NamedTuple, TypeVar
+from collections.abc import Callable, Collection, Iterable, Iterator
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -112,18 +112,32 @@ def is_json(text: str) -> bool:
 
 
 def json_records(text: str, path: str) -> list[list[Field]]:
-    """The fields of one flat JSON object, or of each in a list. KEY_UNIT is the unit of KEY, as at Space-Track."""
+    """The fields of one JSON object, or of each in a list. As in XML, what encloses others gives an empty field."""
     try:
         records = json.loads(text)
+        return [
+            list(_json_fields(Field("the record", "", "", path, number, "record"), record))
+            for number, record in enumerate(records if isinstance(records, list) else [records], 1)
+        ]
     except (ValueError, RecursionError) as error:
         raise FormatError(f"{path}: is not valid JSON: {error}") from None
-    found = []
-    for number, record in enumerate(records if isinstance(records, list) else [records], 1):
-        pairs = record.items() if isinstance(record, dict) else []
-        values = {key.upper(): str(value).strip() for key, value in pairs if value is not None}
-        fields = [Field(k, v, values.get(f"{k}_UNIT", ""), path, number, "record") for k, v in values.items()]
-        found.append([Field("the record", "", "", path, number, "record"), *fields])
-    return found
+
+
+def _json_fields(field: Field, value: Any) -> Iterator[Field]:
+    """A unit stands beside its value as KEY_UNIT, as at Space-Track, or with it as {"value": ..., "units": ...}."""
+    if isinstance(value, list):
+        for item in value:
+            yield from _json_fields(field, item)
+    elif isinstance(value, dict):
+        items = {key.upper(): item for key, item in value.items() if item is not None}
+        if "VALUE" in items and field.key != "the record":
+            yield from _json_fields(field._replace(unit=str(items.get("UNITS", items.get("UNIT", "")))), items["VALUE"])
+            return
+        yield field
+        for key, item in items.items():
+            yield from _json_fields(Field(key, "", str(items.get(f"{key}_UNIT", "")), *field[3:]), item)
+    else:
+        yield Field(field.key, str(value).strip(), *field[2:])
 
 
 def _kvn_fields(text: str, path: str, has_data_lines: bool) -> list[Field]:

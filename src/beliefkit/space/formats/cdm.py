@@ -18,7 +18,9 @@ _MOST_MEGABYTES, _MOST_FOR_ONE = 100, 1
 _AXES = ("R", "T", "N", "RDOT", "TDOT", "NDOT")
 _COVARIANCE_UNITS = ("m**2", "m**2/s", "m**2/s**2")
 _OWN_RADII = ("HBR", "EXCLUSION_VOLUME_RADIUS", "OPERATOR_HARD_BODY_RADIUS")
-_OBJECT_PREFIX = re.compile(r"(?:SAT|OBJECT)_?([12])_(.+)")
+_OBJECT = re.compile(r"(?:SAT|OBJECT)_?([12])")
+_OBJECT_PREFIX = re.compile(_OBJECT.pattern + "_(.+)")
+_RELATIVE = ("TCA", "MISS_DISTANCE", "RELATIVE_SPEED", "COLLISION_PROBABILITY")
 
 
 def read_cdm(path: str | os.PathLike[str]) -> Conjunction:
@@ -47,12 +49,18 @@ def cdm_messages(path: str | os.PathLike[str], most_megabytes: int = _MOST_MEGAB
 
 
 def _in_order(record: list[Field]) -> list[Field]:
-    """The fields of a JSON record, whose objects' keywords start with SAT1_ and SAT2_, as KVN would have them."""
+    """The fields of a JSON record as KVN would have them. An object's start with SAT1_, or stand under OBJECT1."""
     parts = {"": [record[0]]} | {n: [record[0]._replace(key="OBJECT", text=f"OBJECT{n}")] for n in "12"}
+    current = ""
     for field in record[1:]:
-        number, key = match.groups() if (match := _OBJECT_PREFIX.fullmatch(field.key)) else ("", field.key)
-        if key != "OBJECT":
-            parts[number].append(field._replace(key="COMMENT" if key.startswith("COMMENT") else key))
+        if start := _OBJECT.fullmatch(field.text.upper() if field.key == "OBJECT" else field.key):
+            current = start[1]
+            continue
+        number, key = match.groups() if (match := _OBJECT_PREFIX.fullmatch(field.key)) else (current, field.key)
+        if key.startswith("COMMENT"):
+            parts[number].append(field._replace(key="COMMENT"))
+        elif key != "OBJECT":
+            parts["" if key in _RELATIVE else number].append(field._replace(key=key))
     return [field for part in parts.values() for field in part]
 
 
@@ -160,8 +168,8 @@ def _labelled(fields: list[Field], label: str) -> float | None:
 
 def _radius(header: list[Field], sections: tuple[list[Field], list[Field]]) -> float | None:
     """An HBR comment is the combined radius, unless it stands with each object and not in the header."""
-    comments = [[field for field in part if field.key == "COMMENT"] for part in (header, *sections)]
-    combined, first, second = (_labelled(part, "HBR") for part in comments)
+    comments = [[field for field in part if field.key == "COMMENT"] for part in sections]
+    combined, first, second = (_labelled(part, "HBR") for part in (header, *comments))
     if combined or (first is None) != (second is None):
         return combined or first or second or None
     own = [[radius for label in _OWN_RADII if (radius := _labelled(part, label)) is not None] for part in sections]

@@ -13,7 +13,9 @@ from beliefkit.space.formats.ccsds import Field, each_usable
 from beliefkit.space.orbit.observations import Observations
 
 # The object, its designator, the site, the sky's condition, and the columns from the date on.
-SIGHTING = re.compile(r"^[> \t]*(\w{1,9}) .{0,12}?\b(\d{4}) +(?:[A-Z] +)?((?:19|20)\d{10}.*)", re.MULTILINE | re.ASCII)
+SIGHTING = re.compile(
+    r"^[> \t]*(?:(\w{1,9}) .{0,12}?)?\b(\d{4}) +(?:[A-Z] +)?((?:19|20)\d{10}.*)", re.MULTILINE | re.ASCII
+)
 SITE = re.compile(r"^ *(\d{4})[ \t]+(?:[^\W\d]\S*[ \t]+)?" + r"([-+]?[\d.]+)(?:[ \t]+|$)" * 3, re.MULTILINE)
 _COLUMNS = re.compile(r"([\d ]{17}) ([\d ]{2}) ([1-7])([0-6 ]) (\d[\d ]{6})([-+])(\d[\d ]{5}) ([\d ]{2})", re.ASCII)
 # The Besselian years 1855 to 1950, and the Julian years 2000 and 2050. Code 0 or a blank is the equinox of the date.
@@ -51,7 +53,7 @@ def iod_observations(text: str, path: str) -> Observations:
 
 
 def _sighting(found: tuple[Field, re.Match[str]]) -> tuple[object, ...]:
-    line, (target, site, rest) = found[0], found[1].groups()
+    line, (target, site, rest) = found[0], found[1].groups("")
     if not (columns := _COLUMNS.match(rest.ljust(41))):
         raise line.error("needs a time, an angle format 1 to 7, an epoch code 0 to 6 and two angles, in IOD's columns")
     clock, time_code, form, equinox, first, sign, second, angle_code = (t.replace(" ", "0") for t in columns.groups())

@@ -85,6 +85,7 @@ def _ephemeris(fields: list[Field]) -> Ephemeris:
         found = Ephemeris(epochs, states, None, None, name, designator.upper().replace("UNKNOWN", ""), times(ends))
     except ModelError as error:
         raise FormatError(f"{start.place}: {error}") from None
+    found = replace(found, coefficients=(_per_mass(rows[0], "DRAG"), _per_mass(rows[0], "SOLAR_RAD")))
     records = [record for record in records if "CX_X" in record]
     tags = times([record["EPOCH"] for record in records])
     covs = {
@@ -93,6 +94,13 @@ def _ephemeris(fields: list[Field]) -> Ephemeris:
         if np.isfinite(state).all() and (cov := celestial_covariance(record, frame, state, tag)) is not None
     }
     return replace(found, covs=list(covs.values()), cov_times=np.array(list(covs))) if covs else found
+
+
+def _per_mass(record: dict[str, Field], force: str) -> float:
+    """A force's coefficient times its area over the mass, or NaN if an OPM does not give them."""
+    units = {f"{force}_COEFF": "", f"{force}_AREA": "m**2", "MASS": "kg"}
+    coefficient, area, mass = (record[key].number(unit) if key in record else np.nan for key, unit in units.items())
+    return coefficient * area / mass if mass > 0 and 0 <= coefficient * area < 100 * mass else np.nan
 
 
 def write_oem(path: str | os.PathLike[str], times: Any, beliefs: Any, name: str = "", designator: str = "") -> None:

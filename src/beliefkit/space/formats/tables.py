@@ -49,7 +49,7 @@ def read_stations(path: str | os.PathLike[str]) -> list[Station]:
     Known biases may follow, as azimuth_bias_deg, elevation_bias_deg and range_bias_m. The amateur observers' list of
     sites is read too, and a site's name is then its number.
     """
-    text = read_text(path, _MOST_MEGABYTES)
+    text = _spaced_text(path)
     if iod.SITE.search(text) and not re.search(
         r"^(?!#).*\b(name|station)\b.*\blat", text, re.IGNORECASE | re.MULTILINE
     ):
@@ -90,8 +90,13 @@ def read_observations(
     if sp3.HEADER.match(start):
         return sp3.sp3_observations(read_text(path, _MOST_MEGABYTES), str(path), earth)
     if iod.SIGHTING.search(start):
-        return iod.iod_observations(read_text(path, _MOST_MEGABYTES).replace("\N{NO-BREAK SPACE}", " "), str(path))
+        return iod.iod_observations(_spaced_text(path), str(path))
     return _table_observations(read_table(path, [_TIME]), share, earth)
+
+
+def _spaced_text(path: str | os.PathLike[str]) -> str:
+    """Columns that were copied from an e-mail or a web page are padded with no-break spaces."""
+    return read_text(path, _MOST_MEGABYTES).replace("\N{NO-BREAK SPACE}", " ")
 
 
 def _table_observations(table: TextTable, share: float, earth: EarthOrientation | None) -> Observations:

@@ -1,0 +1,1 @@
+"""One satellite against a catalogue."""
