@@ -75,6 +75,9 @@ def test_a_docked_object_is_listed_once_and_an_older_element_set_not_at_all():
 def test_what_was_not_screened_is_said():
     with pytest.warns(UserWarning, match=r"1 object decayed.*: LOW \(1\)"):
         space.screen(CROSSING, [SATELLITES["falling"]], START)
+    old = space.Ephemeris("2020-01-01", [7e6, 0, 0, 0, 7546, 0], name="OLD")
+    with pytest.warns(UserWarning, match="skipped: OLD cannot be predicted"):
+        assert space.screen(LOW, [old, CROSSING], START, distance=100e3)
     with pytest.raises(ModelError, match="known for none of the window"):
         space.screen(SATELLITES["falling"], [CROSSING], at(5 * 86400))
 

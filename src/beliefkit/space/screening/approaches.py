@@ -13,7 +13,14 @@ from beliefkit.space.earth.times import DAY, iso, shifted, utc
 from beliefkit.space.element_sets import ElementSet, Sgp4
 from beliefkit.space.ephemeris import Ephemeris
 from beliefkit.space.screening.search import FIRST_STEP, Orbits, closest_times
-from beliefkit.space.screening.sources import Ephemerides, covariance, has_covariance, others_than, over_window
+from beliefkit.space.screening.sources import (
+    Ephemerides,
+    Prediction,
+    covariance,
+    has_covariance,
+    others_than,
+    over_window,
+)
 
 if TYPE_CHECKING:
     from beliefkit.space.collision.probability import CollisionProbability
@@ -89,7 +96,7 @@ def screen(
     seconds, pieces = days * DAY, list(satellite) if isinstance(satellite, list | tuple) else [satellite]
     catalogue = [each for each in catalogue if not any(each is piece for piece in pieces)]
     pieces = [over_window(piece, start, seconds, "satellite") for piece in pieces]
-    others = others_than(pieces, [over_window(each, start, seconds, "catalogue") for each in catalogue], start, seconds)
+    others = others_than(pieces, list(_usable(catalogue, start, seconds)), start, seconds)
     own = [(piece, orbits, *orbits.lifetimes(0, seconds)) for (piece,), orbits in _batches(pieces, start, 1)]
     if (covered := sum(max(last[0] - first[0], 0) for *_, first, last in own)) < seconds - 1:
         cause = "satellite: its orbit is known for {} of the window, as it decays or its ephemeris ends"
@@ -120,6 +127,16 @@ def screen(
         list(map(_label, stale)), f"with elements over {_STALE_DAYS} days from the start, which may be far from right"
     )
     return sorted(_with_probabilities(found, radius), key=lambda approach: approach.miss_distance)
+
+
+def _usable(catalogue: list[Any], start: np.datetime64, seconds: float) -> Iterator[ElementSet | Ephemeris]:
+    for each in catalogue:
+        try:
+            yield over_window(each, start, seconds, "catalogue")
+        except ModelError as error:
+            if not isinstance(each, Ephemeris | Prediction):
+                raise
+            warn(f"skipped: {each.name} cannot be predicted over the window: {error}", UserWarning)
 
 
 def _batches(objects: list[Any], origin: np.datetime64, size: int) -> Iterator[tuple[Sequence[Any], Orbits]]:
