@@ -1,11 +1,12 @@
 """Orbit fits against truth: made-up orbits that brahe propagates, and real ones from BELIEFKIT_DATA.
 
-brahe's truth has EGM2008 to degree 70, NRLMSISE-00 with the recorded space weather, and coefficients that the fit is
-not told. No fit is given a prior.
+brahe's truth has EGM2008 to degree 70, solid tides, NRLMSISE-00 with the recorded space weather, and coefficients
+that the fit is not told. No fit is given a prior.
 """
 
 import argparse
 import os
+from dataclasses import fields, replace
 from pathlib import Path
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -16,6 +17,7 @@ import erfa
 import numpy as np
 from harness import HEADER, race
 from scipy.interpolate import CubicHermiteSpline
+from scipy.optimize import least_squares
 
 import beliefkit as bk
 from beliefkit import space
@@ -46,6 +48,7 @@ def brahe_states(epoch, state, seconds, drag=None, radiation=None, degree=70):
             for body in (bh.ThirdBody.SUN, bh.ThirdBody.MOON)
         ],
         mass=value(1.0),
+        tides=bh.TidesConfiguration(bh.PermanentTideConfig.AUTO, bh.SolidTideConfig(True, True)),
     )
     steps = bh.NumericalPropagationConfig(
         bh.IntegrationMethod.RKN1210, bh.IntegratorConfig.adaptive(1e-5, 1e-11), bh.VariationalConfig()
@@ -137,8 +140,33 @@ def precise_orbits():
         row(f"{name}, real, fixes", len(starts), results)
 
 
+def sightings():
+    """Each of the last nights of the amateur sightings, predicted from those before by a fit and by SGP4."""
+    folder = DATA / "tracking/amateur_iod"
+    seen, (start,) = space.read_observations(folder / "24680.txt"), space.read_elements(folder / "24680.txt")
+    stations = {station.name: station for station in space.read_stations(folder / "stations.txt")}
+    sites = np.array([stations[name].site(time)[:3] for name, time in zip(seen.stations, seen.times, strict=True)])
+    names = [field.name for field in fields(start)][3:10]  # The six elements and the drag term.
+
+    def misses(states, rows):
+        return (erfa.pn(states[:, :3] - sites[rows])[1] - erfa.s2c(*seen.values[rows].T)).ravel()
+
+    def sgp4_misses(values, rows):
+        return misses(replace(start, **dict(zip(names, values, strict=True))).state(seen.times[rows]), rows)
+
+    print("\n| Withheld from | Sightings | beliefkit, RMS | SGP4 least squares |\n|---|---|---|---|")
+    for cut in np.array(["2010-03-28T12", "2010-03-29T12", "2010-03-31T12", "2010-04-01T00"], "M8[h]"):
+        before, night = seen.times < cut, (seen.times >= cut) & (seen.times < cut + 24)
+        fit, guess = space.determine_orbit(seen[before], list(stations.values())), [getattr(start, n) for n in names]
+        scales = [1e-5, 1e-5, 1e-3, 1e-3, 1e-2, 1e-2, 1e-6]
+        peer = least_squares(sgp4_misses, guess, x_scale=scales, diff_step=1e-7, args=(before,)).x
+        both = misses(fit.at(seen.times[night]).mean, night), sgp4_misses(peer, night)
+        cells = (f"{60 * np.degrees(np.sqrt(each @ each / night.sum())):.1f}′ |" for each in both)
+        print(f"| {cut} | {night.sum()} |", *cells)
+
+
 def prediction():
-    """Gravity to degree 50, the Sun and the Moon. Only beliefkit has the solid tides, and gives covariances."""
+    """Gravity to degree 50, the Sun, the Moon and the solid tides. Only beliefkit also gives covariances."""
     epoch, state, t = np.datetime64("2016-12-01", "ns"), [7178e3, 0, 0, 0, -1100, 7370], 60.0 * np.arange(1, 1441)
     trajectory = space.Trajectory.of(bk.Gaussian([*state, 0, 0], 1e-6), epoch)
     peers = {"brahe": lambda: brahe_states(epoch, state, t, degree=50)}
@@ -160,4 +188,6 @@ if __name__ == "__main__":
     if DATA.is_dir():
         precise_orbits()
     calibration(1 if quick else 5)
+    if DATA.is_dir():
+        sightings()
     prediction()

@@ -199,5 +199,5 @@ def _summary(record: dict[str, Any]) -> list[str]:
         f"{len(record['residuals'])} readings; RMS residuals: {', '.join(rms)}",
         *([f"rejected as outliers: {'; '.join(outliers[:10])}{more}"] if outliers else []),
         f"orbit: {record['perigee_height_km']:.0f} by {record['apogee_height_km']:.0f} km at "
-        f"{record['inclination_deg']:.2f} degrees; position known to {spread:,.0f} m (1 sigma) at {record['epoch']}",
+        f"{record['inclination_deg']:.2f} degrees; position known to {spread:,.1f} m (1 sigma) at {record['epoch']}",
     ]

@@ -10,8 +10,8 @@ from beliefkit.beliefs.gaussian import Gaussian
 from beliefkit.errors import FormatError
 from beliefkit.io.text import read_text
 from beliefkit.space.earth.times import iso, utc
-from beliefkit.space.orbit.determination import OrbitFit
 from beliefkit.space.orbit.elements import EARTH_RADIUS, MU, elements_from
+from beliefkit.space.orbit.fit import OrbitFit
 from beliefkit.space.orbit.observations import PARTS
 from beliefkit.space.orbit.tracking import unit_of
 from beliefkit.space.orbit.trajectory import DENSITY, Trajectory

@@ -4,7 +4,7 @@ Two readings are joined by Lambert's problem. Where they are angles, their two r
 orbit and then refined against the readings between, as in Gooding's method. Unlike Gauss's, it needs no curvature.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -61,20 +61,7 @@ def _orbits(problem: Problem, steps: slice, first: int, last: int) -> list[np.nd
 
     with np.errstate(all="ignore"):
         if directions.any():
-            speeds = np.sqrt(2 * MU / np.hypot(_RANGES, EARTH_RADIUS))[:, None] * np.linspace(-1, 1, 21)
-            far = _RANGES[:, None] * np.exp(np.arcsinh(speeds * seconds[last] / _RANGES[:, None]))
-            grid = np.log(np.stack(np.broadcast_arrays(_RANGES[:, None], far), axis=-1))
-            grid, turns = np.vstack([grid, grid]), np.repeat([0, -1], len(_RANGES))
-            costs = np.sum(judged(grid.reshape(-1, 2), turns.repeat(21))[1] ** 2, axis=1).reshape(len(grid), -1)
-            ranges, damping = grid[np.arange(len(grid)), costs.argmin(axis=1)], np.full(len(grid), 1e-4)
-            for _ in range(25):  # Levenberg-Marquardt, from every start at once.
-                nudged = (ranges + 1e-7 * np.eye(3, 2, -1)[:, None]).reshape(-1, 2)
-                misses, *others = judged(nudged, np.tile(turns, 3))[1].reshape(3, len(ranges), -1)
-                slopes = np.stack([other - misses for other in others], axis=1) / 1e-7
-                normal = slopes @ slopes.mT + damping[:, None, None] * np.eye(2)
-                step = np.matvec(np.linalg.pinv(normal, hermitian=True), np.matvec(slopes, misses))
-                better = np.sum(judged(ranges - step, turns)[1] ** 2 - misses**2, axis=1) < 0
-                ranges, damping = ranges - step * better[:, None], damping * np.where(better, 0.1, 30)
+            ranges, turns = _searched(judged, seconds[last])
         else:
             most = int(seconds[last] / _SHORTEST_PERIOD) + 1
             ranges, turns = np.zeros((2 * most, 2)), np.arange(-most, most)
@@ -89,6 +76,25 @@ def _orbits(problem: Problem, steps: slice, first: int, last: int) -> list[np.nd
             chosen.append(orbit)
     drift = np.outer(seconds[steps], np.eye(8)[5])
     return [np.append(orbit, USUAL_COEFFICIENTS) + orbit[0] * drift for orbit in chosen[:_MOST_ORBITS]]
+
+
+def _searched(judged: Callable[..., tuple[np.ndarray, np.ndarray]], seconds: float) -> tuple[np.ndarray, np.ndarray]:
+    """The best pair of log-ranges near each of `_RANGES`, each way round, and the `turns` of those ways."""
+    speeds = np.sqrt(2 * MU / np.hypot(_RANGES, EARTH_RADIUS))[:, None] * np.linspace(-1, 1, 21)
+    far = _RANGES[:, None] * np.exp(np.arcsinh(speeds * seconds / _RANGES[:, None]))
+    grid = np.log(np.stack(np.broadcast_arrays(_RANGES[:, None], far), axis=-1))
+    grid, turns = np.vstack([grid, grid]), np.repeat([0, -1], len(_RANGES))
+    costs = np.sum(judged(grid.reshape(-1, 2), turns.repeat(21))[1] ** 2, axis=1).reshape(len(grid), -1)
+    ranges, damping = grid[np.arange(len(grid)), costs.argmin(axis=1)], np.full(len(grid), 1e-4)
+    for _ in range(25):  # Levenberg-Marquardt, from every start at once.
+        nudged = (ranges + 1e-7 * np.eye(3, 2, -1)[:, None]).reshape(-1, 2)
+        misses, *others = judged(nudged, np.tile(turns, 3))[1].reshape(3, len(ranges), -1)
+        slopes = np.stack([other - misses for other in others], axis=1) / 1e-7
+        normal = slopes @ slopes.mT + damping[:, None, None] * np.eye(2)
+        step = np.matvec(np.linalg.pinv(normal, hermitian=True), np.matvec(slopes, misses))
+        better = np.sum(judged(ranges - step, turns)[1] ** 2 - misses**2, axis=1) < 0
+        ranges, damping = ranges - step * better[:, None], damping * np.where(better, 0.1, 30)
+    return ranges, turns
 
 
 def _sight_lines(tracking: Tracking, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

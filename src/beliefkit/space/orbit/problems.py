@@ -9,7 +9,7 @@ from beliefkit.space.orbit.smoothing import Solution
 from beliefkit.space.orbit.tracking import unit_of
 
 _FALSE_ALARM = 1e-4
-_LOOSEST = 0.03  # Past this error in eccentricity, or share of the mean motion, a Gaussian misstates what is known.
+LOOSEST = 0.03  # Past this `looseness`, a Gaussian misstates what is known.
 _GROSS = 3.0  # The effect of a station's fault, in standard deviations of its readings, past which it must be mended.
 _RUN = 5  # So many outliers together are no accident.
 _MOST_OUTLIERS = 0.2
@@ -21,7 +21,7 @@ def problems_of(solution: Solution, ambiguous: bool) -> list[str]:
         problems.append("the fit moves each time it is linearised again, so the readings do not fix one orbit")
     if ambiguous:
         problems.append("another orbit fits about as well, as with another count of revolutions between tracks")
-    if arc.problem.prior is None and is_loose(solution):
+    if arc.problem.prior is None and looseness(solution) > LOOSEST:
         problems.append("the readings cover too little of the orbit to fix it without a prior")
     if arc.world.floor != arc.problem.world.floor:
         problems.append("the orbit that fits comes down between the readings")
@@ -43,20 +43,21 @@ def problems_of(solution: Solution, ambiguous: bool) -> list[str]:
     return problems
 
 
-def is_loose(solution: Solution) -> bool:
+def looseness(solution: Solution) -> float:
+    """The largest of the errors in eccentricity and the relative error in mean motion."""
     std = solution.run.std[-1]
-    return bool(max(std[0] / solution.elements[-1, 0], *std[1:3]) > _LOOSEST)
+    return max(std[0] / solution.elements[-1, 0], *std[1:3])
 
 
 def gross_faults(solution: Solution) -> list[str]:
     """The faults of stations that were found, and that are too large to be left to the fit."""
     arc, start, found = solution.arc, SIZE, []
     for bias in arc.setting.biases:
-        part = slice(start, start := start + len(bias.names))
+        part = slice(start, start + len(bias.names))
+        start = part.stop
         values = solution.run.mean[-1, part]
         effects = (arc.design[arc.is_reading][bias.rows, :, part] @ values) ** 2
         if not arc.problem.tracking.expects(bias) and effects.sum() > _GROSS**2 * len(effects):
-            sizes = [f"{name} {value / unit_of(name)[1]:+,.4g}" for name, value in zip(bias.names, values, strict=True)]
-            what = {"place": "place", "clock": "clock"}.get(bias.cause, "readings")
-            found.append(f"a station's {what} seems to be off: {', '.join(sizes)} {unit_of(bias.names[0])[0]}")
+            sizes = [f"{name} {value / unit_of(name)[1]:+,.5g}" for name, value in zip(bias.names, values, strict=True)]
+            found.append(f"a station is off in its {bias.cause}, by: {', '.join(sizes)} ({unit_of(bias.names[0])[0]})")
     return found

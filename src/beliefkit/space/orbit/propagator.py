@@ -19,11 +19,12 @@ from beliefkit.space.orbit.elements import EARTH_RADIUS, MU
 from beliefkit.space.orbit.forces import MOON_MU, SUN_MU, Environment, dot, inverse_cube
 
 SIZE = 8
-# The error of each force's model, as a share of the force: what lasts a radian of the orbit, and a day's random walk
-# in its coefficient. Those of drag are sized to hold orbits under NRLMSISE-00 with real space weather.
-_BRIEF_ERRORS, _DAILY_ERRORS = (0.8, 0.2), (0.25, 0.05)
+# The errors of drag and of radiation pressure, as shares of each: what lasts a radian of the orbit, and a day's random
+# walk in the coefficient. The part of drag's error that recurs each revolution changes no energy, so it is put across
+# the track. Those of drag are sized to hold orbits under NRLMSISE-00 with real space weather.
+_BRIEF_ERRORS, _DAILY_ERRORS, _RECURRING_ERROR = (0.3, 0.2), (0.35, 0.05), 1.5
 # In m/s^2 at the ground. The ocean's tides, which have no model here, turn the orbit's plane steadily for a day or so.
-_OCEAN_TIDE = 4e-8
+_OCEAN_TIDE = 7e-8
 _TABLEAU = np.vstack([DOP853.A, DOP853.B]), np.array(DOP853.C)
 _LONGEST_STEP = 400.0  # An eclipse must not fall between stages.
 
@@ -90,7 +91,8 @@ def _integrate(
                 for i in range(SIZE):
                     step[j, i] = trial[i + 1, j]
             brief = (_BRIEF_ERRORS[0] * sizes[0] * slowing) ** 2 + (_BRIEF_ERRORS[1] * sizes[1] * pushing) ** 2
-            density = _density(r, y[0, 3:], brief * radian + forces.truncation_density(r, world.degree))
+            across = (_RECURRING_ERROR * sizes[0] * slowing) ** 2 * radian
+            density = _density(r, y[0, 3:], brief * radian + forces.truncation_density(r, world.degree), across)
             transition = _product(step, transition)
             noise, unit = _spread(noise, step, density, h), _spread(unit, step, np.eye(3), h)
             for i in range(2):
@@ -144,13 +146,14 @@ def _gradient(r: Any, sun: Any, moon: Any, pole: Any) -> Any:
 
 
 @register_jitable
-def _density(r: Any, v: Any, each_axis: float) -> Any:
-    """The white acceleration (3, 3): `each_axis`, and across the plane that of the ocean's tides."""
+def _density(r: Any, v: Any, each_axis: float, across: float) -> Any:
+    """The white acceleration (3, 3): `each_axis`, `across` the track, and across the plane the ocean's tides."""
     normal = (r[1] * v[2] - r[2] * v[1], r[2] * v[0] - r[0] * v[2], r[0] * v[1] - r[1] * v[0])
     density, tide = np.empty((3, 3)), DAY * _OCEAN_TIDE**2 * (EARTH_RADIUS**2 / dot(r, r)) ** 4 / dot(normal, normal)
     for i in range(3):
         for j in range(3):
-            density[i, j] = each_axis * (i == j) + tide * normal[i] * normal[j]
+            density[i, j] = (each_axis + across) * (i == j) - across * v[i] * v[j] / dot(v, v)
+            density[i, j] += tide * normal[i] * normal[j]
     return density
 
 

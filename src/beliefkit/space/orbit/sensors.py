@@ -103,6 +103,10 @@ def range_rate(state: Any, site: Any) -> Any:
     return np.array([rate / (1 + rate / erfa.CMPS)])
 
 
+def position_fix(state: Any, site: Any) -> Any:
+    return state[:3]
+
+
 def _bending(elevation: Any, height: Any, refraction: str) -> Any:
     """Radians: the refractivity of a standard atmosphere times the cotangent, with Saemundsson's low-angle term."""
     refractivity, scale_height = _REFRACTIONS[refraction]

@@ -79,7 +79,7 @@ class Tracking:
             "azel": partial(sensors.horizon_angles, refraction=refraction),
             "range": partial(sensors.slant_range, refraction=refraction),
             "range_rate": sensors.range_rate,
-            "position": lambda state, site: state[:3],
+            "position": sensors.position_fix,
         }
         self.values = np.pad(seen.values, [(0, 0), (0, 3 - seen.values.shape[1])], constant_values=np.nan)
         self.sites, self.station_names = np.zeros((len(seen), 19)), np.full(len(seen), "", object)
