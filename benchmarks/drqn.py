@@ -2,6 +2,7 @@
 
 python benchmarks/drqn.py table       tiger, T-maze and cheese on three seeds, with the probe
 python benchmarks/drqn.py cartpole    CartPole without velocities on three seeds
+python benchmarks/drqn.py popgym      POPGym's easy tasks, or those in --models; needs popgym
 python benchmarks/drqn.py agents      exact belief, QMDP, DRQN and an agent without memory
 python benchmarks/drqn.py race        time to 95% of the optimum, beside sb3-contrib's RecurrentPPO
 python benchmarks/drqn.py speed --device cuda    updates a second; needs no model files and no peer
@@ -12,6 +13,7 @@ import os
 import statistics
 import tempfile
 import time
+import warnings
 from pathlib import Path
 
 import gymnasium
@@ -27,6 +29,9 @@ MODELS = Path(os.environ.get("BELIEFKIT_DATA", Path(__file__).parents[2] / "shar
 # The optimal value, by SARSOP, and the least that the DRQN should reach.
 TARGETS = {"tiger.95": (19.37, 18.9), "tmaze5": (1.9132, 1.90), "cheese.95": (3.486, 3.44)}
 COMPARED = [*TARGETS, "paint.95", "4x3.95", "hallway", "heavenhell_3"]
+POPGYM = ["RepeatFirst", "RepeatPrevious", "CountRecall"]  # The defaults were chosen on these, and not on the rest.
+POPGYM += ["NoisyPositionOnlyCartPole", "HigherLower", "MineSweeper", "MultiarmedBandit", "Battleship"]
+POPGYM += ["Autoencode", "Concentration"]
 SCORING_SEED = 1000
 
 
@@ -70,6 +75,32 @@ def cartpole(options):
         agent = train(cartpole_without_velocities(64), recurrent=recurrent, rng=seed, **options.settings)
         score = evaluate(agent, cartpole_without_velocities(256), rng=SCORING_SEED)
         row("DRQN" if recurrent else "No memory", seed, shown(score))
+
+
+def popgym(options):
+    heading("Task", "Seed", "Return", "Random play", "CPU seconds", "Warned")
+    for name in options.models or [f"{name}Easy" for name in POPGYM[: 1 if options.quick else None]]:
+        task = f"popgym:popgym-{name}-v0"
+        baseline = f"{random_return(task):.2f}"
+        for seed in options.seeds:
+            with warnings.catch_warnings(record=True) as said:
+                began = time.process_time()
+                agent = train(task, rng=seed, **options.settings)
+                seconds = time.process_time() - began
+            warned = "yes" if any("random play" in str(warning.message) for warning in said) else "no"
+            row(name, seed, shown(evaluate(agent, task, rng=SCORING_SEED)), baseline, f"{seconds:.0f}", warned)
+
+
+def random_return(task, episodes=256):
+    env, total = gymnasium.make(task), 0.0
+    env.action_space.seed(SCORING_SEED)
+    for episode in range(episodes):
+        env.reset(seed=episode)
+        ended = [False]
+        while not any(ended):
+            _, reward, *ended, _ = env.step(env.action_space.sample())
+            total += reward
+    return total / episodes
 
 
 def agents(options):
@@ -202,12 +233,12 @@ def speed(options):
 
 
 def main():
-    parts = {part.__name__: part for part in (table, cartpole, agents, race, speed)}
+    parts = {part.__name__: part for part in (table, cartpole, popgym, agents, race, speed)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("part", choices=parts, nargs="?", default="speed")
     parser.add_argument("--quick", action="store_true", help="one seed and short runs, to check that it works")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
-    parser.add_argument("--models", nargs="+", help="for agents and race")
+    parser.add_argument("--models", nargs="+", help="for popgym, agents and race")
     parser.add_argument("--limit", type=float, default=25, help="seconds for each run of the race")
     parser.add_argument("--device", default="cpu", help="for speed")
     options = parser.parse_args()

@@ -10,17 +10,21 @@ import numpy as np
 import pytest
 
 import beliefkit as bk
-from beliefkit.neural import ModelVectorEnv, Trainer, replay, training
+from beliefkit.neural import ModelVectorEnv, Trainer, replay, selection, training
 
 MODEL = bk.DiscreteModel(np.eye(2), np.eye(2), reward={"a": [1, 2], "b": [0, 3]}, discount=0.01)
 SETTINGS = {"updates": 3, "hidden": 2, "environments": 2, "batch": 2, "sequence": 2, "rng": 0}
 WRITERS = {"training", "replay", "learner", "acting", "selection", "network"}
+
+pytestmark = pytest.mark.filterwarnings("ignore:task. the agent is not clearly better")
 
 
 @pytest.fixture(autouse=True)
 def short_run_that_signals_stop(monkeypatch):
     monkeypatch.setattr(training, "_WARM_UP_STEPS", 3)
     monkeypatch.setattr(replay, "_MOST_STEPS", 64)
+    monkeypatch.setattr(selection, "_LEAST_EPISODES", 2)
+    monkeypatch.setattr(selection, "_MOST_ROUNDS", 1)
     before = {number: signal.signal(number, signal.default_int_handler) for number in (signal.SIGINT, signal.SIGTERM)}
     yield
     after = [signal.signal(number, handler) for number, handler in before.items()]

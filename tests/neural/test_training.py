@@ -6,7 +6,7 @@ import torch
 import beliefkit as bk
 from beliefkit.cli import main
 from beliefkit.neural import DRQN, BeliefObservation, ModelEnv, ModelVectorEnv, Trainer, evaluate, probe, train
-from beliefkit.neural.selection import keep_best
+from beliefkit.neural.selection import keep_best, lack_of_skill
 
 SMALL = {"hidden": 8, "environments": 4, "batch": 8}
 
@@ -58,10 +58,35 @@ def always(action):
     return agent
 
 
+@pytest.mark.filterwarnings("error")
 def test_it_learns_to_remember_a_cue(corridor):
     agent = train(corridor, updates=400, rng=0)
     assert evaluate(agent, corridor, rng=0).mean == pytest.approx(0.9**3)
     assert probe(agent, corridor, rng=0).trained > 0.98
+
+
+class Echo(gymnasium.vector.VectorEnv):
+    """Pays 1 for naming the symbol shown two steps ago, and charges 1 otherwise. An episode has 50 steps."""
+
+    num_envs = 32
+    single_observation_space = single_action_space = gymnasium.spaces.Discrete(4)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.shown, self.age = self.np_random.integers(4, size=(51, self.num_envs)), 0
+        return self.shown[0], {}
+
+    def step(self, actions):
+        never = np.zeros(self.num_envs, bool)
+        if self.age == 50:
+            return self.reset()[0], np.zeros(self.num_envs), never, never, {}
+        rewards = np.where(actions == self.shown[self.age - 2], 1.0, -1.0) * (self.age >= 2)
+        self.age += 1
+        return self.shown[self.age], rewards, never | (self.age == 50), never, {}
+
+
+def test_one_step_of_reward_is_not_lost_in_a_long_return():
+    assert evaluate(train(Echo(), updates=400, rng=0), Echo(), 32, rng=1).mean > 0.95 * 48
 
 
 def test_it_learns_multidiscrete_actions_across_a_checkpoint(tmp_path):
@@ -157,6 +182,13 @@ def test_a_task_that_never_pays_is_reported():
         train(Steady(reward=0.0), updates=3, **SMALL)
 
 
+def test_an_agent_no_better_than_random_play_is_reported(tiger):
+    with pytest.warns(UserWarning, match="not clearly better than random play"):
+        train(Echo(), updates=20, discount=0.5, recurrent=False, rng=0, **SMALL)
+    assert lack_of_skill(always(0), ModelVectorEnv(tiger, 16), 0.95, 20, 0) is None
+    assert "random play" in lack_of_skill(always(1), ModelVectorEnv(tiger, 16), 0.95, 20, 0)
+
+
 @pytest.mark.portability
 @pytest.mark.parametrize(
     ("task", "keywords", "name"),
@@ -166,7 +198,7 @@ def test_a_task_that_never_pays_is_reported():
         (3, {}, "task"),
         (Steady(reward=np.nan), {}, "reward"),
         (Steady(), {"hidden": 10**6}, "hidden"),
-        (Steady(), {"burn_in": 32}, "burn_in"),
+        (Steady(), {"burn_in": 64}, "burn_in"),
         (Steady(), {"discount": 1.5}, "discount"),
         (Steady(), {"gamma": 0.9}, "gamma"),
         (Steady(), {"device": "abacus"}, "device"),

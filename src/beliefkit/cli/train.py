@@ -36,7 +36,7 @@ def train(
     discount: Annotated[float | None, _setting(help="By default the model's, or 0.99.")] = None,
     hidden: Annotated[int | None, _setting(help="The LSTM's width. By default 32.")] = None,
     recurrent: Annotated[bool | None, _setting(help="Without recurrence the agent has no memory.")] = None,
-    sequence: Annotated[int | None, _setting(help="Steps in a replayed sequence. By default 32.")] = None,
+    sequence: Annotated[int | None, _setting(help="Steps in a replayed sequence. By default 64.")] = None,
     learning_rate: Annotated[float | None, _setting(help="At the start. By default 0.003.")] = None,
     exploration: Annotated[float | None, _setting(help="The least share of random actions. By default 0.1.")] = None,
 ) -> None:

@@ -35,12 +35,25 @@ def returns(batch: Batch, online: np.ndarray, target: np.ndarray, discount: floa
     return result
 
 
+def _gradient(outputs: torch.Tensor, wanted: np.ndarray, weights: float | np.ndarray, batch: Batch) -> torch.Tensor:
+    """The gradient of a squared loss on the actions taken. It is the error itself, so the loss is never formed."""
+    found = outputs.numpy(force=True)
+    taken = (*batch.learn.nonzero(), batch.previous[1:][batch.learn])
+    gradient = np.zeros_like(found)
+    gradient[taken] = weights * (found[taken] - wanted) / len(batch.learn[0])
+    return torch.from_numpy(gradient).to(outputs.device)
+
+
 class Learner:
     """Moves `agent` towards the returns, in standard units that follow their mean and spread (Pop-Art).
 
     The loss is squared: a robust one would learn something nearer the median, and so ignore rare large penalties.
     Instead, histories of very low value weigh less, or else heavy-tailed costs would drown the fine differences that
     matter. A weight depends only on the history and not on what followed, so it biases no value.
+
+    Over a long horizon one step's reward is small beside the spread of the returns, which are therefore slow to teach
+    the LSTM what to remember for it. So a reward head is fitted to the rewards, in units of their own. That loss has
+    no weights: late in an episode values are low only because few steps are left.
     """
 
     def __init__(self, agent: DRQN, discount: float) -> None:
@@ -50,6 +63,7 @@ class Learner:
         self._target_weights: list[torch.Tensor] = list(self.target.parameters())
         self.optimiser = torch.optim.AdamW(self._weights, betas=(0.9, 0.99), weight_decay=_WEIGHT_DECAY, fused=True)
         self.unit = self.mean = self.variance = 0.0  # `unit` is the size of a typical reward, or 0 until one is seen.
+        self.reward_mean = self.reward_variance = 0.0
         self.steps = 0
 
     def calibrate(self, replay: Replay) -> None:
@@ -62,19 +76,22 @@ class Learner:
         self.unit = float(rewards.std() or abs(rewards[0]))
         best = max(rewards[actions == action].mean() for action in np.unique(actions))
         self.mean = float(best / max(1 - self.discount * seen["alive"][acted].mean(), 1e-3))
-        self.variance = self.unit**2
+        self.variance = self.reward_variance = self.unit**2
+        self.reward_mean = float(rewards.mean())
         centre, spread = typical(seen["inputs"].reshape(-1, self.agent.features))
         for network in (self.agent, self.target):
             network.centre.copy_(torch.from_numpy(centre))
             network.spread.copy_(torch.from_numpy(spread))
             network.shift.fill_(self.mean)
             network.scale.fill_(self.unit)
+            if network.reward_head is not None:
+                network.reward_scale.fill_(self.unit)
 
     def update(self, batch: Batch, learning_rate: float) -> None:
         agent, device = self.agent, self.agent.scale.device
         inputs, previous, state = (torch.from_numpy(array).to(device) for array in batch[:3])
         inputs = agent.standardise(inputs)
-        outputs, _ = agent.unroll(inputs, previous, state)
+        outputs, expected, _ = agent.predict(inputs, previous, state)
         with torch.no_grad():
             target = self.target.unroll(inputs, previous, state)[0].numpy(force=True)
         online, shift, scale = outputs.numpy(force=True), agent.shift.item(), agent.scale.item()
@@ -83,25 +100,28 @@ class Learner:
             raise ModelError("learning_rate: the values have diverged. Lower it, or the discount")
 
         weights = 1 / (1 + (online[:-1][batch.learn].max(-1).clip(max=0) / _POOR) ** 2)
-        # The squared loss's gradient is the error itself, so the loss is never formed.
-        taken = (*batch.learn.nonzero(), batch.previous[1:][batch.learn])
-        gradient = np.zeros_like(online)
-        gradient[taken] = weights * (online[taken] - (wanted - shift) / scale) / len(batch.learn[0])
+        rewards = batch.rewards[batch.learn].astype(float) - self.reward_mean
+        heads, gradients = [outputs], [_gradient(outputs, (wanted - shift) / scale, weights, batch)]
+        if expected is not None:
+            heads.append(expected)
+            gradients.append(_gradient(expected, rewards / agent.reward_scale.item(), 1.0, batch))
         self.optimiser.zero_grad()
-        outputs.backward(torch.from_numpy(gradient).to(device))
+        torch.autograd.backward(heads, gradients)
         self.optimiser.param_groups[0]["lr"] = learning_rate
         self.optimiser.step()
         with torch.no_grad():
             torch._foreach_lerp_(self._target_weights, self._weights, _POLYAK)
         if self.steps % _RESCALE_EVERY == 0 and len(wanted):
-            self._rescale(wanted, weights)
+            self._rescale(wanted, rewards, weights)
         self.steps += 1
 
-    def _rescale(self, wanted: np.ndarray, weights: np.ndarray) -> None:
+    def _rescale(self, wanted: np.ndarray, rewards: np.ndarray, weights: np.ndarray) -> None:
         self.variance += _RESCALE_RATE * (float(np.average((wanted - self.mean) ** 2, weights=weights)) - self.variance)
         self.mean += _RESCALE_RATE * (float(np.average(wanted, weights=weights)) - self.mean)
+        self.reward_variance += _RESCALE_RATE * (float(np.mean(rewards**2)) - self.reward_variance)
         for network in (self.agent, self.target):
             network.rescale(self.mean, max(self.variance**0.5, _LEAST_SCALE * self.unit))
+            network.rescale_rewards(max(self.reward_variance**0.5, self.unit))
 
     def to_arrays(self) -> dict[str, Arrays]:
         """All that it has learned, in groups."""
@@ -111,6 +131,7 @@ class Learner:
             for name, value in state.items()
         }
         numbers = {"numbers": np.array([self.unit, self.mean, self.variance, self.steps])}
+        numbers["rewards"] = np.array([self.reward_mean, self.reward_variance])
         return {"agent": self.agent.state_dict(), "target": self.target.state_dict(), "learner": moments | numbers}
 
     def restore(self, agent: Arrays, target: Arrays, learner: Arrays) -> None:
@@ -119,6 +140,8 @@ class Learner:
         self.target.restore(target)
         self.unit, self.mean, self.variance, steps = learner["numbers"].tolist()
         self.steps = int(steps)
+        if self.agent.reward_head is not None:
+            self.reward_mean, self.reward_variance = learner["rewards"].tolist()
         saved = self.optimiser.state_dict()
         for index, weight in enumerate(self._weights if steps else []):
             # The fused optimiser checks no shapes.

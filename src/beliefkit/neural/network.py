@@ -18,6 +18,8 @@ from beliefkit.neural.settings import MOST_HIDDEN, bounded
 
 # PyTorch's initialisation gives the LSTM weak inputs and a short memory, so scale them up and bias the forget gate.
 _INPUT_GAIN, _FORGET_BIAS = 3, 1
+# Apart from its reward, an action moves the value less than the history does. At 1, CartPole is learned less reliably.
+_ADVANTAGE_GAIN = 0.5
 
 
 class Memory(NamedTuple):
@@ -32,6 +34,7 @@ class DRQN(nn.Module):
 
     A space may be given as a number: the length of an observation vector, or the count of actions.
     `recurrent=False` puts a plain layer in the LSTM's place. `rng` seeds the weights.
+    `reward_head=True`, which `train` uses, adds a head that predicts each action's reward, as a part of its value.
     `choices[i]` is the action, in the task's own form, whose value has index `i`.
     """
 
@@ -39,9 +42,16 @@ class DRQN(nn.Module):
     spread: Tensor
     shift: Tensor
     scale: Tensor
+    reward_scale: Tensor
 
     def __init__(
-        self, observation_space: Any, action_space: Any, hidden: int = 32, recurrent: bool = True, rng: Any = None
+        self,
+        observation_space: Any,
+        action_space: Any,
+        hidden: int = 32,
+        recurrent: bool = True,
+        rng: Any = None,
+        reward_head: bool = False,
     ) -> None:
         super().__init__()
         self.parts = _parts(observation_space)
@@ -57,16 +67,21 @@ class DRQN(nn.Module):
             self.mix = nn.Linear(hidden, 2 * hidden)
             self.head = nn.Linear(2 * hidden, 1 + self.actions)
             nn.init.uniform_(self.embed_action.weight, -0.5, 0.5)
+            self.reward_head = nn.Linear(2 * hidden, 1 + self.actions) if reward_head else None
         with torch.no_grad():
             self.embed.weight.mul_(_INPUT_GAIN)
             if recurrent:
                 self.core.get_parameter("weight_ih_l0").mul_(_INPUT_GAIN)
                 self.core.get_parameter("bias_ih_l0")[hidden : 2 * hidden] += _FORGET_BIAS
+            if self.reward_head is not None:
+                self.reward_head.weight.zero_()
+                self.reward_head.bias.zero_()
         # The layers work in standard units; these convert observations to them, and values from them.
         self.register_buffer("centre", torch.zeros(self.features))
         self.register_buffer("spread", torch.ones(self.features))
         self.register_buffer("shift", torch.zeros(()))
         self.register_buffer("scale", torch.ones(()))
+        self.register_buffer("reward_scale", torch.ones(()) if reward_head else None)
 
     def forward(
         self, observations: Tensor, previous: Tensor | None = None, state: Tensor | None = None
@@ -121,6 +136,11 @@ class DRQN(nn.Module):
 
     def unroll(self, inputs: Tensor, previous: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         """`forward` with steps on the first axis, and with inputs and values in standard units."""
+        values, _, state = self.predict(inputs, previous, state)
+        return values, state
+
+    def predict(self, inputs: Tensor, previous: Tensor, state: Tensor) -> tuple[Tensor, Tensor | None, Tensor]:
+        """`unroll`, with the rewards that a reward head expects between the values and the state."""
         embedded = (self.embed(inputs) + self.embed_action(previous + 1)).relu()
         if self.recurrent:
             summary, last = self.core(embedded, (state[:1], state[1:]))
@@ -128,9 +148,13 @@ class DRQN(nn.Module):
         else:
             summary = self.core(embedded).relu()
             state = summary[-1].expand(2, -1, -1).clone()
-        outputs = self.head(self.mix(summary).relu())
-        advantages = outputs[..., 1:]
-        return outputs[..., :1] + advantages - advantages.mean(-1, keepdim=True), state
+        mixed = self.mix(summary).relu()
+        if self.reward_head is None:
+            return _dueling(self.head(mixed)), None, state
+        rewards = _dueling(self.reward_head(mixed))
+        # Detached, so that the noise of the returns stays out of the rewards.
+        values = _dueling(self.head(mixed), _ADVANTAGE_GAIN) + rewards.detach() * (self.reward_scale / self.scale)
+        return values, rewards, state
 
     @torch.no_grad()
     def rescale(self, shift: float, scale: float) -> None:
@@ -141,10 +165,18 @@ class DRQN(nn.Module):
         self.shift.fill_(shift)
         self.scale.fill_(scale)
 
+    @torch.no_grad()
+    def rescale_rewards(self, scale: float) -> None:
+        """As `rescale`, for the reward head if there is one."""
+        if self.reward_head is not None:
+            for weight in self.reward_head.parameters():
+                weight.mul_(self.reward_scale / scale)
+            self.reward_scale.fill_(scale)
+
     @property
     def design(self) -> dict[str, Any]:
         """All but the weights, as plain data."""
-        layers = {"hidden": self.hidden, "recurrent": self.recurrent}
+        layers = {"hidden": self.hidden, "recurrent": self.recurrent, "reward_head": self.reward_head is not None}
         return {"parts": [list(part) for part in self.parts], **describe(self.choices), **layers}
 
     def check_fits(self, observation_space: Any, action_space: Any) -> None:
@@ -169,10 +201,16 @@ class DRQN(nn.Module):
         device = checked_device(device)
         with archive.reading(path) as (header, group):
             design = header["design"]
-            parts = [Part(*part) for part in design["parts"]]
-            agent = cls(parts, space_from(design), design["hidden"], design["recurrent"])
+            parts, reward_head = [Part(*part) for part in design["parts"]], design.get("reward_head", False)
+            agent = cls(parts, space_from(design), design["hidden"], design["recurrent"], reward_head=reward_head)
             agent.restore(group("agent"))
         return agent.to(device)
+
+
+def _dueling(outputs: Tensor, gain: float = 1.0) -> Tensor:
+    """The first output, plus each action's advantage over the mean."""
+    advantages = outputs[..., 1:]
+    return outputs[..., :1].add(advantages - advantages.mean(-1, keepdim=True), alpha=gain)
 
 
 def _parts(space: Any) -> list[Part]:

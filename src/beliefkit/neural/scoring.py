@@ -90,13 +90,27 @@ def _expected(agent: DRQN, model: Any, count: int, steps: int, rng: np.random.Ge
         yield np.einsum("es,es->e", moment.probs, model.rewards[moment.actions])
 
 
-def _paid(agent: DRQN, copies: Copies, steps: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
+def random_returns(agent: DRQN, copies: Copies, episodes: int, steps: int, discount: float, seed: int) -> np.ndarray:
+    """The returns that `evaluate` would give if the agent drew its actions at random."""
+    rng, returns = np.random.default_rng(seed), np.zeros(0)
+    while len(returns) < episodes:
+        rewards = _paid(agent, copies, steps, rng, at_random=True)
+        returns = np.append(returns, sum(discount**step * reward for step, reward in enumerate(rewards)))
+    return returns[:episodes]
+
+
+def _paid(
+    agent: DRQN, copies: Copies, steps: int, rng: np.random.Generator, at_random: bool = False
+) -> Iterator[np.ndarray]:
     """The rewards of each copy's first episode only, since taking episodes as they end would favour short ones."""
     agent.check_fits(copies.single_observation_space, copies.single_action_space)
     observations, _ = copies.reset(seed=int(rng.integers(2**31)))
     memory, going = None, np.ones(copies.num_envs, bool)
     for _ in range(steps):
-        actions, memory = agent.act(observations, memory)
+        if at_random:
+            actions = rng.choice(agent.choices, copies.num_envs)
+        else:
+            actions, memory = agent.act(observations, memory)
         observations, rewards, terminated, truncated, _ = copies.step(actions)
         yield np.where(going, rewards, 0)
         if not (going := going & ~np.logical_or(terminated, truncated)).any():

@@ -26,8 +26,8 @@ class Settings:
     hidden: int = 32
     recurrent: bool = True  # False replaces the LSTM with a plain layer.
     environments: int = 64  # Copies of the task. Each takes one step per update.
-    batch: int = 32  # Sequences per update.
-    sequence: int = 32  # Steps per sequence. A longer episode is cut into sequences that overlap by `burn_in`.
+    batch: int = 16  # Sequences per update.
+    sequence: int = 64  # Steps per sequence. A longer episode is cut into sequences that overlap by `burn_in`.
     burn_in: int | None = None  # None is half of `sequence`.
     learning_rate: float = 3e-3
     exploration: float = 0.1  # The share of random actions in the greediest copy. The others range up to its 5th root.

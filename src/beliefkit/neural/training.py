@@ -17,7 +17,7 @@ from beliefkit.neural.interrupts import uninterrupted
 from beliefkit.neural.learner import Learner
 from beliefkit.neural.network import DRQN, checked_device, suitable_threads
 from beliefkit.neural.replay import Replay
-from beliefkit.neural.selection import keep_best
+from beliefkit.neural.selection import keep_best, lack_of_skill
 from beliefkit.neural.settings import Settings
 from beliefkit.neural.tasks import borrowed, discount_of, vectorised
 from beliefkit.progress import progress
@@ -40,7 +40,7 @@ class Trainer:
             raise ModelError("discount: the task's is 1, so its values may have no bound. Give one, such as 0.95")
         self.settings = replace(chosen, discount=discount, environments=copies.num_envs)
         spaces = copies.single_observation_space, copies.single_action_space
-        self.agent = DRQN(*spaces, chosen.hidden, chosen.recurrent, self._rng).to(device)
+        self.agent = DRQN(*spaces, chosen.hidden, chosen.recurrent, self._rng, reward_head=True).to(device)
         self.updates = 0
         self._exploration = chosen.exploration ** np.linspace(1, 0.2, copies.num_envs)
         self._learner = Learner(self.agent, discount)
@@ -58,7 +58,7 @@ class Trainer:
         """
         total = self.settings.updates
         stop = total if updates is None else min(total, self.updates + checks.whole("updates", updates))
-        saved = -float("inf")
+        saved, warning = -float("inf"), None
         try:
             with progress("Training", total) as report, suitable_threads(self.agent):
                 while self.updates < stop:
@@ -68,7 +68,7 @@ class Trainer:
                     self._update()
                     report(self.updates)
                 if self._selection_due and self.updates == total:
-                    self._select()
+                    warning = self._select()
             if checkpoint:
                 self.save(checkpoint)
         except KeyboardInterrupt:
@@ -77,7 +77,9 @@ class Trainer:
                 self.save(checkpoint)
             raise
         if self.updates == total and not self._learner.unit:
-            warnings.warn("task: random play met no reward, so the agent has learned nothing", stacklevel=2)
+            warning = "task: random play met no reward, so the agent has learned nothing"
+        if warning:
+            warnings.warn(warning, stacklevel=2)
         return self.agent
 
     def _update(self) -> None:
@@ -106,13 +108,18 @@ class Trainer:
                 weights = self.agent.state_dict().items()
                 self._earlier[str(tenths)] = {name: value.numpy(force=True).copy() for name, value in weights}
 
-    def _select(self) -> None:
-        """End the run with the best of those weights and the last, unless an episode is longer than the run."""
-        total, discount = self.settings.updates, self._learner.discount
+    def _select(self) -> str | None:
+        """End the run with the best of those weights and the last, and give a warning if they show no skill.
+
+        Both are skipped if an episode may be longer than the run.
+        """
+        total, discount, warning = self.settings.updates, self._learner.discount, None
         if (steps := default_steps(discount) or total) <= total:
             seed, self._actor = int(self._rng.integers(2**31)), None  # Its episodes are about to be cut short.
             keep_best(self.agent, list(self._earlier.values()), self.copies, discount, steps, seed)
+            warning = lack_of_skill(self.agent, self.copies, discount, steps, seed)
         self._selection_due = False
+        return warning
 
     @uninterrupted()
     def save(self, path: archive.Path) -> None:
@@ -140,6 +147,8 @@ class Trainer:
         agent.check_fits(trainer.copies.single_observation_space, trainer.copies.single_action_space)
         if trainer.copies.num_envs != settings["environments"]:
             raise ModelError(f"task: has {trainer.copies.num_envs} copies, but the run had {settings['environments']}")
+        trainer.agent = agent.to(trainer.agent.scale.device)  # The run goes on with its own design of network.
+        trainer._learner = Learner(trainer.agent, trainer._learner.discount)
         with archive.reading(path) as (header, group):
             trainer._learner.restore(group("agent"), group("target"), group("learner"))
             trainer._replay.restore(group("replay"))
