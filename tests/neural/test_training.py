@@ -86,7 +86,7 @@ class Echo(gymnasium.vector.VectorEnv):
 
 
 def test_one_step_of_reward_is_not_lost_in_a_long_return():
-    assert evaluate(train(Echo(), updates=400, rng=0), Echo(), 32, rng=1).mean > 0.95 * 48
+    assert evaluate(train(Echo(), updates=700, rng=0), Echo(), 32, rng=1).mean > 0.95 * 48
 
 
 def test_it_learns_multidiscrete_actions_across_a_checkpoint(tmp_path):

@@ -109,12 +109,9 @@ class Trainer:
                 self._earlier[str(tenths)] = {name: value.numpy(force=True).copy() for name, value in weights}
 
     def _select(self) -> str | None:
-        """End the run with the best of those weights and the last, and give a warning if they show no skill.
-
-        Both are skipped if an episode may be longer than the run.
-        """
+        """End the run with the best of those weights and the last, and give a warning if they show no skill."""
         total, discount, warning = self.settings.updates, self._learner.discount, None
-        if (steps := default_steps(discount) or total) <= total:
+        if (steps := default_steps(discount) or total) <= total:  # Or else an episode may outlast the run.
             seed, self._actor = int(self._rng.integers(2**31)), None  # Its episodes are about to be cut short.
             keep_best(self.agent, list(self._earlier.values()), self.copies, discount, steps, seed)
             warning = lack_of_skill(self.agent, self.copies, discount, steps, seed)
