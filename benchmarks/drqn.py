@@ -22,7 +22,8 @@ import torch
 from gymnasium.vector.utils import batch_space
 
 import beliefkit as bk
-from beliefkit.decisions.episodes import Episodes, default_steps
+from beliefkit.decisions.episodes import Episodes
+from beliefkit.decisions.evaluation import default_steps
 from beliefkit.neural import DRQN, ModelVectorEnv, Trainer, evaluate, probe, train
 
 MODELS = Path(os.environ.get("BELIEFKIT_DATA", Path(__file__).parents[2] / "shared")) / "data/general/pomdp"

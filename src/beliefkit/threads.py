@@ -18,6 +18,7 @@ if TYPE_CHECKING:  # It imports `logging`, which a first result should not wait 
 T = TypeVar("T")
 _LARGE_STACK = 16 << 20  # Twice the main thread's on Linux and macOS.
 _stack_lock = threading.Lock()
+_PIECE = 0.05  # Seconds.
 
 
 @cache
@@ -117,7 +118,11 @@ class Pace:
 
     def did(self, amount: int) -> None:
         before, self._began = self._began, time.perf_counter()
-        self.amount = max(1, int(max(amount, self.amount / 32) * min(32, 0.05 / (self._began - before + 1e-9))))
+        self.amount = max(1, int(max(amount, self.amount / 32) * min(32, _PIECE / (self._began - before + 1e-9))))
+
+    def within(self, seconds: float) -> int:
+        """`amount`, or less if that may take longer than this."""
+        return max(1, int(self.amount * min(1.0, seconds / _PIECE)))
 
 
 def paced(size: int, first: int = 16) -> Iterator[tuple[int, int]]:

@@ -9,7 +9,7 @@ from beliefkit.cli import options
 from beliefkit.errors import ModelError
 from beliefkit.files import replacing
 
-Name = Literal["buoy", "tram", "light", "orbit-risk", "kayak", "rover", "satellite", "resampling"]
+Name = Literal["buoy", "tram", "light", "orbit-risk", "kayak", "rover", "satellite", "resampling", "light-dark"]
 
 
 def demo(

@@ -12,6 +12,7 @@ from beliefkit.errors import ModelError
 
 if TYPE_CHECKING:
     from beliefkit.models.discrete.model import DiscreteModel
+    from beliefkit.models.model import Model
     from beliefkit.neural.network import DRQN
 
 _MODEL_FILES = (".pomdp", ".pomdpx", ".toml", ".py")
@@ -76,21 +77,23 @@ def train(
         _score(network, found, episodes, discount, seed)
 
 
-def _task(name: str) -> "DiscreteModel | str":
+def _task(name: str) -> "Model | DiscreteModel | str":
     """The model in a file, or a Gymnasium id."""
     if Path(name).suffix.lower() not in _MODEL_FILES and not Path(name).exists():
         return name
     from beliefkit.io.models.files import open_model
-    from beliefkit.models.discrete.model import DiscreteModel
 
-    model = open_model(name).setup().models[0]
-    if not isinstance(model, DiscreteModel) or model.rewards is None:
-        raise ModelError(f"{name}: training needs a discrete model with rewards")
+    model = open_model(name).setup().task
+    if model.reward is None:
+        raise ModelError(f"{name}: training needs a model with rewards")
     return model
 
 
-def _score(agent: "DRQN", task: "DiscreteModel | str", episodes: int | None, discount: float | None, seed: int) -> None:
-    from beliefkit.decisions.episodes import default_steps
+def _score(
+    agent: "DRQN", task: "Model | DiscreteModel | str", episodes: int | None, discount: float | None, seed: int
+) -> None:
+    from beliefkit.decisions.evaluation import default_steps
+    from beliefkit.models.discrete.model import DiscreteModel
     from beliefkit.neural.probing import probe
     from beliefkit.neural.scoring import evaluate
 
@@ -103,7 +106,7 @@ def _score(agent: "DRQN", task: "DiscreteModel | str", episodes: int | None, dis
         kind = f"up to {score.steps:,} steps, discount {discount:g}"
     sample = f"standard error; {score.episodes:,} episodes, {kind}"
     show("Simulated", f"{score.mean:.6g} +/- {score.standard_error:.2g} ({sample})")
-    if not isinstance(task, str):
+    if isinstance(task, DiscreteModel):
         try:
             held = probe(agent, task, rng=seed)
             show("Belief held", f"R2 {held.trained:.3f} by a linear probe ({held.untrained:.3f} untrained)")

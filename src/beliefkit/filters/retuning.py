@@ -61,7 +61,7 @@ def rescaled(setting: Any, process: float, sensor: float) -> Any:
         return setting.replace(transition=transition, observation=observation)
     if isinstance(setting, Model):
         sensors = {name: _noisier(each, sensor) for name, each in setting.sensors.items()}
-        return Model(_noisier(setting.motion, process), sensors.get(None, sensors), setting.states)
+        return setting.replace(motion=_noisier(setting.motion, process), sensor=sensors.get(None, sensors))
     return setting
 
 

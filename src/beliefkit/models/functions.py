@@ -88,6 +88,12 @@ class UserFunction:
         twin.required, twin.warned, function.__name__ = self.required, True, repr(self)
         return twin
 
+    def with_function(self, function: Callable[..., Any]) -> "UserFunction":
+        """Another function in its name, which is called as this one is."""
+        twin, function.__name__ = object.__new__(type(self)), repr(self)
+        vars(twin).update(vars(self), function=function)
+        return twin
+
     def of_state(self, given: Collection[str], fixed: Mapping[str, Any]) -> "UserFunction":
         """As a function of the state, even if it makes a matrix, and with some inputs `fixed`."""
         function, parameters, is_matrix = self.function, self.parameters(given), not self.takes_state(given)
@@ -118,3 +124,10 @@ class UserFunction:
 
     def __repr__(self) -> str:
         return getattr(getattr(self.function, "func", self.function), "__name__", type(self.function).__name__)
+
+
+def user_function(role: str, function: Any, optional: bool = False) -> UserFunction | None:
+    """None stays None, and one that is already wrapped stays as it is."""
+    if function is None or isinstance(function, UserFunction):
+        return function
+    return UserFunction(role, function, optional)

@@ -1,13 +1,18 @@
 """A model with a continuous state."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from beliefkit.beliefs import checks
+from beliefkit.beliefs.continuous import Continuous, continuous
 from beliefkit.errors import ModelError
+from beliefkit.models.actions import are_named, listed
+from beliefkit.models.compiled.binding import check_belief
 from beliefkit.models.compiled.launcher import Constants
+from beliefkit.models.functions import UserFunction, user_function
 from beliefkit.models.motion import Motion
 from beliefkit.models.part import Part
 from beliefkit.models.sensor import Sensor
@@ -21,13 +26,36 @@ if TYPE_CHECKING:
 class Model:
     """A motion, and one sensor or a mapping from name to sensor. `states` names the state's components.
 
+    Args:
+        actions: To plan or learn on it: a list of the actions, or a function of `rng` that draws one.
+        reward: `f(x, action)` for the state that is left. It may also take `next_state`, `rng` and inputs.
+        terminal: `f(x)` tells whether an episode ends on arrival at this state.
+        discount: From 0 to 1.
+        start: The belief at the start of an episode.
+
     Attributes:
         sensors: The sensors by name. A lone sensor's name is None.
         size: The number of components in the state, or None if only a belief can tell.
     """
 
+    # For one that was pickled without them.
+    actions: Any = ()
+    reward: UserFunction | None = None
+    terminal: UserFunction | None = None
+    discount: float | None = None
+    start: Continuous | None = None
+
     def __init__(
-        self, motion: Motion, sensor: Sensor | Mapping[Any, Sensor], states: Iterable[str] | None = None
+        self,
+        motion: Motion,
+        sensor: Sensor | Mapping[Any, Sensor],
+        states: Iterable[str] | None = None,
+        *,
+        actions: Iterable[Any] | Callable[..., Any] = (),
+        reward: Callable[..., Any] | None = None,
+        terminal: Callable[..., Any] | None = None,
+        discount: float | None = None,
+        start: Continuous | None = None,
     ) -> None:
         if not isinstance(motion, Motion):
             raise ModelError(f"motion: expected a Motion, not {type(motion).__name__}")
@@ -39,6 +67,13 @@ class Model:
         if self.states is not None and len(set(self.states)) < len(self.states):
             raise ModelError("states: a name is repeated")
         sizes = {"the motion": motion.size, "states": len(self.states) if self.states else None}
+        if callable(actions) and not isinstance(actions, Iterable):  # An Enum is both.
+            self.actions = user_function("actions", actions, optional=True)
+        elif not isinstance(actions, tuple) or actions:
+            self.actions = listed(actions)
+        self.reward, self.terminal = user_function("reward", reward), user_function("terminal", terminal)
+        self.discount = None if discount is None else checks.between("discount", discount, 0, 1)
+        self.start = None if start is None else continuous("start", start)
         for name, each in self.sensors.items():
             if isinstance(each.mean, np.ndarray):
                 sizes["sensor" if name is None else f"sensor[{name!r}]"] = each.mean.shape[1]
@@ -47,6 +82,8 @@ class Model:
             if size != known[0][1]:
                 raise ModelError(f"{name}: is for a state of {size} components, but {known[0][0]} has {known[0][1]}")
         self.size = known[0][1] if known else None
+        if self.start is not None:
+            check_belief(self, self.start, "start")
         self._bound: dict[Any, Any] = {}
         self._constants: list[Constants] = []
 
@@ -64,8 +101,20 @@ class Model:
     @cached_property
     def _interface(self) -> Interface:
         names = {name for part in self.parts for function in part.functions for name in function.accepts}
-        accepted = frozenset(names - {"observation", "next_state"} | self.inputs | {"dt"})
-        return Interface(list(self.sensors), accepted, self.motion.control is not None and "action" not in names)
+        controlled = self.motion.control is not None and "action" not in names
+        for function in filter(None, [self.reward, self.terminal]):  # So one set of inputs serves filter and planner.
+            names |= function.accepts
+        accepted = (
+            names - {"observation", "next_state"} | self.inputs | {"dt"} | ({"action"} if self.actions else set())
+        )
+        needs_numbers = self.motion.control is not None or self.motion.action_noise is not None
+        is_named = isinstance(self.actions, tuple) and not needs_numbers and are_named(self.actions)
+        return Interface(list(self.sensors), frozenset(accepted), controlled, self.actions if is_named else ())
+
+    def replace(self, **changes: Any) -> "Model":
+        """A model like this one, but for the given arguments."""
+        kept = ("motion", "sensor", "states", "actions", "reward", "terminal", "discount", "start")
+        return Model(**{name: getattr(self, name) for name in kept} | changes)
 
     @property
     def is_linear(self) -> bool:

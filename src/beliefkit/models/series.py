@@ -11,6 +11,7 @@ import numpy as np
 from beliefkit.beliefs.checks import floats, is_masked_array, is_missing
 from beliefkit.errors import ImpossibleObservation, ModelError
 from beliefkit.jit.trace.tracer import CELL, NUMBERS, OBJECTS, OPTIONAL, TRUTHS, WHOLE
+from beliefkit.models.actions import place_of
 
 _KINDS = {"f": NUMBERS, "b": TRUTHS}
 
@@ -216,6 +217,15 @@ class Series:
             values[0, [entry is not None for entry in value]] = column.values[0]
             self.columns[name] = Column(values, column.shape, column.kind + ("" if name == "dt" else OPTIONAL))
 
+    def _add_named(self, value: Any, steps: int, actions: Sequence[Any]) -> bool:
+        """Add actions as their places in the model's list, if all of them are there."""
+        entries = [value] if is_scalar(value) else per_step("action", value, steps)
+        places = [place_of(actions, entry) for entry in entries]
+        if None not in places:
+            self.objects["action"] = self.objects["u"] = actions
+            self.columns["action"] = Column(np.array(places, float)[None, :, None], (), OBJECTS)
+        return None not in places
+
     def _column(self, name: str, entries: Any) -> Column:
         array = _numeric(entries)
         if array is None and (rows := _rows(entries)) is not None:
@@ -290,22 +300,24 @@ def _readings(observations: Any, name: str) -> tuple[np.ndarray, np.ndarray | No
 
 
 class Interface(NamedTuple):
-    """What a model takes: its sensors' names, its inputs' names, and whether no action counts as zero."""
+    """What a model takes: its sensors' and inputs' names, whether no action counts as zero, and its named actions."""
 
     sensors: list[Any]
     accepted: frozenset[str]
     controlled: bool
+    named_actions: Sequence[Any] = ()
 
 
 def one_track(interface: Interface, observations: Any, inputs: Mapping[str, Any], single: bool = False) -> Series:
     """The arguments of `run`; or, if `single`, of `update`."""
-    sensors, accepted, controlled = interface
+    sensors, accepted, controlled, named_actions = interface
     inputs = {name: [value] if single else value for name, value in inputs.items() if value is not None}
     array, widths = _readings([observations] if single else observations, "observation" if single else "observations")
     which = _which(sensors, inputs.pop("sensor", None), array, single)
     series = Series(array, which, np.array([array.shape[1]]), widths=widths, single=single)
     for name, value in inputs.items():
-        series._add(name, value, array.shape[1])
+        if not (name == "action" and named_actions and series._add_named(value, array.shape[1], named_actions)):
+            series._add(name, value, array.shape[1])
     check_names(series.columns, accepted)
     if controlled and (action := series.columns.get("action")) and OPTIONAL in action.kind:
         action.values[np.isnan(action.values).all(axis=2)] = 0.0  # It then shares the kernel of a run with no None.
@@ -317,6 +329,8 @@ def many_tracks(interface: Interface, observations: Any, inputs: Mapping[str, An
     """The arguments of `run_many` if they are plain rectangular arrays, and otherwise None."""
     inputs = {name: value for name, value in inputs.items() if value is not None}
     array, chosen = _numeric(observations), inputs.pop("sensor", None)
+    if interface.named_actions and "action" in inputs:
+        return None
     if array is None or array.ndim not in (2, 3) or not (is_scalar(chosen) or getattr(chosen, "ndim", 0) == 2):
         return None
     tracks, steps = array.shape[:2]

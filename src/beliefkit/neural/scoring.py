@@ -7,14 +7,16 @@ import numpy as np
 import torch
 
 from beliefkit.beliefs import checks
-from beliefkit.decisions.episodes import Episodes, Evaluation, default_steps
+from beliefkit.decisions.episodes import Episodes
+from beliefkit.decisions.evaluation import Evaluation, default_steps
 from beliefkit.errors import ModelError
 from beliefkit.filters.discrete.filter import DiscreteFilter
 from beliefkit.models.discrete.model import DiscreteModel
-from beliefkit.neural.environments import World
+from beliefkit.models.model import Model
 from beliefkit.neural.network import DRQN, Memory, suitable_threads
 from beliefkit.neural.settings import bounded
 from beliefkit.neural.tasks import Copies, borrowed, discount_of
+from beliefkit.neural.worlds import DiscreteWorld
 from beliefkit.progress import progress
 
 _MOST_DEFAULT_STEPS = 10_000
@@ -35,7 +37,7 @@ def play(
     agent: DRQN, model: DiscreteModel, count: int, steps: int, rng: np.random.Generator, exploration: float = 0.0
 ) -> Iterator[Moment]:
     """`count` episodes with the exact filter running beside the agent."""
-    world, episodes = World(model), Episodes(DiscreteFilter(model), count, rng)
+    world, episodes = DiscreteWorld(model), Episodes(DiscreteFilter(model), count, rng)
     sees_belief = agent.parts == [([], [len(model.states)], [], [])]
     agent.check_fits(None if sees_belief else world.observation_space, world.action_space)
     observations, memory = np.full(count, world.blank), None
@@ -71,7 +73,7 @@ def evaluate(
     episodes = (2000 if exact else 256) if episodes is None else bounded("episodes", episodes, 2, 10**8)
     with borrowed(task, min(episodes, _AT_ONCE if exact else 256), steps=2**62) as copies:
         discount = discount_of(copies, 1.0) if discount is None else checks.between("discount", discount, 0, 1)
-        if steps is None and (steps := default_steps(discount)) is None and isinstance(task, DiscreteModel):
+        if steps is None and (steps := default_steps(discount)) is None and isinstance(task, Model | DiscreteModel):
             raise ModelError(f"steps: with a discount of {discount:g}, say how long an episode lasts")
         steps = checks.whole("steps", _MOST_DEFAULT_STEPS if steps is None else steps, 1)
         returns = np.zeros(episodes)

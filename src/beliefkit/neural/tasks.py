@@ -10,6 +10,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 
 from beliefkit.errors import ModelError
 from beliefkit.models.discrete.model import DiscreteModel
+from beliefkit.models.model import Model
 from beliefkit.neural.environments import ModelVectorEnv
 
 Copies = VectorEnv[Any, Any, Any]
@@ -22,7 +23,7 @@ def vectorised(task: Any, count: int, **options: Any) -> Copies:
     """
     if isinstance(task, VectorEnv):
         copies = task
-    elif isinstance(task, DiscreteModel):
+    elif isinstance(task, Model | DiscreteModel):
         copies = ModelVectorEnv(task, count, **options)
     elif isinstance(task, str):
         try:
@@ -38,7 +39,7 @@ def vectorised(task: Any, count: int, **options: Any) -> Copies:
         copies = SyncVectorEnv([task] * count)
     else:
         raise ModelError(
-            "task: expected a DiscreteModel, a Gymnasium id, an environment or a function that makes one, "
+            "task: expected a model, a Gymnasium id, an environment or a function that makes one, "
             f"not {type(task).__name__}"
         )
     # In older Gymnasium, vector environments share their metadata and overwrite it, so the attribute comes first.

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from beliefkit.beliefs import checks
-from beliefkit.decisions.episodes import default_steps
+from beliefkit.decisions.evaluation import default_steps
 from beliefkit.errors import ModelError
 from beliefkit.neural import archive
 from beliefkit.neural.acting import Actor

@@ -11,12 +11,14 @@ from beliefkit.beliefs.base import Belief
 from beliefkit.beliefs.categorical import Categorical
 from beliefkit.beliefs.particles import Particles
 from beliefkit.beliefs.stock import as_stock
+from beliefkit.decisions.acting import tracker_for, updated
 from beliefkit.errors import ModelError
 from beliefkit.filters.base import Filter
 from beliefkit.filters.discrete.filter import DiscreteFilter
 from beliefkit.models.discrete.model import DiscreteModel
 from beliefkit.models.model import Model
-from beliefkit.neural.environments import ModelEnv, unbounded
+from beliefkit.neural.environments import ModelEnv
+from beliefkit.neural.worlds import ContinuousWorld, unbounded
 
 _LARGEST_TRIANGLE = 500  # Components. Their covariance is already 125,000 numbers at each step.
 
@@ -25,9 +27,9 @@ class BeliefObservation(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructor
     """Runs `tracker` on what `env` shows and observes its belief instead, which is also kept as `belief`.
 
     The observation is the probabilities of a discrete belief, or else the mean and then the covariance's upper
-    triangle; past 500 components, the mean and the variances. For a `ModelEnv` the defaults are the exact filter and
-    the model's start. Any other environment needs both, and its first observation corrects `start`. `inputs`, such as
-    `dt`, go to the filter at each step.
+    triangle; past 500 components, the mean and the variances. For a `ModelEnv` the defaults are the model's start and
+    the filter that `beliefkit.evaluate` would use. Any other environment needs both, and its first observation
+    corrects `start`. `inputs`, such as `dt`, go to the filter at each step.
     """
 
     def __init__(
@@ -37,8 +39,13 @@ class BeliefObservation(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructor
             raise ModelError(f"env: expected one Gymnasium environment, not a {type(env).__name__}. Wrap each copy")
         RecordConstructorArgs.__init__(self, _disable_deepcopy=True, tracker=tracker, start=start, **inputs)
         gymnasium.Wrapper.__init__(self, env)
-        if isinstance(env.unwrapped, ModelEnv) and tracker is None:
-            tracker = DiscreteFilter(env.unwrapped.model)
+        self._world = world = env.unwrapped.world if isinstance(env.unwrapped, ModelEnv) else None
+        if world is not None:
+            inputs = {**world.inputs, **inputs}
+        if isinstance(world, ContinuousWorld):
+            tracker, start = tracker_for(world.model, tracker), world.model.start if start is None else start
+        elif world is not None and tracker is None:
+            tracker = DiscreteFilter(world.model)
         if tracker is None:
             raise ModelError("tracker: needed, since the environment is not a ModelEnv")
         if not isinstance(tracker, Filter):
@@ -61,7 +68,11 @@ class BeliefObservation(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructor
 
     def step(self, action: Any) -> Any:
         observation, *rest = self.env.step(action)
-        model = self.tracker.model
+        model, world = self.tracker.model, self._world
+        if isinstance(world, ContinuousWorld):
+            readings = world.simulator.by_sensor(observation)
+            self.belief = updated(self.tracker, self.belief, readings, world.action_of(action), self.inputs)
+            return self._vector(), *rest
         if self._discrete:
             action = model.actions[np.asarray(action).item()] if model.actions else None
         elif isinstance(model, Model) and "action" not in model.inputs:

@@ -12,7 +12,7 @@ import numpy as np
 from beliefkit.decisions.mdp import UnderlyingMDP
 from beliefkit.decisions.point_based import bounds, trials
 from beliefkit.errors import ModelError
-from beliefkit.models.discrete.model import DiscreteModel
+from beliefkit.models.discrete.model import DiscreteModel, check_tables
 from beliefkit.models.discrete.policy import Policy
 from beliefkit.models.discrete.tables import Rows
 from beliefkit.progress import progress
@@ -34,6 +34,7 @@ def solve(model: DiscreteModel, seconds: float = 10.0, tolerance: float = 1e-4) 
     for name, value in (("seconds", seconds), ("tolerance", tolerance)):
         if not isinstance(value, numbers.Real) or not value >= 0:
             raise ModelError(f"{name}: expected a number, 0 or more, not {value!r}")
+    check_tables(model, "solving, unlike Planner and qmdp,")
     mdp = UnderlyingMDP(model)
     _load_kernels()
     began = time.monotonic()

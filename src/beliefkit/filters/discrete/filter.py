@@ -133,6 +133,13 @@ class DiscreteFilter(FusedFilter, kind="discrete"):
         )
         return unpack(self._forward_many(probs, series, range(len(actions)))[0][:, 1])
 
+    def _update_by_readings(self, probs: np.ndarray, actions: np.ndarray, readings: Any, inputs: Any) -> np.ndarray:
+        """As `update_arrays`, for a model with an observation function."""
+        series = self._series(
+            readings, self.model.action_names.take(actions) if self.model.actions else None, True, inputs
+        )
+        return unpack(self._forward_many(probs, series, range(len(actions)))[0][:, 1])
+
     def _run(self, belief: Any, observations: Any, predict_first: bool, smooth: bool, inputs: dict[str, Any]) -> Run:
         series = self._series(observations, inputs.pop("action"), predict_first, inputs)
         beliefs, scores, final = self._forward(belief, series)

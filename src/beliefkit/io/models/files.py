@@ -85,7 +85,7 @@ class PythonFile:
             exec(compile(text, source, "exec"), vars(module))
         self._names = vars(module)
         self.parameters = dict(self._names.get("parameters", {})) if "build" in self._names else {}
-        fitted = self._names.get("fitted")
+        fitted, self.planner = self._names.get("fitted"), self._names.get("planner")
         self.fitted = dict(fitted) if isinstance(fitted, Mapping) else {}
 
     @contextmanager
@@ -104,7 +104,10 @@ class PythonFile:
 
     def setup(self, **values: Any) -> Setup:
         names = self._names
-        model, belief = names.get("tracker", names.get("model")), names.get("belief")
+        model, belief = (
+            names.get("tracker", names.get("model", getattr(self.planner, "model", None))),
+            names.get("belief"),
+        )
         if belief is None and isinstance(names.get("start"), Belief):
             belief = names["start"]
         given = {name: getattr(value, "value", value) for name, value in self.parameters.items()} | self.fitted
@@ -120,6 +123,8 @@ class PythonFile:
             raise FormatError(
                 f"{self.source}: its {type(tracker).__name__} needs a `model`, which says what a log holds"
             )
+        if isinstance(model, Model) and belief is None:
+            belief = model.start
         if isinstance(model, DiscreteModel):
             belief = model.belief(model.start if belief is None else belief)
         if not isinstance(model, Model | DiscreteModel) or not isinstance(belief, Belief):

@@ -46,6 +46,11 @@ class Setup:
     def model(self) -> Model | DiscreteModel:
         return self.models[0]
 
+    @property
+    def task(self) -> Model | DiscreteModel:
+        """The model, with the file's belief as the start of its episodes."""
+        return self.model if self.model.start is self.belief else self.model.replace(start=self.belief)
+
     def filter(self, **changes: Any) -> Filter:
         """The filter, with the changes to its settings that are not None."""
         changes = {name: value for name, value in changes.items() if value is not None}

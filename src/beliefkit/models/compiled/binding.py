@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -35,7 +35,7 @@ def check_dense(size: int) -> None:
         raise ModelError(f"belief: has {size} components, and the limit is {MOST_DENSE}. Use EnsembleKalmanFilter")
 
 
-def check_belief(model: "Model", belief: Continuous) -> Space:
+def check_belief(model: "Model", belief: Continuous, name: str = "belief") -> Space:
     """Where the state lives: the motion's angles and rotations together with those that the belief has gained.
 
     A belief over another space is refused. A cloud need not know which of its components are rotations.
@@ -45,13 +45,13 @@ def check_belief(model: "Model", belief: Continuous) -> Space:
         hint = ". A rotation takes four places in the state, and three in noise_cov" if motion.rotations else ""
         if isinstance(motion.noise, np.ndarray) and motion.noise.ndim and own.size > model.size:
             hint += ". The motion's noise_cov has that length: for a state that grows, make it a scalar or a function"
-        raise ModelError(f"belief: has {own.size} components, but the model's state has {model.size}{hint}")
+        raise ModelError(f"{name}: has {own.size} components, but the model's state has {model.size}{hint}")
     listed = motion.space(own.size)
     space = listed.union(own)
     lacks = set(own.rotations) != set(space.rotations) and (own.rotations or not belief._is_cloud)
     if lacks or (motion.size is not None and space.dof != listed.dof):
         found = f"has rotations={list(own.rotations)}, but the motion has rotations={list(listed.rotations)}"
-        raise ModelError(f"belief: {found}. Give both the same")
+        raise ModelError(f"{name}: {found}. Give both the same")
     return listed if space == listed else checks.space(*space)
 
 
@@ -62,6 +62,7 @@ def signature_of(
     sensor: int | None,
     rotations: tuple[int, ...] = (),
     angles: tuple[int, ...] = (),
+    named_actions: Sequence[Any] = (),
 ) -> Signature:
     """The signature of the motion, or of a sensor. Its sample is the first step that uses it."""
 
@@ -76,7 +77,7 @@ def signature_of(
                 inputs[name] = column.values[~np.isnan(column.values).all(axis=2)][0]
         return belief._typical_states(), inputs
 
-    return Signature(Space(size, angles, rotations), dict(series.forms), sample)
+    return Signature(Space(size, angles, rotations), dict(series.forms), sample, named_actions)
 
 
 def _bind(model: "Model", sensor: int | None, space: Space, belief: Continuous, series: Series, purpose: str) -> Bound:
@@ -90,10 +91,12 @@ def _bind(model: "Model", sensor: int | None, space: Space, belief: Continuous, 
             width = 1 + int(
                 np.flatnonzero(~np.isnan(series.observations[series.readings(sensor)]).all(axis=0)).max(initial=0)
             )
-    key = (sensor, space, series.forms, width, purpose if part.mean is None else None)
+    is_named = bool(series.objects) and series.objects.get("action") is model._interface.named_actions
+    key = (sensor, space, series.forms, width, purpose if part.mean is None else None, is_named)
     bound = model._bound.get(key)
     if bound is None or not bound.is_fresh():
-        signature = signature_of(belief, space.size, series, sensor, space.rotations, space.angles)
+        named_actions = series.objects["action"] if is_named else ()
+        signature = signature_of(belief, space.size, series, sensor, space.rotations, space.angles, named_actions)
         if part.tolerance:
             bound = Flow(model.motion, signature)
         elif part.action_noise is not None and ("action" in signature.forms or part.control is not None):

@@ -98,7 +98,7 @@ def score_call(function: UserFunction, signature: Signature, target: str, size: 
     """A call that is given a result. One of a single component comes as a vector if the function indexes it."""
     states, inputs = signature.sample
     inputs = {**inputs, "observation": inputs.get("observation", np.zeros(size))[:size]}
-    signature = Signature(signature.space, signature.forms, lambda: (states, inputs))
+    signature = Signature(signature.space, signature.forms, lambda: (states, inputs), signature.named_actions)
     if size == 1 and not (function.vectorized and target == "next_state"):
         try:
             return Call(function, signature, **{target: ()})  # type: ignore[arg-type]

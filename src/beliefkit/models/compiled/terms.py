@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -17,11 +17,14 @@ from beliefkit.jit.ir.tape import Slots
 from beliefkit.jit.runtime.callback import restored
 from beliefkit.jit.runtime.routine import Routine
 from beliefkit.jit.runtime.vectorized import Vectorized
-from beliefkit.jit.trace.tracer import NUMBERS, OPTIONAL, STATE, Forms
+from beliefkit.jit.trace.tracer import NUMBERS, OPTIONAL, STATE, WHOLE, Forms
+from beliefkit.models.actions import by_place
 from beliefkit.models.functions import UserFunction
 from beliefkit.models.part import Given
 from beliefkit.numerics.factored import Factor, compose, decompose
 from beliefkit.numerics.spaces import Space
+
+_MAY_DRAW = {"motion", "reward", "actions", "rollout", "preferred"}  # From np.random, with no rng parameter.
 
 
 class StepContext(NamedTuple):
@@ -92,11 +95,18 @@ class Constant(Term):
 class Signature:
     """What a part is bound to: the state's space, the inputs' forms, and real values to check a trace on.
 
-    `sample` gives some states and one step's inputs.
+    `sample` gives some states and one step's inputs. If there are `named_actions`, the action is a place among them.
     """
 
-    def __init__(self, space: Space, forms: Forms, sample: Callable[[], tuple[np.ndarray, Mapping[str, Any]]]) -> None:
+    def __init__(
+        self,
+        space: Space,
+        forms: Forms,
+        sample: Callable[[], tuple[np.ndarray, Mapping[str, Any]]],
+        named_actions: Sequence[Any] = (),
+    ) -> None:
         self.space, self.size, self.forms, self._sample = space, space.size, forms, sample
+        self.named_actions = named_actions
 
     @cached_property
     def sample(self) -> tuple[np.ndarray, Mapping[str, Any]]:
@@ -124,9 +134,12 @@ class Call(Term):
         # An input that a step lacks has its default, as in `update`, or else is None.
         nones = {name: None for name, (_, kind) in forms.items() if OPTIONAL in kind and function.required[name]}
         called = partial(function.function, **nones) if nones else function.function
+        for name, source in self.sources.items():
+            if source == "action" and signature.named_actions:
+                called, forms[name] = by_place(called, name, signature.named_actions), ((), WHOLE)
         called = Vectorized(called) if function.vectorized else called
         try:
-            self.routine = Routine(called, forms, samples, "rng" in function.required, function.role == "motion")
+            self.routine = Routine(called, forms, samples, "rng" in function.required, function.role in _MAY_DRAW)
         except Exception as error:
             given = ", ".join(
                 f"{name or 'a state from the belief'} of shape {shape}" for name, (shape, _) in forms.items()

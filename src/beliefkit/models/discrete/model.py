@@ -300,17 +300,21 @@ class DiscreteModel:
         return f"DiscreteModel({len(self.states)} states, {acts}{seen})"
 
 
-def check_tables(model: Any, purpose: str) -> None:
-    """Refuse anything but a discrete model with an observation table."""
+def _check_discrete(model: Any, purpose: str) -> None:
     if not isinstance(model, DiscreteModel):
         raise ModelError(f"model: {purpose} needs a DiscreteModel, not a {type(model).__name__}")
+
+
+def check_tables(model: Any, purpose: str) -> None:
+    """Refuse anything but a discrete model with an observation table."""
+    _check_discrete(model, purpose)
     if not model.observation_tables:
         raise ModelError(f"model: {purpose} needs an observation table, not a function")
 
 
 def check_rewards(model: Any, purpose: str) -> tuple[np.ndarray, float]:
-    """The rewards and discount of a model with tables, which must have both."""
-    check_tables(model, purpose)
+    """The rewards and discount of a discrete model, which must have both."""
+    _check_discrete(model, purpose)
     for name, value in (("reward", model.rewards), ("discount", model.discount)):
         if value is None:
             raise ModelError(f"{name}: {purpose} needs one, and the model has none")

@@ -7,7 +7,12 @@ from matplotlib.figure import Figure
 
 Demo = tuple[list[str], Figure]
 
-_HOMES = {"discrete": "tram light orbit-risk", "gaussian": "kayak buoy", "particles": "rover satellite resampling"}
+_HOMES = {
+    "discrete": "tram light orbit-risk",
+    "gaussian": "kayak buoy",
+    "particles": "rover satellite resampling",
+    "planning": "light-dark",
+}
 
 
 def find(name: str) -> Callable[[int], Demo]:
