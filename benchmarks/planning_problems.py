@@ -154,3 +154,10 @@ def van_der_pol_tag(mu=2.0, reach=0.1, look_cost=5):
         start=bk.Uniform([0, 0, -4, -4], [0, 0, 4, 4]),
     )
     return model, {}
+
+
+def toward_target(x):
+    """For Van der Pol tag, as in the published runs: walk to about where the target will be, without looking."""
+    velocity = np.array([2 * (x[2] - x[2] ** 3 / 3 - x[3]), x[2] / 2])
+    dx, dy = x[2:] + 0.5 * velocity.clip(-2, 2) - x[:2]
+    return 0, np.arctan2(dy, dx) % (2 * np.pi)

@@ -131,7 +131,7 @@ def test_the_search_and_its_policy_stay_within_the_memory_limit(monkeypatch):
     ],
 )
 def test_a_model_that_cannot_be_planned_for_says_why(changes, message):
-    for plan in (bk.solve, bk.qmdp):
+    for plan in (bk.solve,) if "observation" in changes else (bk.solve, bk.qmdp):  # QMDP needs no table.
         with pytest.raises(bk.ModelError, match=f"^{message}: planning"):
             plan(tiger().replace(**changes))
 

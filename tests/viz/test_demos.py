@@ -92,3 +92,8 @@ def test_the_resamplers_are_unbiased_and_multinomial_varies_as_a_binomial_does(d
 def test_a_picture_that_cannot_be_saved_is_refused_first(command, name, cause):
     outcome = command("demo", "-o", name)
     assert cause in outcome.error and not outcome.out
+
+
+def test_the_agent_in_the_dark_visits_the_light_before_it_stops_at_home(demo):
+    positions = [int(line.split()[1]) for line in demo("light-dark").splitlines() if "+/-" in line]
+    assert 10 in positions[:-1] and positions[-1] == 0

@@ -34,7 +34,7 @@ def solve(model: DiscreteModel, seconds: float = 10.0, tolerance: float = 1e-4) 
     for name, value in (("seconds", seconds), ("tolerance", tolerance)):
         if not isinstance(value, numbers.Real) or not value >= 0:
             raise ModelError(f"{name}: expected a number, 0 or more, not {value!r}")
-    check_tables(model, "solving, unlike Planner and qmdp,")
+    check_tables(model, "planning by solve, unlike Planner or qmdp,")
     mdp = UnderlyingMDP(model)
     _load_kernels()
     began = time.monotonic()
