@@ -6,7 +6,7 @@ from typing import Any
 from beliefkit import forks  # noqa: F401  It must see every fork.
 from beliefkit.display import Displayed
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Names load on first use, so that importing the package pays for no heavy library.
 _HOMES = {
