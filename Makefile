@@ -1,6 +1,6 @@
 # Short forms of `python tasks.py TASK`.
 PYTHON ?= python3
 
-.PHONY: demo test lint bench
-demo test lint bench:
+.PHONY: demo test lint docs bench
+demo test lint docs bench:
 	$(PYTHON) tasks.py $@

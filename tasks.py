@@ -1,10 +1,11 @@
-"""Runs the demo, the tests, the linters or the benchmarks, on any system with Python 3.11 or later.
+"""Runs the demo, the tests, the linters or the benchmarks, or builds the manual. It needs Python 3.11 or later.
 
 Each task first installs what it needs in .venv, or in the folder that VENV names.
 """
 
 import argparse
 import os
+import shutil
 import subprocess
 import sys
 import venv
@@ -31,9 +32,13 @@ def install(name: str, *arguments: str) -> None:
         stamp.touch()
 
 
-def install_tools() -> None:
+def install_groups(name: str, *arguments: str) -> None:
     install("pip", "pip>=25.1")  # For --group.
-    install("test", "--editable", ".[space,explore,logs]", "--group", "test", "--group", "lint")
+    install(name, *arguments)
+
+
+def install_tools() -> None:
+    install_groups("test", "--editable", ".[space,explore,logs]", "--group", "test", "--group", "lint")
 
 
 def demo(*options: str) -> None:
@@ -55,6 +60,16 @@ def lint() -> None:
     run("lint-imports")
 
 
+def docs() -> None:
+    install_groups("docs", "--group", "docs")
+    site = ROOT / "build/site"
+    shutil.rmtree(site, ignore_errors=True)
+    # A fresh environment, since an incremental build would miss a link to a heading that has gone.
+    strict = "--quiet", "--fresh-env", "--fail-on-warning"
+    run("sphinx-build", *strict, "--conf-dir", "docs", "--doctree-dir", "build/doctrees", ".", str(site))
+    print((site / "index.html").as_uri())
+
+
 def bench(*names: str) -> None:
     install_tools()
     install("bench", "--group", "bench")
@@ -64,11 +79,11 @@ def bench(*names: str) -> None:
 
 
 if __name__ == "__main__":
-    tasks = {task.__name__: task for task in (demo, test, lint, bench)}
+    tasks = {task.__name__: task for task in (demo, test, lint, docs, bench)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("task", choices=tasks)
     parser.add_argument("options", nargs=argparse.REMAINDER, help="for the demo or pytest, or names of benchmarks")
     given = parser.parse_args()
-    if given.task == "lint" and given.options:
-        parser.error("lint takes no options")
+    if given.task in ("lint", "docs") and given.options:
+        parser.error(f"{given.task} takes no options")
     tasks[given.task](*given.options)

@@ -82,7 +82,7 @@ def section(package):
     module, parts = import_module(package), [f"## `{package}`"]
     values = {name: getattr(module, name) for name in sorted(module.__all__)}
     if package != "beliefkit":
-        parts += [prose(module.__doc__), *(entry(name, value) for name, value in values.items())]
+        parts += [prose(module.__doc__), "### Contents", *(entry(name, value) for name, value in values.items())]
         return "\n\n".join(parts) + "\n"
     folders = {name: value.__module__.split(".")[1] for name, value in values.items()}
     for folder in dict.fromkeys([*FOLDERS, *folders.values()]):

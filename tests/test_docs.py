@@ -11,7 +11,7 @@ import matplotlib
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 EXAMPLE = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 # What a page that mentions each of these needs beyond the plain install.
 EXTRAS = {"space": ("erfa", "sgp4"), "neural": ("torch", "gymnasium"), "filterpy": ("filterpy",), "dask": ("dask",)}
@@ -41,6 +41,12 @@ def test_a_pages_examples_run_in_order(page, tmp_path, monkeypatch):
     pytest.importorskip("matplotlib.pyplot").close("all")
 
 
+def test_each_job_in_the_gallery_leads_to_an_example():
+    links = re.findall(r"^\| !\[.*\*\*\[.*?\]\((\S+?\.md)", read(ROOT / "docs/index.md"), re.MULTILINE)
+    assert len(links) == len(list(ROOT.glob("docs/images/gallery/*.png")))
+    assert all(EXAMPLE.search(read(ROOT / "docs" / link)) for link in links)
+
+
 def without_code(page):
     return re.sub(r"^```.*?^```$", "", read(page), flags=re.MULTILINE | re.DOTALL)
 
@@ -60,7 +66,9 @@ def test_every_link_within_the_manual_leads_to_a_file_and_a_heading():
     assert not broken
 
 
-@pytest.mark.parametrize("package", ["beliefkit", "beliefkit.testing", "beliefkit.space", "beliefkit.neural"])
+@pytest.mark.parametrize(
+    "package", ["beliefkit", "beliefkit.testing", "beliefkit.models.imu", "beliefkit.space", "beliefkit.neural"]
+)
 def test_the_api_reference_is_current(package):
     need_extras(f"import {package}")
     section = runpy.run_path(str(ROOT / "docs/make_api.py"))["section"](package)

@@ -40,3 +40,4 @@ jobs:
         with:
           python-version: "3.11"
       - run: python tasks.py lint
+      - run: python tasks.py docs
