@@ -9,6 +9,7 @@ import pytest
 from beliefkit.jit import abi
 from beliefkit.jit.ir.builder import Builder
 from beliefkit.jit.runtime import entry
+from beliefkit.jit.runtime.arguments import Argument
 
 
 @pytest.fixture
@@ -35,10 +36,10 @@ def test_a_kernel_is_refused_if_it_cannot_find_its_arrays(field, shift):
         Builder().array(0)
 
 
-@pytest.mark.parametrize("field", ["TYPE", "SIZE", "FLOAT_VALUE", "BYTES_DATA", "ARRAY_DTYPE"])
+@pytest.mark.parametrize("field", ["TYPE", "SIZE", "FLOAT_VALUE", "BYTES_DATA", "ARRAY_DTYPE", "DTYPE_KIND"])
 def test_the_fast_call_declines_if_it_cannot_find_a_field(field, shift):
     shift(field)
-    assert entry.bind(0, np.empty(0), 0, 1, [()])(b"", 1.0) is None
+    assert entry.bind(0, np.empty(0), 0, 1, [Argument()])(b"", 1.0) is None
 
 
 def test_filters_give_the_same_answers_without_the_fast_call():

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,13 +11,10 @@ from beliefkit.beliefs import checks, packed
 from beliefkit.beliefs.continuous import Continuous, brief
 from beliefkit.beliefs.source import Source
 from beliefkit.beliefs.step import Step
+from beliefkit.beliefs.views import ANY_SIZE, Views
 from beliefkit.errors import ModelError
-from beliefkit.jit.ir.arrays import Arrays
-from beliefkit.jit.ir.builder import Builder
-from beliefkit.jit.ir.looped import LoopedArrays
 from beliefkit.jit.ir.random import normals
-from beliefkit.jit.runtime import entry, native
-from beliefkit.numerics.factored import Factor, compose
+from beliefkit.numerics.factored import Factor
 from beliefkit.numerics.spaces import Space
 
 if TYPE_CHECKING:
@@ -26,19 +22,6 @@ if TYPE_CHECKING:
 
 _LARGEST_PACKED_AT_ONCE = 200  # A larger diagonal covariance stays a vector until a matrix is asked for.
 _LARGEST_AUGMENTED = 10_000  # Its factor takes 800 MB.
-
-
-@lru_cache(maxsize=32)
-def _composer(size: int, n: int) -> Callable[[bytes], Any]:
-    """What gives the bytes of a packed belief's covariance, just as a run computes it. It has `n` rows."""
-
-    def write(k: Builder) -> None:
-        ops = LoopedArrays(k) if size > packed.LARGEST_UNROLLED else Arrays(k)
-        factor = packed.load_factor(ops, k.memory(k.arguments[1]).at(packed.HEADER + size), n)
-        ops.save(compose(ops, factor), k.memory(k.arguments[3]))
-
-    kernel = native.kernel(("covariance", size, n), write)
-    return entry.bind(kernel.address, np.empty(0), 8 * (packed.HEADER + size + n * n), n * n, [], kernel)
 
 
 def _pack(mean: np.ndarray, factor: Factor, layout: packed.Layout, rest: bytes = b"") -> bytes:
@@ -56,9 +39,10 @@ class Gaussian(Continuous):
     rotation vector d, in radians about the body's own axes, in q · exp(d).
     """
 
-    __slots__ = ("_packed", "_cov", "_diagonal")
+    __slots__ = ("_packed", "_views", "_cov", "_diagonal")
     _packed: bytes
-    _cov: np.ndarray
+    _views: Views
+    _cov: np.ndarray | None
     _diagonal: tuple[np.ndarray, np.ndarray]
 
     def __init__(self, mean: ArrayLike, cov: ArrayLike, rotations: Sequence[int] = ()) -> None:
@@ -71,11 +55,12 @@ class Gaussian(Continuous):
             return
         cov, layout = checks.covariance("cov", cov, space.dof), packed.Layout(space.size, rotations=space.rotations)
         self._packed, self._cov = _pack(mean, factor, layout), checks.frozen(cov / 2 + cov.T / 2)
+        self._views = ANY_SIZE
 
     @classmethod
     def _of(cls, data: bytes) -> "Gaussian":
         belief = object.__new__(cls)
-        belief._packed = data
+        belief._packed, belief._views, belief._cov = data, ANY_SIZE, None
         return belief
 
     @classmethod
@@ -131,8 +116,7 @@ class Gaussian(Continuous):
     @property
     def mean(self) -> np.ndarray:
         """Shape (dimensions,), read-only."""
-        data = np.frombuffer(self._packed)
-        return data[packed.HEADER : packed.HEADER + int(data.item(packed.SIZE))]
+        return self._views.mean(self._packed)
 
     @property
     def space(self) -> Space:
@@ -155,11 +139,8 @@ class Gaussian(Continuous):
     @property
     def cov(self) -> np.ndarray:
         """Shape (dimensions, dimensions), where a rotation counts as three; read-only."""
-        if not hasattr(self, "_cov"):
-            header = memoryview(self._packed).cast("d")
-            size = int(header[packed.SIZE])
-            n = size - int(header[packed.ROTATIONS])
-            self._cov = np.ndarray((n, n), float, _composer(size, n)(self._packed))
+        if self._cov is None:
+            self._cov = self._views.cov(self._packed)
         return self._cov
 
     def _quick_std(self) -> np.ndarray:
@@ -225,7 +206,7 @@ class FlexibleGaussian(Gaussian):
 
     @property
     def cov(self) -> np.ndarray:
-        if not hasattr(self, "_cov"):
+        if self._cov is None:
             root = self._root
             self._cov = checks.frozen(root.T @ root)
         return self._cov

@@ -95,7 +95,7 @@ def load_factor(ops: Any, memory: Any, n: int) -> Factor:
 def as_step(log_likelihood: Any, nis: Any, verdict: Any, innovation: Any, innovation_std: Any, gain: Any) -> Step:
     """The public form of the diagnostics in `Layout.report`, for one step or many."""
     vectors = {"innovation": innovation, "innovation_std": innovation_std, "gain": gain.swapaxes(-1, -2)}
-    rejected, lost = verdict > ACCEPTED, (verdict == LOCKED_OUT) | (verdict == INEXPLICABLE)
+    rejected, lost = verdict > ACCEPTED, abs(verdict) == LOCKED_OUT
     return Step(log_likelihood=log_likelihood, nis=nis, **vectors, rejected=rejected, lost=lost)
 
 

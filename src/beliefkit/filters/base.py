@@ -40,7 +40,7 @@ def _where(marks: np.ndarray | None, field: str) -> str:
 
 def warn_lost(lost: np.ndarray | None) -> None:
     """Warn of the steps that are marked, or, given None, of this one step."""
-    if lost is None or lost.any():
+    if lost is None or np.count_nonzero(lost):
         cause = "the state may be lost, or the noise set too low"
         warn(f"the belief does not explain the readings {_where(lost, 'lost')}: {cause}", LostTrackWarning)
 

@@ -74,6 +74,13 @@ class Run(Displayed):
     index: Any = None
     readings: Any = _Readings()
 
+    @classmethod
+    def _of(cls, **given: Any) -> "Run":
+        """As the constructor, which takes longer than ten steps of a small filter."""
+        run = object.__new__(cls)
+        vars(run).update(_DEFAULTS, **given)
+        return run
+
     @property
     def space(self) -> Space:
         """Where a continuous state lives. `space.minus(truth, mean)` gives errors that compare with `std`."""
@@ -86,10 +93,10 @@ class Run(Displayed):
             return np.linalg.norm(self.deviations, axis=-2)
         return None if self.cov is None else np.sqrt(np.diagonal(self.cov, axis1=-2, axis2=-1))
 
-    @cached_property
+    @property
     def log_likelihood(self) -> Any:
         """The log-likelihood of all the observations; for many tracks, an array with one for each."""
-        total = self.steps.log_likelihood.sum(axis=-1)
+        total = np.add.reduce(self.steps.log_likelihood, -1)
         return total if total.ndim else float(total)
 
     def _fields(self) -> dict[str, Any]:
@@ -174,6 +181,9 @@ class Run(Displayed):
         shape = self.steps.log_likelihood.shape
         size = f"{shape[0]} steps" if len(shape) == 1 else f"{shape[0]} tracks of {shape[1]} steps"
         return f"Run({size}, log_likelihood={np.sum(self.log_likelihood):.6g})"
+
+
+_DEFAULTS = {field.name: field.default for field in fields(Run)}
 
 
 def filler(field: str, dtype: np.dtype[Any]) -> float:

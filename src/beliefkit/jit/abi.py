@@ -18,6 +18,10 @@ TUPLE_ITEMS = tuple.__basicsize__ // 8
 BYTES_DATA = (bytes.__basicsize__ - 1) // 8
 ARRAY_DATA, ARRAY_NDIM, ARRAY_SHAPE, ARRAY_STRIDES, ARRAY_DTYPE = (_HEAD + field for field in (0, 1, 2, 3, 5))
 INT_SHIFT = 0 if sys.byteorder == "little" else 32  # Where a C int, such as `ndim`, lies in its word.
+DTYPE_KIND = _HEAD + 1
+CHAR_SHIFT = 0 if sys.byteorder == "little" else 56
+_NUMPY_ABI = 0x02000000
+_NUMPY_FUNCTIONS = {"GetNDArrayCVersion": 0, "FromAny": 69, "NewFromDescr": 94, "SetBaseObject": 282}
 
 
 def method_definition(name: int, function: int) -> ctypes.Array[ctypes.c_int64]:
@@ -27,6 +31,13 @@ def method_definition(name: int, function: int) -> ctypes.Array[ctypes.c_int64]:
 
 def _word(address: int, place: int) -> int:
     return ctypes.c_int64.from_address(address + 8 * place).value
+
+
+def numpy_function(name: str) -> int:
+    """The address of `PyArray_<name>`, from the table that `__multiarray_api.h` describes."""
+    pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    capsule = sys.modules["numpy._core._multiarray_umath"]._ARRAY_API
+    return _word(pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, None), _NUMPY_FUNCTIONS[name])
 
 
 @cache
@@ -56,6 +67,8 @@ def arguments_are_readable() -> bool:
         and all(_word(id(item), FLOAT_VALUE) == 1 for item in floats)
         and all(_word(id(item), SIZE) == len(item) for item in (data, floats, tuple(floats)))
         and _word(id(array), ARRAY_DTYPE) == id(array.dtype)
+        and _word(id(array.dtype), DTYPE_KIND) >> CHAR_SHIFT & 0xFF == ord("f")
+        and ctypes.PYFUNCTYPE(ctypes.c_uint)(numpy_function("GetNDArrayCVersion"))() == _NUMPY_ABI
         and _word(id(data), BYTES_DATA) == int.from_bytes(data, sys.byteorder)
         and _word(_word(id(floats), LIST_ITEMS), 1) == id(floats[1])
     )

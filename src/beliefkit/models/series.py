@@ -140,6 +140,10 @@ class Series:
     widths: np.ndarray | None = None  # The length of each reading, where they differed; 0 for none.
     single: bool = False  # Whether it is the one step of an `update`, which errors need not name.
 
+    @classmethod
+    def empty(cls) -> "Series":
+        return cls(np.empty((1, 0, 0)), np.empty((1, 0), np.int64), np.zeros(1, np.int64))
+
     @property
     def forms(self) -> tuple[tuple[str, tuple[tuple[int, ...], str]], ...]:
         if not self.columns:
@@ -219,8 +223,10 @@ class Series:
 
     def _add_named(self, value: Any, steps: int, actions: Sequence[Any]) -> bool:
         """Add actions as their places in the model's list, if all of them are there."""
-        entries = [value] if is_scalar(value) else per_step("action", value, steps)
-        places = [place_of(actions, entry) for entry in entries]
+        entries = [value] if is_scalar(value) else list(per_step("action", value, steps))
+        keys = [entry if isinstance(entry, str) else id(entry) for entry in entries]
+        found = {key: place_of(actions, entry) for key, entry in dict(zip(keys, entries, strict=True)).items()}
+        places = [found[key] for key in keys]
         if None not in places:
             self.objects["action"] = self.objects["u"] = actions
             self.columns["action"] = Column(np.array(places, float)[None, :, None], (), OBJECTS)

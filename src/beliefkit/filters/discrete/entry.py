@@ -8,6 +8,7 @@ import numpy as np
 from numba import carray, cfunc, types
 
 from beliefkit.filters.discrete.kernels import LANES, Moves, step
+from beliefkit.jit.runtime.arguments import Argument
 from beliefkit.jit.runtime.cached import cached
 from beliefkit.jit.runtime.entry import bind
 from beliefkit.memory import aligned
@@ -46,4 +47,4 @@ def one_step(moves: Moves, table: np.ndarray) -> Callable[..., bytes | None]:
     sizes = np.array([states, len(moves.starts), len(moves.values), len(moves.blocks), len(table)], np.int64)
     arrays = [sizes, *moves[:4], np.array([moves.floor]), table, aligned(states + LANES)]
     addresses = np.array([array.ctypes.data for array in arrays], np.uintp)
-    return bind(_compiled().address, addresses, 8 * states, states + 1, [(), (), ()], keep=arrays)
+    return bind(_compiled().address, addresses, 8 * states, states + 1, [Argument()] * 3, keep=arrays)

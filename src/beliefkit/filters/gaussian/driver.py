@@ -3,7 +3,7 @@
 import contextlib
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from functools import partial
 from typing import Any
 
@@ -20,15 +20,14 @@ from beliefkit.filters.base import warn_lost
 from beliefkit.filters.fused import FusedFilter
 from beliefkit.filters.gaussian.kernels import FAILED, GaussianKernels
 from beliefkit.filters.gaussian.series import failure, last_beliefs, sweep
+from beliefkit.filters.gaussian.shortcut import Shortcut
 from beliefkit.filters.gaussian.state import Estimate, Report, State, Transformed
 from beliefkit.filters.run import Run
 from beliefkit.filters.tracks import Tracks
-from beliefkit.jit.runtime import entry
 from beliefkit.jit.runtime.callback import raise_pending
-from beliefkit.jit.trace.tracer import CELL, NUMBERS, WHOLE
 from beliefkit.models.compiled.binding import check_dense, would_compile
 from beliefkit.models.compiled.bound import Additive
-from beliefkit.models.compiled.launcher import Launcher
+from beliefkit.models.compiled.launcher import Launcher, Launchers
 from beliefkit.models.compiled.observability import Observability
 from beliefkit.models.compiled.terms import Call, Constant, StepContext
 from beliefkit.models.model import Model
@@ -50,8 +49,8 @@ class GaussianFilter(FusedFilter):
         self._interface = self.model._interface._replace(accepted=accepted)
         self._records = len(self.model.sensors) if self.model.is_gated else 0
         self._observability: dict[int, Observability] = {}
-        # For each verb and set of keywords: the builtins that last served it, with the reading that stands for None.
-        self._fast: dict[Any, list[tuple[Callable[..., bytes | None], Any]]] = {}
+        self._launchers = Launchers(self.model)
+        self._fast: dict[Any, list[Shortcut]] = {}  # For each verb and set of keywords, those that last served it.
 
     @abstractmethod
     def _structure(self) -> Hashable:
@@ -108,7 +107,7 @@ class GaussianFilter(FusedFilter):
         return all(map(would_compile, self._models))
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_fast": {}}
+        return {**vars(self), "_fast": {}, "_launchers": Launchers(self.model)}
 
     def _kernels(
         self,
@@ -119,6 +118,12 @@ class GaussianFilter(FusedFilter):
         many: bool = False,
         gained: tuple[int, ...] = (),
     ) -> GaussianKernels:
+        layout = Layout.of(data)
+        make = partial(self._launcher, data, series, moves, senses, gained)
+        launcher = self._launchers.on(series, (layout, gained, moves, senses), make)
+        return GaussianKernels(self, launcher, layout, launcher.lanes() if many else 1)
+
+    def _launcher(self, data: bytes, series: Series, moves: bool, senses: bool, gained: tuple[int, ...]) -> Launcher:
         layout, belief, known = Layout.of(data), self._belief(data, gained), self._observability
         check_dense(layout.size)
         before = known.get(layout.size)
@@ -133,8 +138,9 @@ class GaussianFilter(FusedFilter):
         if launcher.observability is not None:
             launcher.extras.append(launcher.observability)
             if launcher.observability is not before:
-                self._fast.clear()  # The builtins hold the old table.
-        return GaussianKernels(self, launcher, layout, launcher.lanes() if many else 1)
+                self._fast.clear()  # They hold the old table.
+                self._launchers.clear()
+        return launcher
 
     def _step(self, verb: str, belief: Any, observation: Any, action: Any, inputs: dict[str, Any]) -> Any:
         """A step like the last of its kind goes straight to the kernel, which refuses anything unusual."""
@@ -143,23 +149,24 @@ class GaussianFilter(FusedFilter):
         try:
             if inputs:
                 sensor = inputs.pop("sensor", None)
-                for call, nothing in self._fast[key := (verb, sensor, *inputs)]:
-                    reading = nothing if observation is None else observation
-                    if data := call(belief._packed, reading, action, *inputs.values()):
+                for shortcut in self._fast[key := (verb, sensor, *inputs)]:
+                    reading = shortcut.nothing if observation is None else observation
+                    if data := shortcut.call(belief._packed, reading, action, *inputs.values()):
                         break
             else:
-                for call, nothing in self._fast[verb]:
-                    if data := call(belief._packed, nothing if observation is None else observation, action):
+                for shortcut in self._fast[verb]:
+                    reading = shortcut.nothing if observation is None else observation
+                    if data := shortcut.call(belief._packed, reading, action):
                         break
         except (KeyError, AttributeError, TypeError):
             pass
-        if data is None or (type(belief) is Mixture and self._gained(belief)):  # The builtins know no gained angles.
-            return self._checked_step(verb, key, belief, observation, {"action": action, **inputs, "sensor": sensor})
-        if type(belief) is not Gaussian:
+        if data and type(belief) is Gaussian and shortcut.views:
+            result = _new(Gaussian)
+            result._packed, result._views, result._cov = data, shortcut.views, None
+            return result
+        if data and not self._gained(belief):  # The builtins know no gained angles.
             return self._belief(data)
-        result = _new(Gaussian)
-        result._packed = data
-        return result
+        return self._checked_step(verb, key, belief, observation, {"action": action, **inputs, "sensor": sensor})
 
     def _checked_step(self, verb: str, key: Any, belief: Any, observation: Any, inputs: dict[str, Any]) -> Any:
         if isinstance(belief, Stack):
@@ -169,9 +176,9 @@ class GaussianFilter(FusedFilter):
         data, moves, senses = self._packed(belief), verb != "correct", verb != "predict"
         series = one_track(self._interface, observation, inputs, single=True)
         kernels = self._kernels(data, series, moves, senses, gained=(gained := self._gained(belief)))
-        launcher, layout, width, constants = kernels.launcher, kernels.layout, kernels.width, kernels.launcher.constants
+        launcher, layout, constants = kernels.launcher, kernels.layout, kernels.launcher.constants
         kernel = launcher.kernel((self._structure(), layout, senses), partial(kernels.step, reports=senses))
-        size = layout.state + (sum(map(math.prod, layout.report(width).values())) if senses else 0)
+        size = layout.state + (sum(map(math.prod, layout.report(launcher.width).values())) if senses else 0)
         values, out = launcher.flat_inputs(), np.empty(size)
         status = kernel.on_pointers(constants.values.ctypes.data, data, values.ctypes.data, out.ctypes.data)
         if status == FAILED:
@@ -179,31 +186,25 @@ class GaussianFilter(FusedFilter):
             raise failure(launcher, self._belief(data).mean, 0, 0, moves, impossible)
         if status:
             warn_lost(None)
-        if not gained and all(column.kind in (NUMBERS, WHOLE, CELL) for column in series.columns.values()):
-            forms = {name: column.shape for name, column in series.columns.items()}
-            width = series.observations.shape[2]
-            names = [name for name in inputs if name != "sensor"]
-            shapes = [width or None, *map(forms.get, names)]
-            whole = {name: column.kind == CELL for name, column in series.columns.items() if column.kind != NUMBERS}
-            kept, tuples = (kernel, constants), [None, *map(whole.get, names)]
-            call = entry.bind(kernel.address, constants.values, 8 * layout.records, size, shapes, kept, tuples)
-            newest = _guarded(call, constants.guards), [math.nan] * width or None
-            self._fast[key] = [newest, *self._fast.get(key, ())][:_FORMS_KEPT]
+        earlier = self._fast.get(key, [])
+        if not gained and Shortcut.can_serve(launcher) and all(each.source != (kernel, constants) for each in earlier):
+            newest = Shortcut(launcher, kernel, layout, size, [name for name in inputs if name != "sensor"])
+            self._fast[key] = [newest, *earlier][:_FORMS_KEPT]
         return self._belief(out.tobytes(), gained)
 
     def _run(self, belief: Any, observations: Any, predict_first: bool, smooth: bool, inputs: dict[str, Any]) -> Run:
         data, series = self._packed(belief), one_track(self._interface, observations, inputs)
         kernels = self._kernels(data, series, series.moves(predict_first), gained=(gained := self._gained(belief)))
-        states = np.frombuffer(data, count=kernels.layout.state).reshape(1, 1, -1).copy()
-        results = {name: array[0] for name, array in sweep(kernels, states, predict_first, smooth).items()}
-        last = [results[name][-1:].ravel() for name in packed.REPORT]
-        return self._as_run(kernels, results, self._belief(np.concatenate([states[0, 0], *last]).tobytes(), gained))
+        start = np.ndarray((1, 1, kernels.layout.state), float, data)
+        results, state = sweep(kernels, start, predict_first, smooth)
+        results = {name: array[0] for name, array in results.items()}
+        last = [results[name][-1:].tobytes() for name in packed.REPORT]
+        return self._as_run(kernels, results, self._belief(b"".join([state.tobytes(), *last]), gained))
 
     def _as_run(self, kernels: GaussianKernels, results: dict[str, np.ndarray], final: Any) -> Run:
-        steps, (_, angles, rotations) = packed.as_step(*map(results.get, packed.REPORT)), kernels.launcher.space
+        steps, (_, angles, rotations) = packed.as_step(*map(results.pop, packed.REPORT)), kernels.launcher.space
         warn_lost(steps.lost)
-        moments = results["mean"], results["cov"], results.get("probs")
-        return Run(steps, final, *moments, self.model.states, angles, rotations=rotations)
+        return Run._of(steps=steps, final=final, names=self.model.states, angles=angles, rotations=rotations, **results)
 
     def _run_together(self, tracks: Tracks) -> Run | None:
         def alone(number: int, belief: Any, observations: Any, predict_first: bool, **inputs: Any) -> Series:
@@ -215,16 +216,16 @@ class GaussianFilter(FusedFilter):
         states = self._stacked(tracks.belief, len(tracks.numbers))
         gained = self._gained(tracks.belief[0] if isinstance(tracks.belief, list | tuple | Stack) else tracks.belief)
         kernels = self._kernels(states[0].tobytes(), series, series.moves(tracks.predict_first), True, True, gained)
-        results = sweep(kernels, states, tracks.predict_first, False, tracks.numbers)
+        results, states = sweep(kernels, states, tracks.predict_first, False, tracks.numbers)
         final = last_beliefs(partial(self._belief, gained=gained), states[:, 0], results, series.lengths)
-        return self._as_run(kernels, results, final)
+        return self._as_run(kernels, dict(results), final)
 
     def _stacked(self, belief: Any, count: int) -> np.ndarray:
         """Each track's packed start."""
         if isinstance(belief, Stack) and isinstance(held := belief._packed, np.ndarray):
             layout = Layout.of(held[0].tobytes())
             if (layout.modes, layout.sensors) == (len(self._models), self._records):
-                return held[:, None].copy()
+                return held[:, None]
         starts = [self._packed(each) for each in (belief if isinstance(belief, list | tuple | Stack) else [belief])]
         layouts = set(map(Layout.of, starts))
         if len(layouts) > 1:
@@ -232,17 +233,3 @@ class GaussianFilter(FusedFilter):
         size = 8 * layouts.pop().state
         states = np.frombuffer(b"".join(start[:size] for start in starts)).reshape(len(starts), 1, -1)
         return np.repeat(states, count // len(starts), axis=0)
-
-
-def _guarded(call: Callable[..., bytes | None], guards: list[Callable[[], bool]]) -> Callable[..., bytes | None]:
-    """The call, refusing once anything that the model's functions read has changed."""
-    if not guards:
-        return call
-
-    def guarded(*args: Any) -> bytes | None:
-        for fresh in guards:
-            if not fresh():
-                return None
-        return call(*args)
-
-    return guarded

@@ -44,14 +44,9 @@ class GaussianKernels:
     layout: Layout
     lanes: int
 
-    @property
-    def width(self) -> int:
-        """The length of the longest innovation."""
-        return max((sensors[0].dof for sensors in self.launcher.sensors.values()), default=0)
-
     def _padded(self, ops: Arrays, report: Report) -> Report:
         """The report of a sensor with fewer components than the widest."""
-        spare = self.width - len(report.innovation)
+        spare = self.launcher.width - len(report.innovation)
         if not spare:
             return report
         blank = blank_report(ops, self.layout.dof, spare)
@@ -66,7 +61,8 @@ class GaussianKernels:
         if launcher.motions:
             with k.when(live & moves & moving):
                 belief.set(self.tracker._predict(context, launcher.motions, belief.get()))
-        kept, verdict = ReportCarry(ops, blank_report(ops, self.layout.dof, self.width)), ops.variable(packed.ACCEPTED)
+        kept = ReportCarry(ops, blank_report(ops, self.layout.dof, launcher.width))
+        verdict = ops.variable(packed.ACCEPTED)
         failed = moves & negate(valid)
         for index, sensors in launcher.sensors.items():
             z, seen, count = reading(ops, readings, sensors[0].space)
@@ -103,7 +99,7 @@ class GaussianKernels:
             belief.save(out)
             if reports:
                 place = self.layout.state
-                for name, shape in self.layout.report(self.width).items():
+                for name, shape in self.layout.report(self.launcher.width).items():
                     _save(ops, report[name], out.at(place))
                     place += math.prod(shape)
             # Code that was traced for whole numbers is wrong for others, which then get a kernel of their own.
@@ -113,7 +109,7 @@ class GaussianKernels:
 
     def _each_group(self, k: Builder, arrays: dict[str, Array], read: Callable[..., Reader]) -> Iterator[_Group]:
         """The kernel's integers are a range of groups. Its arrays are `control`, each track's packed belief in
-        `states`, its failed step in `failures`, and the results."""
+        `states`, the number of its failed step, from 1, in `failures`, and the results."""
         ops, failures = self.launcher.ops(k, self.lanes), arrays["failures"]
         for group in k.range(k.arguments[1], k.arguments[2]):
             track = k.pack([minimum(group * self.lanes + lane, failures.shape[0] - 1) for lane in range(self.lanes)])
@@ -146,7 +142,7 @@ class GaussianKernels:
                 else:
                     self._save_summary(context, belief.get(), group, t)
                 with k.when(k.any(failed)):
-                    failure[0] = where(failed, t, -1)
+                    failure[0] = where(failed, t + 1, 0)
                 k.stop_if(failed)
 
     def backwards(self, k: Builder, arrays: dict[str, Array], read: Callable[..., Reader]) -> None:

@@ -175,9 +175,7 @@ class NativeModel(CloudModel):
         series, layouts = self.series, self.launcher.constants.layouts
         key = series.forms, self.width, tuple(self.parts), self.passes.guide == "optimal"
         if (own := layouts.get(key)) is None:
-            nothing = Series(np.empty((1, 0, 0)), np.empty((1, 0)), np.zeros(1), objects=series.objects)
-            sizes = {index: part.size for index, part in self.parts.items()}
-            bound = self.launcher.on(nothing), self.passes.guide
+            sizes, bound = self.launcher.sizes, (self.launcher.on(Series.empty()), self.passes.guide)
             size = sum(held_size(each[-1]) for each in series.objects.values() if len(each))
             own = Layout(self.width, series.forms, sizes, self.motion is not None, bound, series.objects, size)
             if not series.objects:

@@ -9,106 +9,70 @@ from typing import Any
 import numpy as np
 
 from beliefkit.jit import abi
-from beliefkit.jit.ir.builder import Array, Buffer, Builder, Variable
-from beliefkit.jit.ir.graph import FLOAT, INT, POINTER, Scalar, Value
-from beliefkit.jit.ir.ops import apply, equal, negate, where
+from beliefkit.jit.ir.builder import Buffer, Builder, Variable
+from beliefkit.jit.ir.graph import INT, Value
+from beliefkit.jit.ir.ops import equal
+from beliefkit.jit.runtime.arguments import MOST_AXES, Argument, Expected, is_a, python, read, viewed
 from beliefkit.jit.runtime.native import ON_POINTERS, Kernel
 
-_ABSENT, _SCALAR, _NUMBER_OR_LIST = -1, -2, -3
-_EITHER, _TUPLE, _NO_TUPLE = range(3)
-_MOST_VALUES = 512
-_LARGEST_WHOLE = 2.0**53 - 1
+_MOST_VALUES = 1024
+_FUNCTION, _CONSTANTS, _STATE_BYTES, _OUT_BYTES, _COUNT, _ROWS = range(6)  # A builtin's table.
+_OFFSET, _NDIM, _SHAPE = _COUNT, _ROWS, _ROWS + 1  # The rest of a viewer's.
+_new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
+    ("PyCFunction_NewEx", ctypes.pythonapi)
+)
 
 
-def _python(k: Builder, name: str, *args: Scalar, kind: str = INT) -> Value:
-    return k.call(ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0, *args, kind=kind)
+def _result(k: Builder, table: Buffer, state: Value, values: Any, out: Variable) -> None:
+    """Set `out` to new `bytes` that the table's kernel has filled, if it succeeds."""
+    out.value = python(k, "PyBytes_FromStringAndSize", 0, table[_OUT_BYTES])
+    with k.when(out.value > 0):
+        data = 8 * abi.BYTES_DATA
+        with k.when(~equal(k.call(table[_FUNCTION], table[_CONSTANTS], state + data, values, out.value + data), 0)):
+            python(k, "Py_DecRef", out.value)
+            out.value = 0
 
 
-def _is(k: Builder, item: Value, *types: type) -> Any:
-    found, result = k.memory(item, INT)[abi.TYPE], False
-    for candidate in types:
-        result = result | equal(found, id(candidate))
-    return result
+def _step(k: Builder, table: Buffer, args: Buffer, out: Variable) -> None:
+    values, filled, sound = k.stack(_MOST_VALUES), Variable(k, 0), Variable(k, True)
+    with k.when(equal(k.arguments[2], table[_COUNT] + 1)):
+        for i in k.range(0, table[_COUNT]):
+            expected = Expected(table.at(_ROWS + i * Expected.WORDS))
+            sound.value = read(k, args[i + 1], expected, values.at(filled.value))
+            filled.value += expected.size
+            k.stop_if(~sound.value)
+        with k.when(sound.value):
+            _result(k, table, args[0], values.address, out)
 
 
-def _read_number(k: Builder, item: Value, target: Buffer, read: Variable, blank: bool) -> None:
-    with k.when(_is(k, item, float, np.float64)):
-        target[0] = k.memory(item)[abi.FLOAT_VALUE]
-        read.value += 1
-    with k.when(equal(item, id(None)) & blank):
-        target[0] = math.nan
-        read.value += 1
-    with k.when(_is(k, item, int, np.int64, np.float32)):
-        target[0] = _python(k, "PyFloat_AsDouble", item, kind=FLOAT)
-        with k.when(equal(_python(k, "PyErr_Occurred"), 0) & (abs(target[0]) <= _LARGEST_WHOLE)):
-            read.value += 1
-        _python(k, "PyErr_Clear")
-
-
-def _read_vector(k: Builder, item: Value, size: Value, target: Buffer, read: Variable) -> None:
-    fields = k.memory(item, INT)
-    with k.when(_is(k, item, np.ndarray)), k.when(equal(fields[abi.ARRAY_NDIM] >> abi.INT_SHIFT & 0xFFFFFFFF, 1)):
-        array = Array.of_numpy(k, fields)
-        for dtype, kind in ((np.float64, FLOAT), (np.int64, INT)):
-            with k.when(equal(fields[abi.ARRAY_DTYPE], id(np.dtype(dtype))) & equal(array.shape[0], size)):
-                for i in k.range(0, size):
-                    number = k.memory(array.address + i * array.strides[0], kind)[0]
-                    target[i] = number if kind == FLOAT else apply("float", number)
-                    read.value += 1 if kind == FLOAT else where(abs(target[i]) <= _LARGEST_WHOLE, 1, 0)
-    with k.when(_is(k, item, list, tuple)), k.when(equal(fields[abi.SIZE], size)):
-        items = Variable(k, item + 8 * abi.TUPLE_ITEMS)
-        with k.when(_is(k, item, list)):
-            items.value = fields[abi.LIST_ITEMS]
-        for i in k.range(0, size):
-            _read_number(k, k.memory(items.value, INT)[i], target.at(i), read, blank=True)
+def _view(k: Builder, table: Buffer, args: Buffer, out: Variable) -> None:
+    with k.when(equal(table[_FUNCTION], 0)):
+        python(k, "Py_IncRef", args[0])
+        out.value = args[0]
+    with k.when(table[_FUNCTION] > 0):
+        _result(k, table, args[0], 0, out)
+    with k.when(out.value > 0):
+        out.value = viewed(k, out.value, table[_OFFSET], table[_NDIM], table.at(_SHAPE))
 
 
 @cache
-def _trampoline() -> ctypes.Array[ctypes.c_int64]:
-    """The definition of `function(self, args, count)`, where `self` holds the table that `bind` makes."""
+def _definition(body: Callable[[Builder, Buffer, Buffer, Variable], None]) -> ctypes.Array[ctypes.c_int64]:
+    """That of `function(self, args, count)`, where `self` starts with its table. It gives what `body` sets, or None."""
     k = Builder()
-    table, args = k.array(0, INT), k.memory(k.arguments[1], INT)
-    function, constants, state_bytes, out_bytes, count = (table[i] for i in range(5))
-    values = Buffer(k, [k.statement("variable", FLOAT, _MOST_VALUES, kind=POINTER)])
-    read, wanted, out = Variable(k, 0), Variable(k, 0), Variable(k, 0)
-    with k.when(equal(k.arguments[2], count + 1)), k.when(_is(k, args[0], bytes)):
-        for i in k.range(0, count):
-            item, shape, target = args[i + 1], table[i + 5], values.at(wanted.value)
-            size = where(shape < 0, where(equal(shape, _ABSENT), 0, 1), shape)
-            wanted.value += size
-            refused = equal(table[i + count + 5], where(_is(k, item, tuple), _NO_TUPLE, _TUPLE))
-            with k.when(refused | equal(shape, _ABSENT) & negate(equal(item, id(None)))):
-                read.value -= _MOST_VALUES + 1
-            with k.when(shape < _ABSENT):
-                _read_number(k, item, target, read, blank=False)
-            with k.when((shape > 0) | equal(shape, _NUMBER_OR_LIST)):
-                _read_vector(k, item, size, target, read)
-        state = k.memory(args[0], INT)
-        with k.when(equal(read.value, wanted.value) & (state[abi.SIZE] >= state_bytes)):
-            out.value = _python(k, "PyBytes_FromStringAndSize", 0, out_bytes)
-            with k.when(equal(out.value, 0)):
-                _python(k, "PyErr_Clear")
-            with k.when(out.value > 0):
-                data = 8 * abi.BYTES_DATA
-                status = k.call(function, constants, args[0] + data, values.address, out.value + data)
-                with k.when(negate(equal(status, 0))):
-                    _python(k, "Py_DecRef", out.value)
-                    out.value = 0
+    table, args, out = k.array(0, INT), k.memory(k.arguments[1], INT), Variable(k, 0)
+    with k.when(is_a(k, args[0], bytes)), k.when(k.memory(args[0], INT)[abi.SIZE] >= table[_STATE_BYTES]):
+        body(k, table, args, out)
     with k.when(equal(out.value, 0)):
-        _python(k, "Py_IncRef", id(None))
+        python(k, "PyErr_Clear")
+        python(k, "Py_IncRef", id(None))
         out.value = id(None)
     k.result.value = out.value
     kernel = Kernel(k)
-    name = ctypes.create_string_buffer(b"step")
+    name = ctypes.create_string_buffer(body.__name__.encode())
     definition = abi.method_definition(ctypes.addressof(name), kernel.address)
     for lasting in (kernel, name, definition):  # Builtins may be freed after this module is.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(lasting))
     return definition
-
-
-_new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
-    ("PyCFunction_NewEx", ctypes.pythonapi)
-)
 
 
 def bind(
@@ -116,35 +80,43 @@ def bind(
     constants: np.ndarray,
     state_bytes: int,
     out_doubles: int,
-    shapes: Sequence[tuple[int, ...] | int | None],
+    arguments: Sequence[Argument],
     keep: object = None,
-    tuples: Sequence[bool | None] = (),
 ) -> Callable[..., bytes | None]:
     """A builtin `f(state, *values)` around `int64 kernel(constants, state, values, out)`, on pointers to doubles.
 
-    `state` is a `bytes` of at least `state_bytes`. The values are laid end to end as doubles; each has its entry of
-    `shapes`: `()` for a number, `(n,)` for a list, tuple or 64-bit array, the integer n for the same or, if n is 1,
-    a bare number, and None for a value that must be None. The builtin gives `out` as `bytes`. It gives None if an
-    argument is anything else or the kernel's result is not 0, and the caller then takes a slower, checking path.
-    `tuples` says of each value whether it must be a tuple, must not be one, or may be either (None).
-    `keep` stays alive as long as the builtin does. The kernel holds the GIL.
+    `state` is a `bytes` of at least `state_bytes`, and the values are laid end to end as doubles. The builtin gives
+    `out` as `bytes`. It gives None if a value is not what `arguments` describes or the kernel's result is not 0, and
+    the caller then takes a slower, checking path. `keep` stays alive as long as the builtin does. The kernel holds
+    the GIL.
     """
-    if not shapes and not abi.arguments_are_readable():  # With no values to check, a caller has no other path.
-
-        def through_ctypes(state: bytes, keep: object = keep) -> bytes | None:
-            out = ctypes.create_string_buffer(8 * out_doubles)
-            failed = len(state) < state_bytes or ON_POINTERS(address)(constants.ctypes.data, state, None, out)
-            return None if failed else out.raw
-
-        return through_ctypes
-    special: dict[object, int] = {None: _ABSENT, (): _SCALAR, 1: _NUMBER_OR_LIST}
-    codes = [special.get(shape) or int(np.prod(shape or 0)) for shape in shapes]
-    has_matrix = any(isinstance(shape, tuple) and len(shape) > 1 for shape in shapes)
-    count = sum(max(code, 1) for code in codes if code != _ABSENT)
-    if 0 in codes or count > _MOST_VALUES or has_matrix or not abi.arguments_are_readable():
+    shapes = [each.shape for each in arguments if each.shape is not None]
+    unusual = any(0 in shape or len(shape) > MOST_AXES for shape in shapes)
+    if unusual or sum(map(math.prod, shapes)) > _MOST_VALUES or not abi.arguments_are_readable():
         return lambda *_: None
-    demands = [{None: _EITHER, True: _TUPLE, False: _NO_TUPLE}[each] for each in tuples or [None] * len(codes)]
-    header = address, constants.ctypes.data, state_bytes, 8 * out_doubles, len(codes)
-    table = np.array([*header, *codes, *demands], np.int64)
-    builtin: Callable[..., bytes | None] = _new_builtin(_trampoline(), (table, constants, keep), None)
+    header = [address, constants.ctypes.data, state_bytes, 8 * out_doubles, len(arguments)]
+    table = np.concatenate([header, *(each.row() for each in arguments)], dtype=np.int64)
+    builtin: Callable[..., bytes | None] = _new_builtin(_definition(_step), (table, constants, keep), None)
+    return builtin
+
+
+def viewer(shape: tuple[int, ...], offset: int = 0, kernel: Kernel | None = None) -> Callable[[bytes], np.ndarray]:
+    """A builtin that gives a read-only array of the doubles in a `bytes`, from the one at `offset` on.
+
+    Given a kernel as for `bind`, the array holds what that makes of the `bytes`, which it trusts.
+    """
+
+    def through_ctypes(state: bytes) -> np.ndarray:
+        if kernel is not None:
+            out = ctypes.create_string_buffer(8 * math.prod(shape))
+            ON_POINTERS(kernel.address)(None, state, None, out)
+            state = out.raw
+        return np.ndarray(shape, float, state, 8 * offset)
+
+    if not abi.arguments_are_readable():
+        return through_ctypes
+    size = 8 * math.prod(shape)
+    header = [kernel.address, 0, 0, size] if kernel else [0, 0, 8 * offset + size, 0]
+    table = np.array([*header, 8 * offset, len(shape), *shape], np.int64)
+    builtin: Callable[[bytes], np.ndarray] = _new_builtin(_definition(_view), (table, kernel), None)
     return builtin

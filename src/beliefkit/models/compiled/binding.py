@@ -80,6 +80,24 @@ def signature_of(
     return Signature(Space(size, angles, rotations), dict(series.forms), sample, named_actions)
 
 
+def is_named(model: "Model", series: Series) -> bool:
+    """Whether the series holds its actions as their places in the model's list."""
+    return bool(series.objects) and series.objects.get("action") is model._interface.named_actions
+
+
+def used_sensors(model: "Model", series: Series) -> tuple[int, ...]:
+    """The places of the sensors that the series chooses."""
+    if len(model.sensors) == 1:
+        return (0,)
+    return tuple(np.bincount(series.which.ravel() + 1)[1:].nonzero()[0].tolist())
+
+
+def attach(model: "Model", series: Series, sizes: Mapping[int, int]) -> None:
+    """Make the series ready for sensors whose readings have these sizes, and for functions that run in Python."""
+    caller.objects = series.objects
+    series.fit_readings(sizes, len(model.sensors) > 1)
+
+
 def _bind(model: "Model", sensor: int | None, space: Space, belief: Continuous, series: Series, purpose: str) -> Bound:
     """A part, traced anew only if something that its functions read has changed."""
     part, width = model.parts[0 if sensor is None else sensor + 1], 0
@@ -91,11 +109,11 @@ def _bind(model: "Model", sensor: int | None, space: Space, belief: Continuous, 
             width = 1 + int(
                 np.flatnonzero(~np.isnan(series.observations[series.readings(sensor)]).all(axis=0)).max(initial=0)
             )
-    is_named = bool(series.objects) and series.objects.get("action") is model._interface.named_actions
-    key = (sensor, space, series.forms, width, purpose if part.mean is None else None, is_named)
+    named = is_named(model, series)
+    key = (sensor, space, series.forms, width, purpose if part.mean is None else None, named)
     bound = model._bound.get(key)
     if bound is None or not bound.is_fresh():
-        named_actions = series.objects["action"] if is_named else ()
+        named_actions = series.objects["action"] if named else ()
         signature = signature_of(belief, space.size, series, sensor, space.rotations, space.angles, named_actions)
         if part.tolerance:
             bound = Flow(model.motion, signature)
@@ -128,14 +146,13 @@ def bind(
     """The motion, if the series `moves`, and by their places the sensors that it uses. Fits the series to them."""
     caller.objects, sensors = series.objects, {}
     motion = _bind(model, None, space, belief, series, purpose) if moves else None
-    for index in range(len(model.sensors) if senses else 0):
-        if len(model.sensors) == 1 or (series.which == index).any():
-            try:
-                sensors[index] = _bind(model, index, space, belief, series, purpose)
-            except ModelError:
-                if purpose == SIMULATING or series.readings(index).any():
-                    raise
-    series.fit_readings({index: sensor.size for index, sensor in sensors.items()}, len(model.sensors) > 1)
+    for index in used_sensors(model, series) if senses else ():
+        try:
+            sensors[index] = _bind(model, index, space, belief, series, purpose)
+        except ModelError:
+            if purpose == SIMULATING or series.readings(index).any():
+                raise
+    attach(model, series, {index: sensor.size for index, sensor in sensors.items()})
     return motion, sensors
 
 

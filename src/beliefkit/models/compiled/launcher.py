@@ -1,9 +1,9 @@
 """The one way from a model to a kernel: binding, the choice to unroll, cache keys, and the kernel's arguments."""
 
-import copy
 import ctypes
 import itertools
 import math
+import operator
 from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -19,7 +19,7 @@ from beliefkit.jit.ir.graph import FLOAT, INT
 from beliefkit.jit.ir.looped import LoopedArrays
 from beliefkit.jit.ir.ops import equal, is_nan, where
 from beliefkit.jit.runtime import native
-from beliefkit.models.compiled.binding import FILTERING, bind, check_belief
+from beliefkit.models.compiled.binding import FILTERING, attach, bind, check_belief, is_named, used_sensors
 from beliefkit.models.compiled.bound import Bound
 from beliefkit.models.compiled.diagnosis import explain
 from beliefkit.models.compiled.observability import Observability
@@ -30,7 +30,8 @@ from beliefkit.numerics.spaces import Space
 if TYPE_CHECKING:
     from beliefkit.models.model import Model
 
-_CONSTANTS_KEPT = 8
+_KEPT = 8
+_VALUES = operator.attrgetter("values")
 
 
 class Constants:
@@ -100,6 +101,7 @@ class Launcher:
     Attributes:
         motions: The motion of each mode, or an empty list.
         sensors: By each sensor's place in the model, that sensor in each mode.
+        sizes, width: The length of each sensor's readings, and that of the longest innovation.
         extras: What else the kernel reads. Add to it before the first kernel.
     """
 
@@ -126,12 +128,14 @@ class Launcher:
             self.sensors = {
                 index: [*parts, sensors[index]] for index, parts in self.sensors.items() if index in sensors
             }
+        self.senses, self.sizes = senses, {index: parts[0].size for index, parts in self.sensors.items()}
+        self.width = max((parts[0].dof for parts in self.sensors.values()), default=0)
         self.parts: list[Bound] = [*self.motions, *itertools.chain(*self.sensors.values())]
         if largest_unrolled is None:
             self.looped = any(part.too_large_to_unroll for part in self.parts)
         else:
             self.looped = max(size, series.observations.shape[2]) > largest_unrolled
-        self._constants: Constants | None = None
+        self._kernels: dict[Hashable, native.Kernel] = {}
         self.extras: list[Bound | Term] = []
         self.observability: Observability | None = None
         if known is not None and self.model.is_gated:
@@ -140,23 +144,23 @@ class Launcher:
 
     def on(self, series: Series) -> "Launcher":
         """The same parts, for another series of the same forms."""
-        twin = copy.copy(self)
-        twin.series, twin.spread, twin._constants = series, self.spread.copy(), self.constants
+        twin = object.__new__(Launcher)
+        twin.__dict__ = vars(self) | {"series": series, "spread": self.spread.copy(), "constants": self.constants}
         return twin
 
-    @property
-    def constants(self) -> Constants:
-        self._constants = self._constants or self._find_constants()
-        return self._constants
+    def is_fresh(self) -> bool:
+        """Whether nothing that the model's functions read has changed since they were traced."""
+        return all(map(operator.call, self.constants.guards))
 
-    def _find_constants(self) -> Constants:
+    @cached_property
+    def constants(self) -> Constants:
         """One of the model's last few, if it is for these very parts."""
         members = [*self.parts, *self.extras]
         for constants in self.model._constants:
             if constants.members == members and constants.looped == self.looped:
                 return constants
         constants = Constants(members, self.looped)
-        self.model._constants = [constants, *self.model._constants][:_CONSTANTS_KEPT]
+        self.model._constants = [constants, *self.model._constants][:_KEPT]
         return constants
 
     def is_native(self, evaluated: bool = False) -> bool:
@@ -172,28 +176,32 @@ class Launcher:
 
     def kernel(self, key: Hashable, write: Callable[[Builder], None]) -> native.Kernel:
         """The kernel that `write` describes. `key` holds all that decides its code besides the model and the series."""
+        if (found := self._kernels.get(key)) is not None:
+            return found
         constants, series = self.constants, self.series
         parts = len(self.motions), tuple(self.sensors), len(self.model.sensors) > 1
-        key = key, self.space, parts, series.forms, series.observations.shape[2]
-        if (found := constants.kernels.get(key)) is None:
-            found = constants.kernels[key] = native.kernel((key, self.looped, constants.structure), write)
+        whole = key, self.space, parts, series.forms, series.observations.shape[2]
+        if whole not in constants.kernels:
+            constants.kernels[whole] = native.kernel((whole, self.looped, constants.structure), write)
+        found = self._kernels[key] = constants.kernels[whole]
         return found
 
     @property
     def arrays(self) -> tuple[np.ndarray, ...]:
         """What a `Reader` reads. They come after a kernel's own arrays."""
-        series, inputs = self.series, (column.values for column in self.series.columns.values())
+        series, inputs = self.series, map(_VALUES, self.series.columns.values())
         return self.constants.values, self.spread, series.lengths, series.which, series.observations, *inputs
 
     def launch(self, key: Hashable, write: "Write", **arrays: np.ndarray) -> Launch:
         """A kernel on named arrays. `write(k, arrays, reader)` gets them by name, and what makes a `Reader`."""
+        key = key, *arrays
+        kernel = self._kernels.get(key) or self.kernel(key, partial(self._with_names, write, arrays))
+        return Launch(kernel, (*arrays.values(), *self.arrays))
 
-        def with_names(k: Builder) -> None:
-            kinds = {name: FLOAT if array.dtype.kind == "f" else INT for name, array in arrays.items()}
-            named = {name: k.array(place, kind) for place, (name, kind) in enumerate(kinds.items())}
-            write(k, named, partial(Reader, self, len(arrays)))
-
-        return Launch(self.kernel((key, tuple(arrays)), with_names), (*arrays.values(), *self.arrays))
+    def _with_names(self, write: "Write", arrays: dict[str, np.ndarray], k: Builder) -> None:
+        kinds = {name: FLOAT if array.dtype.kind == "f" else INT for name, array in arrays.items()}
+        named = {name: k.array(place, kind) for place, (name, kind) in enumerate(kinds.items())}
+        write(k, named, partial(Reader, self, len(arrays)))
 
     def flat_inputs(self) -> np.ndarray:
         """The first step's reading and then its inputs, as `flat_context` reads them."""
@@ -215,6 +223,29 @@ class Launcher:
             if error := explain(motion, sensors, x, self.series, track, step, moves):
                 return error
         return None
+
+
+class Launchers:
+    """A filter's last few launchers, so that a call like an earlier one binds nothing."""
+
+    def __init__(self, model: "Model") -> None:
+        self.model = model
+        self._kept: dict[Hashable, Launcher] = {}
+
+    def clear(self) -> None:
+        self._kept = {}
+
+    def on(self, series: Series, key: Hashable, make: Callable[[], Launcher]) -> Launcher:
+        """What `make` gives. `key` holds all that decides it besides the series."""
+        used, named = used_sensors(self.model, series), is_named(self.model, series)
+        key = key, series.forms, series.observations.shape[2], used, named
+        if (known := self._kept.get(key)) is not None and known.is_fresh():
+            attach(self.model, series, known.sizes)
+            return known.on(series)
+        launcher = make()
+        if tuple(launcher.sensors) == used or not launcher.senses:  # With no readings, a sensor need not bind.
+            self._kept = dict(list(self._kept.items())[-_KEPT:]) | {key: launcher.on(Series.empty())}
+        return launcher
 
 
 class Reader:

@@ -177,7 +177,7 @@ class Simulator:
         if names != self._names or series.forms != self.series.forms:
             return False
         self.series = series
-        return all(fresh() for fresh in self._launcher.constants.guards)
+        return self._launcher.is_fresh()
 
     @property
     def compiled(self) -> bool:
