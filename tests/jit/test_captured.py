@@ -59,3 +59,25 @@ def test_a_file_is_no_constant(read, tmp_path):
     np.savetxt(name, [1.0])
     with pytest.warns(bk.CompileWarning, match="a file"):
         assert_follows(lambda x: x * read(name), lambda: np.savetxt(name, [3.0]))
+
+
+NAMELESS = """
+import numpy as np
+
+class Lens:
+    gain = 2.0
+    def __call__(self, x):
+        return self.gain * np.append(x, np.array([np.cos(x[0])]))
+
+lens, gains = Lens(), [2.0]
+def by_function(x): return gains[0] * np.append(x, np.array([np.cos(x[0])]))
+def by_class(x): return Lens()(x)
+"""
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("name", ["by_function", "by_class", "lens"])
+def test_code_whose_globals_have_no_name_compiles_and_is_watched(name):
+    scope = {}
+    exec(NAMELESS, scope)
+    assert_follows(scope[name], lambda: exec("gains[0] = Lens.gain = 3.0", scope))

@@ -46,6 +46,7 @@ _IMPURE = {"print", "input", "open", "eval", "exec", "globals", "locals", "id", 
 _CONVERSIONS = (float, int, bool, complex, range, type)
 _LOG_LEVELS = {"debug": 10, "info": 20, "warning": 30}
 _LARGEST_CONTAINER = 10_000
+_HEAP_TYPE = 1 << 9  # Py_TPFLAGS_HEAPTYPE, which every `class` statement sets.
 
 
 def home(item: object) -> str:
@@ -54,7 +55,11 @@ def home(item: object) -> str:
         return item.__name__
     owner = getattr(item, "__self__", None) if isinstance(item, types.BuiltinFunctionType) else None
     owner = getattr(item, "__objclass__", item if owner is None else type(owner))
-    return str(getattr(item, "__module__", None) or getattr(owner, "__module__", None) or type(item).__module__)
+    name = str(getattr(item, "__module__", None) or getattr(owner, "__module__", None) or type(item).__module__)
+    kind = item if isinstance(item, type) else type(item)
+    if name == "builtins" and (kind is types.FunctionType or kind.__flags__ & _HEAP_TYPE):
+        return "__main__"  # It is written in Python, and was run by `exec` in globals that have no `__name__`.
+    return name
 
 
 def is_generator(item: object) -> bool:
