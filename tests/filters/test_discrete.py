@@ -12,8 +12,10 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 from scipy import sparse
 from scipy.special import logsumexp
+from scipy.stats import poisson
 
 import beliefkit as bk
+from beliefkit.models.discrete.sensor import LogLikelihood
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -265,6 +267,56 @@ def test_a_function_gives_the_same_answer_in_a_run_as_one_reading_at_a_time(func
     assert not tracker.compiled
     for twin in (copy.deepcopy(tracker), pickle.loads(pickle.dumps(tracker))):
         assert twin.run(twin.model.start, seen, scale=scales).final == run.final
+
+
+def unplugged(observation):
+    return np.zeros(3) if np.all(observation == 2) else -0.5 * (observation - MEANS) ** 2
+
+
+def remembering():
+    last = [0.0]
+
+    def score(observation):
+        change, last[0] = observation - last[0], observation + 1
+        return -0.5 * (change - MEANS) ** 2
+
+    return score
+
+
+COUNTS = np.arange(40) * 7 % 5 + np.eye(40, dtype=int)[3] * 4
+SERIES = {
+    "a special value": (lambda: unplugged, COUNTS + 0.0, {}),
+    "a list with gaps": (lambda: unplugged, [None, *COUNTS.tolist()], {}),
+    "masked": (lambda: unplugged, np.ma.masked_equal(COUNTS, 1), {}),
+    "scipy": (lambda: lambda z: poisson.logpmf(z, MEANS + 1), COUNTS, {}),
+    "bytes": (lambda: lambda z: -abs(z - 3) * MEANS, COUNTS.astype(np.uint8), {}),
+    "numpy's truth": (lambda: lambda z, k: (~(z > 1) + ~(k > 1)) * MEANS, COUNTS, {"k": COUNTS / 2}),
+    "python's truth": (lambda: lambda z: ((z > 1) + (z > 2)) * MEANS, COUNTS.tolist(), {}),
+    "vectors": (lambda: lambda z: -np.nanmax(z) * MEANS, np.c_[COUNTS, np.where(COUNTS, 2, np.nan)], {}),
+    "labels": (lambda: lambda z, to: {"up": z, "down": -z}[to] * MEANS, COUNTS, {"to": ["up", "down"] * 20}),
+    "a side effect": (remembering, COUNTS + 0.0, {}),
+}
+
+
+@pytest.mark.parametrize("name", SERIES)
+def test_a_run_scores_every_reading_as_update_does_and_natively(name, monkeypatch):
+    make, seen, inputs = SERIES[name]
+    looped, whole = (bk.DiscreteFilter(bk.DiscreteModel(0.1 + 0.7 * np.eye(3), make())) for _ in range(2))
+    beliefs = [looped.model.start]
+    for step, z in enumerate(seen):
+        beliefs.append(looped.update(beliefs[-1], z, **{key: values[step] for key, values in inputs.items()}))
+    if name not in ("vectors", "a side effect"):
+        monkeypatch.delattr(LogLikelihood, "one")
+    run = whole.run(whole.model.start, seen, **inputs)
+    np.testing.assert_allclose(run.probs, [belief.probs for belief in beliefs[1:]], rtol=1e-9)
+
+
+def test_a_run_sees_an_edit_to_what_its_function_reads():
+    means = [0.0, 3.0]
+    tracker = bk.DiscreteFilter(bk.DiscreteModel(np.eye(2), lambda z: -((z - np.array(means)) ** 2)))
+    assert tracker.run(tracker.model.start, np.zeros(20)).final.most_likely == 0
+    means.reverse()
+    assert tracker.run(tracker.model.start, np.zeros(20)).final.most_likely == 1
 
 
 def test_a_function_sees_its_action_and_partly_missing_vectors():

@@ -1,6 +1,6 @@
 """A discrete model's sensor given as a function, for continuous readings."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,8 +11,9 @@ from beliefkit.errors import ModelError
 from beliefkit.models.functions import UserFunction
 from beliefkit.models.series import at_step, is_blank
 
-_FEWEST_TO_BATCH = 16
-_BATCH_ENTRIES = 1 << 20
+# Compiling a state's share of a function takes as long as 10 calls for all the states, or 500 for that one.
+_CALLS_FOR_ALL, _CALLS_FOR_ONE = 10, 500
+_FEWEST_TO_COMPILE, _FEW_STATES = 16, 32  # So few states compile in a moment, and later runs gain too.
 
 
 def _numbers(reading: Any) -> Any:
@@ -48,6 +49,8 @@ class LogLikelihood(UserFunction):
             if isinstance(reading, float | np.floating | np.ndarray) and np.isinf(reading).any():
                 raise ModelError(f"observation: {reading} is infinite. Use None or NaN for a missing reading")
             reading = float(reading) if isinstance(reading, np.floating) else reading
+            if isinstance(reading, np.integer) and int(reading) < 2**63:  # A count of 8 bits would wrap round.
+                reading = np.int64(reading)
             logs = checks.floats("observation: the function's result", self._score(reading, known))
             if logs.size != self._states or logs.size != max(logs.shape, default=1):
                 raise ModelError(
@@ -66,39 +69,23 @@ class LogLikelihood(UserFunction):
     def series(self, readings: Any, known: Mapping[str, Any]) -> tuple[np.ndarray, np.ndarray]:
         """Log-likelihoods of shape (steps, states), and which steps had a reading. `known` has an entry per step."""
         logs, seen = np.zeros((len(readings), self._states)), np.zeros(len(readings), bool)
-        size = max(_FEWEST_TO_BATCH, _BATCH_ENTRIES // self._states)
-        for start in range(0, len(readings), size):
-            part = slice(start, start + size)
-            if self._fill_at_once(readings[part], {k: v[part] for k, v in known.items()}, logs[part], seen[part]):
-                continue
-            for step in range(len(readings))[part]:
-                row = self.one(readings[step], {name: values[step] for name, values in known.items()}, step)
-                if row is not None:
-                    logs[step], seen[step] = row, True
+        left: Iterable[int] = range(len(readings))
+        repaying = _CALLS_FOR_ALL * (self._states - _FEW_STATES)
+        if len(readings) >= max(_FEWEST_TO_COMPILE, min(repaying, _CALLS_FOR_ONE) if self._by_state else repaying):
+            from beliefkit.models.discrete.scoring import score_natively
+
+            inputs = {name: known[key] for name, key in self.parameters().items() if key in known}
+            scorer = _of_every_state(self.function, self._states if self._by_state else None)
+            left = score_natively(self, scorer, inputs | {"observation": readings}, logs, seen).tolist()
+        for step in left:
+            row = self.one(readings[step], {name: values[step] for name, values in known.items()}, step)
+            if row is not None:
+                logs[step], seen[step] = row, True
         return logs, seen
 
-    def _fill_at_once(self, readings: Any, known: Mapping[str, Any], logs: np.ndarray, seen: np.ndarray) -> bool:
-        """Score scalar readings in one call if the function broadcasts, as judged against single calls."""
-        try:
-            values = np.asanyarray(readings)
-            if values.dtype.kind not in "iu" or isinstance(values, np.ma.MaskedArray):
-                values = np.ma.filled(values.astype(float), np.nan)
-            steps = np.flatnonzero(values == values)
-            if values.ndim != 1 or len(steps) < _FEWEST_TO_BATCH or np.isinf(values).any():
-                return False
-            pick = steps if self._by_state else steps[:, None]
-            columns = {name: np.asarray(column) for name, column in known.items()}
-            if any(column.ndim != 1 for column in columns.values()):
-                return False
-            scores = np.asarray(self._score(values[pick], {name: column[pick] for name, column in columns.items()}))
-            scores = scores.T if self._by_state else scores
-            if scores.shape != (len(steps), self._states) or scores.dtype.kind != "f" or not scores.max() < np.inf:
-                return False
-            for at in {0, len(steps) // 2, len(steps) - 1, values[steps].argmin(), values[steps].argmax()}:
-                single: Any = self.one(readings[steps[at]], {name: v[steps[at]] for name, v in known.items()})
-                if not np.allclose(single, scores[at], rtol=1e-13, atol=0):
-                    return False
-        except Exception:  # Whatever went wrong, the single calls will meet it too if it is a real fault.
-            return False
-        logs[steps], seen[steps] = scores, True
-        return True
+
+def _of_every_state(function: Callable[..., Any], states: int | None) -> Callable[..., Any]:
+    """As `f(observation=, ...)`. `states` is their number, if the function scores one at a time."""
+    if states is None:
+        return lambda observation, **inputs: function(observation, **inputs)
+    return lambda **inputs: [function(state, **inputs) for state in range(states)]
