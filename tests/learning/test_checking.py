@@ -88,6 +88,31 @@ def test_a_discrete_filter_that_trusts_its_sensor_too_much_is_overconfident():
     ]
 
 
+@pytest.mark.parametrize(("assumed", "fault"), [(0.4, None), (0.2, "overconfident"), (0.48, "underconfident")])
+def test_a_discrete_belief_is_judged_by_the_probability_that_it_gives_the_truth(assumed, fault):
+    def model(error):
+        return bk.DiscreteModel([[0.9, 0.1], [0.1, 0.9]], [[1 - error, error], [error, 1 - error]])
+
+    truth, seen = model(0.4 if assumed <= 0.4 else 0.1).simulate([0.5, 0.5], 2000, rng=0)
+    verdict = bk.check(bk.DiscreteFilter(model(assumed)).run([0.5, 0.5], seen), truth)
+    assert verdict.ok == (fault is None) and (fault or "noise was not tested") in str(verdict)
+
+
+@pytest.mark.filterwarnings("ignore::beliefkit.LostTrackWarning")
+@pytest.mark.parametrize("process", [0.003, 0.1, 3])
+def test_the_readings_in_which_a_filter_recovers_are_not_outliers_with_another_sensor_between(process):
+    sensors = {"fix": bk.Sensor(np.eye(2, 4), 4), "speed": bk.Sensor([0, 0, 1, 0], 0.04)}
+    model, names = bk.Model(buoy(process).motion, sensors), ["fix", "speed"] * 400
+    seen = model.simulate(START, 800, rng=0, dt=0.5, sensor=names).observations
+    seen[[200, 600], [1, 0]] += 9999
+    assert bk.check(bk.KalmanFilter(model).run(START, seen, dt=0.5, sensor=names), sensor=names).outliers == 2
+
+
+def test_findings_name_the_columns():
+    run = bk.KalmanFilter(buoy(sensor=np.array([1, 9]))).run(START, simulated().observations, dt=1.0)
+    assert bk.check(run, columns={None: ["east", "north"]}).findings[0].startswith("For north, the sensor noise")
+
+
 def level(process=0.1, sensor=1.0, gate=None):
     return bk.Model(bk.Motion(1, process), bk.Sensor(1, sensor, gate=gate))
 

@@ -1,6 +1,6 @@
 """Is a filter tuned? A tuned filter's innovations are white and as large as it expects, and so are its errors."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -53,7 +53,8 @@ class Verdict:
         coverage: The share of readings inside the filter's 95% prediction, and `truth_coverage` that of true states
             inside its 95% belief.
         rejected, lost: How many readings the gate rejected, and how often the track was lost.
-        outliers: How many readings are far outside the spread of the others. The tests leave them out.
+        outliers: How many readings are far outside the spread of the others, not counting those that only follow one
+            that threw the belief off. The tests leave both kinds out.
         notes: A sentence for each thing that is worth knowing but is no fault.
     """
 
@@ -80,6 +81,8 @@ class Verdict:
                 "filters have, or with the truth."
             )
         lines = ["The filter looks tuned." if self.ok else "The filter does not look tuned.", *self.findings]
+        if self.ok and self.coverage is None and self.truth_coverage is not None:
+            lines = ["The belief agrees with the truth. With no innovations, the sensor's noise was not tested."]
         lines += self.notes
         if self.nis_bounds:
             whiteness = {True: "innovations white; ", False: "innovations correlated; ", None: ""}[self.white]
@@ -95,12 +98,18 @@ class Verdict:
         return "\n".join(lines)
 
 
-def check(run: Run, truth: ArrayLike | None = None, sensor: SensorNames = None) -> Verdict:
+def check(
+    run: Run,
+    truth: ArrayLike | None = None,
+    sensor: SensorNames = None,
+    columns: Mapping[Any, Sequence[str]] | None = None,
+) -> Verdict:
     """Test a run's NIS, whiteness and coverage, and its NEES if the true states are given.
 
     `truth` is shaped like `run.mean`, with NaN where it is unknown; for a discrete model it has a state for each
     step. `sensor` is what was passed to `run`, so that each sensor is judged apart. The tests of innovations need
     the steps' `nis`, `innovation` and `innovation_std`, as from a Gaussian or ensemble filter. Others need `truth`.
+    `columns` names the components of each sensor's reading for the findings; a lone sensor's key is None.
     """
     if not isinstance(run, Run):
         raise ModelError(f"run: expected the result of a filter's run, not a {type(run).__name__}")
@@ -108,7 +117,7 @@ def check(run: Run, truth: ArrayLike | None = None, sensor: SensorNames = None) 
     verdict = Verdict(None, (), lost=int(lost.sum()))
     readings = _readings_of(run, sensor)
     if readings is not None:
-        verdict = _check_gate(_check_innovations(verdict, readings), readings)
+        verdict = _check_gate(_check_innovations(verdict, readings, columns or {}), readings)
     elif verdict.lost:
         verdict = _with_finding(verdict, f"The track was lost at {verdict.lost} of {lost.size} steps.")
     if (depleted := np.ravel(run.steps.get("depleted", False))).any():
@@ -120,6 +129,15 @@ def check(run: Run, truth: ArrayLike | None = None, sensor: SensorNames = None) 
         verdict = _check_errors(verdict, run, truth, readings)
     tested = verdict.findings or verdict.coverage is not None or verdict.truth_coverage is not None
     return replace(verdict, ok=not verdict.findings if tested else None)
+
+
+def wild_readings(run: Run, sensor: SensorNames = None) -> np.ndarray | None:
+    """Which steps `check` counts as outliers, or None if it has too few innovations to tell."""
+    if (readings := _readings_of(run, sensor)) is None:
+        return None
+    wild = np.zeros_like(readings.seen)
+    wild[readings.seen] = readings.wild
+    return wild
 
 
 def _with_finding(verdict: Verdict, finding: str) -> Verdict:
@@ -146,6 +164,7 @@ class _Readings:
             self.outlying, disturbed = find_outliers(
                 np.hstack([self.scores**2, mean_square]), self.sensors, self.rejected, self.lost
             )
+        self.wild = self.outlying & (~disturbed | (self.rejected & ~self.lost))
         self.inlying = ~self.outlying & ~disturbed
         if self.inlying.sum() < MIN_READINGS:
             self.inlying = ~self.outlying
@@ -159,16 +178,21 @@ class _Readings:
             judged[own] = settled(self.rejected[own])
         return judged
 
-    def channels(self) -> dict[str, Channel]:
+    def channels(self, columns: Mapping[Any, Sequence[str]]) -> dict[str, Channel]:
         """Each component of each sensor that has readings enough, by a label for it."""
         channels = {}
         for name in np.unique(self.sensors):
             present = ~np.isnan(self.scores) & (self.inlying & (self.sensors == name))[:, None]
+            labels = [f"{name or 'reading'}[{place}]" for place in range(present.shape[1])]
+            if not present[:, 1:].any():
+                labels = [str(name)]
+            # A rotation has more columns than innovations, so that none of those has a column of its own.
+            elif 0 < len(names := columns.get(name or None, ())) <= len(labels) and present[:, len(names) - 1].any():
+                labels[: len(names)] = [f"{name} {each}".lstrip() for each in names]
             for place in np.flatnonzero(present.sum(axis=0) >= MIN_READINGS):
                 own = present[:, place]
                 scores, rejected = self.scores[own, place], self.rejected[own]
-                label = f"{name or 'reading'}[{place}]" if present[:, 1:].any() else str(name)
-                channels[label] = Channel(scores[settled(rejected)], scores[~rejected], self.retained)
+                channels[labels[place]] = Channel(scores[settled(rejected)], scores[~rejected], self.retained)
         return channels
 
 
@@ -200,9 +224,9 @@ def _some_of(labels: Sequence[str]) -> str:
     return ", ".join(labels[:_MOST_LABELS]) + (f" and {rest:,} more" if rest > 0 else "")
 
 
-def _check_innovations(verdict: Verdict, readings: _Readings) -> Verdict:
+def _check_innovations(verdict: Verdict, readings: _Readings, columns: Mapping[Any, Sequence[str]]) -> Verdict:
     """Judge each component of each sensor, and then all together."""
-    channels = readings.channels()
+    channels = readings.channels(columns)
     cases: dict[tuple[int, int], list[str]] = {}  # The labels, by their key in `_DIAGNOSES`.
     for label, channel in channels.items():
         if (case := channel.test(len(channels))) != (0, 0):
@@ -247,13 +271,15 @@ def _check_gate(verdict: Verdict, readings: _Readings) -> Verdict:
     outlying, rejected, count = readings.outlying, readings.rejected, len(readings.nis)
     many, mistuned = max(3, 0.05 * count), bool(verdict.findings)
     findings, notes = list(verdict.findings), []
-    if (outlying & ~rejected).any():
+    wild = int(readings.wild.sum())
+    if (readings.wild & ~rejected).any():
         findings.append(
-            f"{outlying.sum()} of {count} readings are far outside the spread of the others. "
+            f"{wild} of {count} readings are far outside the spread of the others. "
             "If they are outliers, give the sensor a gate; if the motion changes, try mode switching."
         )
-    elif outlying.any():
-        notes.append(f"{outlying.sum()} of {count} readings are outliers, which the gate rejected.")
+    elif wild:
+        others = f" It also rejected {rejected.sum() - wild} that may be sound." if rejected.sum() > wild else ""
+        notes.append(f"{wild} of {count} readings are outliers, which the gate rejected.{others}")
     if (outlying & rejected).sum() > many or (mistuned and rejected.sum() > many):
         findings.append(f"The gate rejected {rejected.sum()} of {count} readings: too little noise, or outliers.")
     if verdict.lost:
@@ -269,14 +295,14 @@ def _check_gate(verdict: Verdict, readings: _Readings) -> Verdict:
         findings=tuple(findings),
         notes=tuple(notes),
         rejected=int(rejected.sum()),
-        outliers=int(outlying.sum()),
+        outliers=wild,
     )
 
 
-def _correlation_time(series: np.ndarray) -> float:
-    """The integrated autocorrelation time of a normal series' squares: how many of them count as one."""
+def _correlation_time(series: np.ndarray, power: int = 2) -> float:
+    """The integrated autocorrelation time of a normal series' squares, or its values: how many count as one."""
     correlations = autocorrelation(series, len(series) // 4)
-    return float(1 + 2 * np.sum(correlations[np.cumprod(correlations > 0) > 0] ** 2))
+    return float(1 + 2 * np.sum(correlations[np.cumprod(correlations > 0) > 0] ** power))
 
 
 def _check_errors(verdict: Verdict, run: Run, truth: ArrayLike, readings: _Readings | None) -> Verdict:
@@ -333,7 +359,7 @@ def _effective_count(deviations: np.ndarray) -> float:
 
 
 def _check_states(verdict: Verdict, run: Run, truth: Any) -> Verdict:
-    """For a discrete state: how often the truth is among the likeliest states that together hold 95%."""
+    """For a discrete state: how often the truth is among the likeliest states that hold 95%, and its probability."""
     probs = run.probs.reshape(-1, run.probs.shape[-1])
     truth = np.ravel(truth) if run.probs.ndim == 3 else truth
     if not hasattr(truth, "__len__") or len(truth) != len(probs):
@@ -348,4 +374,23 @@ def _check_states(verdict: Verdict, run: Run, truth: Any) -> Verdict:
     if missed.mean() > 0.05 + max(0.02, 4 * standard_error):
         finding = f"The filter is overconfident: the truth is outside its 95% set at {missed.mean():.0%} of steps."
         verdict = _with_finding(verdict, finding)
+    elif fault := _calibration(probs, states):
+        chance, expected = probs[np.arange(len(states)), states].mean(), np.sum(probs**2, axis=1).mean()
+        finding = f"it gives the true state a probability of {chance:.0%} on average, and expects {expected:.0%}."
+        verdict = _with_finding(
+            verdict, f"The filter is {'overconfident' if fault < 0 else 'underconfident'}: {finding}"
+        )
     return replace(verdict, truth_coverage=float(1 - missed.mean()))
+
+
+def _calibration(probs: np.ndarray, outcomes: np.ndarray) -> int:
+    """Whether the outcomes were given less probability than the rows expect (-1), more (1), or neither.
+
+    This is Spiegelhalter's test of the Brier score, for any number of outcomes and for steps that are correlated.
+    """
+    expected = np.sum(probs**2, axis=1)
+    excess = probs[np.arange(len(outcomes)), outcomes] - expected
+    variance = max(np.mean(np.sum(probs**3, axis=1) - expected**2), np.var(excess))
+    standard_error = np.sqrt(variance * _correlation_time(excess - excess.mean(), power=1) / len(excess))
+    limit = max(0.02, 4 * standard_error)
+    return side(excess.mean(), (-limit, limit))

@@ -68,6 +68,7 @@ class Fit:
                 rows.append((label, number, np.asarray(self.standard_errors[name])[index]))
         width = max(len(name) for name, _, _ in rows)
         lines = [f"{name:{width}}  {number:12.6g} +/- {error:.2g}" for name, number, error in rows]
+        lines = [line.removesuffix(" +/- nan") for line in lines]  # The message says why there is none.
         return "\n".join([*lines, f"log-likelihood {self.log_likelihood:.4f}; {self.message}"])
 
 

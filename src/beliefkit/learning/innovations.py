@@ -11,6 +11,7 @@ MIN_READINGS = 10
 _MIN_RATIO, _MIN_CORRELATION = 1.15, 0.05
 _WINDOWS = np.array([1, 4, 16, 64])
 _SETTLING = 2  # The readings after a rejection in which the filter makes up most of the correction that it missed.
+_LONGEST_LULL = 20  # Readings that look sound while a filter that was thrown off swings through the truth.
 _MAD_EFFICIENCY = 0.37  # A scale from the median of n normals is as good as a variance from 0.37 n.
 
 
@@ -98,7 +99,7 @@ def settled(rejected: np.ndarray) -> np.ndarray:
 def find_outliers(
     squares: np.ndarray, sensors: np.ndarray, rejected: np.ndarray, lost: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Which readings are outliers, and which follow one that threw the belief off.
+    """Which readings lie far outside the spread of the others, and which follow one that threw the belief off.
 
     `squares` has a row for each reading, with NaN where missing. Each column of each sensor is scaled by its own
     median, so that a wrong noise neither makes outliers nor hides them.
@@ -120,7 +121,7 @@ def find_outliers(
         outlying = ((chances < FALSE_ALARMS / 3 / count) & (squares > 16)).any(axis=1)
         least = np.fmin.reduce(chances, axis=1)
         outlying |= rejected & (least <= _crowded_tail(least[rejected], count))
-        disturbed = _transients(np.nanmean(scaled, axis=1), (outlying & ~rejected) | lost)
+        disturbed = _transients(np.nanmean(scaled, axis=1), (outlying & ~rejected) | lost, sensors)
     return outlying, disturbed
 
 
@@ -135,14 +136,24 @@ def _crowded_tail(chances: np.ndarray, count: int) -> float:
     return float(ordered[significant & (ordered * count <= 0.1 * ranks)].max(initial=-1))
 
 
-def _transients(power: np.ndarray, shocks: np.ndarray) -> np.ndarray:
-    """The readings after each shock until `power`, which is 1 on average, has returned to that."""
+def _transients(power: np.ndarray, shocks: np.ndarray, sensors: np.ndarray) -> np.ndarray:
+    """The readings after each shock until `power`, which is 1 on average, has returned to that.
+
+    A shock inside a transient is a part of it, unless it is twice the size of the one that began it.
+    """
     # Page's CUSUM for a change from twice the usual power: the transient ends where the sum peaks.
     sums = np.cumsum(np.minimum(power, 9) - 1.5)
-    disturbed, starts = np.zeros(len(power), bool), np.flatnonzero(shocks)
-    for start, stop in zip(starts, np.append(starts[1:], len(power)), strict=False):
+    following = np.arange(len(power))  # Each reading's successor from the same sensor.
+    for name in np.unique(sensors):
+        own = np.flatnonzero(sensors == name)
+        following[own[:-1]] = own[1:]
+    disturbed, starts, first = np.zeros(len(power), bool), np.flatnonzero(shocks).tolist(), 0
+    for start, stop in zip(starts, [*starts[1:], len(power)], strict=False):
+        if not disturbed[start] or power[start] > 4 * power[first]:
+            first, disturbed[start] = start, False
         own = sums[start:stop]
         ended = np.maximum.accumulate(own) - own > 30
-        length = int(own[: ended.argmax() if ended.any() else None].argmax())
-        disturbed[start + 1 : start + 2 + length + length // 2] = True  # Half as long again, for its tail.
+        peak = start + int(own[: ended.argmax() if ended.any() else None].argmax())
+        tail = min((peak - first) // 2, peak - start + _LONGEST_LULL)  # Half as long again.
+        disturbed[start + 1 : max(peak + 1, following[start]) + 1 + tail] = True
     return disturbed
