@@ -194,6 +194,27 @@ def test_an_engineer_gets_from_a_log_with_a_wild_reading_to_a_tuned_file(page, e
         assert given.read() == WEATHER and tuned.read().startswith("# Two unrelated units.")
 
 
+def test_the_worst_outlier_comes_first_in_the_component_that_shows_it_and_the_track_is_named(page, explore):
+    model = """motion = {kind = "constant_velocity", dimensions = 2, noise_density = 0.01}
+    sensor = {sees = ["x", "y"], columns = ["east", "north"], noise_cov = 1, gate = 0.9999}
+    start = {mean = 0, cov = 100}
+    """
+    east, north = np.arange(50) + np.random.default_rng(0).normal(size=(2, 50))
+    east[10], north[30] = -5, 9999
+    log = {"time": pd.date_range("2024", periods=50, freq="s", tz="CET"), "id": ["a"] * 40 + ["b"] * 10}
+    explore(
+        "m.toml", "log.csv", "--track", "id", files={"m.toml": model, "log.csv": log | {"east": east, "north": north}}
+    )
+    for words in ("times in UTC: track a, one of 2", "judges 40 of the log's 50 steps"):
+        page.get_by_text(words).wait_for()
+    press(page, "Go to an outlier")
+    page.get_by_text("how far y moves").wait_for()
+    page.locator(".facts").get_by_text("line 32, time 2023-12-31 23:00:30").wait_for()
+    for chart in ("plane", "estimate"):  # A ring is under 20 pixels wide, and the number stands beside it.
+        x, y = pixels(page, chart, RED)
+        assert np.ptp(x[y < y.min() + 0.06]) * page.locator(f".{chart}").bounding_box()["width"] > 35
+
+
 def test_many_objects_are_drawn_with_their_trails(page, explore):
     model = """motion = {kind = "constant_velocity", dimensions = 2, noise_density = 0.01}
     sensor = {sees = ["x", "y"], columns = ["x", "y"], noise_cov = 0.25}

@@ -28,7 +28,28 @@ def test_a_rejected_reading_flattens_no_picture_and_is_marked_at_the_edge():
         (mark,) = (line for line in ax.lines if line.get_label() in ("outlier", "rejected"))
         bottom, top = ax.get_ylim()
         assert top - bottom < 20 and (bottom + top) / 2 < np.nanmax(mark.get_ydata()) <= top
-    assert [text.get_text() for text in axes[0].texts] == ["9999"]
+    numbers = [[float(number) for number in text.get_text().split(",")] for ax in axes for text in ax.texts]
+    expected = [9999], [9999 - run.mean[19, 1]], seen[20]
+    assert numbers == [pytest.approx(each, rel=1e-5) for each in expected]
+
+
+@pytest.mark.parametrize("make", [bk.KalmanFilter, bk.ExtendedKalmanFilter, bk.UnscentedKalmanFilter])
+def test_a_rejected_reading_has_no_gain(make):
+    model, seen = wild(gate=0.9999)
+    for tracker in make(model), bk.InteractingFilter([make(model)] * 2, np.eye(2)):
+        assert np.flatnonzero(~tracker.run(START, seen).steps.gain.any(axis=(1, 2))).tolist() == [20]
+        assert not tracker.update(START, seen[20]).step.gain.any()
+
+
+@pytest.mark.parametrize("make", [bk.KalmanFilter, lambda model: bk.EnsembleKalmanFilter(model, rng=0)])
+def test_the_words_for_a_correction_fit_the_filter_and_a_reading_in_other_units(make):
+    pytest.importorskip("bokeh")
+    from beliefkit.viz.explorer.filter_board import board_for
+
+    tracker = make(bk.Model(bk.Motion(1, 1), bk.Sensor(10, 100)))
+    board = board_for(Experiment(Scenario("", tracker, bk.Gaussian([0], 2), {"observations": [40.0, 0.0]})))
+    words = "moves 75% of the way" if tracker.rng is None else "all keep the same weight"
+    assert words in board.show_step(0, 2, 0)[0]
 
 
 @pytest.mark.filterwarnings("ignore::beliefkit.LostTrackWarning")

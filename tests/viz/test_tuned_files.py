@@ -42,7 +42,7 @@ def tracked(command, tuning, factors):
 @pytest.mark.parametrize("name", CASES)
 def test_track_gives_the_same_result_from_a_file_after_the_sliders_and_after_a_fit(name, board, command):
     given = board(name, "log.csv", files={name: CASES[name][0], "log.csv": CASES[name][1]})().tuning
-    fitted, best, _ = given.fitted(given.scenario.series())
+    fitted, best, _ = given.fitted()
     assert score(fitted, best) > max(score(given, (1, 1)), score(given, (1.7, 0.6)))
     for tuning, factors in ((given, (1.7, 0.6)), (fitted, best), (fitted, (1, 1.3))):
         assert tracked(command, tuning, factors) == pytest.approx(score(tuning, factors), rel=1e-6)
@@ -53,6 +53,24 @@ def test_a_tuned_python_file_can_be_tuned_again(board, command):
     second = board("n.py", "log.csv", files={"n.py": first.file_text((2, 3))})().tuning
     assert second.settings((5, 1)) == (["Motion: noise_cov=200.0"], ["Sensor: noise_cov=27.0"])
     assert tracked(command, second, (5, 1)) == pytest.approx(score(first, (10, 3)), rel=1e-6)
+
+
+def test_a_fit_says_which_factor_of_a_tuned_python_file_its_numbers_are_for(board):
+    files = {"m.py": BUILT + "fitted = {'process std times': 3}", "log.csv": {"observation": WALK}}
+    assert "'process std times' of 3" in board("m.py", "log.csv", files=files)().tuning.fitted()[2]
+
+
+def test_a_fit_finds_the_noise_of_an_action(board):
+    model = "motion = {matrix = 1, noise_cov = 0, control = 1, action_noise_cov = 0.01}\n"
+    model += "sensor = {matrix = 1, noise_cov = 1}\nstart = {mean = 0, cov = 9}"
+    tuning = board("m.toml", "log.csv", files={"m.toml": model, "log.csv": {"observation": WALK, "u": 0}})().tuning
+    assert tuning.fitted()[0].values["motion.action_noise_cov"] == pytest.approx(1, abs=0.6)
+
+
+def test_the_text_to_copy_has_all_that_a_fit_changed(board):
+    model = "transition = [[0.9, 0.1], [0.1, 0.9]]\nsensor = {kind = 'gaussian', mean = [-2, 2], std = [1, 1]}"
+    fitted = board("m.toml", "log.csv", files={"m.toml": model, "log.csv": {"observation": WALK}})().tuning.fitted()[0]
+    assert {line.split()[0] for lines in fitted.settings((1, 1)) for line in lines} == fitted.values.keys()
 
 
 def test_the_gps_presets_file_holds_all_its_noise(board, command):

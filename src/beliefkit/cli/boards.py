@@ -1,7 +1,7 @@
 """A job on the explorer's page."""
 
-import warnings
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -32,11 +32,10 @@ def track_board(job: Job, arguments: Sequence[str]) -> Callable[[], Board]:
     steps = job.all_steps()
     seen = ~np.isnan(steps.rows["reading"]).all(axis=(1, 2))[steps.row]
     place, tracks = int(np.add.reduceat(seen, steps.edges[:-1], dtype=int).argmax()), list(job.log.reader.tracks)
-    if len(tracks) > 1:
-        name = tracks[steps.tracks[place]]
-        warnings.warn(f"of {len(tracks):,} tracks the explorer shows {name}, which has the most readings", stacklevel=1)
     keywords, rows = steps.of_one(place), steps.rows.take(steps.row[steps.edges[place] : steps.edges[place + 1]])
     scenario = scenario_of(job, keywords, rows, keywords.pop("predict_first"))
+    title = scenario.title + (f": track {tracks[steps.tracks[place]]}, one of {len(tracks):,}" if steps.many else "")
+    scenario = replace(scenario, title=title, log_steps=len(steps.row))
     try:
         with expecting_lost_tracks():
             return partial(board_for, Experiment(scenario, tuning=tuning_of(scenario, job, steps, arguments)))
@@ -46,13 +45,14 @@ def track_board(job: Job, arguments: Sequence[str]) -> Callable[[], Board]:
 
 
 def objects_board(job: "ObjectsJob", arguments: Sequence[str]) -> Callable[[], Board]:
-    rows = _first_frames(job)
+    rows = _first_frames(whole := job.log.whole(job.log.blocks()))
     first = _followed(job, rows, None)
 
     def follow(tuning: Tuning, factors: Factors) -> Sightings:
         return _followed(job, rows, TomlFile(job.file.source, tuning.file_text(factors)))
 
-    tuning = tuning_of(Scenario(title_of(job), first.tracker, None, {}), job, None, arguments)
+    title = title_of(job) + (f": the first {rows.size:,} of {whole.size:,} rows" if rows.size < whole.size else "")
+    tuning = tuning_of(Scenario(title, first.tracker, None, {}), job, None, arguments)
     return partial(ObjectsBoard, first, tuning, follow)
 
 
@@ -68,10 +68,8 @@ def _followed(job: "ObjectsJob", rows: LogRows, file: TomlFile | None) -> Sighti
     return sightings_of(job)
 
 
-def _first_frames(job: "ObjectsJob") -> LogRows:
-    rows = job.log.whole(job.log.blocks())
+def _first_frames(rows: LogRows) -> LogRows:
     if rows.size <= _MOST_ROWS:
         return rows
     count = _MOST_ROWS + int(np.append(rows["time"][_MOST_ROWS:] != rows["time"][_MOST_ROWS - 1], True).argmax())
-    warnings.warn(f"of {rows.size:,} rows the explorer shows the first {count:,}", stacklevel=1)
     return rows.take(slice(count))

@@ -76,7 +76,9 @@ class Job:
         """Whether the filter looks tuned on the log's first steps."""
         from beliefkit.learning.checking import check
 
-        return check(first_steps.run, sensor=first_steps.keywords.get("sensor"))
+        return check(
+            first_steps.run, sensor=first_steps.keywords.get("sensor"), columns=self.log.reader.columns_by_sensor
+        )
 
     def state(self) -> dict[str, Any]:
         """What `resume` reads back, once it is saved. Later rows do not change it."""

@@ -24,7 +24,8 @@ _KEPT = ("line", "track", "time", "fix", "samples")  # The last two are the pres
 
 
 def title_of(job: Job) -> str:
-    return f"{os.path.basename(job.log.name)}, under the model {os.path.basename(job.file.source)}"
+    zone = ", with times in UTC" if job.log.reader.clock.kind == "date with a zone" else ""
+    return f"{os.path.basename(job.log.name)}, under the model {os.path.basename(job.file.source)}{zone}"
 
 
 def _times(job: Job, ticks: np.ndarray) -> np.ndarray:

@@ -19,6 +19,7 @@ from beliefkit.filters.base import Filter
 from beliefkit.filters.retuning import flatter
 from beliefkit.io.logs.log import Steps
 from beliefkit.io.models.files import NOISE_FACTORS, PomdpFile, PythonFile, TomlFile
+from beliefkit.learning.fitting import fit, fit_many
 from beliefkit.viz.scenario import Scenario
 from beliefkit.viz.tuning import AS_GIVEN, Factors, Tuning, rounded
 
@@ -53,7 +54,7 @@ class _FileTuning(Tuning):
     def file_text(self, factors: Factors) -> str:
         return self.job.file.with_values(self._values(factors))
 
-    def fitted(self, series: Mapping[str, Any]) -> tuple[Tuning, Factors, str]:
+    def fitted(self) -> tuple[Tuning, Factors, str]:
         """As `beliefkit fit` does it, on all of the log."""
         values, report, _ = fit_file(self.job, lambda: self.steps)
         return self._with(values), AS_GIVEN, report
@@ -65,7 +66,7 @@ class _TomlTuning(_FileTuning):
         noises = {
             key: value
             for key, value in (self.job.file.parameters | self.values).items()
-            if _is_table(key) or (key.rpartition(".")[2] in {*NOISE, "action_noise_cov", "std"} and np.any(value))
+            if _is_table(key) or (key.rpartition(".")[2] in {*NOISE, "std"} and np.any(value))
         }
         process, sensor = ({k: v for k, v in noises.items() if k.partition(".")[0] in of} for of in (_PROCESS, _SENSOR))
         return process, sensor
@@ -83,7 +84,8 @@ class _TomlTuning(_FileTuning):
             [f"{key} = {json.dumps(rounded(values.get(key, value), 7))}" for key, value in noises.items()]
             for noises in self._noises()
         )
-        return process, sensor
+        others = [key for key in self.values if not any(key in noises for noises in self._noises())]
+        return process, sensor + [f"{key} = {json.dumps(rounded(values[key], 7))}" for key in others]
 
     def gated(self) -> Tuning | None:
         import tomlkit
@@ -121,7 +123,7 @@ class _GpsTuning(_TomlTuning):
     def file_text(self, factors: Factors) -> str:
         return self.job.with_noise(self.job.noise | self._values(factors))
 
-    def fitted(self, series: Mapping[str, Any]) -> tuple[Tuning, Factors, str]:
+    def fitted(self) -> tuple[Tuning, Factors, str]:
         better, gain = self.job.better_noise(self.steps.keywords | {"track": self.steps.rows["track"][self.steps.row]})
         report = f"the log-likelihood is {gain:,.0f} higher" if better else "no noise fits clearly better than at first"
         return self._with({name: float(value) for name, value in better.items()}), AS_GIVEN, report
@@ -132,8 +134,10 @@ class _PythonTuning(_FileTuning):
         earlier, named = self.job.file.fitted, zip(NOISE_FACTORS, factors, strict=True)
         return self.values | {name: earlier.get(name, 1) * factor for name, factor in named if factor != 1}
 
-    def fitted(self, series: Mapping[str, Any]) -> tuple[Tuning, Factors, str]:
-        return super().fitted(series) if self.job.file.parameters else Tuning.fitted(self, series)
+    def fitted(self) -> tuple[Tuning, Factors, str]:
+        if self.job.file.parameters:
+            return super().fitted()
+        return self.fitted_factors(fit_many if self.steps.many else fit, self.steps.of_all())
 
 
 class _NoTuning(Tuning):
@@ -147,10 +151,10 @@ def tuning_of(scenario: Scenario, job: Job, steps: Steps | None, arguments: Sequ
         with suppress(FormatError):  # It is too large for TOML.
             job.file = job.file.as_toml()
             job.setup = job.make_setup()
-    if isinstance(job, ImuJob) or isinstance(job.file, PomdpFile):
-        tuning = Tuning(scenario)
-        tuning.can_fit &= not isinstance(job, ImuJob)
-        return tuning
+    if isinstance(job, ImuJob):
+        return _NoTuning(scenario)
+    if isinstance(job.file, PomdpFile):
+        return Tuning(scenario)
     if isinstance(job.file, TomlFile):
         return (_GpsTuning if isinstance(job, GpsJob) else _TomlTuning)(scenario, job, steps, arguments)
     return _NoTuning(scenario) if steps is None else _PythonTuning(scenario, job, steps, arguments)

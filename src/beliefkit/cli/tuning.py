@@ -10,14 +10,14 @@ from beliefkit.cli.imu import ImuJob
 from beliefkit.cli.job import Job
 from beliefkit.errors import ImpossibleObservation, ModelError
 from beliefkit.io.logs.log import Steps
-from beliefkit.io.models.files import PomdpFile, PythonFile, TomlFile
+from beliefkit.io.models.files import NOISE_FACTORS, PomdpFile, PythonFile, TomlFile
 from beliefkit.io.tables.table import listing
 from beliefkit.learning.em import PARTS, fit_tables, fit_tables_many
 from beliefkit.learning.fitting import fit, fit_many
 from beliefkit.learning.parameters import Covariance, Free, Multiple, Parameter, Probabilities
 from beliefkit.models.discrete.model import DiscreteModel
 
-NOISE = {"noise_cov", "noise_density", "turn_density"}
+NOISE = {"noise_cov", "noise_density", "turn_density", "action_noise_cov"}
 _POSITIVE = NOISE | {"cov", "rate", "std", "degrees_of_freedom"}
 _TABLES = {"transition", "observation", "switching"}
 _SIGNED = {"matrix", "control", "mean", "low", "high"}
@@ -55,7 +55,9 @@ def fit_file(job: Job, read: Callable[[], Steps], names: Sequence[str] = ()) -> 
     except (ModelError, ImpossibleObservation):
         job.follower.find_fault(steps)
         raise
-    return best.parameters, str(best), best.converged
+    fitted = file.fitted if isinstance(file, PythonFile) else {}
+    kept = [f"these are for the file's {name!r} of {fitted[name]:.6g}" for name in NOISE_FACTORS if name in fitted]
+    return best.parameters, "\n".join([str(best), *kept]), best.converged
 
 
 def _whole_tables(file: TomlFile | PythonFile, keys: Collection[str]) -> set[str]:

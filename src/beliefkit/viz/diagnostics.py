@@ -46,6 +46,7 @@ def plot_innovations(
     times: Any = None,
     track: int | None = None,
     level: float = 0.95,
+    name: str | None = None,
     ax: Axes | None = None,
 ) -> Axes:
     """One component of each reading less its prediction, in the band that should hold `level` of them."""
@@ -64,8 +65,10 @@ def plot_innovations(
         sound = ~np.broadcast_to(steps.get("rejected", False), len(x)).astype(bool)[seen]
         if limits := shapes.view(-bound, bound, [beyond[sound]], beyond):
             ax.set_ylim(limits)
-            values = shapes.pinned(values, limits)
-    ax.set_ylabel(f"innovation {place}" if innovations.shape[1] > 1 else "innovation")
+            texts, values = shapes.off_scale(values, *limits), shapes.pinned(values, limits)
+            strokes.numbers(ax, x, values, texts)
+    unnamed = f"innovation {place}" if innovations.shape[1] > 1 else "innovation"
+    ax.set_ylabel(style.literal(name) if name else unnamed)
     _mark_faults(ax, steps, x, values)
     return ax
 

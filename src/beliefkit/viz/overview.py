@@ -31,12 +31,12 @@ def belief_panels(run: Run, truth: Any = None, readings: Any = None, modes: Sequ
     return panels
 
 
-def diagnostic_panels(run: Run, readings: int = MOST_PANELS) -> list[Panel]:
+def diagnostic_panels(run: Run, readings: int = MOST_PANELS, names: Sequence[str] = ()) -> list[Panel]:
     """The innovations of the first `readings` components and the NIS, or the effective sample size."""
     panels: list[Panel] = []
     if "innovation" in run.steps:
         seen = np.flatnonzero(np.isfinite(run.steps.innovation).reshape(len(run), -1).any(axis=0)).tolist()
-        panels += [partial(plot_innovations, run, i) for i in seen[:readings]]
+        panels += [partial(plot_innovations, run, i, name=names[i] if names else None) for i in seen[:readings]]
     if not np.isnan(run.steps.get("nis", np.nan)).all():
         panels.append(partial(plot_nis, run))
     elif "ess" in run.steps:

@@ -100,12 +100,13 @@ def _track_pictures(
         )
         yield "path", page
     yield "belief over time", overview.stacked(overview.belief_panels(run, None, readings, scenario.modes), times)
-    groups = {"fit to the readings": np.ones(len(run), bool)}
+    groups = {None: np.ones(len(run), bool)}
     if "sensor" in scenario.keywords and "nis" in run.steps:
         sensors = scenario.keywords["sensor"][steps]
-        groups = {f"fit to the readings of {name}": sensors == name for name in np.unique(sensors)}
-    for caption, own in list(groups.items())[: overview.MOST_PANELS]:
-        if panels := overview.diagnostic_panels(arguments.part_of(run, own)):
+        groups = {name: sensors == name for name in np.unique(sensors)}
+    for sensor, own in list(groups.items())[: overview.MOST_PANELS]:
+        if panels := overview.diagnostic_panels(arguments.part_of(run, own), names=scenario.innovation_names(sensor)):
+            caption = "fit to the readings" + (f" of {sensor}" if sensor else "")
             yield caption, overview.stacked(panels, None if times is None else times[own])
 
 

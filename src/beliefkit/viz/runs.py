@@ -62,9 +62,7 @@ def plot_estimate(
     odd = _outliers(run) | (np.isnan(near) & bool(limits))
     pinned = shapes.pinned(seen, ax.get_ylim())
     strokes.dots(ax, x, np.where(odd, pinned, np.nan), **style.OUTLIER)
-    for step in shapes.off_scale(seen, ax.get_ylim()):
-        at = x[step], pinned[step]
-        ax.annotate(f"{seen[step]:.6g}", at, (7, -3), textcoords="offset points", color=shapes.RED, fontsize=9)
+    strokes.numbers(ax, x, pinned, shapes.off_scale(seen, *ax.get_ylim()))
     ax.set_ylabel(style.literal(names[place]))
     style.legend(ax)
     return ax
@@ -158,7 +156,10 @@ def _readings(ax: Axes, points: np.ndarray, means: np.ndarray, odd: np.ndarray) 
         ax.plot(*near[kept].T, **strokes.dot_style(len(kept)) | _READINGS)
     odd = (odd | np.isnan(near).any(axis=1)) & np.isfinite(points).all(axis=1)
     if odd.any():
-        ax.plot(*np.clip(points[odd][: shapes.MOST_DOTS], ax.dataLim.min, ax.dataLim.max).T, **style.OUTLIER)
+        points, frame = points[odd][: shapes.MOST_DOTS], (ax.dataLim.min, ax.dataLim.max)
+        x, y = np.clip(points, *frame).T
+        ax.plot(x, y, **style.OUTLIER)
+        strokes.numbers(ax, x, y, shapes.off_scale(points, *frame))
 
 
 def _path(ax: Axes, points: np.ndarray, **look: Any) -> None:

@@ -31,6 +31,7 @@ class Scenario:
         line: Says where in its log a step is.
         view: Gives the run to draw from a run and its keywords, where the state is not fit to be drawn.
         diagnostics: Whether the general tests of a filter's innovations apply.
+        log_steps: How many steps the log has, if these are only one track's.
     """
 
     title: str
@@ -49,6 +50,7 @@ class Scenario:
     line: Callable[[int], str] = "step {}".format
     view: Callable[[Run, Mapping[str, Any]], Run] | None = None
     diagnostics: bool = True
+    log_steps: int = 0
 
     def __len__(self) -> int:
         return len(self.keywords["observations"])
@@ -81,6 +83,15 @@ class Scenario:
             return ~np.isnan(observations).reshape(len(self), -1).all(axis=1)
         return ~np.array([is_blank(each) for each in observations])
 
+    def sensor(self, step: int) -> Any:
+        return self.keywords["sensor"][step] if "sensor" in self.keywords else None
+
+    def innovation_names(self, sensor: Any) -> Sequence[str]:
+        """The column of each of a sensor's innovations. A rotation's have none, nor have a preset's."""
+        model = self.tracker.model
+        turns = isinstance(model, Model) and sensor in model.sensors and model.sensors[sensor].rotations
+        return () if turns or self.cells is not None else self.columns.get(sensor, ())
+
     def where(self, step: int) -> str:
         """The step's line and time."""
         if self.times is None or not np.isfinite(self.times[step]):
@@ -97,7 +108,7 @@ class Scenario:
         numbers = [
             "blank" if number != number else f"{number:.{digits}g}" for number in np.ravel(np.array(value, float))
         ]
-        names = self.columns.get(self.keywords["sensor"][step] if "sensor" in self.keywords else None)
+        names = self.columns.get(self.sensor(step))
         return [f"{name} = {number}" for name, number in zip(names, numbers, strict=False)] if names else numbers
 
     def action(self, step: int) -> str:

@@ -185,9 +185,11 @@ def pinned(values: np.ndarray, limits: tuple[float, float]) -> np.ndarray:
     return np.clip(values, limits[0] + margin, limits[1] - margin)
 
 
-def off_scale(values: np.ndarray, limits: tuple[float, float]) -> np.ndarray:
-    """The indices of the first few values beyond the limits, whose numbers are worth writing on the picture."""
-    return np.flatnonzero((values < limits[0]) | (values > limits[1]))[:5]
+def off_scale(values: np.ndarray, low: Any, high: Any) -> dict[int, str]:
+    """By index, the text for the farthest few values or points beyond these limits, whose marks are at the edge."""
+    points = values[:, None] if values.ndim == 1 else values
+    beyond = np.nan_to_num(np.maximum(low - points, points - high).max(axis=1))
+    return {int(i): ", ".join(f"{x:.6g}" for x in points[i]) for i in np.argsort(-beyond)[:5] if beyond[i] > 0}
 
 
 def least_sure(run: Run, pair: list[int], seen: np.ndarray) -> tuple[int, float]:

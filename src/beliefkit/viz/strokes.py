@@ -48,6 +48,11 @@ def dots(ax: Axes, x: np.ndarray, y: np.ndarray, **style: Any) -> None:
         _stroke(ax, x, y, shapes.scattered, **dot_style(int(count)) | style)
 
 
+def numbers(ax: Axes, x: np.ndarray, y: np.ndarray, texts: dict[int, str]) -> None:
+    for i, text in texts.items():
+        ax.annotate(text, (x[i], y[i]), (7, -3), textcoords="offset points", color=shapes.RED, fontsize=9)
+
+
 def band(ax: Axes, x: np.ndarray, low: np.ndarray, high: np.ndarray, alpha: float = 0.2, **style: Any) -> None:
     def outline(part: slice) -> np.ndarray:
         points = np.column_stack(shapes.envelope(x[part], low[part], high[part]))

@@ -1,6 +1,6 @@
 """Changing a scenario's noise, reading the result off, and fitting it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from beliefkit.filters.base import Filter
 from beliefkit.filters.imm import InteractingFilter
 from beliefkit.filters.retuning import retuned
-from beliefkit.learning.fitting import fit
+from beliefkit.learning.fitting import Fit, fit
 from beliefkit.learning.parameters import Parameter
 from beliefkit.models.discrete.model import DiscreteModel
 from beliefkit.models.functions import UserFunction
@@ -65,8 +65,11 @@ class Tuning:
         """The same with a gate on each sensor, if one lacks it and can be given it."""
         return None
 
-    def fitted(self, series: Mapping[str, Any]) -> tuple["Tuning", Factors, str]:
-        """The tuning and the factors that make the readings likeliest, and a report. `series` is as for `run`."""
+    def fitted(self) -> tuple["Tuning", Factors, str]:
+        """The tuning and the factors that make the readings likeliest, and a report."""
+        return self.fitted_factors(fit, self.scenario.series())
+
+    def fitted_factors(self, fit: Callable[..., Fit], series: Mapping[str, Any]) -> tuple["Tuning", Factors, str]:
         free = Parameter(1.0, 1 / self.reach, self.reach)
         names = [name for name, lines in zip(("process", "sensor"), self.settings(AS_GIVEN), strict=True) if lines]
         best = fit(lambda process=1, sensor=1: self.build((process, sensor)), dict.fromkeys(names, free), **series)

@@ -47,6 +47,8 @@ class Chart:
         for axis in self.figure.axis:
             axis.update(axis_label_text_font_style="normal", major_label_text_font_size="12px")
             axis.update(minor_tick_line_color=None, axis_line_color=shapes.GREY, major_tick_line_color=shapes.GREY)
+            if isinstance(axis.formatter, models.BasicTickFormatter):
+                axis.formatter.update(power_limit_low=-6, power_limit_high=11)  # Unix times are written out.
         self._caption = models.Div(disable_math=True, styles={"overflow-wrap": "anywhere"}, margin=(8, 5, 0, 5), **WIDE)
         self.layout = layouts.column(self._caption, self.figure, **WIDE)
 
@@ -70,6 +72,10 @@ class Chart:
         keys = [key for layer, key in self._keys.items() if len(next(iter(self._layers[layer].data.values())))]
         self._caption.text = f'<b style="font-size: 14px">{escape(title)}</b><br>{"".join(keys)}'
 
+    def add_outliers(self) -> None:
+        self.add("outliers", "scatter", "outlier", **OUTLIERS)
+        self.add("values", "text", x_offset=11, text_baseline="middle", text_font_size="13px", text_color=shapes.RED)
+
     def label(self, across: Any, up: Any) -> None:
         self.figure.xaxis.axis_label, self.figure.yaxis.axis_label = plain(across), plain(up)
 
@@ -81,6 +87,11 @@ class Framed(Chart):
         super().__init__(name, height, tools, **options)
         self.figure.x_range.renderers = self.figure.y_range.renderers = [self.add("frame", "scatter", alpha=0)]
         self.figure.xaxis.ticker.desired_num_ticks = 4
+
+
+def numbers(x: np.ndarray, y: np.ndarray, texts: dict[int, str]) -> list[Any]:
+    """The columns of the layer `values`."""
+    return [x[list(texts)], y[list(texts)], list(texts.values())]
 
 
 def known(*columns: np.ndarray) -> list[np.ndarray]:

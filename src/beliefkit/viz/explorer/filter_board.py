@@ -25,6 +25,7 @@ class FilterBoard(Board):
     """What every state's board has. `board_for` picks the subclass."""
 
     timelines: list[Any]
+    outliers: dict[int, int | None]
 
     def __init__(self, first: Experiment) -> None:
         self._first = self._experiment = first
@@ -35,7 +36,8 @@ class FilterBoard(Board):
 
     def _add_diagnostics(self) -> None:
         run = self._first.run
-        if np.ndim(run.steps.get("gain", 0)) == 3:  # Steps, state and reading.
+        # A gain has steps, state and reading. A rotation's is about the body's axes, which are not the angles shown.
+        if np.ndim(run.steps.get("gain", 0)) == 3 and not self._first.raw.rotations:
             self.timelines.append(timelines.Gain(self.axis, run, self._scenario))
         elif "ess" in run.steps:
             self.timelines.append(timelines.SampleSize(self.axis))
@@ -48,24 +50,29 @@ class FilterBoard(Board):
     def show_run(self) -> list[str]:
         experiment, scenario = self._experiment, self._scenario
         run, lines = experiment.run, [self._score()]
-        self.outliers = np.flatnonzero(run.steps.outlier).tolist()
-        if len(run) < len(scenario):
-            lines.append(f"These are the first {len(run):,} of {len(scenario):,} steps.")
+        self.outliers = dict.fromkeys(outliers.worst_first(run))
+        used = np.any(run.steps.outlier > run.steps.get("rejected", False))
+        self.uses_outliers = bool(used) and "outlier" not in scenario.modes
+        if len(run) < (total := max(len(scenario), scenario.log_steps)):
+            rest = "Fit and track use them all, so their figures differ, and the best noise may too."
+            lines.insert(0, f"This page shows and judges {len(run):,} of the log's {total:,} steps. {rest}")
         if self.outliers:
-            lines.append("\n".join(["Outliers:", *outliers.described(run, scenario, _MOST_OUTLIERS)]))
+            lines.append("\n".join(["Outliers, from the worst:", *outliers.described(run, scenario, _MOST_OUTLIERS)]))
         if scenario.diagnostics:
-            known = (scenario.truth, scenario.keywords.get("sensor"))
-            verdict = check(experiment.raw, *(each if each is None else each[: len(run)] for each in known))
+            truth = None if scenario.truth is None else scenario.truth[: len(run)]
+            verdict = check(experiment.raw, truth, scenario.series(0, len(run)).get("sensor"), scenario.columns)
             if verdict.findings or verdict.nis is not None:  # Without innovations, too much noise would pass.
-                lines += str(verdict).splitlines()
+                lines += str(verdict).splitlines()[: 1 + len(verdict.findings) if scenario.story else None]
         return lines
 
     def _score(self) -> str:
         score = self._experiment.run.log_likelihood
         text = f"{type(self._scenario.tracker).__name__}: log-likelihood {score:.2f}"
         if (self.tuning, self.factors) == (self._first.tuning, AS_GIVEN):
-            return f"{text}. Noise that makes it higher explains the readings better."
+            return f"{text}. This scores how well the readings were predicted. Noise that raises it fits them better."
         gain = score - self._first.run.log_likelihood
+        if abs(gain) < 0.005:
+            return f"{text}, the same as for the model as given."
         side, way = ("above", "better") if gain > 0 else ("below", "worse")
         return f"{text}. That is {abs(gain):.2f} {side} the model as given, so this explains the readings {way}."
 
@@ -139,12 +146,15 @@ class ContinuousBoard(FilterBoard):
 
     def show_run(self) -> list[str]:
         lines, run, start = super().show_run(), self._experiment.run, self._experiment.start
+        misses = np.abs(run.space.minus(self._readings, run.mean)) / run.std.clip(1e-100)
+        steps = [step for step in self.outliers if not np.isnan(misses[step]).all()]
+        self.outliers |= zip(steps, np.nanargmax(misses[steps], axis=1).tolist(), strict=True)
         if isinstance(chart := self._plane, snapshots.Map):
             step, std = shapes.least_sure(run, chart.pair, self._scenario.seen[: len(run)])
             box = [start.low[chart.pair], start.high[chart.pair]] if isinstance(start, Uniform) else []
             chart.show_run(run, self._readings, self._truth, step, box)
             if self._truth is None:
-                lines.insert(1, f"Past the start, it is least sure at {self._scenario.where(step)}: ± {std:.3g}.")
+                lines.append(f"Past the start, it is least sure at {self._scenario.where(step)}: ± {std:.3g}.")
         return lines
 
     def show_step(self, step: int, phase: int, component: int) -> tuple[str, list[str]]:

@@ -2,7 +2,8 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -33,7 +34,8 @@ class Board(ABC):
     Attributes:
         names: The components to choose from.
         opening: The first step and phase to show.
-        outliers: The steps whose readings do not fit.
+        outliers: The steps whose readings do not fit, from the worst, each with the component that shows it best.
+        uses_outliers: Whether any of them corrected the belief.
     """
 
     tuning: Tuning
@@ -43,7 +45,8 @@ class Board(ABC):
     timelines: Sequence[Timeline]
     names: Sequence[str] = ()
     opening: tuple[int, int]
-    outliers: Sequence[int] = ()
+    outliers: Mapping[int, int | None] = MappingProxyType({})
+    uses_outliers = False
 
     @abstractmethod
     def run(self, tuning: Tuning, factors: Factors) -> None: ...
@@ -159,8 +162,10 @@ class Page:
         self._go(step, half - 2 * step)
 
     def _go_to_outlier(self) -> None:
-        steps = self._board.outliers
-        self._go(next((step for step in steps if step > self._step.value), steps[0]))
+        steps, now = list(self._board.outliers), int(self._step.value)
+        self._go(step := steps[(steps.index(now) + 1) % len(steps) if now in steps else 0])
+        if (component := self._board.outliers[step]) is not None:
+            self._component.value = str(component)
 
     def _set(self, tuning: Tuning, factors: Factors, status: str) -> None:
         self._tuning, self._status.text = tuning, status
@@ -181,13 +186,13 @@ class Page:
 
     def _fit(self) -> None:
         try:
-            tuning, factors, report = self._tuning.fitted(self._tuning.scenario.series(0, self._steps))
+            tuning, factors, report = self._tuning.fitted()
         except ValueError as error:
             self._status.text = f"The fit failed: {error}"
         else:
             self._set(tuning, factors, f"Fitted to make the readings likeliest:\n{report}")
-            if self._gate.visible:
-                self._status.text += "\nOutliers inflate fitted noise. Reject them, and fit again."
+            if self._board.uses_outliers:
+                self._status.text += "\nOutliers inflate fitted noise. Give the sensor a gate, and fit again."
 
     def _download(self) -> None:
         self._refresh()

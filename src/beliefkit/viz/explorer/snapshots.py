@@ -9,7 +9,7 @@ from scipy.spatial.transform import Rotation
 from beliefkit.beliefs.particles import Particles
 from beliefkit.filters.run import Run
 from beliefkit.viz import shapes
-from beliefkit.viz.explorer.charts import DASHED, OUTLIERS, READINGS, TRUTH, Chart, Framed, known, name_ticks
+from beliefkit.viz.explorer.charts import DASHED, READINGS, TRUTH, Chart, Framed, known, name_ticks, numbers
 
 _HEIGHT, _MOST_ZOOM = 300, 6  # Another belief is kept in view if that makes the picture at most this much larger.
 _SHOWN = {"color": shapes.BLUE, "fill_alpha": 0.25, "line_width": 2}
@@ -34,7 +34,7 @@ class Bars(Chart):
         self.add("shown", "patches", "belief", color=shapes.BLUE, fill_alpha=0.7, line_color=None)
         self.add("earlier", "patches", "a moment ago", **_EARLIER | {"color": shapes.INK})
         look = {"marker": "dash", "size": 18, "line_width": 3, "color": shapes.ORANGE}
-        self.add("likelihood", "scatter", "how well it explains the reading", **look)
+        self.add("likelihood", "scatter", "how well it explains the reading, relative to the others", **look)
         self.add("truth", "scatter", "truth", **TRUTH)
         self.label(name, "probability")
         name_ticks(self.figure.xaxis, states)
@@ -89,7 +89,7 @@ class Plane(Framed):
         self.pair = pair
         self.label(*(names[i] for i in pair))
         self._add_ground()
-        self.add("earlier", "patches", **_EARLIER)
+        self.add("earlier", "patches", "a moment ago", **_EARLIER)
         self.add("earlier_dots", "scatter", "a moment ago", color=shapes.GREY, **_DOTS | {"fill_alpha": 0.15})
         self.add("shown", "patches", "95% region", **_SHOWN)
         self.add("dots", "scatter", "particles", color=shapes.BLUE, **_DOTS)
@@ -129,7 +129,7 @@ class Map(Plane):
         self.add("path", "line", "estimated path", color=shapes.BLUE, line_width=1.5)
         self.add("true_path", "line", "true path", **DASHED | {"color": shapes.INK})
         self.add("readings", "scatter", "readings", size=4, **READINGS)
-        self.add("outliers", "scatter", "outlier", **OUTLIERS)
+        self.add_outliers()
         self.add("least_sure", "scatter", "least sure", marker="diamond", size=17, color=shapes.PURPLE)
         for i, (label, points) in enumerate(self._landmarks.items()):
             self.add(f"landmark{i}", "scatter", label, marker="triangle", size=16, level="annotation", **READINGS)
@@ -141,13 +141,16 @@ class Map(Plane):
         near = np.column_stack(list(map(shapes.near, readings.T, path.T)))
         points = np.vstack([path, near, *box, *self._landmarks.values()])
         frame = np.array([np.nanmin(points, axis=0), np.nanmax(points, axis=0)])
+        odd = readings[run.steps.outlier][: shapes.MOST_DOTS]
+        x, y = np.clip(odd, *frame).T
         self.draw(
             "",
             frame=frame.T,
             path=path[shapes.extremes(*path.T)].T if truth is None or "ess" not in run.steps else (),
             true_path=() if truth is None else truth[:, self.pair].T,
             readings=near[shapes.scattered(near[:, 1], near[:, 0])].T,
-            outliers=known(*np.clip(readings, *frame)[run.steps.outlier][: shapes.MOST_DOTS].T),
+            outliers=known(x, y),
+            values=numbers(x, y, shapes.off_scale(odd, *frame)),
             least_sure=path[least_sure, :, None] if truth is None else (),
         )
 

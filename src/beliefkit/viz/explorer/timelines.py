@@ -8,7 +8,7 @@ from bokeh import models, palettes
 
 from beliefkit.filters.run import Run
 from beliefkit.viz import shapes
-from beliefkit.viz.explorer.charts import DASHED, OUTLIERS, READINGS, Chart, known, name_ticks
+from beliefkit.viz.explorer.charts import DASHED, READINGS, Chart, known, name_ticks, numbers
 from beliefkit.viz.scenario import Scenario
 
 _MOST_GAINS = 4
@@ -71,8 +71,7 @@ class Estimate(Timeline):
         self.add("angles", "scatter", "estimate", color=shapes.BLUE, size=0.7 * size)
         self.add("truth", "line", "truth", **DASHED | {"color": shapes.INK})
         self.add("true_angles", "scatter", "truth", marker="dash", size=14, color=shapes.INK)
-        self.add("outliers", "scatter", "outlier", **OUTLIERS)
-        self.add("values", "text", x_offset=11, text_baseline="middle", text_font_size="13px", text_color=shapes.RED)
+        self.add_outliers()
 
     def show(self, run: Run, component: int, name: str) -> None:
         """An angle is drawn as dots, at the values that the text gives, since a line would have to guess the turns."""
@@ -90,9 +89,8 @@ class Estimate(Timeline):
             layers |= {"band": shapes.envelope(x, low, high), "mean": self.points(mean), "truth": self.points(true)}
         odd = run.steps.outlier[steps] | (np.isfinite(seen) & np.isnan(near))
         marks = np.where(odd, shapes.pinned(np.where(np.isnan(seen), mean, seen), limits), np.nan)
-        off = shapes.off_scale(seen, limits)
         layers |= {"readings": self.points(seen, shapes.scattered), "outliers": self.points(marks, shapes.scattered)}
-        layers["values"] = x[off], marks[off], [f"{value:.6g}" for value in seen[off]]
+        layers["values"] = numbers(x, marks, shapes.off_scale(seen, *limits))
         self.draw("The estimate after each correction", **layers)
         self.fit(name, *limits)
 
@@ -141,17 +139,16 @@ class Gain(Timeline):
         innovations = np.reshape(run.steps.get("innovation", run.steps.gain[:, 0]), (len(run), -1))
         for sensor in dict.fromkeys(sensors.tolist()):
             read = np.isfinite(innovations) & (sensors == sensor)[:, None]
-            names = dict(enumerate(scenario.columns.get(sensor, ())))
+            names = dict(enumerate(scenario.innovation_names(sensor)))
             for place in np.flatnonzero(read.any(axis=0))[: _MOST_GAINS - len(self._lines)].tolist():
                 label = names.get(place, f"{sensor or 'reading'} {place}" if read.shape[1] > 1 else sensor or "")
                 self.add(f"line{(i := len(self._lines))}", "line", label, color=shapes.COLOURS[i], line_width=2)
                 self._lines.append((read[:, place], place))
 
     def show(self, run: Run, component: int, name: str) -> None:
-        used = np.logical_not(run.steps.get("rejected", False))  # A rejected reading moves nothing.
-        gains = [np.where(read, used * run.steps.gain[:, component, place], np.nan) for read, place in self._lines]
+        gains = [np.where(read, run.steps.gain[:, component, place], np.nan) for read, place in self._lines]
         lines = {f"line{i}": self.points(gain[self.axis.visible]) for i, gain in enumerate(gains)}
-        self.draw("Gain: how far the estimate moves for a unit of surprise", **lines)
+        self.draw(f"Gain: how far {name} moves for each unit by which a reading misses its prediction", **lines)
         ends = np.array([0.0, len(lines) == 1])
         self.fit("gain", *shapes.extent(ends, ends, *(y for _, y in lines.values())))
 
@@ -172,7 +169,7 @@ class Surprise(Timeline):
         super().__init__("surprise", 170, axis)
         self._seen = seen
         self.add("surprise", "scatter", color=shapes.BLUE, size=6 if len(axis.x) < 300 else 3)
-        self.add("outliers", "scatter", "outlier", **OUTLIERS)
+        self.add_outliers()
 
     def show(self, run: Run, component: int, name: str) -> None:
         title, unit = "Surprise: higher where the prediction made the reading less likely", "−log-likelihood"
@@ -183,6 +180,9 @@ class Surprise(Timeline):
             values, ends = np.sqrt(run.steps.nis / sizes.clip(1)), np.array([0, 3.0])
         values, odd = values[self.axis.visible], run.steps.outlier[self.axis.visible]
         limits = shapes.extent(ends, ends, values[~odd])
-        marks = self.points(np.where(odd, shapes.pinned(values, limits), np.nan), shapes.scattered)
-        self.draw(title, surprise=self.points(values, shapes.scattered), outliers=marks)
+        marks = np.where(odd, shapes.pinned(values, limits), np.nan)
+        layers = {"surprise": self.points(values, shapes.scattered), "outliers": self.points(marks, shapes.scattered)}
+        self.draw(
+            title, values=numbers(self.axis.x[self.axis.visible], marks, shapes.off_scale(values, *limits)), **layers
+        )
         self.fit(unit, *limits)
