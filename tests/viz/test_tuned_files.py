@@ -73,6 +73,16 @@ def test_the_text_to_copy_has_all_that_a_fit_changed(board):
     assert {line.split()[0] for lines in fitted.settings((1, 1)) for line in lines} == fitted.values.keys()
 
 
+def test_several_logs_are_merged_as_track_merges_them(board, command):
+    files = {
+        "m.toml": MODES,
+        "a.csv": {"time": range(0, 60, 2), "a": WALK[::2]},
+        "b.csv": {"time": range(1, 60, 2), "b": WALK[1::2]},
+    }
+    tuning = board("m.toml", "a.csv", "b.csv", files=files)().tuning
+    assert len(tuning.scenario) == 60 and tracked(command, tuning, (2, 1)) == pytest.approx(score(tuning, (2, 1)))
+
+
 def test_the_gps_presets_file_holds_all_its_noise(board, command):
     seconds = np.arange(20)
     log = {"time": seconds, "latitude": 45 + 1e-4 * seconds + 2e-5 * WALK[:20], "longitude": 13}

@@ -17,25 +17,25 @@ def explore(
     model: Annotated[
         str, typer.Argument(metavar="DEMO|MODEL", help="A demo's name; or a model as for `track`, followed by a log.")
     ] = "kayak",
-    log: Annotated[str | None, typer.Argument(metavar="[LOG]", help="A log, as for `track`.")] = None,
+    logs: Annotated[list[str] | None, typer.Argument(metavar="[LOG]...", help="The logs, as for `track`.")] = None,
     port: Annotated[int, typer.Option(min=0, max=65535, help="By default any free one.", show_default=False)] = 0,
     browser: Annotated[bool, typer.Option(help="Open the page in a browser.")] = True,
     **given: Any,
 ) -> None:
     """Step through a filter, and tune its noise, on a page that only this machine can open."""
-    options.check_outputs([model, log], None)
+    options.check_outputs([model, *(logs or ())], None)
 
     from beliefkit.viz.demos.examples import EXAMPLES
     from beliefkit.viz.experiment import Experiment
     from beliefkit.viz.explorer.filter_board import board_for
     from beliefkit.viz.explorer.server import serve
 
-    if log is not None:
+    if logs:
         from beliefkit.cli.boards import objects_board, track_board
 
-        job: Any = options.open_job(model, log, given, objects=True)
+        job: Any = options.open_job(model, logs, given, objects=True)
         make = objects_board if options.follows_objects(job.file) else track_board
-        board = make(job, [log, *options.as_arguments(given)])
+        board = make(job, [*logs, *options.as_arguments(given)])
     elif model not in EXAMPLES:
         raise ModelError(f"{model}: expected MODEL LOG, or one of the demos {', '.join(EXAMPLES)}")
     elif (seed := given.pop("seed") or 0) < 0 or any(value is not None for value in given.values()):

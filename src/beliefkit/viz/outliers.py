@@ -29,9 +29,10 @@ def marked(run: Run, scenario: Scenario) -> Run:
 
 
 def worst_first(run: Run) -> list[int]:
-    """The steps of a marked run's outliers, from the least likely."""
+    """The steps of a marked run's outliers, from the farthest."""
     steps = np.flatnonzero(run.steps.outlier)
-    return steps[np.argsort(run.steps.log_likelihood[steps], kind="stable")].tolist()
+    distances = run.steps.get("nis", -run.steps.log_likelihood)[steps]
+    return steps[np.argsort(-distances, kind="stable")].tolist()
 
 
 def described(run: Run, scenario: Scenario, most: int) -> Iterator[str]:

@@ -46,6 +46,7 @@ class Chart:
         self.figure.grid.grid_line_color = "#f0f0f0"
         for axis in self.figure.axis:
             axis.update(axis_label_text_font_style="normal", major_label_text_font_size="12px")
+            axis.major_label_policy = models.NoOverlap()
             axis.update(minor_tick_line_color=None, axis_line_color=shapes.GREY, major_tick_line_color=shapes.GREY)
             if isinstance(axis.formatter, models.BasicTickFormatter):
                 axis.formatter.update(power_limit_low=-6, power_limit_high=11)  # Unix times are written out.
