@@ -62,6 +62,15 @@ def test_only_the_wild_reading_is_blamed(make, options):
     assert sentence.startswith("step 20: ") and "b = 9999" in sentence and ("rejected" in sentence) == bool(options)
 
 
+@pytest.mark.parametrize("noise", [1, 3])
+def test_a_discrete_filters_wild_reading_is_named_whether_or_not_its_noise_is_right(noise):
+    model = bk.DiscreteModel([[0.9, 0.1], [0.1, 0.9]], lambda z: -0.5 * (z - np.array([0, 5])) ** 2)
+    seen = np.repeat([0, 5], 150) + noise * np.random.default_rng(0).normal(size=300)
+    seen[20] = 99
+    scenario = Scenario("", bk.DiscreteFilter(model), model.start, {"observations": seen})
+    assert list(outliers.described(Experiment(scenario).run, scenario, 5)) == ["step 20: 99; the filter used it."]
+
+
 def test_an_angle_that_turns_too_fast_to_unwrap_is_drawn_as_it_is():
     pytest.importorskip("bokeh")
     from beliefkit.viz.explorer.filter_board import board_for

@@ -17,13 +17,22 @@ def _flags(run: Run, field: str) -> np.ndarray:
     return np.broadcast_to(run.steps.get(field, False), len(run)).astype(bool)
 
 
+def _unlikely(run: Run, seen: np.ndarray) -> np.ndarray:
+    """Readings far less likely than the others. For a normal one, that is 7 assumed and 4.6 true deviations off."""
+    scores = run.steps.log_likelihood
+    if run.mean is not None or not seen.any():  # A continuous state's filter says itself when it is lost.
+        return np.zeros_like(seen)
+    usual = np.median(scores[seen])
+    return seen & (scores < usual - 25 - 50 * np.median(np.abs(scores[seen] - usual)))
+
+
 def marked(run: Run, scenario: Scenario) -> Run:
     """The run with `steps.outlier`. The readings after one that threw the belief off are not blamed for it."""
     sensors = scenario.series(0, len(run)).get("sensor")
     if "outlier" in scenario.modes:
         wild = (run.probs[:, list(scenario.modes).index("outlier")] > 0.5) & scenario.seen[: len(run)]
     elif (wild := wild_readings(run, sensors)) is None:
-        lost = _flags(run, "lost")
+        lost = _flags(run, "lost") | _unlikely(run, scenario.seen[: len(run)])
         wild = lost & (np.convolve(lost, np.ones(_RECOVERY))[: len(lost)] == 1)
     return run._with(steps=Step(**{**run.steps, "outlier": wild | _flags(run, "rejected")}))
 

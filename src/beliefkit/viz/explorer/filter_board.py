@@ -52,7 +52,7 @@ class FilterBoard(Board):
         run, lines = experiment.run, [self._score()]
         self.outliers = dict.fromkeys(outliers.worst_first(run))
         used = np.any(run.steps.outlier > run.steps.get("rejected", False))
-        self.uses_outliers = bool(used) and "outlier" not in scenario.modes
+        self.uses_outliers = bool(used) and run.mean is not None and "outlier" not in scenario.modes
         if len(run) < (total := max(len(scenario), scenario.log_steps)):
             rest = "Fit and track use them all, so their figures differ, and the best noise may too."
             lines.insert(0, f"This page shows and judges {len(run):,} of the log's {total:,} steps. {rest}")

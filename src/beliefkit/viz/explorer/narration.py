@@ -52,6 +52,8 @@ class Narration:
     def _predicting(self) -> str:
         if not (self._step or self._scenario.predict_first):
             return "Nothing moves before the first reading, so there is nothing to predict."
+        if "dt" in self._scenario.keywords and not self._scenario.keywords["dt"][self._step]:
+            return "No time has passed, so nothing moves and there is nothing to predict."
         how = "Each particle is a guess, and each moves with noise of its own." if self._is_cloud else ""
         if self._is_discrete:
             how = f"Each {self._name} passes its probability on to those that may follow it."
