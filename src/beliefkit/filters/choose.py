@@ -13,7 +13,10 @@ from beliefkit.models.model import Model
 
 
 def choose_filter(model: Any, belief: Any = None, rng: Any = 0) -> Filter:
-    """The exact filter if there is one; else unscented for Gaussian noise and a Gaussian start; else particles."""
+    """The exact filter if there is one; else unscented for Gaussian noise and a Gaussian start; else particles.
+
+    The unscented filter has `iterations="auto"`.
+    """
     if not isinstance(model, Model):
         from beliefkit.filters.discrete.filter import DiscreteFilter
 
@@ -25,7 +28,7 @@ def choose_filter(model: Any, belief: Any = None, rng: Any = 0) -> Filter:
     try:
         return KalmanFilter(model)
     except ModelError:
-        return UnscentedKalmanFilter(model)
+        return UnscentedKalmanFilter(model, iterations="auto")
 
 
 class Scorer:

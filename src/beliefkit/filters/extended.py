@@ -14,9 +14,9 @@ from beliefkit.errors import ModelError
 from beliefkit.filters import kalman
 from beliefkit.filters.base import Filter
 from beliefkit.filters.gaussian.driver import GaussianFilter
-from beliefkit.filters.gaussian.state import Estimate, LoopCarry, Report, ReportCarry, State, Transformed, blank_report
+from beliefkit.filters.gaussian.state import Estimate, Report, State, Transformed, blank_report
+from beliefkit.filters.iteration import iterate
 from beliefkit.filters.run import Run
-from beliefkit.jit.ir.ops import maximum
 from beliefkit.models.compiled.binding import check_dense, probe
 from beliefkit.models.compiled.bound import Additive
 from beliefkit.models.compiled.terms import Constant, StepContext
@@ -26,8 +26,6 @@ from beliefkit.models.series import each_step, elapses, one_track, series_of
 
 if TYPE_CHECKING:
     from beliefkit.models.compiled.locality import Locality
-
-_SETTLED = 1e-4  # Iteration stops once the mean moves by less than this many standard deviations.
 
 
 class ExtendedKalmanFilter(GaussianFilter, kind="extended"):
@@ -43,7 +41,7 @@ class ExtendedKalmanFilter(GaussianFilter, kind="extended"):
             raise ModelError(f"model: {name} needs a Model, not {type(model).__name__}{advice}")
         if not model.is_gaussian:
             raise ModelError(f"model: {name} needs Gaussian noise, given as noise_cov. Use ParticleFilter")
-        self.iterations = checks.whole("iterations", iterations, 1)
+        self.iterations: Any = checks.whole("iterations", iterations, 1)
         super().__init__([model], self._tables_for(model))
 
     def _tables_for(self, model: Model) -> list[Constant]:
@@ -116,7 +114,7 @@ class ExtendedKalmanFilter(GaussianFilter, kind="extended"):
     def _correct(
         self, context: StepContext, sensors: list[Additive], state: State, z: Any, seen: Any
     ) -> tuple[State, Report]:
-        ops, (sensor,), (belief,) = context.ops, sensors, state.modes
+        (sensor,), (belief,) = sensors, state.modes
 
         def correct(about: Estimate) -> tuple[Estimate, Report]:
             return kalman.correct(context, sensor, belief, z, seen, self._transform(context, sensor, belief, about))
@@ -124,20 +122,9 @@ class ExtendedKalmanFilter(GaussianFilter, kind="extended"):
         most = self._most_iterations(context, belief)
         if (isinstance(most, int) and most == 1) or sensor.affine:
             new, report = correct(belief)
-            return State([new], []), report
-        # Correct the same belief again and again, each time linearizing about the last result.
-        result, kept = LoopCarry(ops, state), ReportCarry(ops, blank_report(ops, belief.dof, sensor.dof))
-        left = ops.variable(most)
-        with ops.builder.repeat_while(lambda: left.value > 0):
-            (about,), _ = result.get()
-            new, report = correct(about)
-            change, std, excess = context.space.minus(new.mean, about.mean, ops), new.std(ops), ops.cell(0.0)
-            for i in ops.range(0, len(change)):
-                excess.value = maximum(abs(change[i]) - _SETTLED * std[i], excess.value)
-            left.value = ops.where(excess.value > 0.0, left.value - 1, 0)
-            result.set(State([new], []))
-            kept.set(report)
-        return result.get(), kept.get()
+        else:
+            new, report, _ = iterate(context, correct, belief, blank_report(context.ops, belief.dof, sensor.dof), most)
+        return State([new], []), report
 
     def _rts_step(self, context: StepContext, motions: list[Additive], state: State, later: State) -> State:
         (motion,), (belief,) = motions, state.modes

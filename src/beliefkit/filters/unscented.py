@@ -9,17 +9,20 @@ from beliefkit.beliefs import checks
 from beliefkit.errors import ModelError
 from beliefkit.filters import kalman
 from beliefkit.filters.extended import ExtendedKalmanFilter
-from beliefkit.filters.gaussian.state import Estimate, Transformed
+from beliefkit.filters.gaussian.gate import _shift
+from beliefkit.filters.gaussian.state import Estimate, LoopCarry, Report, ReportCarry, State, Transformed
 from beliefkit.filters.gaussian.wide_angles import nodes, with_wide_angles
+from beliefkit.filters.iteration import is_poorly_linearized, iterate
 from beliefkit.jit.ir.arrays import Arrays
-from beliefkit.jit.ir.ops import maximum, minimum
+from beliefkit.jit.ir.ops import is_finite, maximum, minimum
 from beliefkit.models.compiled.bound import Additive, Linearized
 from beliefkit.models.compiled.terms import Constant, StepContext
 from beliefkit.models.model import Model
 from beliefkit.numerics.factored import Factor, difference, join
 
 _WIDEST_ANGLE = 2.8  # Radians. A sigma point half a turn from the mean would wrap round to the other side.
-_VAGUE_ROTATION, _VAGUE_ITERATIONS = 0.5, 20  # A standard deviation in radians, past which corrections are repeated.
+_VAGUE_ROTATION = 0.5  # A standard deviation in radians, past which corrections are repeated.
+_ITERATIONS = 20  # The most, where the filter itself decides to repeat.
 
 
 def _offset(ops: Arrays, part: Additive, value: Any, centre: Any) -> Any:
@@ -30,22 +33,35 @@ def _offset(ops: Arrays, part: Additive, value: Any, centre: Any) -> Any:
     return part.space.minus(centre[:] + change, centre, ops)
 
 
+def _has_vague_rotation(context: StepContext, belief: Estimate) -> Any:
+    """One regression over such a rotation is too rough to converge from."""
+    if not context.space.rotations:
+        return False
+    std, turns = belief.std(context.ops), map(context.space.place, context.space.rotations)
+    return reduce(maximum, (std[turn + axis] for turn in turns for axis in range(3))) > _VAGUE_ROTATION
+
+
 class UnscentedKalmanFilter(ExtendedKalmanFilter, kind="unscented"):
     """For any model with Gaussian noise, by sigma points. On a linear model it is the Kalman filter.
 
     `alpha`, `beta` and `kappa` are those of the scaled unscented transform. By default the points lie at most √3
     standard deviations out, however large the state. With `iterations` above 1, a correction is repeated with points
     drawn from its own result (posterior linearization) until it settles, at most that often.
-    It always is while a rotation is uncertain by more than 0.5 rad.
+    With `"auto"` it is repeated only where the sensor is too curved for one pass. It always is while a rotation is
+    uncertain by more than 0.5 rad.
     """
 
     def __init__(
-        self, model: Model, iterations: int = 1, alpha: float | None = None, beta: float = 2.0, kappa: float = 0.0
+        self, model: Model, iterations: int | str = 1, alpha: float | None = None, beta: float = 2.0, kappa: float = 0.0
     ) -> None:
         self.alpha = None if alpha is None else checks.between("alpha", alpha, 0, math.inf, ends=False)
         self.beta = checks.between("beta", beta, -math.inf, math.inf, ends=False)
         self.kappa = checks.between("kappa", kappa, -math.inf, math.inf, ends=False)
-        super().__init__(model, iterations)
+        if isinstance(iterations, str) and iterations != "auto":
+            raise ModelError(f"iterations: expected a whole number, 1 or more, or 'auto', not {iterations!r}")
+        super().__init__(model, 1 if isinstance(iterations, str) else iterations)
+        if isinstance(iterations, str):
+            self.iterations = iterations
 
     def _tables_for(self, model: Model) -> list[Constant]:
         return [nodes(len(model.motion.angles))] if model.motion.angles else []
@@ -54,12 +70,35 @@ class UnscentedKalmanFilter(ExtendedKalmanFilter, kind="unscented"):
         return super()._structure(), self.alpha, self.beta, self.kappa
 
     def _most_iterations(self, context: StepContext, belief: Estimate) -> Any:
-        """One regression over a vague rotation is too rough to converge from."""
-        if not context.space.rotations or self.iterations >= _VAGUE_ITERATIONS:
-            return self.iterations
-        std, turns = belief.std(context.ops), map(context.space.place, context.space.rotations)
-        widest = reduce(maximum, (std[turn + axis] for turn in turns for axis in range(3)))
-        return context.ops.where(widest > _VAGUE_ROTATION, _VAGUE_ITERATIONS, self.iterations)
+        most = 1 if self.iterations == "auto" else self.iterations
+        if not context.space.rotations or most >= _ITERATIONS:
+            return most
+        return context.ops.where(_has_vague_rotation(context, belief), _ITERATIONS, most)
+
+    def _correct(
+        self, context: StepContext, sensors: list[Additive], state: State, z: Any, seen: Any
+    ) -> tuple[State, Report]:
+        ops, k, (sensor,), (belief,) = context.ops, context.ops.builder, sensors, state.modes
+        if self.iterations != "auto" or sensor.affine:
+            return super()._correct(context, sensors, state, z, seen)
+
+        def correct(about: Estimate) -> tuple[Estimate, Report]:
+            return kalman.correct(context, sensor, belief, z, seen, self._transform(context, sensor, belief, about))
+
+        expected = self._transform(context, sensor, belief, belief)
+        first, report = kalman.correct(context, sensor, belief, z, seen, expected)
+        once, vague = State([first], []), _has_vague_rotation(context, belief)
+        result, kept, poor = LoopCarry(ops, once), ReportCarry(ops, report), ops.variable(False)
+        # A gated outlier leads far from the belief, where the sensor need not even be defined.
+        limit = None if sensor.gate is None else context.memory(sensor.gate)[sensor.dof]
+        with k.when(limit is None or _shift(context, state, once, self._sources) <= limit):
+            poor.value = is_poorly_linearized(context, sensor, belief, expected, first, seen)
+        with k.when(poor.value | vague):
+            new, report, moved = iterate(context, correct, first, report, _ITERATIONS - 1)
+            with k.when(((moved < 1.0) & is_finite(report.nis)) | vague):  # Else it has failed, and one pass stands.
+                result.set(State([new], []))
+                kept.set(report)
+        return result.get(), kept.get()
 
     def _transform(self, context: StepContext, part: Additive, belief: Estimate, about: Estimate) -> Transformed:
         if part.affine:
