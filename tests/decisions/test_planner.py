@@ -10,7 +10,7 @@ from functools import cache
 
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import linalg, stats
 
 import beliefkit as bk
 from beliefkit.decisions.tree_search import tree
@@ -175,8 +175,12 @@ def test_actions_of_any_kind_compile_and_come_back_as_given(actions, shift):
         lambda x: np.array([False, False, True, True]),
         lambda x: np.array([0.0, 0, 1, 1]),
         lambda x: [action for action in range(4) if action > x[0] + 1.5],
+        lambda x: {0: False, 2: True, 3: True},
+        lambda x: 0 if x[0] == 0 else (2, 3),
+        lambda x: [0, 0, 1, 1],
+        lambda x: {2, 3},
     ],
-    ids=["list", "truths", "weights", "computed list"],
+    ids=["list", "truths", "weights", "computed list", "mapping", "one or some", "flags", "set"],
 )
 def test_preferred_actions_come_first_and_yet_a_clearly_better_one_wins(preferred):
     model = bk.Model(STILL, BLIND, actions=range(4), reward=lambda x, action: -action, discount=0.5)
@@ -225,6 +229,120 @@ def test_a_discrete_model_is_planned_nearly_as_well_as_by_the_exact_solver():
         assert regret < 0.3  # One needless test costs 0.27, and any other mistake more.
     hooked = bk.Planner(model, simulations=50, depth=2, rollout=lambda state: "scrap", value=lambda state: 0.0)
     assert hooked.action([1, 0]) == "ship" and hooked.compiled
+
+
+def test_a_hook_gives_an_action_of_any_shape_and_never_its_letters():
+    def model(actions):
+        return bk.Model(STILL, BLIND, actions=actions, reward=lambda x, action: len(action), discount=0.5)
+
+    settings, belief = {"simulations": 2, "depth": 2}, bk.Particles([0.0])
+    plan = bk.Planner(model([(-1,), (1, 0)]), rollout=lambda x: (1, 0), **settings).plan(belief)
+    assert plan.values == pytest.approx([2, 3])
+    with pytest.raises(bk.ModelError, match="'rr' is not one of"):
+        bk.Planner(model(["l", "r"]), rollout=lambda x: "rr", **settings).plan(belief)
+
+
+@pytest.mark.parametrize("names", [["dark", "lit"], [1, 2]])
+def test_a_discrete_model_s_memory_gets_each_observation_by_name(names):
+    lamp = bk.DiscreteModel(
+        {"a": np.eye(2), "b": np.eye(2)}, np.eye(2), observations=names, reward={"a": [1, 0], "b": [0, 1]}, discount=0.5
+    )
+    hooks = {
+        "remember": lambda state, memory, observation: observation == names[1],
+        "rollout": lambda state, memory: "b" if memory else "a",
+    }
+    assert bk.Planner(lamp, simulations=2, depth=2, memory=0.0, **hooks).plan([0, 1]).values == pytest.approx(
+        [0.5, 1.5]
+    )
+
+
+def test_it_keeps_listening_while_a_poor_sensor_leaves_it_in_doubt():
+    """By dynamic programming, listening at 0.8 is worth 1.0, and opening a door -12."""
+    planner = bk.Planner(tiger(sensor=bk.Sensor([1, 0], 1.0)), rng=0)
+    assert [planner.action(doors(0.8)) for _ in range(10)].count("listen") >= 9
+
+
+def test_with_no_hook_it_steers_nearly_as_well_as_the_linear_quadratic_regulator():
+    A, B = np.array([[1, 0.5], [0, 1]]), np.array([0.125, 0.5])
+    P = linalg.solve_discrete_are(A * 0.95**0.5, B[:, None] * 0.95**0.5, np.eye(2), 0.1)
+    gain = 0.95 * B @ P @ A / (0.1 + 0.95 * B @ P @ B)
+    model = bk.Model(
+        bk.Motion(lambda x, action: A @ x + B * action, 0.01),
+        bk.Sensor([1, 0], 0.05),
+        actions=lambda rng: rng.uniform(-3, 3),
+        reward=lambda x, action: -(x @ x + 0.1 * action**2),
+        discount=0.95,
+        start=bk.Gaussian([3, 0], 0.1),
+    )
+    policies = bk.Planner(model, simulations=2000), lambda belief: np.clip(-gain @ belief.mean, -3, 3)
+    planned, best = (bk.evaluate(model, policy, episodes=4, steps=15, rng=0).mean for policy in policies)
+    assert planned > 1.25 * best
+
+
+def test_with_no_hook_it_still_sees_a_distant_prize_past_a_near_one():
+    model = bk.Model(
+        bk.Motion(lambda x, action: x + action),
+        bk.Sensor(1, 0.01),
+        actions=[-1, 1],
+        reward=lambda x, next_state: 100 if next_state[0] == 30 else 5 if next_state[0] == -2 else -0.1,
+        terminal=lambda x: not -2 < x[0] < 30,
+        discount=0.95,
+    )
+    assert bk.Planner(model, simulations=1000, rng=0).action(bk.Particles([0.0])) == 1
+
+
+def test_a_constant_added_to_the_rewards_changes_no_drawn_action():
+    def actions(shift):
+        model = bk.Model(
+            bk.Motion(lambda x, action: x + action, 0.1),
+            bk.Sensor(1, 0.1),
+            actions=lambda rng: rng.uniform(-3, 3),
+            reward=lambda x, action: shift - x[0] ** 2 - action**2,
+            discount=0.9,
+        )
+        planner = bk.Planner(model, simulations=400, rng=0)
+        return [planner.action(bk.Gaussian(3, 0.1)) for _ in range(5)]
+
+    assert actions(1e4) == actions(0.0)
+
+
+def test_noise_that_follows_the_time_step_compiles():
+    motion, sensor = bk.Motion.constant_velocity(1, 1.0), bk.Sensor([1, 0], 0.1)
+    model = bk.Model(motion, sensor, actions=[-1, 1], reward=lambda x, action: action * x[0], discount=0.5)
+    planner = bk.Planner(model, simulations=100, rng=0)
+    assert planner.action(bk.Gaussian([5, 0], 0.01), dt=0.1) == 1 and planner.compiled
+
+
+def test_readings_that_never_repeat_and_have_no_likelihood_are_warned_of():
+    model = tiger(sensor=bk.Sensor.from_sampler(lambda x, rng: rng.random()))
+    with pytest.warns(RuntimeWarning, match="none repeats"):
+        bk.Planner(model, simulations=1000, value=lambda x: 10.0).plan(model.start)
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_episode_that_goes_on_tells_the_belief_so():
+    boxes = bk.Model(
+        bk.Motion(lambda x, action: [x[0], x[0] == action]),
+        bk.Sensor.from_sampler(lambda x, rng: rng.random() < 0.5),
+        actions=range(3),
+        reward=lambda x, action: 10 if x[0] == action else -1,
+        terminal=lambda x: x[1],
+        discount=1,
+        start=bk.Particles([[0, 0], [1, 0], [2, 0]], [0.5, 0.3, 0.2]),
+    )
+
+    def likeliest(belief):
+        return int(np.bincount(belief.states[:, 0].astype(int), belief.weights).argmax())
+
+    assert set(bk.evaluate(boxes, likeliest, episodes=20, steps=9, rng=0).returns) == {10, 9, 8}
+    after = bk.ParticleFilter(boxes, rng=0).predict(boxes.start, 0)
+    assert bk.Planner(boxes, simulations=9).continuing(after).mean == pytest.approx([1.4, 0])
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_few_listed_states_are_not_taken_for_a_depleted_cloud():
+    score = bk.evaluate(tiger(), lambda belief: "listen", episodes=2, steps=8, rng=0)
+    assert score.mean == pytest.approx(-(1 - 0.95**8) / 0.05)
 
 
 def test_a_seed_gives_one_series_of_plans_wherever_it_runs():
@@ -286,6 +404,7 @@ def deep(x):
         ({"terminal": lambda x, action: action}, {}, "terminal: is a function of the state alone"),
         ({}, {"value": deep}, "value: deep raised KeyError"),
         ({}, {"rollout": lambda x: 1 if x[0] < 5 else 9}, "rollout: .* not one of the model's actions"),
+        ({}, {"rollout": lambda x: None}, "rollout: .* not one of the model's actions"),
         ({}, {"preferred": lambda x, memory: [1]}, "memory: preferred needs one"),
         ({"discount": None}, {}, "discount: planning needs"),
         ({"actions": ()}, {}, "actions: planning needs"),

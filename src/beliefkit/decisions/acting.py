@@ -65,7 +65,5 @@ def episode(
         yield Moment(state, belief, action, float(outcome.rewards[0]))
         if outcome.ended[0] or step + 1 == steps:
             return
-        state, belief = (
-            outcome.states[0],
-            updated(tracker, belief, simulator.by_sensor(outcome.readings[0]), action, inputs),
-        )
+        belief = updated(tracker, belief, simulator.by_sensor(outcome.readings[0]), action, inputs)
+        state, belief = outcome.states[0], simulator.continuing(belief)

@@ -168,12 +168,13 @@ def train(
     """An agent trained on `task`.
 
     Args:
-        task: A `DiscreteModel` with rewards, or a Gymnasium task with `Discrete` or `MultiDiscrete` actions: an id,
+        task: A model with rewards, or a Gymnasium task with `Discrete` or `MultiDiscrete` actions: an id,
             an environment, a function that makes one, or a vector environment.
         rng: A seed or a Generator. On the CPU one seed gives one agent.
         device: Where the network runs, such as "cuda".
         checkpoint: A file to keep up to date, which `Trainer.load` resumes.
-        settings: The fields of `Settings`, such as `updates`, `discount` and `hidden`.
+        settings: The fields of `Settings`, such as `updates`, `discount` and `hidden`; and a model's inputs.
     """
-    with borrowed(task, _settings(settings).environments) as copies:
+    inputs = {name: settings.pop(name) for name in list(settings) if name in getattr(task, "inputs", ())}
+    with borrowed(task, _settings(settings).environments, **inputs) as copies:
         return Trainer(copies, rng=rng, device=device, **settings).advance(checkpoint=checkpoint)

@@ -72,6 +72,7 @@ class BeliefObservation(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructor
         if isinstance(world, ContinuousWorld):
             readings = world.simulator.by_sensor(observation)
             self.belief = updated(self.tracker, self.belief, readings, world.action_of(action), self.inputs)
+            self.belief = self.belief if rest[1] else world.simulator.continuing(self.belief)
             return self._vector(), *rest
         if self._discrete:
             action = model.actions[np.asarray(action).item()] if model.actions else None

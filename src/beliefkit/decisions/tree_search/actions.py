@@ -90,8 +90,25 @@ def _widen(problem: Problem, tree: Tree, node: Any) -> None:
     node.count = node.favoured = count + 1
 
 
+@inlined
+def _challenger(tree: Tree, node: Any, width: float, is_root: bool) -> int:
+    """The favoured edge with the highest bound after the best, if it is due for a try; else the best.
+
+    A rollout's return is too low, so an edge gains with every visit, by more than its error tells. As in top-two
+    sampling (Russo, 2016), the runner-up therefore keeps a share.
+    """
+    best = node.first + node.best
+    rival, highest, tries = best, -math.inf, tree.edges[best].tries
+    for i in range(node.first, node.first + node.favoured):
+        edge = tree.edges[i]
+        if i != best and edge.visits and edge.mean + width * edge.error > highest:
+            rival, highest = i, edge.mean + width * edge.error
+    own = tree.edges[rival].tries
+    return rival if (2 * own < tries if is_root else float(own) ** 3 < float(tries) ** 2) else best
+
+
 @inner
-def select(problem: Problem, tree: Tree, node: Any) -> int:
+def select(problem: Problem, tree: Tree, node: Any, is_root: bool) -> int:
     """The edge to follow, or -1 if the node has none and there is no room for one."""
     if problem.listed and not node.count:
         _list_actions(problem, tree, node)
@@ -107,4 +124,6 @@ def select(problem: Problem, tree: Tree, node: Any) -> int:
         bound = edge.mean - edge.handicap + width * edge.error if edge.visits else -math.inf
         if bound > highest or chosen < 0 or (bound == highest and edge.tries < tree.edges[chosen].tries):
             chosen, highest = i, bound
+    if problem.rolls and chosen == node.first + node.best:
+        return _challenger(tree, node, width, is_root)
     return chosen

@@ -1,14 +1,13 @@
 """What a user knows about a problem, bound to its simulator."""
 
-import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from types import GeneratorType
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from beliefkit.beliefs.continuous import Continuous
 from beliefkit.errors import ModelError
-from beliefkit.models.actions import are_named, is_numeric, place_of
+from beliefkit.models.actions import are_named
 from beliefkit.models.compiled.simulator import Simulator
 from beliefkit.models.compiled.terms import Call
 from beliefkit.models.functions import UserFunction
@@ -24,9 +23,7 @@ class Hooks(NamedTuple):
     draw: UserFunction | None
 
 
-def bound(
-    hooks: Hooks, simulator: Simulator, belief: Continuous, memory: np.ndarray, names: Sequence[Any]
-) -> dict[str, Call]:
+def bound(hooks: Hooks, simulator: Simulator, memory: np.ndarray, names: Sequence[Any]) -> dict[str, Call]:
     """The hooks that were given, by name. If there are `names`, the hooks use those for the model's actions.
 
     If the actions are listed, `rollout` and `preferred` then give a weight for each.
@@ -43,9 +40,7 @@ def bound(
             raise ModelError(f"{name}: {function!r} is called before an action is chosen, so it cannot take one")
         else:
             if listed and name != "value":
-                function = _as_weights(
-                    function, names or listed, belief._typical_states()[0], simulator.given() | samples
-                )
+                function = _as_weights(function, names or listed)
             calls[name] = simulator.bind(function, **samples)
     return calls
 
@@ -60,41 +55,44 @@ def _with_reading(simulator: Simulator, function: UserFunction, samples: dict[st
     return simulator.bind(function, **samples, observation=np.ones(simulator.places.action))
 
 
-def _as_weights(hook: UserFunction, actions: Sequence[Any], x: np.ndarray, given: Mapping[str, Any]) -> UserFunction:
-    """A hook that gives one action, some actions, or a weight for each, as one that gives a weight for each."""
-    function, named = hook.function, {name: given[name] for name in hook.parameters(given) if name in given}
-    named |= {"rng": np.random.default_rng(0)} if "rng" in hook.required else {}
-    try:
-        sample = function(*[x.copy()][: hook.takes_state(given)], **copy.deepcopy(named))
-    except Exception:  # Binding it reports that.
-        return hook
-    if _is_weights(sample, actions):
-        return hook
-    is_one = place_of(actions, sample) is not None and np.ndim(sample) <= np.ndim(actions[0])
+def _as_weights(hook: UserFunction, actions: Sequence[Any]) -> UserFunction:
+    """A hook that gives one action, some actions, or a weight for each, as one that gives a weight for each.
 
-    vectors = None if are_named(actions) else np.reshape(actions, (len(actions), -1))
+    Numbers are weights only if they are truth values, or cannot be read as an action or as different actions.
+    """
+    function, count = hook.function, len(actions)
+    vectors = None if are_named(actions) else np.reshape(actions, (count, -1))
+    axes, are_whole = max(map(np.ndim, actions)), vectors is not None and vectors.dtype.kind == "i"
+
+    def matches(action: Any) -> Any:
+        if vectors is None:
+            return np.array([np.shape(action) == np.shape(each) and np.all(action == each) for each in actions])
+        if isinstance(action, str) or np.size(action) != vectors.shape[1]:
+            return np.zeros(count, bool)
+        return (vectors == np.ravel(action)).all(axis=1)
 
     def weights(*state: Any, **inputs: Any) -> Any:
-        chosen, total = function(*state, **inputs), np.zeros(len(actions))
-        for action in [chosen] if is_one else chosen:
-            if vectors is None:
-                matches = np.array([action == each for each in actions])
-            else:
-                matches = (vectors == np.ravel(action)).all(axis=1)
-            if not matches.any():
+        chosen = function(*state, **inputs)
+        if isinstance(chosen, dict):
+            return sum(weight * listed([action]) for action, weight in chosen.items())
+        chosen = list(chosen) if isinstance(chosen, (set, frozenset, range, GeneratorType)) else chosen
+        if not (isinstance(chosen, (list, tuple)) or (isinstance(chosen, np.ndarray) and chosen.ndim)):
+            return listed([chosen])
+        kind = np.asarray(chosen).dtype.kind if len(chosen) == count and not np.ndim(chosen[0]) else "O"
+        if kind == "b" or (kind == "f" and are_whole and not axes):
+            return chosen
+        if axes and (one := matches(chosen)).any():
+            return 1.0 * one
+        if kind in "if" and np.any(sum(1.0 * matches(action) for action in chosen) != 1):
+            return chosen
+        return listed(chosen)
+
+    def listed(chosen: Any) -> Any:
+        total = np.zeros(count)
+        for action in chosen:
+            if not (found := matches(action)).any():
                 raise ValueError(f"{action!r} is not one of the model's actions")
-            total = total + matches
+            total = total + found
         return total
 
     return hook.with_function(weights)
-
-
-def _is_weights(sample: Any, actions: Sequence[Any]) -> bool:
-    """Whether it has a number for each action, and is neither one of the actions nor the whole list of them."""
-    if not is_numeric(sample) or np.shape(sample) != (len(actions),):
-        return False
-    if are_named(actions) or np.asarray(sample).dtype.kind not in (np.asarray(actions).dtype.kind, "i"):
-        return True
-    if np.ndim(actions[0]):
-        return place_of(actions, sample) is None
-    return len({place_of(actions, each) for each in sample} - {None}) < len(actions)

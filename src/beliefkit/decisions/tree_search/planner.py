@@ -14,6 +14,7 @@ from beliefkit.beliefs.continuous import Continuous, continuous
 from beliefkit.beliefs.stock import as_stock
 from beliefkit.decisions.mdp import UnderlyingMDP
 from beliefkit.decisions.tree_search.hooks import Hooks
+from beliefkit.decisions.tree_search.horizon import with_best_depth
 from beliefkit.decisions.tree_search.searcher import Searcher
 from beliefkit.decisions.tree_search.tree import Tree
 from beliefkit.errors import ModelError, warn
@@ -26,6 +27,8 @@ from beliefkit.models.model import Model
 _DEFAULT_SIMULATIONS, _ENDLESS = 10_000, 2**40
 _NEGLIGIBLE_WEIGHT = 0.01  # Where the default depth ends, as in POMCP.
 _MOST_DEFAULT_DEPTH, _MOST_DEPTH = 1000, 1_000_000
+_MOST_SINGLE_READINGS = 200
+_TRIAL_SHARE, _FEWEST_IN_TRIAL, _MOST_IN_TRIAL, _TRIAL_SECONDS = 10, 50, 200, 3.0
 _SECONDS_TO_SOLVE = 10.0  # For the values of a discrete model's states.
 
 
@@ -67,7 +70,7 @@ class Planner:
         memory: A vector that the hooks keep along a simulation, or a function that makes it from the belief.
         remember: `f(x, memory, action, observation)` gives the memory after a step that led to `x`.
         depth: How many steps to look ahead. By default, until the discount has fallen to 0.01, but at most 1,000; and
-            100 with no discounting.
+            100 with no discounting. With no hook, it is less if that does clearly better in a few trial episodes.
         exploration: Multiplies the confidence bounds, which follow the spread of the returns.
     """
 
@@ -93,6 +96,7 @@ class Planner:
         self._memory = UserFunction("memory", memory, positional=True) if callable(memory) else memory
         self.seconds, self.simulations = _budget(seconds, simulations)
         self.depth, self.exploration = _depth(depth, model.discount), checks.between("exploration", exploration, 0, 1e6)
+        self._may_shorten = depth is None
         given = {"value": value, "rollout": rollout, "preferred": preferred, "remember": remember}
         self._hooks = {name: user_function(name, function) for name, function in given.items()}
         for hook in filter(None, self._hooks.values()):
@@ -114,7 +118,7 @@ class Planner:
         model = self.model
         if isinstance(model, Model):
             return model, Hooks(**self._hooks, draw=model.actions if isinstance(model.actions, UserFunction) else None)
-        hooks = {name: hook and on_indices(hook, model.actions) for name, hook in self._hooks.items()}
+        hooks = {name: hook and on_indices(hook, model) for name, hook in self._hooks.items()}
         if not (hooks["value"] or hooks["rollout"]) and model.discount != 1:
             values = UnderlyingMDP(model).upper(time.monotonic() + _SECONDS_TO_SOLVE).max(axis=0)
             hooks["value"] = UserFunction("value", lambda x: values[int(x[0])])
@@ -131,8 +135,16 @@ class Planner:
         if searcher is None:
             names = self.model.actions if is_discrete else ()
             searcher = Searcher(*self._task, names, belief, inputs, memory, self.depth, self.exploration)
+            if self._may_shorten and searcher.is_blind and searcher.simulator.compiled and not memory.size:
+                searcher = self._shortened(searcher, belief)
             self._searchers[:] = [searcher]
         return searcher, belief, memory
+
+    def _shortened(self, searcher: Searcher, belief: Continuous) -> Searcher:
+        simulations = min((self.simulations or _ENDLESS) // _TRIAL_SHARE, _MOST_IN_TRIAL)
+        deadline = time.perf_counter() + max(_TRIAL_SECONDS, 20 * (self.seconds or math.inf))
+        start = belief if self._task[0].start is None else self._task[0].start
+        return with_best_depth(searcher, start, simulations, deadline) if simulations >= _FEWEST_IN_TRIAL else searcher
 
     @property
     def compiled(self) -> bool:
@@ -150,12 +162,19 @@ class Planner:
         deadline = (began if searcher in before else time.perf_counter()) + (self.seconds or math.inf)
         return self._plan(searcher.grow(belief, memory, self.simulations or _ENDLESS, deadline, self.rng), searcher)
 
+    def continuing(self, belief: Any, **inputs: Any) -> Any:
+        """The belief, given that the episode has not ended. Only a cloud can hold that: its terminal states go."""
+        return self._bind(belief, inputs)[0].simulator.continuing(belief)
+
     def _plan(self, tree: Tree, searcher: Searcher) -> Plan:
         root, is_listed = tree.nodes[0], searcher.problem.listed > 0
         edges = tree.edges[root["first"] :][: root["count"]]
         if root["visits"] < (root["favoured"] if is_listed else 2):
             problem = f"{root['visits']} simulations cannot try each action"
             warn(f"the plan is a guess: {problem}. Give it more seconds or simulations", RuntimeWarning)
+        if not searcher.problem.score and edges["children"].sum() == edges["draws"].sum() > _MOST_SINGLE_READINGS:
+            cure = "Give the sensor a likelihood, by Sensor.from_log_likelihood, or round its readings"
+            warn(f"the plan cannot value a reading, since none repeats. {cure}", RuntimeWarning)
         best, edges = edges["action"][root["best"]], edges[edges["action"].argsort()]
         drawn = (searcher.simulator.action_of(tree.actions[row]) for row in edges["action"])
         actions = tuple(self.model.actions if is_listed else drawn)

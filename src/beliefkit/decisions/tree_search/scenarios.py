@@ -54,7 +54,9 @@ def roll_out(problem: Problem, tree: Tree, count: int) -> None:
         return
     call_address(problem.rollouts, problem.constants, tree.frame.ctypes.data, tree.leaves.ctypes.data, count)
     for leaf in tree.leaves[:count]:
-        leaf[TOTAL] += leaf[WEIGHT] * problem.tail
+        if problem.rate:
+            left = (1 - problem.discount ** (problem.depth - leaf[STOP])) / (1 - problem.discount)
+            leaf[TOTAL] += leaf[WEIGHT] * problem.rate * left
         if not math.isfinite(leaf[TOTAL]):
             tally.failed = 1
             copy(leaf, X, tree.frame, problem.state, size)

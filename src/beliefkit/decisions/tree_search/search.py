@@ -38,7 +38,7 @@ def _record(tree: Tree, edge: Any, gain: float, earned: float, is_root: bool, is
 
 
 @inner
-def _revalue(tree: Tree, node: Any) -> float:
+def _revalue(problem: Problem, tree: Tree, node: Any) -> float:
     """A node's value: the mean over its visits, but for those to edges that are clearly worse than its best.
 
     The mean of all would charge it for exploring, and the highest edge's would credit it with luck.
@@ -51,9 +51,10 @@ def _revalue(tree: Tree, node: Any) -> float:
     slack = _DOUBT * math.sqrt(tally.squares / max(tally.freedom, 1))
     if node.visits <= node.favoured + 1 and node.leaf - slack > floor:  # Its best action may be still to try.
         return node.leaf
+    allowance = 0.0 if problem.rolls else _DOUBT  # Rollouts err low, and a `value` errs high.
     total, visits = (node.leaf, 1) if node.leaf + slack >= floor else (0.0, 0)
     for i, edge in enumerate(edges):
-        if i == node.best or (i < node.favoured and edge.mean + _DOUBT * edge.error >= floor):
+        if i == node.best or (i < node.favoured and edge.mean + allowance * edge.error >= floor):
             total += edge.visits * edge.mean
             visits += edge.visits
     return total / visits
@@ -74,7 +75,7 @@ def _back_up(problem: Problem, tree: Tree, path: np.ndarray, depth: int, leaf: f
         gain, earned = step.reward + problem.discount * gain, step.reward + problem.discount * earned
         _record(tree, tree.edges[node.first + step.edge], gain, earned, step.node == 0, step.edge < node.favoured)
         node.visits += 1
-        total = node.visits * _revalue(tree, node)
+        total = node.visits * _revalue(problem, tree, node)
         gain, node.total = total - node.total, total
 
 
@@ -84,7 +85,7 @@ def _descend(problem: Problem, tree: Tree, starts: np.ndarray, path: np.ndarray,
     tally, index, depth, ended = tree.tally[0], 0, 0, False
     begin(problem, tree, starts, tree.nodes[0].count)
     while not tally.failed:
-        chosen = select(problem, tree, tree.nodes[index])
+        chosen = select(problem, tree, tree.nodes[index], depth == 0)
         if chosen < 0:
             break
         edge, step = tree.edges[chosen], path[depth]

@@ -1,5 +1,6 @@
 """A model and its hooks, compiled; and a search with them that keeps to its budget."""
 
+import copy
 import math
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -50,8 +51,8 @@ class Searcher:
         exploration: float,
     ) -> None:
         self.simulator = simulator = Simulator(model, belief, inputs, memory.size)
-        self._memory_shape, self._is_blind = memory.shape, not (hooks.value or hooks.rollout or hooks.preferred)
-        calls, places = bound(hooks, simulator, belief, memory, names), simulator.places
+        self._memory_shape, self.is_blind = memory.shape, not (hooks.value or hooks.rollout or hooks.preferred)
+        calls, places = bound(hooks, simulator, memory, names), simulator.places
         listed, rolls = 0 if hooks.draw else len(model.actions), hooks.rollout is not None or hooks.value is None
         self._lanes = simulator.lanes if rolls else 1
 
@@ -82,6 +83,7 @@ class Searcher:
             depth=depth,
             discount=model.discount,
             exploration=exploration,
+            rolls=rolls,
             reach=math.ceil(1 / max(1 - model.discount, 1 / depth)) if charges else depth,
         )
         self._load(belief, memory)
@@ -92,6 +94,11 @@ class Searcher:
         keep_unended(self.problem, tree, none)
         try_blind(self.problem, tree, none, none, 0, 0)
         search(self.problem, tree, none, 0)
+
+    def with_depth(self, depth: int) -> "Searcher":
+        twin = copy.copy(self)
+        twin.problem = self.problem._replace(depth=depth, reach=min(depth, self.problem.reach))
+        return twin
 
     def serves(self, belief: Continuous, inputs: Mapping[str, Any], memory: np.ndarray) -> bool:
         return memory.shape == self._memory_shape and self.simulator.serves(belief, inputs)
@@ -136,7 +143,8 @@ class Searcher:
         reach = math.ceil(0.5 / (1 - problem.discount))
         if 2 * reach >= problem.depth:
             return problem
-        return problem._replace(reach=reach, tail=float(returns[:, 0].mean()))
+        rate = returns[:, 0].mean() * (1 - problem.discount) / (1 - problem.discount**problem.depth)
+        return problem._replace(reach=reach, rate=float(rate))
 
     def grow(
         self, belief: Continuous, memory: np.ndarray, simulations: int, deadline: float, rng: np.random.Generator
@@ -153,7 +161,7 @@ class Searcher:
                 starts[drawn : drawn + len(batch)] = batch
                 drawn += len(batch)
             if not done:
-                if self._is_blind:
+                if self.is_blind:
                     soon = (1 - _BLIND_SHARE) * time.perf_counter() + _BLIND_SHARE * deadline
                     problem = self._with_blind_rollout(tree, starts[:drawn], simulations, soon)
                 search(problem, tree, starts[:drawn], min(self._lanes, stage))

@@ -49,8 +49,9 @@ class Problem(NamedTuple):
 
     Attributes:
         listed: How many actions there are, or 0 if they are drawn.
+        rolls: Whether leaves are scored by rollouts, and not by a `value` alone.
         repeated: What a rollout with no hook does: one action, or `RANDOM`.
-        reach, tail: A rollout takes at most `reach` steps, and what comes after those is worth `tail`.
+        reach, rate: A rollout takes at most `reach` steps, and each later one up to `depth` earns `rate`.
     """
 
     constants: int
@@ -74,9 +75,10 @@ class Problem(NamedTuple):
     depth: int
     discount: float
     exploration: float
+    rolls: bool
     reach: int
     repeated: int = RANDOM
-    tail: float = 0.0
+    rate: float = 0.0
 
 
 class Tree(NamedTuple):

@@ -116,7 +116,7 @@ class Stepper:
         if self.rule is None and cloud.count < self.wanted:  # Copies of a few particles part at the first move.
             cloud.summarize()
             self._copy_particles(self.wanted)
-            self._given, self.history.is_bare = None, False
+            self._given, self.history.is_bare = None, bool(model.only_draws)  # Then they cannot be moved.
 
     def prepare(self, step: int) -> int:
         """Before a step's first pass. Gives the step up to which it need not be called again."""

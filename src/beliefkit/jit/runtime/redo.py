@@ -81,7 +81,7 @@ class Redo(Callback):
             room = self.room(k, JACOBIAN if len(results) > self.size else 1, lanes)
             for row, value in enumerate(given()):
                 room.arguments.store(row * lanes, value, lanes)
-            room.call(address, fault & k.mask, stream)
+            room.call(address, fault & k.mask if lanes > 1 else True, stream)
             for row, variable in enumerate(variables):
                 variable.value = room.results.load(row * lanes, lanes)
         return [variable.value for variable in variables]

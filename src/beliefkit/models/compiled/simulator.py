@@ -11,6 +11,7 @@ import numpy as np
 
 from beliefkit.beliefs import checks
 from beliefkit.beliefs.continuous import Continuous
+from beliefkit.beliefs.particles import Particles
 from beliefkit.errors import ModelError
 from beliefkit.jit.ir.builder import Buffer, Builder
 from beliefkit.jit.ir.ops import equal, is_finite, negate, where
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
 
 _TRIAL_DRAWS = 32  # Of actions, to learn their shape and whether they are whole numbers.
 _LARGEST_IN_LANES = 64
+_NEGLIGIBLE = 1e-4  # A share of a cloud that is not worth the loss of its history.
 _IMPOSSIBLE = -1e300  # Stands for the logarithm of 0, since every result must be finite.
 
 
@@ -187,11 +189,6 @@ class Simulator:
     def constants(self) -> np.ndarray:
         return self._launcher.constants.values
 
-    def given(self) -> dict[str, Any]:
-        """The inputs, as the functions get them."""
-        self.share(None)
-        return restored(dict(self.series.forms), self.series.row(0, 0))
-
     def frame(self, belief: Continuous, answer: int = 1) -> np.ndarray:
         """One with the inputs filled in, and with room for an answer of so many numbers."""
         frame = np.zeros(self.places.answer + answer)
@@ -291,6 +288,31 @@ class Simulator:
         if (terminal := self._terminal) is None:
             return None
         return self.function("terminal", lambda scope: {self.places.ended: self.numbers(terminal, scope, 1)})
+
+    def continuing(self, belief: Any) -> Any:
+        """A cloud, given that the episode has not ended. No other kind of belief can hold that."""
+        if (terminal := self._terminal) is None or not isinstance(belief, Particles):
+            return belief
+
+        def write(k: Builder) -> None:
+            (constants, frame, states), count = map(k.memory, k.arguments[:3]), k.arguments[3]
+            scope = self.scope(k, constants, frame, 0)
+            for row in k.range(0, count):
+                x = scope.context.ops.load(states.at(row * self.size), (self.size,))
+                states[row * self.size] = self.numbers(terminal, scope._replace(x=x), 1)[0]
+
+        states, frame = np.array(belief.states, order="C"), self.frame(belief)
+        self.share(None)
+        addresses = (array.ctypes.data for array in (self.constants, frame, states))
+        self.kernel("ended", write).on_pointers(*addresses, len(states))
+        if np.isnan(ended := states[:, 0]).any():
+            frame[self.places.state : self.places.memory] = belief.states[np.isnan(ended).argmax()]
+            raise self.explain(frame)
+        logs = np.where(ended == 0, belief.log_weights, -np.inf)
+        if not 0 < (left := np.exp(logs).sum()) < 1 - _NEGLIGIBLE:
+            return belief
+        kept = {"step": belief.step, "records": belief._records}
+        return Particles._of(belief.states, logs - math.log(left), belief.space, **kept)
 
     def share(self, rng: "np.random.Generator | None") -> None:
         """Give the functions that run in Python what they need from this thread."""

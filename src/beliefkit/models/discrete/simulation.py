@@ -1,6 +1,6 @@
 """A discrete model as a `Model` whose state and action are indices, so that it compiles as any other does."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -38,7 +38,7 @@ def as_model(model: DiscreteModel) -> Model:
     elif model._sampler is None:
         raise ModelError("sampler: a log-likelihood cannot draw readings. Give the model sampler=f(state, rng)")
     else:
-        scorer, sampler = (on_indices(each, model.actions) for each in (_by_state(model._function), model._sampler))
+        scorer, sampler = (on_indices(each, model) for each in (_by_state(model._function), model._sampler))
         sensor = Sensor._bare((), scorer=scorer, sampler=sampler)
     return Model(
         Motion.from_sampler(drawing(model._mover)),
@@ -59,12 +59,14 @@ def _by_state(likelihood: LogLikelihood) -> UserFunction:
     return scorer
 
 
-def on_indices(given: UserFunction, actions: Sequence[Any]) -> UserFunction:
-    """A function of a state's index and an action's name, as one of `as_model`'s state and action."""
-    function = given.function
+def on_indices(given: UserFunction, model: DiscreteModel) -> UserFunction:
+    """A function of a state's index and of the names of an action and an observation, as one of `as_model`'s."""
+    function, names = given.function, {"action": model.actions}
+    if model.observation_tables and model.observation_names.named:
+        names["observation"] = model.observations
     for name, source in given.parameters(["memory"]).items():
-        if source == "action":
-            function = by_place(function, name, actions)
+        if source in names:
+            function = by_place(function, name, names[source])
 
     def indexed(*state: Any, **inputs: Any) -> Any:
         return function(*[int(x[0]) for x in state], **inputs)
