@@ -55,6 +55,12 @@ def _with_reading(simulator: Simulator, function: UserFunction, samples: dict[st
     return simulator.bind(function, **samples, observation=np.ones(simulator.places.action))
 
 
+def _is_same(a: Any, b: Any) -> Any:
+    if isinstance(a, np.ndarray) or isinstance(b, np.ndarray):
+        return np.shape(a) == np.shape(b) and np.all(a == b)
+    return a == b
+
+
 def _as_weights(hook: UserFunction, actions: Sequence[Any]) -> UserFunction:
     """A hook that gives one action, some actions, or a weight for each, as one that gives a weight for each.
 
@@ -66,7 +72,7 @@ def _as_weights(hook: UserFunction, actions: Sequence[Any]) -> UserFunction:
 
     def matches(action: Any) -> Any:
         if vectors is None:
-            return np.array([np.shape(action) == np.shape(each) and np.all(action == each) for each in actions])
+            return np.array([_is_same(action, each) for each in actions])
         if isinstance(action, str) or np.size(action) != vectors.shape[1]:
             return np.zeros(count, bool)
         return (vectors == np.ravel(action)).all(axis=1)
