@@ -7,6 +7,7 @@ import erfa
 import numpy as np
 import pytest
 from scipy.optimize import brentq
+from scipy.signal import lfilter
 
 import beliefkit as bk
 from beliefkit import space
@@ -110,6 +111,40 @@ def test_three_short_tracks_a_day_apart_need_no_prior(state):
     assert fit.good and final_score(fit, truth)[1] < INSIDE
     if state[0] > 1e7:
         assert "too little of the orbit" in determine_orbit(seen[:15], STATION).problems[-1]
+
+
+def test_short_tracks_of_a_molniya_orbit_are_joined_by_the_right_one():
+    truth = orbit([0, -3326e3, -6652e3, 9601, 0, 0])
+    seconds = np.add.outer([21000, DAY + 26000, 2 * DAY + 17000], np.arange(0, 70, 10.0)).ravel()
+    fit = determine_orbit(observed(truth, seconds, ["radec"]), STATION)
+    assert len(fit.observations) == 21 and fit.good and final_score(fit, truth)[1] < INSIDE
+
+
+def test_fixes_whose_errors_wander_do_not_bend_the_orbit():
+    truth, seconds = orbit(), np.arange(0, DAY / 2, 120)
+    errors = lfilter([np.sqrt(1 - 0.94**2)], [1, -0.94], np.random.default_rng(0).normal(0, 10, (3, len(seconds)))).T
+    fit = determine_orbit(Observations(shifted(EPOCH, seconds), truth(seconds)[:, :3] + errors, "position"))
+    error, distance = score(fit.at(shifted(EPOCH, DAY)), truth(DAY))
+    assert fit.good and fit.noise_density is None and error < 300 and max(distance, final_score(fit, truth)[1]) < INSIDE
+
+
+def test_the_radiation_pressure_on_light_debris_is_estimated():
+    truth, seconds = orbit([42164e3, 0, 0, 0, 3074, 50], radiation=4), np.arange(0, DAY, 1200)
+    fit = determine_orbit(
+        Observations(shifted(EPOCH, seconds), np.random.default_rng(0).normal(truth(seconds)[:, :3], 10), "position")
+    )
+    assert fit.good and fit.coefficients["radiation"][0] == pytest.approx(4, rel=0.1)
+
+
+def test_a_clock_that_is_seconds_out_and_noisy_angles_are_named_for_what_they_are():
+    seen = observed(orbit(), np.arange(600, DAY, 90), ["radec"])
+    prior, late = space.orbit_prior(LOW), np.arange(len(seen)) < 7
+    two = replace(seen, times=shifted(seen.times, 5.0 * late), stations=np.where(late, "Late", "Mesa"))
+    fit = determine_orbit(two, [STATION, replace(STATION, name="Late")], prior, EPOCH)
+    assert "clock" in fit.problems[0] and not len(fit.outliers) and final_score(fit, orbit())[1] < INSIDE
+    assert fit.biases["Late clock"][0] == pytest.approx(5, abs=0.05)
+    fit = determine_orbit(seen, STATION, prior, EPOCH, noise={"radec": space.ARCSECOND / 10})
+    assert "radec errors are about 0.8" in fit.problems[0] and final_score(fit, orbit())[1] < INSIDE
 
 
 def test_outliers_are_named_and_move_nothing(radar):

@@ -30,8 +30,24 @@ class EncounterPlane:
     duration: float
 
 
+class Pair:
+    """Two objects, whose `states` (2, 6) are their positions and velocities."""
+
+    states: Any
+
+    @property
+    def miss_distance(self) -> float:
+        """The distance between the mean positions, metres."""
+        return float(np.linalg.norm(self.states[1, :3] - self.states[0, :3]))
+
+    @property
+    def speed(self) -> float:
+        """The relative speed, m/s."""
+        return float(np.linalg.norm(self.states[1, 3:] - self.states[0, 3:]))
+
+
 @dataclass(frozen=True, eq=False, repr=False)
-class Conjunction:
+class Conjunction(Pair):
     """Two objects at their time of closest approach.
 
     Attributes:
@@ -68,16 +84,6 @@ class Conjunction:
         scale = np.sqrt(np.abs(np.diagonal(covs, axis1=1, axis2=2)))
         if np.any(np.abs(covs - covs.mT) > 1e-6 * scale[:, None] * scale[:, :, None]):
             raise ModelError("covs: a covariance is not symmetric")
-
-    @property
-    def miss_distance(self) -> float:
-        """The distance between the mean positions, metres."""
-        return float(np.linalg.norm(self.states[1, :3] - self.states[0, :3]))
-
-    @property
-    def speed(self) -> float:
-        """The relative speed, m/s."""
-        return float(np.linalg.norm(self.states[1, 3:] - self.states[0, 3:]))
 
     def __repr__(self) -> str:
         first, second = self.names

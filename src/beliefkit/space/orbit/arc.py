@@ -73,12 +73,14 @@ class Setting(NamedTuple):
         noise: The estimated standard deviation of each kind of reading that was given none.
         sizes: How large the two coefficients may be.
         biases: The bias states.
+        late: The error of each reading's clock, in seconds, about which it is linearised.
     """
 
     density: float
     noise: Mapping[str, float]
     sizes: np.ndarray
     biases: Sequence[Bias]
+    late: Any = 0.0
 
 
 class Arc:
@@ -93,7 +95,8 @@ class Arc:
         self.rows, tracking = problem.rows[steps][self.is_reading], problem.tracking
         self.motion = self._legs(np.maximum(np.arange(len(elements)) - 1, 0), np.arange(len(elements)))
         seen = elements[self.is_reading, :6]
-        self.linear = tracking.linearized(self.rows, cartesian_from(seen))
+        late = np.broadcast_to(setting.late, len(seen))[:, None]
+        self.linear = tracking.linearized(self.rows, cartesian_from(seen, -late[:, 0]), late)
         self.kinds = np.full(len(elements), "prior", object)
         self.kinds[self.is_reading] = tracking.seen.kinds[self.rows]
         self.counts = np.zeros(len(elements), int)
@@ -108,13 +111,24 @@ class Arc:
         self.roots = np.linalg.cholesky(variances[:, None] * np.eye(3) + blur[:, :, None] * blur[:, None, :])
         self._whitening = np.linalg.inv(self.roots)
         self.readings = self._whitened(self.linear.residuals[..., None])[..., 0]
-        by_elements = np.pad(self._whitened(self.linear.by_state @ jacobian(seen)), [(0, 0), (0, 0), (0, 2)])
+        by_elements = np.pad(self._whitened(self.linear.by_state @ jacobian(seen, -late)), [(0, 0), (0, 0), (0, 2)])
         if not self.is_reading.all():
             self.readings[~self.is_reading], by_elements[~self.is_reading] = problem.prior_rows(
                 elements[~self.is_reading]
             )
-        self.design = np.concatenate([by_elements, *map(self.columns, setting.biases)], axis=-1)
+        self.design = by_elements
+        self.set_biases(setting.biases)
+
+    def set_biases(self, biases: Sequence[Bias]) -> None:
+        self.setting = self.setting._replace(biases=biases)
+        self.design = np.concatenate([self.design[..., :SIZE], *map(self.columns, biases)], axis=-1)
         self.start = self._start()
+
+    @property
+    def decay(self) -> np.ndarray:
+        """The share (steps, states) of each bias that is left from the step before. It is 1 for the orbit's states."""
+        lasts = [np.inf] * SIZE + [bias.lasts for bias in self.setting.biases for _ in bias.names]
+        return np.exp(-np.diff(self.seconds, prepend=self.seconds[0])[:, None] / lasts)
 
     def _whitened(self, columns: np.ndarray) -> np.ndarray:
         whitened = np.zeros((len(self.elements), *columns.shape[1:]))
@@ -145,18 +159,20 @@ class Arc:
         if prior is None or len(prior.mean) == 6 or self.is_reading.all():
             # Light debris lies far out in the prior's tail, so it widens to hold the last estimate.
             mean[6:SIZE] = _COEFFICIENTS - self.elements[0, 6:]
-            stds[6:] = np.clip(np.abs(mean[6:SIZE]) / 2, _COEFFICIENT_STDS, 2.0)
+            stds[6:] = np.clip(0.7 * self.setting.sizes, _COEFFICIENT_STDS, 5.0)
         return Gaussian(mean, np.square([*stds, *(bias.std for bias in self.setting.biases for _ in bias.names)]))
 
     def run(self, density: float, used: np.ndarray, smooth: bool = True) -> Run:
         """The offsets from `elements`, and the biases, given the `used` steps' readings."""
-        tracker, motion = _filter(self.design.shape[-1]), self.motion
+        tracker, motion, decay = _filter(self.design.shape[-1]), self.motion, self.decay
         return (tracker.smooth if smooth else tracker.run)(
             self.start,
             self.readings * used[:, None],
             transition=motion["transition"],
             jump=motion["jump"],
             noise=motion["force_noise"] + density * motion["unit_noise"],
+            decay=decay,
+            drift=self.start.std**2 * (1 - decay**2),
             design=self.design * used[:, None, None],
         )
 
@@ -181,10 +197,10 @@ class Arc:
 def _filter(size: int) -> KalmanFilter:
     padding = np.eye(size, SIZE)
 
-    def move(x: Any, transition: Any, jump: Any) -> Any:
-        return np.concatenate([transition @ x[:SIZE] + jump, x[SIZE:]])
+    def move(x: Any, transition: Any, jump: Any, decay: Any) -> Any:
+        return np.concatenate([transition @ x[:SIZE] + jump, x[SIZE:]]) * decay
 
-    motion = Motion(move, noise_cov=lambda noise: padding @ noise @ padding.T)
+    motion = Motion(move, noise_cov=lambda noise, drift: padding @ noise @ padding.T + np.diag(drift))
     return KalmanFilter(Model(motion, Sensor(lambda design: design, noise_cov=1.0)))
 
 

@@ -1,8 +1,8 @@
 """An orbit from observations: begun from a prior or from the readings, linked, smoothed, and then checked."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from itertools import islice
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,24 +13,23 @@ from beliefkit.space.earth.orientation import EarthOrientation
 from beliefkit.space.earth.stations import Station
 from beliefkit.space.earth.times import utc
 from beliefkit.space.orbit.arc import Arc, Problem, Setting
-from beliefkit.space.orbit.faults import likeliest_faults, with_biases
+from beliefkit.space.orbit.faults import mended
 from beliefkit.space.orbit.fit import OrbitFit, fit_of
 from beliefkit.space.orbit.forces import USUAL_COEFFICIENTS
 from beliefkit.space.orbit.initial import first_orbits
-from beliefkit.space.orbit.linking import Guess, begun, differ, linked
+from beliefkit.space.orbit.linking import TRACK, Guess, begun, differ, linked
 from beliefkit.space.orbit.motion import checked_size
 from beliefkit.space.orbit.observations import ARCSECOND, KINDS, Observations
-from beliefkit.space.orbit.problems import LOOSEST, gross_faults, looseness, problems_of
+from beliefkit.space.orbit.problems import LOOSEST, looseness, problems_of
 from beliefkit.space.orbit.propagator import SIZE
-from beliefkit.space.orbit.smoothing import ESTIMATED_NOISE, settle, with_positive_coefficients
+from beliefkit.space.orbit.smoothing import ESTIMATED_NOISE, Solution, settle, with_positive_coefficients
 from beliefkit.space.orbit.tracking import Tracking
-from beliefkit.space.orbit.trajectory import (
-    COEFFICIENT_STDS,
-    DENSITY,
-)
+from beliefkit.space.orbit.trajectory import COEFFICIENT_STDS, DENSITY
 
 NOISE = {"radec": ARCSECOND, "azel": float(np.radians(0.02)), "range": 20.0}
-_MOST_STARTS, _MOST_FAULTS = 3, 12
+_MOST_STARTS = 3
+_FEW_TRACKS, _LONG_GAP = 8, 7200.0
+_GREAT_DENSITY = 1e-7  # In m^2/s^3. It moves an orbit by kilometres in a day.
 _CLEAR_LEAD = 5.0  # In log-likelihood, of one orbit over another.
 
 
@@ -79,7 +78,7 @@ def determine_orbit(
         orbit = np.tile([*problem.prior.mean, *USUAL_COEFFICIENTS][:SIZE], (3, 1))
         if not (guesses := begun(problem, slice(first, first + 3), [orbit], setting)):
             raise ModelError("prior: is not that of an orbit about the Earth")
-        return _finished(linked(guesses))
+        return _finished(_settled(linked(guesses)))
     return _without_prior(problem, setting)
 
 
@@ -89,37 +88,46 @@ def _by_kind(name: str, given: Mapping[str, float] | None) -> dict[str, float]:
     return {kind: checked_size(size, name, zero=name == "bias") for kind, size in (given or {}).items()}
 
 
-def _starts(problem: Problem, setting: Setting) -> Iterator[list[Guess]]:
-    """Guesses from each promising stretch of readings. Those that their readings barely fix come last."""
-    loose = []
+def _without_prior(problem: Problem, setting: Setting) -> OrbitFit:
+    """The first good fit from a stretch of readings that fixes the orbit, or else the best from several starts."""
+    rivals: list[Solution] = []
+    doubtful, tries = [], 0
     for steps, orbits in first_orbits(problem):
         if not (guesses := begun(problem, steps, orbits, setting)):
             continue
-        if looseness(guesses[0].latest) > LOOSEST:
-            loose.append(guesses)
-        else:
-            yield guesses
-    yield from sorted(loose, key=lambda guesses: looseness(guesses[0].latest))
-
-
-def _without_prior(problem: Problem, setting: Setting) -> OrbitFit:
-    """The first good fit from a first orbit, or else the best of a few."""
-    fits = []
-    for guesses in islice(_starts(problem, setting), _MOST_STARTS):
+        if looseness(guesses[0].latest) > LOOSEST or _is_sparse(problem.seconds[steps]):
+            doubtful.append(guesses)
+            continue
         with suppress(ModelError):
-            fits.append(_finished(linked(guesses)))
-            if fits[-1].good:
-                return fits[-1]
-    if not fits:
+            found = _settled(linked(guesses))
+            again = any(abs(old.score - found[0].score) < 1 for old in rivals)
+            if (fit := _finished(rivals := rivals + found)).good or again:
+                return fit
+        if (tries := tries + 1) == _MOST_STARTS:
+            break
+    for guesses in sorted(doubtful, key=lambda guesses: looseness(guesses[0].latest))[: 2 * (_MOST_STARTS - tries)]:
+        with suppress(ModelError):
+            rivals += _settled(linked(guesses))
+    if not rivals:
         raise ModelError(
             "prior: is needed, since no orbit was found from these readings alone. That takes two position fixes, or "
-            "three pairs of angles, or two with ranges, all of one object and near enough in time"
+            "three pairs of angles, or two with ranges, all of one object and near enough in time. If there are that "
+            "many, check the times, the frame, and the signs of the station's latitude and longitude"
         )
-    return max(fits, key=lambda fit: fit._solution.score)
+    fit = _finished(rivals)
+    if _is_sparse(problem.seconds) and problem.noise_density is None and (fit.noise_density or 0) >= _GREAT_DENSITY:
+        doubt = "so few tracks, joined only by an unknown force, may give a wrong orbit or be of two objects"
+        return replace(fit, problems=(*fit.problems, doubt))
+    return fit
 
 
-def _finished(guesses: list[Guess]) -> OrbitFit:
-    """The fit under all the forces, with any faults of the stations estimated."""
+def _is_sparse(seconds: np.ndarray) -> bool:
+    """Whether these are a few tracks hours apart, which wrong orbits can also join."""
+    return np.diff(seconds).max(initial=0) > _LONG_GAP and len(np.unique(seconds // TRACK)) <= _FEW_TRACKS
+
+
+def _settled(guesses: list[Guess]) -> list[Solution]:
+    """The solutions for all the steps, under all the forces."""
     problem, steps = guesses[0].latest.arc.problem, slice(0, len(guesses[0].elements))
     rivals = []
     for guess in guesses:
@@ -128,11 +136,12 @@ def _finished(guesses: list[Guess]) -> OrbitFit:
     if not rivals:  # The orbit passes through the ground.
         rough = problem.world.rough()
         rivals.append(settle(Arc(problem, steps, guesses[0].elements, guesses[0].latest.next_setting(), rough)))
+    return rivals
+
+
+def _finished(rivals: list[Solution]) -> OrbitFit:
+    """The fit of the best solution, with any faults of the stations estimated."""
     solution, *others = sorted(rivals, key=lambda rival: -rival.score)
     ambiguous = any(other.score > solution.score - _CLEAR_LEAD and differ(other, solution) for other in others)
-    for _ in range(_MOST_FAULTS):
-        faults = [] if gross_faults(solution) else likeliest_faults(solution)
-        if not faults or (mended := with_biases(solution, faults)) is solution:
-            break
-        solution = mended
+    solution = mended(solution)
     return fit_of(with_positive_coefficients(solution), problems_of(solution, ambiguous))

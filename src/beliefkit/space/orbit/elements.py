@@ -82,7 +82,7 @@ def elements_from(states: np.ndarray, name: str = "state") -> np.ndarray:
     return np.stack([np.sqrt(MU / a**3), ex, ey, hx, hy, wrap(longitude)], axis=-1)
 
 
-def jacobian(elements: np.ndarray, seconds: float = 0.0) -> np.ndarray:
+def jacobian(elements: np.ndarray, seconds: Any = 0.0) -> np.ndarray:
     """The derivative (..., 6, 6) of `cartesian_from` by the elements, exact to rounding by a complex step."""
     step = 1e-30
     return np.swapaxes(cartesian_from(elements[..., None, :] + 1j * step * np.eye(6), seconds).imag / step, -1, -2)

@@ -15,13 +15,7 @@ from beliefkit.space.orbit.arc import cartesian, derivative
 from beliefkit.space.orbit.observations import Observations
 from beliefkit.space.orbit.propagator import SIZE
 from beliefkit.space.orbit.smoothing import Solution
-from beliefkit.space.orbit.trajectory import (
-    DENSITY,
-    Trajectory,
-    beliefs_at,
-    checked_times,
-    gaussian_at,
-)
+from beliefkit.space.orbit.trajectory import DENSITY, Trajectory, beliefs_at, checked_times, gaussian_at
 
 _ELEMENTS = ("mean_motion", "ex", "ey", "hx", "hy", "longitude")
 _COEFFICIENTS = ("drag", "radiation")
@@ -62,7 +56,7 @@ class OrbitFit:
 
     @property
     def biases(self) -> dict[str, tuple[float, float]]:
-        """The estimate and standard deviation of each bias, in radians, metres and seconds."""
+        """The estimate and standard deviation of each bias at the last reading, in radians, metres and seconds."""
         return self._estimates(slice(6, -2))
 
     @property

@@ -20,6 +20,7 @@ _SHORTEST_PERIOD = 5000.0
 _MOST_ECCENTRIC = 0.95
 _MISS = 2e-3  # Radians: about what two-body motion is wrong by, over a pass.
 _MOST_READINGS, _MOST_ORBITS = 24, 4
+_SHORTEST_HIGH_PERIOD = 20_000.0  # A lower orbit curves enough within one track to be found from that.
 
 
 def first_orbits(problem: Problem) -> Iterator[tuple[slice, list[np.ndarray]]]:
@@ -79,13 +80,15 @@ def _orbits(problem: Problem, steps: slice, first: int, last: int) -> list[np.nd
 
 
 def _searched(judged: Callable[..., tuple[np.ndarray, np.ndarray]], seconds: float) -> tuple[np.ndarray, np.ndarray]:
-    """The best pair of log-ranges near each of `_RANGES`, each way round, and the `turns` of those ways."""
-    speeds = np.sqrt(2 * MU / np.hypot(_RANGES, EARTH_RADIUS))[:, None] * np.linspace(-1, 1, 21)
-    far = _RANGES[:, None] * np.exp(np.arcsinh(speeds * seconds / _RANGES[:, None]))
+    """The best pair of log-ranges near each of `_RANGES`, for each count of `turns` either way round, and those."""
+    reach = np.minimum(np.sqrt(2 * MU / np.hypot(_RANGES, EARTH_RADIUS)) * seconds / _RANGES, 10.0)
+    far = _RANGES[:, None] * np.exp(np.arcsinh(reach[:, None] * np.linspace(-1, 1, 21)))
     grid = np.log(np.stack(np.broadcast_arrays(_RANGES[:, None], far), axis=-1))
-    grid, turns = np.vstack([grid, grid]), np.repeat([0, -1], len(_RANGES))
+    most = int(seconds / _SHORTEST_HIGH_PERIOD) + 1
+    grid, turns = np.tile(grid, (2 * most, 1, 1)), np.arange(-most, most).repeat(len(_RANGES))
     costs = np.sum(judged(grid.reshape(-1, 2), turns.repeat(21))[1] ** 2, axis=1).reshape(len(grid), -1)
-    ranges, damping = grid[np.arange(len(grid)), costs.argmin(axis=1)], np.full(len(grid), 1e-4)
+    best = costs.min(axis=1).argsort()[: 2 * len(_RANGES)]
+    ranges, turns, damping = grid[best, costs[best].argmin(axis=1)], turns[best], np.full(len(best), 1e-4)
     for _ in range(25):  # Levenberg-Marquardt, from every start at once.
         nudged = (ranges + 1e-7 * np.eye(3, 2, -1)[:, None]).reshape(-1, 2)
         misses, *others = judged(nudged, np.tile(turns, 3))[1].reshape(3, len(ranges), -1)
@@ -133,5 +136,5 @@ def lambert(start: np.ndarray, stop: np.ndarray, seconds: float, turns: np.ndarr
         across = np.clip(across - late * 1e-7 / (nudged - late), (across - most) / 2, (across + most) / 2)
     e = fixed + across * side
     velocity = np.sqrt(MU / (near + np.vecdot(e, start)[:, None])) * np.cross(pole, e + units[0])
-    valid = (np.abs(lateness(across)) < 1e-9) & (near > EARTH_RADIUS) & (near < 1e9) & (pole[:, 2:] > -0.9999)
+    valid = (np.abs(lateness(across)) < 1e-9) & (near > EARTH_RADIUS) & (near < 1e9) & (pole[:, 2:] > -0.999999)
     return np.where(valid, np.hstack([start, velocity]), np.nan)

@@ -16,7 +16,7 @@ from beliefkit.space.orbit.smoothing import Solution, settle
 from beliefkit.space.orbit.trajectory import carried, onward
 
 _CLOSE = 0.03  # The error of a prediction, as a share of its range, within which a reading is nearly linear.
-_TRACK = 600.0  # Seconds.
+TRACK = 600.0  # Seconds.
 _MEMORY = 20  # The tracks that are solved together as the stretch grows, so that time stays linear in its length.
 _MOST_COUNTS, _MOST_RIVALS, _PASSES = 21, 6, 10
 _OUT_OF_THE_RUNNING = 15.0  # In log-likelihood.
@@ -67,7 +67,7 @@ def linked(guesses: list[Guess]) -> list[Guess]:
         side = min(sides, key=lambda side: forecasts[side].looseness[0])
         steps, _, _, looseness = forecasts[side]
         count = np.argmin(np.append(looseness < _CLOSE, False))
-        track = np.count_nonzero(np.abs(problem.seconds[steps] - problem.seconds[steps[0]]) <= _TRACK)
+        track = np.count_nonzero(np.abs(problem.seconds[steps] - problem.seconds[steps[0]]) <= TRACK)
         grown = []
         for guess in guesses:
             with suppress(ModelError):
@@ -87,7 +87,8 @@ def _forecast(guess: Guess, side: int, count: int | None = None) -> _Forecast:
     steps = np.arange(arc.steps.stop, len(problem.rows)) if side else np.arange(arc.steps.start)[::-1]
     ahead = np.abs(problem.seconds[steps] - problem.seconds[steps[0]])
     steps = steps[:count] if count else steps[ahead <= DAY + np.ptp(arc.seconds)]
-    mean, cov = solution.belief(-side)
+    with np.errstate(invalid="ignore"):  # An open orbit gives NaN, which `equinoctial` refuses.
+        mean, cov = solution.belief(-side)
     legs = onward(arc.world, mean, arc.seconds[-side], problem.seconds[steps], arc.setting.sizes)
     elements, covs = equinoctial(legs.ends), carried(cov, legs, solution.density)
     phase = np.linalg.inv(derivative(elements))[:, 5]
@@ -112,8 +113,8 @@ def _grown(guess: Guess, side: int, forecast: _Forecast | None, count: int) -> l
         windings = turns[np.abs(shift + turns) <= reach].tolist()
     elements[steps] = predicted + shift * np.eye(8)[5]
     known = np.flatnonzero(np.isfinite(elements[:, 0]))
-    tracks = problem.seconds[known] // _TRACK
-    old = np.unique(problem.seconds[np.setdiff1d(known, steps)] // _TRACK)
+    tracks = problem.seconds[known] // TRACK
+    old = np.unique(problem.seconds[np.setdiff1d(known, steps)] // TRACK)
     recent = known[tracks >= old[-_MEMORY:][0]] if side else known[tracks <= old[:_MEMORY][-1]]
     window, grown = slice(recent[0], recent[-1] + 1), []
     for winding in windings:

@@ -5,7 +5,7 @@ from scipy.special import chdtri
 
 from beliefkit.space.orbit.observations import KINDS
 from beliefkit.space.orbit.propagator import SIZE
-from beliefkit.space.orbit.smoothing import Solution
+from beliefkit.space.orbit.smoothing import ESTIMATED_NOISE, Solution
 from beliefkit.space.orbit.tracking import unit_of
 
 _FALSE_ALARM = 1e-4
@@ -51,13 +51,18 @@ def looseness(solution: Solution) -> float:
 
 def gross_faults(solution: Solution) -> list[str]:
     """The faults of stations that were found, and that are too large to be left to the fit."""
-    arc, start, found = solution.arc, SIZE, []
-    for bias in arc.setting.biases:
-        part = slice(start, start + len(bias.names))
-        start = part.stop
-        values = solution.run.mean[-1, part]
-        effects = (arc.design[arc.is_reading][bias.rows, :, part] @ values) ** 2
-        if not arc.problem.tracking.expects(bias) and effects.sum() > _GROSS**2 * len(effects):
-            sizes = [f"{name} {value / unit_of(name)[1]:+,.5g}" for name, value in zip(bias.names, values, strict=True)]
-            found.append(f"a station is off in its {bias.cause}, by: {', '.join(sizes)} ({unit_of(bias.names[0])[0]})")
-    return found
+    arc, found = solution.arc, []
+    for bias, values in solution.biases():
+        effects = np.matvec(arc.columns(bias)[arc.is_reading], values)[bias.rows]
+        if arc.problem.tracking.expects(bias) or np.sum(effects**2) <= _GROSS**2 * len(effects):
+            continue
+        unit, size = unit_of(bias.names[0])
+        if bias.lasts == np.inf:
+            sizes = [f"{name} {value / size:+,.5g}" for name, value in zip(bias.names, values[-1], strict=True)]
+            found.append(f"a station is off in its {bias.cause}, by: {', '.join(sizes)} ({unit})")
+        elif bias.cause not in ESTIMATED_NOISE:
+            found.append(
+                f"the {bias.cause} errors are about {bias.std / size:.2g} {unit}, far over the noise that was given or "
+                f"assumed, and change in about {bias.lasts:,.0f} s"
+            )
+    return list(dict.fromkeys(found))

@@ -1,5 +1,6 @@
 """Solving an arc: Gauss-Newton smoothing that chooses the process noise, and rejects outliers, by likelihood."""
 
+from collections.abc import Iterator
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,6 +14,7 @@ from beliefkit.filters.run import Run
 from beliefkit.space.orbit.arc import Arc, Setting, cartesian, derivative
 from beliefkit.space.orbit.elements import MOST_ECCENTRIC
 from beliefkit.space.orbit.propagator import SIZE
+from beliefkit.space.orbit.tracking import Bias
 from beliefkit.space.orbit.trajectory import DENSITY
 
 # For the kinds whose noise is estimated: what is expected, with the weight of three readings, and the least allowed.
@@ -71,12 +73,20 @@ class Solution:
         """The log-likelihood, less a cost for each outlier and for process noise above the default."""
         excess = (self.distances / self.limits)[~self.used].clip(1)
         outliers = np.sum(self.limits[~self.used] + self.arc.counts[~self.used] * np.log(excess)) / 2
-        return self.run.log_likelihood - outliers - _COST_OF_A_DECADE * np.log10(max(self.density / DENSITY, 1))
+        unwhitened = self.run.log_likelihood - np.linalg.slogdet(self.arc.roots)[1].sum()
+        return unwhitened - outliers - _COST_OF_A_DECADE * np.log10(max(self.density / DENSITY, 1))
 
     def belief(self, step: int) -> tuple[np.ndarray, np.ndarray]:
         """The Cartesian mean (8) and covariance at a step."""
         slope = derivative(self.elements[step])
         return cartesian(self.elements[step]), slope @ self.run.cov[step, :SIZE, :SIZE] @ slope.T
+
+    def biases(self) -> Iterator[tuple[Bias, np.ndarray]]:
+        """Each with its estimate (readings, components)."""
+        start = SIZE
+        for bias in self.arc.setting.biases:
+            yield bias, self.run.mean[self.arc.is_reading, start : start + len(bias.names)]
+            start += len(bias.names)
 
     def next_setting(self) -> Setting:
         """With the noise and the sizes of the coefficients that this solution shows."""
@@ -88,7 +98,8 @@ class Solution:
             spare = np.sum(arc.counts[these] - np.trace(self._leverage[these], axis1=1, axis2=2))
             noise[kind] = max(least, np.sqrt((3 * usual**2 + squares) / (3 + max(spare, 0))))
         sizes = np.sqrt(np.mean(self.elements[:, 6:] ** 2 + self.run.std[:, 6:SIZE] ** 2, axis=0))
-        return Setting(self.density, noise, sizes, arc.setting.biases)
+        late = sum(values[:, 0] * bias.rows for bias, values in self.biases() if bias.cause == "clock")
+        return Setting(self.density, noise, sizes, arc.setting.biases, late)
 
 
 def without_outliers(arc: Arc, density: float, used: np.ndarray | None = None) -> Solution:

@@ -28,19 +28,21 @@ _UNITS = {"radec": ARCSECOND, "azel": ARCSECOND, "range": 1.0, "range_rate": 1e-
 
 
 class Bias(NamedTuple):
-    """Constant errors that are estimated with the orbit.
+    """Errors that are estimated with the orbit.
 
     Attributes:
         cause: "earth", a station's "place" or "clock", or a kind of reading.
         names: One for each component.
         rows: A mask of the readings that it affects.
         std: The prior's standard deviation.
+        lasts: Its correlation time in seconds, as a first-order Gauss-Markov process. By default it is constant.
     """
 
     cause: str
     names: tuple[str, ...]
     rows: np.ndarray
     std: float
+    lasts: float = np.inf
 
 
 class Linearized(NamedTuple):
@@ -120,12 +122,12 @@ class Tracking:
                 found.append(Bias("clock", (prefix + "clock",), rows, 1e-4))
         return found
 
-    def residuals(self, rows: np.ndarray, states: np.ndarray) -> np.ndarray:
-        """Shape (..., rows, 3), for states (..., rows, 6) at the readings' times."""
+    def residuals(self, rows: np.ndarray, states: np.ndarray, late: Any = 0.0) -> np.ndarray:
+        """Shape (..., rows, 3), for states (..., rows, 6) at the readings' times, whose tags are `late` (rows, 1)."""
         kinds, found = self.seen.kinds[rows], np.zeros((*states.shape[:-1], 3))
-        if (sent := self.seen.transmitted[rows] & self.grounded[rows]).any():
+        if (sent := self.seen.transmitted[rows] & self.grounded[rows]).any() or np.any(late):
             flight = 2 * self.distances(rows, states)[..., None] / erfa.CMPS * sent[:, None]
-            states, sites = states + flight * _rate(states), self.sites[rows] + flight * self._spin(rows)
+            states, sites = states + flight * _rate(states), self.sites[rows] + (flight - late) * self._spin(rows)
         else:
             sites = np.broadcast_to(self.sites[rows], (*states.shape[:-1], 19))
         for kind in set(kinds.tolist()):
@@ -145,9 +147,9 @@ class Tracking:
         lengths = np.where(kinds == "range_rate", 3000.0, self.distances(rows, states))
         return self.residuals(rows, states) / np.where(np.isin(kinds, ANGLES), 1.0, lengths)[..., None]
 
-    def linearized(self, rows: np.ndarray, states: np.ndarray) -> Linearized:
+    def linearized(self, rows: np.ndarray, states: np.ndarray, late: np.ndarray) -> Linearized:
         offsets = np.vstack([np.zeros(6), np.diag(_STEPS), -np.diag(_STEPS)])
-        found = self.residuals(rows, states + offsets[:, None])
+        found = self.residuals(rows, states + offsets[:, None], late)
         change = found[7:] - found[1:7]
         angles = np.isin(self.seen.kinds[rows], ANGLES)[:, None]
         change = np.where(angles & (np.abs(change) > 1e-2), 0.0, change)  # A residual of half a turn wraps round.
@@ -158,7 +160,7 @@ class Tracking:
         by_turn = np.cross(by_state[..., :3], lever[..., :3]) + np.cross(by_state[..., 3:], lever[..., 3:])
         spin = EARTH_RATE * self._axes[rows, :, 2] * self.grounded[rows, None]
         by_time = np.matvec(by_state, _rate(states)) + np.matvec(by_turn, spin)
-        return Linearized(found[0], by_state, by_time, by_turn)
+        return Linearized(found[0] - by_time * late, by_state, by_time, by_turn)
 
     def columns(self, bias: Bias, rows: np.ndarray, linear: Linearized) -> np.ndarray:
         """The derivative (rows, 3, components) of the predictions by a bias."""

@@ -8,6 +8,7 @@ import numpy as np
 
 from beliefkit.errors import ModelError, warn
 from beliefkit.progress import progress
+from beliefkit.space.collision.conjunction import Pair
 from beliefkit.space.earth.frames import orbital_axes, rotated, teme_to_celestial
 from beliefkit.space.earth.times import DAY, iso, shifted, utc
 from beliefkit.space.element_sets import ElementSet, Sgp4
@@ -32,7 +33,7 @@ _SECOND = np.timedelta64(1, "s")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Approach:
+class Approach(Pair):
     """A minimum of the distance between two objects.
 
     Attributes:
@@ -55,16 +56,6 @@ class Approach:
     def miss(self) -> np.ndarray:
         """The other's position from the satellite, in its radial, transverse and normal directions, metres."""
         return (self.states[1, :3] - self.states[0, :3]) @ orbital_axes(self.states[0])
-
-    @property
-    def miss_distance(self) -> float:
-        """Metres."""
-        return float(np.linalg.norm(self.states[1, :3] - self.states[0, :3]))
-
-    @property
-    def speed(self) -> float:
-        """The relative speed, m/s."""
-        return float(np.linalg.norm(self.states[1, 3:] - self.states[0, 3:]))
 
     def __repr__(self) -> str:
         return f"Approach({self.secondary.name!r} at {iso(self.time)}, {self.miss_distance:.0f} m)"

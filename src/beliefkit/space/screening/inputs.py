@@ -42,7 +42,9 @@ def picked(objects: list[Any], name: str | None, start: Any, is_own: bool) -> tu
     pieces = [each for each in named if not isinstance(each, ElementSet)]
     if (count := len({(each.name, each.designator) for each in pieces}) or len({s.identity for s in sets})) != 1:
         called = "" if name is None else f" called {name!r}"
-        raise ModelError(f"--object: there are {count} objects{called}. Pick one by its catalogue number")
+        similar = sorted({each.name for each in objects if name and name.casefold() in each.name.casefold()} - {name})
+        hint = f", or by its whole name, such as {', '.join(map(repr, similar[:3]))}" if similar else ""
+        raise ModelError(f"--object: there are {count} objects{called}. Pick one by its catalogue number{hint}")
     if pieces:
         first = min(each.epoch if isinstance(each, Prediction) else each.span[0] for each in pieces)
         return pieces, first if start is None else start
