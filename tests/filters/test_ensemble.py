@@ -114,6 +114,33 @@ def test_a_large_state_takes_no_dense_covariance(tmp_path):
         bk.ExtendedKalmanFilter(model).predict(start)
 
 
+def test_the_default_size_gives_an_honest_spread_or_a_warning():
+    field = bk.Model(bk.Motion(lambda x: x + 0.1 * (np.roll(x, 1) - x), 0.01), bk.Sensor(lambda x: x[::2], 0.1))
+    start = bk.Gaussian(np.zeros(80), 1)
+    truth, z = field.simulate(start, 40, rng=0)
+    run = bk.EnsembleKalmanFilter(field, rng=0).run(start, z)
+    assert np.mean((run.mean - truth)[20:] ** 2) / np.mean(run.std[20:] ** 2) == pytest.approx(1, abs=0.15)
+    for options in ({"inflation": 1.02}, {"localization": 2}, {"members": 100}):
+        assert len(bk.EnsembleKalmanFilter(field, **options).predict(start)) == 100
+    with pytest.warns(UserWarning, match="localization: without it, 100 members"):
+        bk.EnsembleKalmanFilter(field).predict(bk.Gaussian(np.zeros(600), 1))
+
+
+def test_by_default_readings_leave_alone_what_they_say_nothing_about():
+    model = bk.Model(bk.Motion(np.eye(20), np.repeat([1, 0], 10)), bk.Sensor(np.eye(10, 20), 1))
+    start = bk.Gaussian(np.zeros(20), 1)
+    run = bk.EnsembleKalmanFilter(model, rng=0).run(start, model.simulate(start, 50, rng=0).observations)
+    close(run.std[-1, 10:], 1)
+    close(run.mean[-1, 10:], 0, atol=1e-9)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_motion_may_draw_some_of_its_noise_itself():
+    model = bk.Model(bk.Motion(lambda x: x + np.random.normal(), 1), bk.Sensor(1, 1))
+    run = bk.EnsembleKalmanFilter(model, rng=0).run(bk.Gaussian(0, 1), np.zeros(100))
+    assert np.mean(run.std[10:] ** 2) == pytest.approx(3**0.5 - 1, abs=0.02)
+
+
 def test_the_covariance_is_there_when_asked_for():
     tracker = bk.EnsembleKalmanFilter(bk.Model(bk.Motion(np.eye(9), 1), bk.Sensor(np.eye(9), 1)), 4, rng=0)
     run = tracker.run_many(bk.Gaussian(np.zeros(9), 1), [np.zeros((2, 9))] * 2)

@@ -6,8 +6,9 @@ a transform of its own (Hunt, Kostelich and Szunyogh, 2007).
 
 import math
 import numbers
+import warnings
 from collections.abc import Mapping
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +17,8 @@ from scipy import sparse, special
 from beliefkit import CompiledModel, Filter, Gate, Model, ModelError, Particles, Space, Step
 
 _DEFAULT_MEMBERS = 100
+# With no other remedy for sampling error, members must well outnumber components. Past the most, a step takes seconds.
+_MEMBERS_PER_DOF, _MOST_MEMBERS = 4, 2000
 _HALF_WIDTH = math.sqrt(10 / 3)  # Of Gaspari and Cohn's taper, in standard deviations of the Gaussian that it follows.
 _LEAST_NOISE = 1e-12  # An exact reading is given this share of its spread as noise, so that it can be whitened.
 _ENTRIES_AT_ONCE = 1 << 21
@@ -63,6 +66,8 @@ class EnsembleKalmanFilter(Filter, kind="ensemble"):  # type: ignore[call-arg]  
 
     Args:
         members: How many. By default equally weighted `Particles` keep their number, and any other belief gets 100.
+            With neither `inflation` nor `localization`, a state of 25 to 500 components gets 4 for each, and the
+            motion's noise is drawn uncorrelated with the members.
         inflation: Multiplies the members' deviations from their mean at each prediction.
         localization: How much each component of a reading may correct each component of the state. A number is a
             radius along a ring of the state's components: the weight is about exp(-d² / 2 radius²) at a distance d
@@ -100,11 +105,20 @@ class EnsembleKalmanFilter(Filter, kind="ensemble"):  # type: ignore[call-arg]  
         self.inflation: float = float(inflation)
         self.localization: Any = localization
         self._compiled: CompiledModel = model.compile()
+        is_noisy = model.motion.noise is not None or model.motion.action_noise is not None
+        is_untuned = members is None and localization is None and inflation == 1
+        self._noiseless: CompiledModel | None = self._compiled if is_noisy and is_untuned else None
         self._tapers: dict[Any, tuple[Any, sparse.csr_array]] = {}
 
     def predict(self, belief: Any, action: Any = None, **inputs: Any) -> Ensemble:
         ensemble = self._ensemble(belief)
         states = self._compiled.over(ensemble).draw_next(ensemble.states, action, self.rng, **inputs)
+        if self._noiseless is not None and len(states) >= _MEMBERS_PER_DOF * ensemble.space.dof:
+            move = partial(self._noiseless.over(ensemble).move, action=action, **inputs)
+            if np.array_equal(move(ensemble.states[:16]), move(ensemble.states[:16])):
+                states = _decorrelated(ensemble.space, move(ensemble.states), states)
+            else:  # The function draws for itself, so its noise cannot be told from its move.
+                self._noiseless = None
         if self.inflation != 1 and np.any(inputs.get("dt", 1) != 0):
             mean, deviations = ensemble.space.centred(states)
             states = ensemble.space.plus(mean, self.inflation * deviations)
@@ -164,13 +178,22 @@ class EnsembleKalmanFilter(Filter, kind="ensemble"):  # type: ignore[call-arg]  
                 raise ModelError("belief: an ensemble needs 2 members or more")
             kept = isinstance(belief, Ensemble) and belief.space == space
             return belief if kept else Ensemble(belief.states, space.angles, rotations=space.rotations)
-        count = self.members or _DEFAULT_MEMBERS
+        count = self.members or self._enough_members(space.dof)
         deviations = belief.space.centred(belief.sample(count, self.rng))[1]
         if count > space.dof:
             scale = np.where(belief.std > 0, belief.std, 1)
             variances, axes = np.linalg.eigh(belief.cov / scale / scale[:, None])
             deviations = self._orthogonal(count, space.dof) @ (np.sqrt(count * variances.clip(0)) * axes).T * scale
         return Ensemble(space.plus(belief.mean, deviations), space.angles, rotations=space.rotations)
+
+    def _enough_members(self, dof: int) -> int:
+        if self.localization is not None or self.inflation != 1:
+            return _DEFAULT_MEMBERS
+        if _MEMBERS_PER_DOF * dof <= _MOST_MEMBERS:
+            return max(_DEFAULT_MEMBERS, _MEMBERS_PER_DOF * dof)
+        problem = f"localization: without it, {_DEFAULT_MEMBERS} members understate the error of {dof} components"
+        warnings.warn(f"{problem}. Give localization, or members if the state varies in few directions", stacklevel=2)
+        return _DEFAULT_MEMBERS
 
     def _orthogonal(self, count: int, columns: int) -> np.ndarray:
         """Random orthonormal columns that each sum to 0."""
@@ -210,6 +233,20 @@ class EnsembleKalmanFilter(Filter, kind="ensemble"):  # type: ignore[call-arg]  
                 raise ModelError(f"localization: expected weights from 0 to 1, of shape {shape}")
             self._tapers[key] = None, weights
         return self._tapers[key][1]
+
+
+def _decorrelated(space: Space, moved: np.ndarray, drawn: np.ndarray) -> np.ndarray:
+    """The drawn members, with noise that has no chance correlation with the `moved` ones (after Pham, 2001).
+
+    Through such correlations every reading would shrink the spread of components that it says nothing about.
+    """
+    noise = space.minus(drawn, moved)
+    if not noise.any():
+        return drawn
+    mean, count = noise.mean(axis=0), len(noise)
+    basis = np.linalg.qr(np.c_[np.ones(count), space.centred(moved)[1]])[0]
+    rest = noise - basis @ (basis.T @ noise)
+    return space.plus(moved, mean + rest * math.sqrt(count / (count - basis.shape[1])))
 
 
 def _whitened(rows: np.ndarray, R: np.ndarray, spread: np.ndarray, seen: np.ndarray) -> tuple[np.ndarray, float]:
