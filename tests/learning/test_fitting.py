@@ -303,3 +303,17 @@ def test_each_uneven_track_keeps_its_own_start_and_inputs(threads):
     data[4][2] = np.inf
     with pytest.raises(bk.ModelError, match="^track 4: step 2"):
         bk.fit_many(build, {"variance": 5}, data, pushes)
+
+
+def test_a_fit_that_outliers_sway_says_so_and_a_gate_cures_it():
+    def build(q, r, gate=None):
+        return bk.Model(bk.Motion(1, q), bk.Sensor(1, r, gate=gate)), bk.Gaussian([0], 100)
+
+    model, start = build(1, 4)
+    readings = model.simulate(start, 600, rng=0).observations
+    assert bk.fit(build, {"q": 1, "r": 1}, readings).message == "converged"
+    readings[[100, 400]] += 200
+    with pytest.warns(RuntimeWarning, match=r"outliers, first at step 100 \(2 in all\)"):
+        assert "gate" in bk.fit(build, {"q": 1, "r": 1}, readings).message
+    gated = bk.fit(lambda q, r: build(q, r, 0.9999), {"q": 1, "r": 1}, readings)
+    assert gated.parameters["r"] == pytest.approx(4, rel=0.25)

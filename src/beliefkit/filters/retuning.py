@@ -34,6 +34,7 @@ def _scaled(noise: Given, variance: float) -> Given:
     scaled = copy.deepcopy(noise)  # It knows which inputs its function takes.
     function = scaled.function
     scaled.function = lambda *state, **inputs: variance * np.asarray(function(*state, **inputs))
+    scaled.densities = {name: variance * density for name, density in noise.densities.items()}
     return scaled
 
 

@@ -11,14 +11,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from beliefkit.beliefs.stack import Stack
-from beliefkit.errors import ImpossibleObservation, ModelError, expecting_lost_tracks
+from beliefkit.errors import ImpossibleObservation, ModelError, expecting_lost_tracks, warn
 from beliefkit.filters.base import Filter
 from beliefkit.filters.choose import choose_filter
 from beliefkit.filters.tracks import Tracks
 from beliefkit.learning.bhhh import Objective, Optimum, Point
+from beliefkit.learning.checking import wild_readings
 from beliefkit.learning.parameters import Free, Parameter
 from beliefkit.learning.response_surface import maximise_noisy
 from beliefkit.learning.restarts import maximise_with_restarts
+from beliefkit.models.model import Model
 from beliefkit.models.series import is_scalar
 from beliefkit.progress import progress
 
@@ -28,6 +30,7 @@ Start = Mapping[str, Free | ArrayLike]
 _MAX_PARAMETERS = 100
 _MAX_TERMS = 1 << 16
 _NOISE_SEEDS = 4
+_SUSPECT = 36.0  # With no NIS above this, no one reading has much sway.
 _MAX_FOR_SECOND_TRY = 6  # Free numbers. A response surface needs points in the square of their count.
 
 
@@ -41,7 +44,7 @@ class Fit:
             where no maximum was found, and infinite for one that the data do not determine.
         log_likelihood: At `parameters`.
         converged: Whether `parameters` is confirmed as a maximum, which may be a local one, that determines them all.
-        message: Why it did not converge, or which parameters are at a bound.
+        message: Why it did not converge, which parameters are at a bound, and whether outliers sway them.
         tracker: The filter at `parameters`, with its `model`.
         belief: The start belief at `parameters`.
         evaluations: How many times the model was built and run.
@@ -90,7 +93,17 @@ def fit(
     def terms(tracker: Filter, belief: Any) -> np.ndarray:
         return tracker.run(belief, observations, action, predict_first, **inputs).steps.log_likelihood.copy()
 
-    return _Problem(build, start, terms).fit()
+    best = _Problem(build, start, terms).fit()
+    if best.tracker.rng is not None or not isinstance(best.model, Model) or best.model.is_gated:
+        return best
+    with expecting_lost_tracks():
+        run = best.tracker.run(best.belief, observations, action, predict_first, **inputs)
+    wild = wild_readings(run, inputs.get("sensor")) if np.any(run.steps.get("nis", 0.0) > _SUSPECT) else None
+    if wild is None or not wild.any():
+        return best
+    problem = f"the noise is inflated by outliers, first at step {wild.argmax()} ({wild.sum()} in all)"
+    warn(problem := f"{problem}. Give the sensor a gate, and fit again", RuntimeWarning)
+    return replace(best, message=f"{best.message}; {problem}")
 
 
 def fit_many(

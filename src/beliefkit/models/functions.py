@@ -5,6 +5,7 @@ import inspect
 import pickle
 from collections.abc import Callable, Collection, Mapping
 from functools import cached_property
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,7 @@ class UserFunction:
     """
 
     vectorized = False  # For one that was pickled without it.
+    densities: Mapping[str, Any] = MappingProxyType({})  # What a built-in motion's noise is made from.
 
     def __init__(
         self,

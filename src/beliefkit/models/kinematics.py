@@ -37,6 +37,7 @@ def noise(order: int, dimensions: int, density: Given) -> UserFunction:
         block = checks.covariance("noise_density", density, dimensions)
         fixed = UserFunction("noise_density", lambda dt: _blocks(_integrated(order, dt), block), True, constant=True)
         fixed.definite = bool(checks.factorize("noise_density", block, dimensions).weights.all())
+        fixed.densities = {"noise_density": density}
         return fixed
     function, takes_dt = density.function, "dt" in density.required
 
@@ -65,4 +66,6 @@ def turn(noise_density: float, turn_density: float) -> tuple[UserFunction, UserF
         cov[:4, :4], cov[4, 4] = _blocks(_integrated(2, dt), noise_density * np.eye(2)), turn_density * dt
         return cov
 
-    return UserFunction("motion", _arc, constant=True), UserFunction("noise_density", noise_cov, True, constant=True)
+    noise = UserFunction("noise_density", noise_cov, True, constant=True)
+    noise.densities = {"noise_density": noise_density, "turn_density": turn_density}
+    return UserFunction("motion", _arc, constant=True), noise

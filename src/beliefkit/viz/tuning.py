@@ -79,7 +79,9 @@ class Tuning:
 def _noise_lines(owner: str, part: Any, factor: float) -> Iterator[str]:
     own = "noise_density" if part.tolerance else "noise_cov"
     for name, noise in ((own, part.noise), ("action_noise_cov", part.action_noise)):
-        if isinstance(noise, UserFunction):
+        if isinstance(noise, UserFunction) and noise.densities:
+            yield from (f"{owner}: {key}={rounded(each * factor**2, 6)}" for key, each in noise.densities.items())
+        elif isinstance(noise, UserFunction):
             yield f"{owner}: {noise.role} times {factor**2:.6g}"
         elif noise is not None and noise.any():
             yield f"{owner}: {name}={rounded(noise * factor**2, 6)}"
