@@ -3,6 +3,7 @@
 import _thread
 import enum
 import pickle
+import signal
 import threading
 import time
 import tracemalloc
@@ -353,14 +354,16 @@ def test_a_seed_gives_one_series_of_plans_wherever_it_runs():
     assert others == [first, first] and first[0] != first[1]
 
 
-def test_the_clock_ends_a_search_and_so_does_ctrl_c():
+def test_the_clock_ends_a_search_and_so_does_ctrl_c(request):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts with it ignored.
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     planner = bk.Planner(tiger(), seconds=0.05, simulations=10**10, rng=0)
     assert 0 < planner.plan(doors(0.5)).simulations < 10**7
     threading.Timer(0.05, _thread.interrupt_main).start()
     began = time.monotonic()
     with pytest.raises(KeyboardInterrupt):
-        planner.with_budget(seconds=600).action(doors(0.5))
-    assert time.monotonic() - began < 60
+        planner.with_budget(seconds=60).action(doors(0.5))
+    assert time.monotonic() - began < 20
 
 
 def test_a_full_tree_stops_growing_and_still_chooses_well(monkeypatch):

@@ -356,3 +356,27 @@ def test_a_million_steps_do_not_drift():
     model = bk.DiscreteModel([[0.9, 0.1], [0.3, 0.7]], np.eye(2))
     run = bk.DiscreteFilter(model).run(model.start, np.full(1_000_000, np.nan))
     assert run.final.probs == pytest.approx([0.75, 0.25], rel=1e-14)
+
+
+@pytest.mark.machine_code
+@pytest.mark.parametrize("states", [1, 5, 17, 40])
+def test_runs_of_any_length_give_what_the_forward_algorithm_does_again_and_again(states):
+    rng = np.random.default_rng(states)
+    moves = rng.dirichlet(np.ones(states), (2, states)) * (rng.random((states, states)) < 4 / states) + np.eye(states)
+    moves /= moves.sum(axis=2, keepdims=True)
+    sights = rng.dirichlet(np.ones(3), (2, states))
+    model = bk.DiscreteModel(dict(zip("ab", moves, strict=True)), dict(zip("ab", sights, strict=True)))
+    tracker = bk.DiscreteFilter(model)
+    for steps, predict_first in [(6, True), (6, False), (200, True)] * 3:
+        seen, belief, probs, scores = rng.integers(3, size=steps), model.start.probs, [], []
+        for step, each in enumerate(seen):
+            belief = (belief @ moves[1] if step or predict_first else belief) * sights[1][:, each]
+            scores.append(np.log(belief.sum()))
+            probs.append(belief := belief / belief.sum())
+        run = tracker.run(model.start, seen, "b", predict_first)
+        assert run.probs == pytest.approx(np.array(probs), rel=1e-12) and run.probs.flags.writeable
+        assert run.steps.log_likelihood == pytest.approx(scores) and run.final.probs == pytest.approx(belief)
+        assert run.final.step.log_likelihood == pytest.approx(scores[-1])
+    assert tracker.run(model.start, [0, 1, None, 1, 0, 2], "b").steps.log_likelihood[2] == 0
+    with pytest.raises(bk.ModelError, match="step 5"):
+        tracker.run(model.start, [0, 1, 2, 1, 0, 3], "b")

@@ -158,6 +158,7 @@ def test_a_belief_that_an_override_makes_afresh_keeps_its_gates_memory(stock, ve
         return afresh(getattr(stock, verb)(self, afresh(belief), *arguments, **inputs))
 
     tracker = type("Rebuilding", (stock,), {verb: rebuilt})(bk.Model(bk.Motion(1, 0.01), bk.Sensor(1, 1, gate=0.999)))
+    tracker = tracker.with_rng(np.random.default_rng(0))
     assert tracker.run(START, np.repeat([0, 50], [20, 40])).final.mean == pytest.approx([50], abs=0.5)
 
 

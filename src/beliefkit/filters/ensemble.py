@@ -106,7 +106,7 @@ class EnsembleKalmanFilter(Filter, kind="ensemble"):  # type: ignore[call-arg]  
         self.localization: Any = localization
         self._compiled: CompiledModel = model.compile()
         is_noisy = model.motion.noise is not None or model.motion.action_noise is not None
-        is_untuned = members is None and localization is None and inflation == 1
+        is_untuned = localization is None and inflation == 1
         self._noiseless: CompiledModel | None = self._compiled if is_noisy and is_untuned else None
         self._tapers: dict[Any, tuple[Any, sparse.csr_array]] = {}
 

@@ -9,7 +9,7 @@ from beliefkit.beliefs import checks
 from beliefkit.errors import ModelError
 from beliefkit.filters import kalman
 from beliefkit.filters.extended import ExtendedKalmanFilter
-from beliefkit.filters.gaussian.gate import _shift
+from beliefkit.filters.gaussian.gate import shift_of
 from beliefkit.filters.gaussian.state import Estimate, LoopCarry, Report, ReportCarry, State, Transformed
 from beliefkit.filters.gaussian.wide_angles import nodes, with_wide_angles
 from beliefkit.filters.iteration import is_poorly_linearized, iterate
@@ -91,7 +91,7 @@ class UnscentedKalmanFilter(ExtendedKalmanFilter, kind="unscented"):
         result, kept, poor = LoopCarry(ops, once), ReportCarry(ops, report), ops.variable(False)
         # A gated outlier leads far from the belief, where the sensor need not even be defined.
         limit = None if sensor.gate is None else context.memory(sensor.gate)[sensor.dof]
-        with k.when(limit is None or _shift(context, state, once, self._sources) <= limit):
+        with k.when(limit is None or shift_of(context, state, once, self._sources) <= limit):
             poor.value = is_poorly_linearized(context, sensor, belief, expected, first, seen)
         with k.when(poor.value | vague):
             new, report, moved = iterate(context, correct, first, report, _ITERATIONS - 1)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from beliefkit.beliefs.step import Step
 from beliefkit.errors import ImpossibleObservation, ModelError
 from beliefkit.filters.discrete import kernels
 from beliefkit.filters.discrete.series import NO_MOVE, IndexedSeries, packed_table, table_rows, whole_table
+from beliefkit.filters.discrete.strips import LANES
 from beliefkit.filters.discrete.tracks import end_to_end, packed_starts, stack_of
 from beliefkit.filters.fused import FusedFilter
 from beliefkit.filters.run import Run
@@ -24,6 +25,10 @@ from beliefkit.models.discrete.model import DiscreteModel, check_tables
 from beliefkit.models.series import elapses
 from beliefkit.progress import progress
 
+if TYPE_CHECKING:
+    from beliefkit.filters.discrete.entry import Builtins
+
+_LONGEST_SHORT_RUN = 128
 _WORK_PER_CALL = 10_000_000  # Table entries. At worst each costs an exponential, so Ctrl-C waits about 0.2 s.
 _new = object.__new__
 
@@ -31,6 +36,10 @@ _new = object.__new__
 def _lasting(value: Any) -> bool:
     """Whether a checked value can be looked up again: it cannot change, and it equals itself."""
     return value is None or (isinstance(value, str | int | float | tuple | np.generic) and value == value)
+
+
+def _refuse(*_: Any) -> None:
+    return None
 
 
 class DiscreteFilter(FusedFilter, kind="discrete"):
@@ -47,13 +56,16 @@ class DiscreteFilter(FusedFilter, kind="discrete"):
         self.model = model
         self._moves = kernels.Moves.of(model.transitions)
         self._table = whole_table(model)
-        self._names, self._room = model.state_names, len(model.states) + kernels.LANES
+        self._names, self._room = model.state_names, len(model.states) + LANES
+        self._labels = model.states if self._names.named else None
         self._steps_per_call = 1 + _WORK_PER_CALL // (len(self._moves.values) // len(model.transitions) + self._room)
         self._quick = self._table is not None and self._steps_per_call > 1  # The quick path is one call.
         self._checked: dict[Any, tuple[float, float, float]] = {}
+        self._short_runs: dict[Any, Any] = {}  # By length, action and first move: None after one run, then a builtin.
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in ("_native", "_moves", "_back")}
+        native = "_builtins", "_native", "_moves", "_back"
+        return {name: value for name, value in vars(self).items() if name not in native} | {"_short_runs": {}}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _moves=kernels.Moves.of(state["model"].transitions))
@@ -97,11 +109,15 @@ class DiscreteFilter(FusedFilter, kind="discrete"):
         return Categorical._of(beliefs[0, 1], self._names, score[0, 0] + shift if row else blank)
 
     @cached_property
-    def _native(self) -> Any:
-        from beliefkit.filters.discrete.entry import one_step
+    def _builtins(self) -> "Builtins":
+        from beliefkit.filters.discrete.entry import Builtins
 
         assert self._table is not None
-        return one_step(self._moves, self._table)
+        return Builtins(self._moves, self._table)
+
+    @cached_property
+    def _native(self) -> Any:
+        return self._builtins.step()
 
     def _results(self, starts: Any, tracks: int, steps: int) -> tuple[np.ndarray, np.ndarray]:
         """Room for each track's packed beliefs, with its start filled in, and for its log-likelihoods."""
@@ -141,11 +157,46 @@ class DiscreteFilter(FusedFilter, kind="discrete"):
         return unpack(self._forward_many(probs, series, range(len(actions)))[0][:, 1])
 
     def _run(self, belief: Any, observations: Any, predict_first: bool, smooth: bool, inputs: dict[str, Any]) -> Run:
-        series = self._series(observations, inputs.pop("action"), predict_first, inputs)
+        action = inputs.pop("action")
+        if not (smooth or inputs) and (run := self._short_run(belief, observations, action, predict_first)) is not None:
+            return run
+        series = self._series(observations, action, predict_first, inputs)
         beliefs, scores, final = self._forward(belief, series)
         if smooth:
             self._backward(series, beliefs, np.empty(0))
         return self._as_run(beliefs, scores, final)
+
+    def _short_run(self, belief: Any, observations: Any, action: Any, predict_first: bool) -> Run | None:
+        """One native call, for a short series of indices that is like an earlier one. None for anything else."""
+        try:
+            key = (steps := len(observations)), action, predict_first
+            if belief._names is not self._names or not 1 < steps <= _LONGEST_SHORT_RUN or not _lasting(action):
+                return None
+            call = self._short_runs[key] or self._bind_short_run(*key)
+        except KeyError:
+            self._short_runs[key] = None
+            return None
+        except (TypeError, AttributeError):
+            return None
+        if not (data := call(belief._data, observations)):
+            return None
+        size, final, numbers = len(belief._data) - 8, _new(Categorical), bytearray(data)
+        final._data, final._names = data[(steps - 1) * size : steps * size] + data[-8:], self._names
+        probs, scores = (
+            np.ndarray((steps, size // 8), float, numbers),
+            np.frombuffer(numbers, float, steps, steps * size),
+        )
+        return Run._of(steps=Step(log_likelihood=scores), final=final, probs=probs, names=self._labels)
+
+    def _bind_short_run(self, steps: int, action: Any, predict_first: bool) -> Any:
+        model, names, move = self.model, self.model.observation_names, self.model.action_index(action)
+        if steps < self._steps_per_call and self._table is not None and names._takes_indices:
+            (first_row,) = table_rows(model, self._table, np.array([move]), np.zeros(1, np.int64))[1]
+            call = self._builtins.run(steps, move if predict_first else NO_MOVE, move, first_row, len(names))
+        else:
+            call = _refuse
+        self._short_runs[steps, action, predict_first] = call
+        return call
 
     def most_likely_path(
         self, belief: Any, observations: Any, action: Any = None, predict_first: bool = True, **inputs: Any
@@ -238,5 +289,4 @@ class DiscreteFilter(FusedFilter, kind="discrete"):
             kernels.backward(self._back, *arguments, counts, scratch)
 
     def _as_run(self, beliefs: np.ndarray, scores: np.ndarray, final: Any) -> Run:
-        names = self.model.states if self.model.state_names.named else None
-        return Run(Step(log_likelihood=scores), final, probs=unpack(beliefs[..., 1:, :]), names=names)
+        return Run(Step(log_likelihood=scores), final, probs=unpack(beliefs[..., 1:, :]), names=self._labels)

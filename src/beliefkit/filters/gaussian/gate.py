@@ -49,7 +49,7 @@ class GatedCarry(LoopCarry):
         verdict = where(nis > gating.far(sensors[0].dof), packed.INEXPLICABLE, packed.ACCEPTED)
         if self.records:
             records = [Record(*(variable.value for variable in record)) for record in self.records]
-            shift = _shift(context, self.get(), new, self.kernels.tracker._sources)
+            shift = shift_of(context, self.get(), new, self.kernels.tracker._sources)
             reading = gating.Reading(nis, count, shift * ops.reciprocal(nis))
             records[index] = own = gating.recorded(records, index, rejected, reading)
             for variable, value in zip(self.records[index], own, strict=True):
@@ -78,7 +78,7 @@ class GatedCarry(LoopCarry):
         return report._replace(log_likelihood=where(rejected, tail, report.log_likelihood), gain=gain), verdict.value
 
 
-def _shift(context: StepContext, old: State, new: State, sources: int) -> Any:
+def shift_of(context: StepContext, old: State, new: State, sources: int) -> Any:
     """The squared Mahalanobis distance by which a correction moves the mean, in the mode that it moves most.
 
     The last components, the `sources` of a local step, follow the others. They could only add rounding error.
