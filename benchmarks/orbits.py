@@ -151,17 +151,20 @@ def sightings():
     def misses(states, rows):
         return (erfa.pn(states[:, :3] - sites[rows])[1] - erfa.s2c(*seen.values[rows].T)).ravel()
 
-    def sgp4_misses(values, rows):
-        return misses(replace(start, **dict(zip(names, values, strict=True))).state(seen.times[rows]), rows)
+    def sgp4_misses(values, rows, weights=1):
+        return weights * misses(replace(start, **dict(zip(names, values, strict=True))).state(seen.times[rows]), rows)
 
-    print("\n| Withheld from | Sightings | beliefkit, RMS | SGP4 least squares |\n|---|---|---|---|")
-    for cut in np.array(["2010-03-28T12", "2010-03-29T12", "2010-03-31T12", "2010-04-01T00"], "M8[h]"):
+    print("\n| Withheld from | Sightings | beliefkit, RMS | SGP4 least squares | Weighted |\n|---|---|---|---|---|")
+    stds = np.hypot(seen.noise, 0.007 * seen.time_noise)  # It crosses the sky at about 0.007 rad/s.
+    for cut in np.datetime64("2010-03-27T12") + np.array([0, 24, 48, 72, 96, 108]):
         before, night = seen.times < cut, (seen.times >= cut) & (seen.times < cut + 24)
         fit, guess = space.determine_orbit(seen[before], list(stations.values())), [getattr(start, n) for n in names]
         scales = [1e-5, 1e-5, 1e-3, 1e-3, 1e-2, 1e-2, 1e-6]
-        peer = least_squares(sgp4_misses, guess, x_scale=scales, diff_step=1e-7, args=(before,)).x
-        both = misses(fit.at(seen.times[night]).mean, night), sgp4_misses(peer, night)
-        cells = (f"{60 * np.degrees(np.sqrt(each @ each / night.sum())):.1f}′ |" for each in both)
+        found = [misses(fit.at(seen.times[night]).mean, night)]
+        for weights in 1, 1e-3 / stds[before].repeat(3):
+            peer = least_squares(sgp4_misses, guess, x_scale=scales, diff_step=1e-7, args=(before, weights)).x
+            found.append(sgp4_misses(peer, night))
+        cells = (f"{60 * np.degrees(np.sqrt(each @ each / night.sum())):.1f}′ |" for each in found)
         print(f"| {cut} | {night.sum()} |", *cells)
 
 

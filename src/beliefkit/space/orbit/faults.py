@@ -1,6 +1,5 @@
 """What process noise would otherwise absorb: light debris, a station that is off, and errors that wander."""
 
-from collections.abc import Sequence
 from contextlib import suppress
 from copy import copy
 
@@ -41,13 +40,10 @@ def _least_density(solution: Solution) -> float:
     return densities(solution.arc)[0]
 
 
-def _joined(biases: Sequence[Bias], more: list[Bias]) -> list[Bias]:
-    return [*(old for old in biases if all(old.names != new.names for new in more)), *more]
-
-
 def _with_biases(solution: Solution, more: list[Bias]) -> Solution:
     setting = solution.next_setting()
-    return _if_better(solution, setting._replace(biases=_joined(setting.biases, more)), _CLEAR_GAIN / 2)
+    kept = [old for old in setting.biases if all(old.names != new.names for new in more)]
+    return _if_better(solution, setting._replace(biases=kept + more), _CLEAR_GAIN / 2)
 
 
 def _if_better(solution: Solution, setting: Setting, gain: float) -> Solution:
@@ -66,19 +62,24 @@ def _if_better(solution: Solution, setting: Setting, gain: float) -> Solution:
 
 def _likeliest_wander(solution: Solution) -> list[Bias]:
     """The wandering error, of one kind at every station, that best takes the place of the process noise."""
-    arc, faults = copy(solution.arc), solution.arc.problem.tracking.faults()
+    arc, known = copy(solution.arc), solution.arc.setting.biases
+    faults = [
+        fault._replace(names=tuple(f"wandering {name}" for name in fault.names))
+        for fault in arc.problem.tracking.faults()
+        if fault.cause != "place"
+    ]
 
     def biases(logs: np.ndarray, group: list[Bias]) -> list[Bias]:
         return [fault._replace(std=fault.std * 10 ** logs[0], lasts=10 ** logs[1]) for fault in group]
 
     def cost(logs: np.ndarray, group: list[Bias]) -> float:
-        arc.set_biases(_joined(solution.arc.setting.biases, biases(logs, group)))
+        arc.set_biases([*known, *biases(logs, group)])
         return -arc.run(_least_density(solution), solution.used, smooth=False).log_likelihood
 
     least, found = -solution.run.log_likelihood, []
-    for cause in dict.fromkeys(fault.cause for fault in faults if fault.cause != "place"):
+    for cause in dict.fromkeys(fault.cause for fault in faults):
         group = [fault for fault in faults if fault.cause == cause]
-        if sum(len(bias.names) for bias in _joined(solution.arc.setting.biases, group)) <= MOST_BIASES:
+        if sum(len(bias.names) for bias in [*known, *group]) <= MOST_BIASES:
             options = {"initial_simplex": [[1, 3], [2, 3], [1, 4]], "xatol": 0.1, "fatol": 0.3}
             best = minimize(cost, [1, 3], (group,), "Nelder-Mead", bounds=_WANDERS, options=options)
             if best.fun < least:

@@ -87,8 +87,7 @@ def _forecast(guess: Guess, side: int, count: int | None = None) -> _Forecast:
     steps = np.arange(arc.steps.stop, len(problem.rows)) if side else np.arange(arc.steps.start)[::-1]
     ahead = np.abs(problem.seconds[steps] - problem.seconds[steps[0]])
     steps = steps[:count] if count else steps[ahead <= DAY + np.ptp(arc.seconds)]
-    with np.errstate(invalid="ignore"):  # An open orbit gives NaN, which `equinoctial` refuses.
-        mean, cov = solution.belief(-side)
+    mean, cov = solution.belief(-side)
     legs = onward(arc.world, mean, arc.seconds[-side], problem.seconds[steps], arc.setting.sizes)
     elements, covs = equinoctial(legs.ends), carried(cov, legs, solution.density)
     phase = np.linalg.inv(derivative(elements))[:, 5]

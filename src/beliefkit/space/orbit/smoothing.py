@@ -1,6 +1,7 @@
 """Solving an arc: Gauss-Newton smoothing that chooses the process noise, and rejects outliers, by likelihood."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -142,10 +143,17 @@ def settle(arc: Arc, passes: int = _MOST_PASSES) -> Solution:
         steady = all(abs(np.log(setting.noise[kind] / old)) < 0.02 for kind, old in arc.setting.noise.items())
         steady &= np.allclose(setting.sizes, arc.setting.sizes, rtol=0.2, atol=0)
         if steady and np.all(np.abs(solution.run.mean[:, :SIZE]) <= _SETTLED * solution.run.std[:, :SIZE]):
-            return replace(solution, settled=True)
+            solution = replace(solution, settled=True)
+            break
         arc = _moved(solution, setting, 1.0 if count < 2 * _FREE_PASSES else 0.5)
         solution = likeliest(arc) if count < _FREE_PASSES else without_outliers(arc, solution.density, solution.used)
+    if not _is_closed(solution.elements, 1.0):
+        raise ModelError("observations: no closed orbit fits")
     return solution
+
+
+def _is_closed(elements: np.ndarray, most_eccentric: float) -> bool:
+    return bool(np.all((elements[:, 0] > 0) & (np.hypot(elements[:, 1], elements[:, 2]) < most_eccentric)))
 
 
 def with_positive_coefficients(solution: Solution) -> Solution:
@@ -167,10 +175,8 @@ def _moved(solution: Solution, setting: Setting, share: float) -> Arc:
     arc = solution.arc
     for _ in range(8):
         elements = arc.elements + share * solution.run.mean[:, :SIZE]
-        if np.all((elements[:, 0] > 0) & (np.hypot(elements[:, 1], elements[:, 2]) < MOST_ECCENTRIC)):
-            try:
+        if _is_closed(elements, MOST_ECCENTRIC):
+            with suppress(ModelError):
                 return Arc(arc.problem, arc.steps, elements, setting, arc.world)
-            except ModelError:
-                pass
         share /= 2
     raise ModelError("observations: no closed orbit fits")
