@@ -72,6 +72,10 @@ class Layout(NamedTuple):
         """The number of doubles before the diagnostics."""
         return self.records + self.sensors * RECORD
 
+    def outside(self, coupled: Any) -> np.ndarray:
+        """The places of the first factor's entries for the pairs of components that are not `coupled`."""
+        return HEADER + self.size + np.flatnonzero(np.triu(~np.broadcast_to(coupled, (self.dof, self.dof))))
+
     def report(self, readings: int) -> dict[str, tuple[int, ...]]:
         """The diagnostics in order, with their shapes."""
         return dict(zip(REPORT, [(), (), (), (readings,), (readings,), (readings, self.dof)], strict=True))

@@ -97,6 +97,9 @@ class ExtendedKalmanFilter(GaussianFilter, kind="extended"):
     def _structure(self) -> Hashable:
         return type(self), self.iterations, self._sources
 
+    def _keeps_groups(self, parts: list[Any]) -> bool:
+        return True
+
     def _start(self, belief: Any) -> bytes:
         if not isinstance(belief, Continuous):
             raise ModelError(f"belief: expected a Gaussian, not {type(belief).__name__}")

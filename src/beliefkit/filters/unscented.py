@@ -66,6 +66,9 @@ class UnscentedKalmanFilter(ExtendedKalmanFilter, kind="unscented"):
     def _tables_for(self, model: Model) -> list[Constant]:
         return [nodes(len(model.motion.angles))] if model.motion.angles else []
 
+    def _keeps_groups(self, parts: list[Any]) -> bool:
+        return all(part.affine for part in parts)
+
     def _structure(self) -> Hashable:
         return super()._structure(), self.alpha, self.beta, self.kappa
 

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 from numba import carray, cfunc, njit, types
 
-from beliefkit.filters.discrete.kernels import Moves, step
-from beliefkit.filters.discrete.strips import LANES
+from beliefkit.filters.discrete.kernels import LANES, Moves, step
 from beliefkit.jit.runtime.arguments import Argument
 from beliefkit.jit.runtime.cached import cached
 from beliefkit.jit.runtime.entry import bind
@@ -40,7 +39,8 @@ def _native_step(arrays: Any, state: Any, values: Any, out: Any) -> int:
 
 def _native_run(arrays: Any, state: Any, values: Any, out: Any) -> int:
     moves, table, scratch = _opened(arrays)
-    steps, first_move, move, first_row, kinds = carray(arrays[8], 5, np.int64)
+    settings: Any = carray(arrays[8], 5, np.int64)
+    steps, first_move, move, first_row, kinds = settings
     x = carray(state, table.shape[1])
     probs, scores = carray(out, (steps, len(x))), carray(out, steps * (len(x) + 1))[steps * len(x) :]
     for t, seen in enumerate(carray(values, steps)):

@@ -16,7 +16,6 @@ from beliefkit.beliefs.step import Step
 from beliefkit.errors import ImpossibleObservation, ModelError
 from beliefkit.filters.discrete import kernels
 from beliefkit.filters.discrete.series import NO_MOVE, IndexedSeries, packed_table, table_rows, whole_table
-from beliefkit.filters.discrete.strips import LANES
 from beliefkit.filters.discrete.tracks import end_to_end, packed_starts, stack_of
 from beliefkit.filters.fused import FusedFilter
 from beliefkit.filters.run import Run
@@ -56,7 +55,7 @@ class DiscreteFilter(FusedFilter, kind="discrete"):
         self.model = model
         self._moves = kernels.Moves.of(model.transitions)
         self._table = whole_table(model)
-        self._names, self._room = model.state_names, len(model.states) + LANES
+        self._names, self._room = model.state_names, len(model.states) + kernels.LANES
         self._labels = model.states if self._names.named else None
         self._steps_per_call = 1 + _WORK_PER_CALL // (len(self._moves.values) // len(model.transitions) + self._room)
         self._quick = self._table is not None and self._steps_per_call > 1  # The quick path is one call.

@@ -9,14 +9,17 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
+from llvmlite import ir
+from numba import njit, types
+from numba.core import cgutils
+from numba.extending import intrinsic
 
 from beliefkit.beliefs.categorical import LOG_TINY, TINY
-from beliefkit.filters.discrete.strips import LANES, plain_dot, scaled_product, strip_product
 from beliefkit.jit.runtime.cached import cached
 from beliefkit.memory import aligned
 from beliefkit.models.discrete.tables import Rows, dense
 
+LANES = 16
 _UNDERFLOW = 1e-300
 SAFE = 1e-250  # A sum this large owes nothing to the terms below TINY that it left out.
 
@@ -50,6 +53,31 @@ class Moves(NamedTuple):
                 strip[:, : size - start] = dense(matrix[:, start : start + LANES])
         least, full = float(columns.values.min()), len(columns.values) == len(matrices) * size * size
         return cls(*columns, blocks, 0.0 if full and least > 2 * SAFE else _UNDERFLOW / least)
+
+
+@intrinsic
+def _strip_product(_: Any, x: Any, strip: Any, out: Any) -> Any:
+    """out[:LANES] = max(x, 0) @ strip, summed in vector registers, which Numba's own loops do not do."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        x, strip, out = (
+            context.make_array(t)(context, builder, a) for t, a in zip(signature.args, arguments, strict=True)
+        )
+        lanes, index, zero = ir.VectorType(ir.DoubleType(), LANES), ir.IntType(32), ir.DoubleType()(0)
+        total, other = (cgutils.alloca_once_value(builder, lanes(None)) for _ in range(2))
+        with cgutils.for_range(builder, x.nitems) as loop:
+            weight = builder.load(builder.gep(x.data, [loop.index]))
+            weight = builder.select(builder.fcmp_ordered(">", weight, zero), weight, zero)
+            weights = builder.insert_element(lanes(None), weight, index(0))
+            weights = builder.shuffle_vector(weights, weights, ir.VectorType(index, LANES)(None))
+            row = builder.load(builder.gep(builder.bitcast(strip.data, lanes.as_pointer()), [loop.index]), align=8)
+            added = builder.fadd(builder.load(total), builder.fmul(weights, row))
+            builder.store(builder.load(other), total)  # The two sums take turns, so that additions overlap.
+            builder.store(added, other)
+        both = builder.fadd(builder.load(total), builder.load(other))
+        builder.store(both, builder.bitcast(out.data, lanes.as_pointer()), align=8)
+
+    return types.void(x, strip, out), emit
 
 
 @inner
@@ -99,7 +127,7 @@ def _product(moves: Moves, action: int, x: np.ndarray, out: np.ndarray) -> None:
     size, underflows = len(x), False
     if len(moves.blocks):
         for strip in range(moves.blocks.shape[1]):
-            strip_product(x, moves.blocks[action, strip], out[strip * LANES :])
+            _strip_product(x, moves.blocks[action, strip], out[strip * LANES :])  # type: ignore[call-arg]
     else:
         starts = moves.starts[action * size :]
         for j in range(size):
@@ -139,10 +167,18 @@ def _weigh_exactly(x: np.ndarray, weights: np.ndarray, out: np.ndarray) -> float
 @inlined
 def _weigh(x: np.ndarray, weights: np.ndarray, out: np.ndarray) -> float:
     """out = x * weights / total. Gives log(total), which is -inf if nothing is left. `out` overlaps neither."""
-    total, underflows = plain_dot(x, weights, TINY, out)
+    total, other, underflows = 0.0, 0.0, False  # As above, two sums take turns.
+    for j in range(len(out)):
+        a, b = x[j], weights[j]
+        total, other = other, total + a * b
+        if min(a, a * b) < TINY:
+            underflows |= min(a, b) != 0
+    total += other
     if underflows or total == 0:
         return _weigh_exactly(x, weights, out)
-    scaled_product(x, weights, 1 / total, out)
+    scale = 1 / total
+    for j in range(len(out)):
+        out[j] = x[j] * weights[j] * scale
     return math.log(total)
 
 

@@ -85,6 +85,10 @@ class GaussianFilter(FusedFilter):
     def _admit(self, parts: list[Additive]) -> None:
         """Refuse a bound part, given for each mode, that this filter cannot serve."""
 
+    def _keeps_groups(self, parts: list[Any]) -> bool:
+        """Whether its algebra correlates only components that these parts couple."""
+        return False
+
     def _packed(self, belief: Any) -> bytes:
         if type(belief) is not Gaussian and isinstance(belief, Continuous):
             check_dense(belief.space.size)
@@ -115,12 +119,16 @@ class GaussianFilter(FusedFilter):
         series: Series,
         moves: bool,
         senses: bool = True,
-        many: bool = False,
         gained: tuple[int, ...] = (),
+        starts: np.ndarray | None = None,
+        many: bool = False,
     ) -> GaussianKernels:
+        """Given the packed `starts` along a last axis, it uses any zeros of theirs that the model keeps."""
         layout = Layout.of(data)
         make = partial(self._launcher, data, series, moves, senses, gained)
         launcher = self._launchers.on(series, (layout, gained, moves, senses), make)
+        if starts is not None and launcher.sparse and not np.count_nonzero(starts.take(launcher.sparse[1], -1)):
+            launcher = launcher.sparse[0].on(series)
         return GaussianKernels(self, launcher, layout, launcher.lanes() if many else 1)
 
     def _launcher(self, data: bytes, series: Series, moves: bool, senses: bool, gained: tuple[int, ...]) -> Launcher:
@@ -140,6 +148,8 @@ class GaussianFilter(FusedFilter):
             if launcher.observability is not before:
                 self._fast.clear()  # They hold the old table.
                 self._launchers.clear()
+        if moves and senses and self._keeps_groups(launcher.parts) and (separated := launcher.separated()):
+            launcher.sparse = separated.on(Series.empty()), layout.outside(separated.coupled)
         return launcher
 
     def _step(self, verb: str, belief: Any, observation: Any, action: Any, inputs: dict[str, Any]) -> Any:
@@ -175,7 +185,7 @@ class GaussianFilter(FusedFilter):
             raise_pending()
         data, moves, senses = self._packed(belief), verb != "correct", verb != "predict"
         series = one_track(self._interface, observation, inputs, single=True)
-        kernels = self._kernels(data, series, moves, senses, gained=(gained := self._gained(belief)))
+        kernels = self._kernels(data, series, moves, senses, gained := self._gained(belief), np.frombuffer(data))
         launcher, layout, constants = kernels.launcher, kernels.layout, kernels.launcher.constants
         kernel = launcher.kernel((self._structure(), layout, senses), partial(kernels.step, reports=senses))
         size = layout.state + (sum(map(math.prod, layout.report(launcher.width).values())) if senses else 0)
@@ -194,8 +204,8 @@ class GaussianFilter(FusedFilter):
 
     def _run(self, belief: Any, observations: Any, predict_first: bool, smooth: bool, inputs: dict[str, Any]) -> Run:
         data, series = self._packed(belief), one_track(self._interface, observations, inputs)
-        kernels = self._kernels(data, series, series.moves(predict_first), gained=(gained := self._gained(belief)))
-        start = np.ndarray((1, 1, kernels.layout.state), float, data)
+        start, gained = np.ndarray((1, 1, Layout.of(data).state), float, data), self._gained(belief)
+        kernels = self._kernels(data, series, series.moves(predict_first), True, gained, start)
         results, state = sweep(kernels, start, predict_first, smooth)
         results = {name: array[0] for name, array in results.items()}
         last = [results[name][-1:].tobytes() for name in packed.REPORT]
@@ -215,7 +225,8 @@ class GaussianFilter(FusedFilter):
             return None
         states = self._stacked(tracks.belief, len(tracks.numbers))
         gained = self._gained(tracks.belief[0] if isinstance(tracks.belief, list | tuple | Stack) else tracks.belief)
-        kernels = self._kernels(states[0].tobytes(), series, series.moves(tracks.predict_first), True, True, gained)
+        moves = series.moves(tracks.predict_first)
+        kernels = self._kernels(states[0].tobytes(), series, moves, True, gained, states, many=True)
         results, states = sweep(kernels, states, tracks.predict_first, False, tracks.numbers)
         final = last_beliefs(partial(self._belief, gained=gained), states[:, 0], results, series.lengths)
         return self._as_run(kernels, dict(results), final)

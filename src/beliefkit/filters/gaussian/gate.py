@@ -28,7 +28,7 @@ class GatedCarry(LoopCarry):
         with ops.builder.when(memory[packed.SENSORS] > 0.0):
             for place, variable in enumerate(itertools.chain(*self.records), self.layout.records):
                 variable.value = memory[place]
-        super().__init__(ops, State.load(ops, memory, self.layout))
+        super().__init__(ops, State.load(ops, memory, self.layout), kernels.launcher.coupled)
 
     def save(self, memory: Buffer) -> None:
         for place, number in enumerate(self.layout.header):

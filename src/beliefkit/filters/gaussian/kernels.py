@@ -89,11 +89,12 @@ class GaussianKernels:
         ops, (constants, state, values, out) = self.launcher.ops(k), map(k.memory, k.arguments)
         k.result.value = FAILED
         size, modes, sensors, rotations = (equal(state[i], float(n)) for i, n in enumerate(self.layout.header))
+        fits = size & modes & rotations & (sensors | equal(state[packed.SENSORS], 0.0) | (not self.layout.sensors))
         for place, start in enumerate(self.layout.rotations, self.layout.starts):
-            rotations = rotations & equal(state[place], float(start))
-        with k.when(
-            size & modes & rotations & (sensors | equal(state[packed.SENSORS], 0.0) | (not self.layout.sensors))
-        ):
+            fits = fits & equal(state[place], float(start))
+        for place in self.layout.outside(self.launcher.coupled).tolist():
+            fits = fits & equal(state[place], 0.0)
+        with k.when(fits):
             belief, context = GatedCarry(self, ops, state), self.launcher.flat_context(ops, constants, values)
             report, failed = self._advance(context, belief, bool(self.launcher.motions), True, None, values)
             belief.save(out)
@@ -154,7 +155,7 @@ class GaussianKernels:
                 context = group.reader.context(minimum(t + 1, final))
                 if motions:
                     with k.when((t < final) & sound_dt(context)[1]):
-                        filtered = State.load(context.ops, group.rows["history"](t), self.layout)
+                        filtered = State.load(context.ops, group.rows["history"](t), self.layout, self.launcher.coupled)
                         belief.set(self.tracker._rts_step(context, motions, filtered, belief.get()))
                 self._save_summary(context, belief.get(), group, t)
 

@@ -56,11 +56,14 @@ class State(NamedTuple):
     log_weights: list[Any]
 
     @classmethod
-    def load(cls, ops: Arrays, memory: Buffer, layout: Layout) -> "State":
+    def load(cls, ops: Arrays, memory: Buffer, layout: Layout, coupled: Any = True) -> "State":
         n, modes = layout.size, []
         for mode in range(layout.modes):
             start = memory.at(layout.mode(mode))
-            modes.append(Estimate(ops.load(start, (n,)), load_factor(ops, start.at(n), layout.dof)))
+            mean, factor = ops.load(start, (n,)), load_factor(ops, start.at(n), layout.dof)
+            if coupled is not True:
+                factor.rows[~coupled] = 0.0
+            modes.append(Estimate(mean, factor))
         return cls(modes, [memory[i] for i in range(layout.mode(layout.modes), layout.starts)])
 
     def save(self, ops: Arrays, memory: Buffer, layout: Layout) -> None:
@@ -76,12 +79,10 @@ class State(NamedTuple):
 
 
 class LoopCarry:
-    """A state that loops and branches at run time can replace."""
+    """A state that loops and branches at run time can replace. Its factor is zero where `coupled` is false."""
 
-    def __init__(self, ops: Arrays, state: State) -> None:
-        self._slots = [
-            (ops.slot(e.mean), ops.slot(e.factor.rows, True), ops.slot(e.factor.weights)) for e in state.modes
-        ]
+    def __init__(self, ops: Arrays, state: State, coupled: Any = True) -> None:
+        self._slots = [(ops.slot(x), ops.slot(P.rows, True, coupled), ops.slot(P.weights)) for x, P in state.modes]
         self._log_weights = [ops.variable(log_weight) for log_weight in state.log_weights]
 
     def get(self) -> State:

@@ -120,9 +120,12 @@ class Arrays:
             table[index] = memory.constant(int(index[-1] + stride * sum(index[:-1])))
         return table
 
-    def slot(self, array: Any, triangular: bool = False) -> Any:
-        """An array to `get` and `set` across loops at run time. A `triangular` one keeps its zeros and ones."""
-        return _UnrolledSlot(self, array, triangular)
+    def slot(self, array: Any, triangular: bool = False, coupled: Any = True) -> Any:
+        """An array to `get` and `set` across loops at run time.
+
+        A `triangular` one keeps its zeros and ones, and is also zero wherever `coupled` is false.
+        """
+        return _UnrolledSlot(self, array, triangular, coupled)
 
     def variable(self, value: Scalar) -> Variable:
         """A number that loops and branches at run time can change."""
@@ -130,9 +133,10 @@ class Arrays:
 
 
 class _UnrolledSlot:
-    def __init__(self, arrays: Arrays, initial: Any, triangular: bool) -> None:
+    def __init__(self, arrays: Arrays, initial: Any, triangular: bool, coupled: Any) -> None:
         self.held = np.eye(len(initial)).astype(object) if triangular else np.empty(initial.shape, object)
-        places = [index for index in np.ndindex(initial.shape) if not triangular or index[0] < index[1]]
+        varies = np.broadcast_to(coupled, initial.shape)
+        places = zip(*np.nonzero(np.triu(varies, 1) if triangular else varies), strict=True)
         self.variables = {index: arrays.variable(initial[index]) for index in places}
 
     def get(self) -> np.ndarray:

@@ -175,5 +175,5 @@ class LoopedArrays(Arrays):
     def table(self, memory: Buffer, pattern: np.ndarray) -> _StoredArray:
         return _StoredArray(memory, pattern.shape)
 
-    def slot(self, array: _StoredArray, triangular: bool = False) -> _StoredSlot:
+    def slot(self, array: _StoredArray, triangular: bool = False, coupled: Any = True) -> _StoredSlot:
         return _StoredSlot(self, array)

@@ -1,5 +1,6 @@
 """Doing a compiled function again in plain Python, in the lanes where it met a fault."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -7,8 +8,9 @@ import numpy as np
 
 from beliefkit.jit import library
 from beliefkit.jit.ir.builder import Buffer, Builder, Variable
-from beliefkit.jit.ir.graph import Scalar, width_of
-from beliefkit.jit.ir.ops import apply, as_number
+from beliefkit.jit.ir.evaluation import any_of
+from beliefkit.jit.ir.graph import Scalar, Value, width_of
+from beliefkit.jit.ir.ops import apply, as_number, equal, negate, where
 from beliefkit.jit.ir.random import Stream
 from beliefkit.jit.runtime.callback import JACOBIAN, Callback
 from beliefkit.jit.runtime.interpreter import call_python, caller, doubles_at
@@ -72,19 +74,32 @@ class Redo(Callback):
         self.failure: tuple[Exception, np.ndarray] | None = None
 
     def write(
-        self, k: Builder, address: Scalar, fault: Any, stream: Any, given: Callable[[], Sequence[Scalar]], results: Any
+        self,
+        k: Builder,
+        address: Scalar,
+        fault: Any,
+        stream: Any,
+        given: Callable[[], Sequence[Scalar]],
+        results: Any,
+        keeps_literals: bool,
     ) -> list[Scalar]:
-        """In a kernel: the results, with Python's where the fault holds. `given` makes a callback's arguments."""
+        """In a kernel: the results, with Python's where the fault holds. `given` makes a callback's arguments.
+
+        If it `keeps_literals`, zeros and ones can still fold away. Should Python differ there, the result is NaN.
+        """
         lanes = width_of(fault, stream, *results)
-        variables = [Variable(k, result, lanes) for result in results]
+        places = [row for row, result in enumerate(results) if type(result) is Value or not keeps_literals] or [0]
+        variables = {row: Variable(k, results[row], lanes) for row in places}
         with k.when(fault):
             room = self.room(k, JACOBIAN if len(results) > self.size else 1, lanes)
             for row, value in enumerate(given()):
                 room.arguments.store(row * lanes, value, lanes)
             room.call(address, fault & k.mask if lanes > 1 else True, stream)
-            for row, variable in enumerate(variables):
-                variable.value = room.results.load(row * lanes, lanes)
-        return [variable.value for variable in variables]
+            literals = (row for row in range(self.size) if row not in variables)
+            differs = any_of([negate(equal(room.results.load(row * lanes, lanes), results[row])) for row in literals])
+            for row, variable in variables.items():
+                variable.value = where(differs, math.nan, room.results.load(row * lanes, lanes))
+        return [variables[row].value if row in variables else result for row, result in enumerate(results)]
 
     def room(self, k: Builder, count: int, lanes: int = 1) -> Room:
         """For one state in each lane, or with a `count` of `JACOBIAN` for its Jacobian."""

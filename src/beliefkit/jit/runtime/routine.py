@@ -94,7 +94,7 @@ class Routine:
         self.shape = self._first_result().shape if self.trace is None else self.trace.shape
         self.size = math.prod(self.shape)
         self.structure = (
-            self.trace and self.trace.program,
+            self.trace and (self.trace.program, self.trace.is_complete),
             self.shape,
             tuple(forms.items()),
             isinstance(function, Vectorized),
@@ -243,7 +243,8 @@ class Routine:
         if fault is False or not k.on_host or (stream is not None and not stream.repeatable):
             return [where(fault, math.nan, result) for result in results]
         address = constants.constant(len(self.constants) - 1)
-        return self.redo.write(k, address, fault, 0 if stream is None else stream.start, given, results)
+        keeps_literals = self.trace is not None and self.trace.is_complete
+        return self.redo.write(k, address, fault, 0 if stream is None else stream.start, given, results, keeps_literals)
 
     def values(self, arrays: Arrays, constants: Buffer, points: Any, inputs: Inputs) -> Any:
         """A row of results for each row of states, from one call back into Python."""

@@ -52,6 +52,7 @@ class Trace(NamedTuple):
         obstacles: The exceptions that ended the paths which are left to Python.
         causes: For each of the program's faults, its obstacle if it has one.
         foreign: Whether it draws from a generator that is not its `rng`.
+        is_complete: Whether it has every path that Python can take, so that what an output depends on is known.
     """
 
     program: Program
@@ -63,6 +64,7 @@ class Trace(NamedTuple):
     obstacles: Sequence[Exception]
     causes: Sequence[Exception | None]
     foreign: bool
+    is_complete: bool
 
     @property
     def is_affine(self) -> bool:
@@ -161,7 +163,8 @@ def _attempt(recording: Recording, function: Callable[..., Any], forms: Forms, t
     faults = list(recording.faults) if recording.catches else _not_implied(list(recording.faults), outputs)
     program, states = Program.extract(outputs, faults, outside), math.prod(forms.get(STATE, [(0,)])[0])
     found = program, np.array(constants, float), tables, result.shape, sandbox.guards.compiled(), states
-    return Trace(*found, recording.obstacles, [recording.faults[fault] for fault in faults], recording.foreign)
+    causes, is_complete = [recording.faults[fault] for fault in faults], not (recording.obstacles or recording.catches)
+    return Trace(*found, recording.obstacles, causes, recording.foreign, is_complete)
 
 
 class _Opaque(Sealed):

@@ -12,6 +12,8 @@ import numpy as np
 from beliefkit.beliefs import checks
 from beliefkit.errors import ModelError
 from beliefkit.jit.ir.arrays import Arrays
+from beliefkit.jit.ir.builder import LANES
+from beliefkit.jit.ir.graph import PRIMITIVES
 from beliefkit.jit.ir.ops import is_nan, where
 from beliefkit.jit.ir.random import Draws
 from beliefkit.jit.ir.tape import Slots
@@ -264,9 +266,29 @@ class Additive(Bound):
 
     def values(self, context: StepContext, points: Any) -> Any:
         """A row of values for each row of states."""
+        if context.ops.lanes == 1 and not context.ops.looped and self._is_costly:
+            return self._values_in_lanes(context, points)
         if isinstance(self.map, Matrix) or self.map.compiled or self.control is not None:
             return context.ops.map_rows(lambda x: self.value(context, x), points, self.size)
         return self.map.use("values", context, points)
+
+    @property
+    def _is_costly(self) -> bool:
+        """Whether it is compiled, and calls an elementary function that SIMD lanes can share."""
+        trace = self.map.routine.trace if isinstance(self.map, Call) else None
+        if trace is None or not all(term.compiled for term in self.terms):
+            return False
+        return any(op in PRIMITIVES and PRIMITIVES[op].inlined for op, _, _ in trace.program.instructions)
+
+    def _values_in_lanes(self, context: StepContext, points: np.ndarray) -> np.ndarray:
+        k, results = context.ops.builder, context.ops.empty(len(points), self.size)
+        wide = context._replace(ops=Arrays(k, LANES))
+        for first in range(0, len(points), LANES):
+            rows = np.minimum(np.arange(first, first + LANES), len(points) - 1)
+            x = wide.ops.array([k.pack(list(column)) for column in points[rows].T])
+            for j, result in enumerate(self.value(wide, x)):
+                results[rows, j] = np.array(k.lanes(result), object)
+        return results
 
     @property
     def noise_varies(self) -> bool:

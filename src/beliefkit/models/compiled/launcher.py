@@ -23,6 +23,7 @@ from beliefkit.models.compiled.binding import FILTERING, attach, bind, check_bel
 from beliefkit.models.compiled.bound import Bound
 from beliefkit.models.compiled.diagnosis import explain
 from beliefkit.models.compiled.observability import Observability
+from beliefkit.models.compiled.separation import coupled
 from beliefkit.models.compiled.terms import Call, StepContext, Term
 from beliefkit.models.series import Series
 from beliefkit.numerics.spaces import Space
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     from beliefkit.models.model import Model
 
 _KEPT = 8
+_LARGEST_SEPARATED, _MOST_SEPARATED_WORK = 18, 2 * 6**3  # Components, and the sum of the cubes of the groups' sizes.
 _VALUES = operator.attrgetter("values")
 
 
@@ -102,6 +104,8 @@ class Launcher:
         motions: The motion of each mode, or an empty list.
         sensors: By each sensor's place in the model, that sensor in each mode.
         sizes, width: The length of each sensor's readings, and that of the longest innovation.
+        coupled: Which pairs of components may be correlated: all, except in a `separated` launcher.
+        sparse: For a filter to keep that launcher, and the places in a packed belief that it needs to be zero.
         extras: What else the kernel reads. Add to it before the first kernel.
     """
 
@@ -136,6 +140,8 @@ class Launcher:
         else:
             self.looped = max(size, series.observations.shape[2]) > largest_unrolled
         self._kernels: dict[Hashable, native.Kernel] = {}
+        self.coupled: Any = True
+        self.sparse: tuple[Launcher, np.ndarray] | None = None
         self.extras: list[Bound | Term] = []
         self.observability: Observability | None = None
         if known is not None and self.model.is_gated:
@@ -146,6 +152,17 @@ class Launcher:
         """The same parts, for another series of the same forms."""
         twin = object.__new__(Launcher)
         twin.__dict__ = vars(self) | {"series": series, "spread": self.spread.copy(), "constants": self.constants}
+        return twin
+
+    def separated(self) -> "Launcher | None":
+        """The same for a covariance in groups, if the model keeps it so and they are small enough to unroll."""
+        small = max(self.space.size, self.width) <= _LARGEST_SEPARATED and not self.space.rotations
+        pairs = coupled(self.space.size, self.parts) if small else None
+        if pairs is None or (pairs.sum(axis=1) ** 2).sum() > _MOST_SEPARATED_WORK:
+            return None
+        twin = self.on(self.series)
+        del twin.constants
+        twin.coupled, twin.looped, twin._kernels = pairs, False, {}
         return twin
 
     def is_fresh(self) -> bool:
@@ -180,7 +197,7 @@ class Launcher:
             return found
         constants, series = self.constants, self.series
         parts = len(self.motions), tuple(self.sensors), len(self.model.sensors) > 1
-        whole = key, self.space, parts, series.forms, series.observations.shape[2]
+        whole = key, self.space, self.coupled is True, parts, series.forms, series.observations.shape[2]
         if whole not in constants.kernels:
             constants.kernels[whole] = native.kernel((whole, self.looped, constants.structure), write)
         found = self._kernels[key] = constants.kernels[whole]
