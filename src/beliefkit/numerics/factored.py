@@ -13,7 +13,6 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 _ROUNDING = 2.0**-49  # A difference this much smaller than its terms is rounding error.
-_SMALLEST_BY_MATRIX = 17
 _TINY = sys.float_info.min
 TOLERANCE = 1e-6  # How far from symmetric and semidefinite a covariance may be, in correlations: float32 passes.
 
@@ -27,6 +26,12 @@ class Factor(NamedTuple):
     rows: Any
     weights: Any
     dense: int = 0
+
+
+class Formed(Factor):
+    """A factor whose covariance `matrix` is already at hand."""
+
+    matrix: Any
 
 
 def join(ops: Any, *factors: Factor) -> Factor:
@@ -130,15 +135,16 @@ def mapped(ops: Any, factor: Factor, matrix: Any, clean: bool = False) -> Factor
 def triangularize(ops: Any, *factors: Factor, clean: bool = False) -> Factor:
     """The triangular factor of a sum of covariances.
 
-    A large one is first tried by forming the matrix and factoring that, which takes a third of the time. That result
+    A looped one is first tried by forming the matrix and factoring that, which takes a third of the time. That result
     stands only if no pivot has lost more than four digits.
     """
     n = factors[0].rows.shape[1]
     result = Factor(ops.empty(n, n), ops.empty(n))
-    if not ops.looped or n < _SMALLEST_BY_MATRIX:
+    if not ops.looped:
         _gram_schmidt(ops, join(ops, *factors), result, clean, ops.pivots(n))
         return result
-    with ops.builder.when(~_cholesky(ops, [_upper_half(ops, factor) for factor in factors], result)):
+    matrices = [each.matrix if isinstance(each, Formed) else _upper_half(ops, each) for each in factors]
+    with ops.builder.when(~_cholesky(ops, matrices, result)):
         _gram_schmidt(ops, join(ops, *factors), result, clean, ops.pivots(n))
     return result
 
@@ -168,16 +174,16 @@ def transported(ops: Any, factor: Factor, blocks: Mapping[int, Any]) -> Factor:
 def _cholesky(ops: Any, terms: list[Any], result: Factor) -> Any:
     """Factor the sum of some matrices into `result`, and tell whether that was accurate."""
     (rows, weights, _), n, accurate = result, len(result.weights), ops.cell(True)
+    weighted = ops.empty(n, n)
     for j in ops.pivots(n):
         total = ops.accumulator(n)
         total[j:] = sum(term[j, j:] for term in terms)
         for k in ops.range(0, j):
-            total[j:] -= weights[k] * rows[k, j] * rows[k, j:]
-        rows[j, j:] = total[j:]
-        weights[j] = pivot = rows[j, j]
-        accurate.value = accurate.value & (pivot > 1e-4 * sum(term[j, j] for term in terms))
-        rows[j, j:] = ops.from_entry(total[j:] * ops.reciprocal(pivot), j)
-        rows[j, j] = 1.0
+            total[j:] -= weighted[k, j] * rows[k, j:]
+        weighted[j, j:] = total[j:]
+        weights[j] = pivot = weighted[j, j]
+        accurate.value = accurate.value & (pivot > 1e-4 * sum(term[j, j] for term in terms)) & (pivot > _TINY)
+        rows[j, j:] = ops.unit_row(total[j:] * (1.0 / pivot), j)
     return accurate.value
 
 
@@ -186,7 +192,7 @@ def _gram_schmidt(ops: Any, joined: Factor, result: Factor, clean: bool, pivots:
     rest, (rows, weights, _), n = joined.rows, result, len(result.weights)
     for j in pivots:
         total, weight = ops.accumulator(n), ops.cell(0.0)
-        for k in ops.range(0, _reach(joined, j)):
+        for k in ops.range(_reach(joined, j) - 1, -1, -1):
             weighted = joined.weights[k] * rest[k, j]
             weight.value += weighted * rest[k, j]
             total[j:] += weighted * rest[k, j:]

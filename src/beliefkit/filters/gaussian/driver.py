@@ -143,6 +143,7 @@ class GaussianFilter(FusedFilter):
             if len({(part.size, part.space.rotations) for part in parts}) > 1:
                 raise ModelError("filters: their sensors give readings of different lengths, or with other rotations")
         launcher.extras += self._tables
+        launcher.extras += [each.noise.formed for each in launcher.motions if launcher.looped and not each.noise.call]
         if launcher.observability is not None:
             launcher.extras.append(launcher.observability)
             if launcher.observability is not before:

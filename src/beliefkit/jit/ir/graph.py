@@ -96,7 +96,8 @@ class Primitive(NamedTuple):
         forms: Its code, for each kind of operand that it takes.
         result: The kind of its result, if that is not the operands'.
         conditions: How many leading operands are truth values, whatever the kind of the rest.
-        inlined: The same function from other primitives, for SIMD lanes, and also for scalars if `always_inline`.
+        inlined: The same function from other primitives, for SIMD lanes, and also for scalars if `always_inline`,
+            where the C library is slow.
     """
 
     arity: int

@@ -113,10 +113,11 @@ class LoopedArrays(Arrays):
             result.memory.store(i, function(*(vector.memory.load(i, LANES) for vector in vectors)), LANES)
         return result
 
-    def from_entry(self, row: np.ndarray, start: Value) -> np.ndarray:
-        """A slice from `start`, with zeros in the entries that come before it."""
+    def unit_row(self, row: np.ndarray, start: Value) -> np.ndarray:
+        """A slice from `start`, with 1 in that entry and zeros in those that come before it."""
         lanes, first = self.builder.pack(list(range(LANES))), start.low // LANES
-        return np.array([ops.where(lanes + i * LANES < start, 0.0, part) for i, part in enumerate(row, first)], object)
+        places = np.array([lanes + i * LANES for i in range(first, first + len(row))], object)
+        return ops.each(lambda at, part: ops.where(at > start, part, ops.as_number(ops.equal(at, start))), places, row)
 
     def cell(self, value: Scalar) -> Variable:
         return Variable(self.builder, value)

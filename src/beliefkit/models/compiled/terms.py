@@ -21,7 +21,7 @@ from beliefkit.jit.trace.tracer import NUMBERS, OPTIONAL, STATE, WHOLE, Forms
 from beliefkit.models.actions import by_place
 from beliefkit.models.functions import UserFunction
 from beliefkit.models.part import Given
-from beliefkit.numerics.factored import Factor, compose, decompose
+from beliefkit.numerics.factored import Factor, Formed, compose, decompose
 from beliefkit.numerics.spaces import Space
 
 _MAY_DRAW = {"motion", "reward", "actions", "rollout", "preferred"}  # From np.random, with no rng parameter.
@@ -303,6 +303,12 @@ class Noise:
             self.terms = [Constant(weights)] if rows is None else [Constant(weights), Constant(rows)]
         self.varies = self.call is not None and self.call.takes_state
 
+    @cached_property
+    def formed(self) -> Constant:
+        """A constant covariance as a matrix. A kernel that has this among its terms need not form it at each step."""
+        weights, rows = self.terms[0].array, self.terms[-1].array
+        return Constant(np.diag(weights) if self.diagonal else (rows.T * weights) @ rows)
+
     @property
     def live(self) -> tuple[bool, ...]:
         """Whether each weight of its factor can be other than 0."""
@@ -330,7 +336,11 @@ class Noise:
     def get(self, context: StepContext, x: Any) -> Factor:
         """The triangular factor."""
         factor = self.compact(context, x)
-        return factor._replace(rows=context.ops.identity(self.size)) if self.diagonal else factor
+        factor = factor._replace(rows=context.ops.identity(self.size)) if self.diagonal else factor
+        if context.ops.looped and vars(self).get("formed") in context.offsets:
+            factor = Formed(*factor)
+            factor.matrix = self.formed.get(context)
+        return factor
 
     def matrix(self, context: StepContext, x: Any) -> Any:
         """The covariance itself, unchecked."""
