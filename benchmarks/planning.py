@@ -20,7 +20,7 @@ PROBLEMS = {
     "RockSample(7,8)": (lambda: rock_sample(7, 8), 20.7),
     "RockSample(11,11)": (lambda: rock_sample(11, 11), 20.0),
     "Light-Dark": (light_dark, 57),
-    "VanDerPol": (lambda: (van_der_pol_tag()[0], {"preferred": toward_target, "depth": 10}), 27),
+    "VanDerPol": (lambda: (van_der_pol_tag()[0], {"preferred": toward_target}), 27),
     "VanDerPol-no-hook": (van_der_pol_tag, 27),
 }
 

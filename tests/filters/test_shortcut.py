@@ -87,3 +87,29 @@ def test_a_run_like_an_earlier_one_sees_changes_and_checks_its_readings():
         assert tracker.run(bk.Gaussian(1, 0), [0.0, 0.0]).mean[-1] == approx(gain[0] ** 2)
     with pytest.raises(bk.ModelError, match="has 2 components"):
         tracker.run(bk.Gaussian(1, 0), np.ones((2, 2)))
+
+
+@pytest.mark.filterwarnings("ignore::beliefkit.LostTrackWarning")
+@pytest.mark.parametrize("options", [{}, {"rescue": False}, {"particles": bk.KLD(0.5, high=600)}])
+def test_a_loop_of_particle_steps_gives_what_each_gives_from_a_copy_of_its_belief(options):
+    drift, offsets = [0.0], np.array([0.0, 1.0, 2.0])
+    model = bk.Model(
+        bk.Motion(lambda x, action, dt: x + dt * (drift[0] + (1 if action == "up" else -1)), 0.01),
+        {"both": bk.Sensor(np.eye(2), 1, gate=0.999), "one": bk.Sensor(lambda x, mark=0: x[0] + offsets[int(mark)], 1)},
+        actions=["up", "down"],
+    )
+    kept, afresh = (bk.ParticleFilter(model, **{"particles": 200, "rng": 0} | options) for _ in range(2))
+    rng, beliefs = np.random.default_rng(0), [bk.Gaussian([0, 0], 1)]
+    for step in range(80):
+        before, drift[0] = beliefs[-1], 0.1 * (step // 40)
+        inputs = {"action": str(rng.choice(["up", "down"])), "dt": rng.choice([0.0, 0.1, 0.2])}
+        readings = [("both", Z), ("both", [np.nan, 1.0]), ("both", [50.0, 0.0]), ("both", None), ("one", 2.0)]
+        inputs["sensor"], reading = readings[rng.integers(5)]
+        inputs |= {"mark": [1, 2, 1.5][step % 3]} if inputs["sensor"] == "one" else {}
+        verb, given = [("update", [reading]), ("update", [reading]), ("predict", []), ("correct", [reading])][step % 4]
+        beliefs.append(getattr(kept, verb)(before, *given, **inputs))
+        expected = getattr(afresh, verb)(before, *given, **inputs)
+        assert beliefs[-1].states.tolist() == expected.states.tolist() and beliefs[-1].step == expected.step
+        assert beliefs[-1].log_weights == approx(expected.log_weights, abs=1e-12)
+    with pytest.raises(bk.ModelError, match="dt"):
+        kept.update(beliefs[-1], Z, "up", dt=-1.0, sensor="both")

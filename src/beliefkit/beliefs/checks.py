@@ -59,7 +59,7 @@ def vector(name: str, values: Any) -> np.ndarray:
 
 
 def frozen(array: np.ndarray) -> np.ndarray:
-    array.flags.writeable = False
+    array.setflags(write=False)
     return array
 
 

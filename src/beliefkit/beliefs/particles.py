@@ -72,7 +72,8 @@ class Particles(Continuous):
         names: Any = None,
     ) -> "Particles":
         self._states, self._log_weights, self._space = checks.frozen(states), checks.frozen(log_weights), space
-        self._mean, self._cov = (None if moment is None else checks.frozen(moment) for moment in (mean, cov))
+        self._mean = None if mean is None else checks.frozen(mean)
+        self._cov = None if cov is None else checks.frozen(cov)
         self._step, self._records, self._history, self._names = step, records, history, names
         return self
 

@@ -15,12 +15,12 @@ from beliefkit.beliefs.gaussian import Gaussian
 from beliefkit.beliefs.mixture import Mixture
 from beliefkit.beliefs.packed import LARGEST_UNROLLED, Layout
 from beliefkit.beliefs.stack import Stack
+from beliefkit.beliefs.views import views_for
 from beliefkit.errors import ModelError
 from beliefkit.filters.base import warn_lost
 from beliefkit.filters.fused import FusedFilter
 from beliefkit.filters.gaussian.kernels import FAILED, GaussianKernels
 from beliefkit.filters.gaussian.series import failure, last_beliefs, sweep
-from beliefkit.filters.gaussian.shortcut import Shortcut
 from beliefkit.filters.gaussian.state import Estimate, Report, State, Transformed
 from beliefkit.filters.run import Run
 from beliefkit.filters.tracks import Tracks
@@ -29,6 +29,7 @@ from beliefkit.models.compiled.binding import check_dense, would_compile
 from beliefkit.models.compiled.bound import Additive
 from beliefkit.models.compiled.launcher import Launcher, Launchers
 from beliefkit.models.compiled.observability import Observability
+from beliefkit.models.compiled.shortcut import Shortcut
 from beliefkit.models.compiled.terms import Call, Constant, StepContext
 from beliefkit.models.model import Model
 from beliefkit.models.series import Series, many_tracks, merge, one_track
@@ -171,9 +172,9 @@ class GaussianFilter(FusedFilter):
                         break
         except (KeyError, AttributeError, TypeError):
             pass
-        if data and type(belief) is Gaussian and shortcut.views:
+        if data and type(belief) is Gaussian and shortcut.kept:
             result = _new(Gaussian)
-            result._packed, result._views, result._cov = data, shortcut.views, None
+            result._packed, result._views, result._cov = data, shortcut.kept, None
             return result
         if data and not self._gained(belief):  # The builtins know no gained angles.
             return self._belief(data)
@@ -199,7 +200,9 @@ class GaussianFilter(FusedFilter):
             warn_lost(None)
         earlier = self._fast.get(key, [])
         if not gained and Shortcut.can_serve(launcher) and all(each.source != (kernel, constants) for each in earlier):
-            newest = Shortcut(launcher, kernel, layout, size, [name for name in inputs if name != "sensor"])
+            views = views_for(layout.size, layout.dof) if layout.modes == 1 else None
+            names = [name for name in inputs if name != "sensor"]
+            newest = Shortcut(launcher, kernel, 8 * layout.records, size, names, views)
             self._fast[key] = [newest, *earlier][:_FORMS_KEPT]
         return self._belief(out.tobytes(), gained)
 

@@ -11,11 +11,10 @@ from beliefkit.filters.gaussian.gate import GatedCarry
 from beliefkit.filters.gaussian.state import Report, ReportCarry, State, blank_report
 from beliefkit.jit.ir.arrays import Arrays
 from beliefkit.jit.ir.builder import Array, Buffer, Builder
-from beliefkit.jit.ir.evaluation import any_of
-from beliefkit.jit.ir.ops import apply, equal, is_finite, minimum, negate, where
-from beliefkit.jit.trace.tracer import CELL, WHOLE
+from beliefkit.jit.ir.ops import equal, is_finite, minimum, negate, where
 from beliefkit.models.compiled.diagnosis import sound_dt
 from beliefkit.models.compiled.launcher import Launcher, Reader, by_step, reading
+from beliefkit.models.compiled.shortcut import is_fractional
 from beliefkit.models.compiled.terms import StepContext
 from beliefkit.numerics.factored import compose
 
@@ -103,9 +102,7 @@ class GaussianKernels:
                 for name, shape in self.layout.report(self.launcher.width).items():
                     _save(ops, report[name], out.at(place))
                     place += math.prod(shape)
-            # Code that was traced for whole numbers is wrong for others, which then get a kernel of their own.
-            wholes = [context.inputs[name] for name, (_, kind) in self.launcher.series.forms if kind in (WHOLE, CELL)]
-            failed = any_of([failed, *(abs(entry - apply("rint", entry)) > 0.0 for row in wholes for entry in row)])
+            failed = failed | is_fractional(self.launcher, context)
             k.result.value = where(failed, FAILED, where(abs(report["verdict"]) >= packed.LOCKED_OUT, WARNED, 0))
 
     def _each_group(self, k: Builder, arrays: dict[str, Array], read: Callable[..., Reader]) -> Iterator[_Group]:

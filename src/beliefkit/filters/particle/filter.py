@@ -17,6 +17,7 @@ from beliefkit.filters.base import warn_depleted, warn_lost
 from beliefkit.filters.fused import FusedFilter
 from beliefkit.filters.particle.models import NativeModel, TableModel
 from beliefkit.filters.particle.resampling import KLD, check_scheme
+from beliefkit.filters.particle.session import Session
 from beliefkit.filters.particle.smoothing import Genealogy
 from beliefkit.filters.particle.step import Diagnostics, Stepper
 from beliefkit.filters.run import Run
@@ -122,17 +123,43 @@ class ParticleFilter(FusedFilter, kind="particle"):
             raise ModelError(f"inject: has {size} components, but the state has {belief.space.size}")
         return Stepper(self, NativeModel(self.model, belief, *series, self.proposal, self._observability), belief)
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        vars(self).pop("_session", None)  # It has the old settings.
+        super().__setattr__(name, value)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_session"}
+
+    def _resumed(self, session: Session, verb: str, belief: Any, observation: Any, action: Any, inputs: Any) -> Stepper:
+        sensor = inputs.pop("sensor", None)
+        key = verb, sensor if type(sensor) is str else repr(sensor), *inputs
+        if (stepper := session.loaded(key, observation, action, inputs.values())) is not None:
+            return stepper
+        given = {"action": action, **inputs, "sensor": sensor}
+        series = observation, given, verb, verb != "correct", self.proposal, self._observability
+        bare = Particles._of(belief.states, belief.log_weights, belief.space)  # The model keeps it, and so no history.
+        return session.joined(key, NativeModel(self.model, bare, *series), ["action", *inputs])
+
     def _step(self, verb: str, belief: Any, observation: Any, action: Any, inputs: dict[str, Any]) -> Any:
-        if isinstance(belief, Stack):
+        session = vars(self).pop("_session", None)  # No other thread can then use it.
+        if session is not None and session.last is belief:
+            stepper = self._resumed(session, verb, belief, observation, action, inputs)
+        elif isinstance(belief, Stack):
             return self._step_stack(verb, belief, observation, {"action": action, **inputs})
-        stepper = self._stepper(verb, belief, observation, {"action": action, **inputs}, verb != "correct")
+        else:
+            stepper = self._stepper(verb, belief, observation, {"action": action, **inputs}, verb != "correct")
+            session = Session(stepper) if Session.suits(stepper) else None
         stepper.prepare(0)
         found = stepper.step(0)
         if found.lost:
             warn_lost(None)
         if found.depleted and not stepper.history.has_warned:
             self._warn_depleted(stepper, None)
-        return stepper.belief(None if verb == "predict" else found, final=True)
+        if session is None:
+            return stepper.belief(None if verb == "predict" else found, final=True)
+        session.last = new = stepper.belief(None if verb == "predict" else found, stepper.history.copy())
+        vars(self)["_session"] = session
+        return new
 
     def _warn_depleted(self, stepper: Stepper, marks: np.ndarray | None) -> None:
         history, cure = stepper.history, self._cure

@@ -29,9 +29,9 @@ class Recorder:
     """It notes steps in batches: those from `first` on are not yet in the history."""
 
     def __init__(self, history: History, model: NativeModel, cloud: Cloud) -> None:
-        self.history, self.model, self.cloud, self.first = history, model, cloud, 0
-        self.layout, self.rows = model.as_rows()
-        self.seeds, self.flags = (self.rows.view(np.uint64)[:, column] for column in (SEED, FLAGS))
+        self.history, self.model, self.cloud = history, model, cloud
+        self.layout, rows = model.as_rows()
+        self.take(rows)
         self._moves, self._ticks = model.counts()
         slots = model.passes.slots
         self._numbers, self._tick_size = slots.length + slots.keyed, self.layout.tick_size(self.rows)
@@ -42,6 +42,11 @@ class Recorder:
         self._states: Any = None  # The particles before the steps to come, if they have been kept.
         if not model.passes.launcher.constants.compiled and slots.keyed:  # Python may draw in ways of its own.
             history.is_fragile = True
+
+    def take(self, rows: np.ndarray) -> None:
+        """These are the steps to come."""
+        whole = rows.view(np.uint64)
+        self.first, self.rows, self.seeds, self.flags = 0, rows, whole[:, SEED], whole[:, FLAGS]
 
     def start_from(self, belief: Continuous) -> None:
         """The cloud is this belief, or has just been drawn from it."""

@@ -1,5 +1,6 @@
 """One step of the particle filter, in stages: propose, weigh, temper, gate, resample and move."""
 
+import copy
 import math
 from dataclasses import dataclass
 from functools import lru_cache
@@ -117,6 +118,16 @@ class Stepper:
             cloud.summarize()
             self._copy_particles(self.wanted)
             self._given, self.history.is_bare = None, bool(model.only_draws)  # Then they cannot be moved.
+
+    def with_model(self, model: NativeModel) -> "Stepper":
+        """One that goes on with the same cloud, through another series."""
+        twin = copy.copy(self)
+        twin.model, twin.far = model, gating.far(model.width)
+        if self.recorder is not None:
+            twin.recorder = Recorder(self.history, model, self.cloud)
+            twin.rescue = Rescue(twin.recorder, self.cloud, self.rng, False)
+        twin.upkeep = Upkeep(self.settings, model, self.cloud, self.history, twin.rescue, self.wanted)
+        return twin
 
     def prepare(self, step: int) -> int:
         """Before a step's first pass. Gives the step up to which it need not be called again."""
@@ -280,9 +291,9 @@ class Stepper:
         if self.recorder is not None:
             self.recorder.resampled(ancestors)
 
-    def belief(self, found: Diagnostics | None, final: bool = False) -> Particles:
-        """The cloud as a value. The `final` one takes over the buffers, and has the history."""
-        cloud, step, history = self.cloud, None if found is None else Step(**found._asdict()), None
+    def belief(self, found: Diagnostics | None, history: History | None = None, final: bool = False) -> Particles:
+        """The cloud as a value. The `final` one takes over the buffers, and the history."""
+        cloud, step = self.cloud, None if found is None else Step(**found._asdict())
         if final and self.recorder is not None:
             self.recorder.finish(self.settings.device != "cpu")
         points = cloud.points if final and 2 * cloud.count > len(cloud.logs) else cloud.points.copy("K")
@@ -326,7 +337,8 @@ class Stepper:
         return _few(self.cloud.count, self.cloud.space) if self.settings.rescue else 0.0
 
     def _seed(self) -> int:
-        return int(self.rng.integers(2**64, dtype=np.uint64))
+        bits = self.rng.bit_generator  # The default one gives the same number directly, in a tenth of the time.
+        return int(bits.random_raw() if type(bits) is np.random.PCG64 else self.rng.integers(2**64, dtype=np.uint64))
 
     def _pass(self, step: int, flags: int) -> Totals:
         seed = self._seed() if flags & (MOVE | PROPOSE) else 0

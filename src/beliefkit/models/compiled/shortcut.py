@@ -4,34 +4,37 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from beliefkit.beliefs.packed import Layout
-from beliefkit.beliefs.views import views_for
+from beliefkit.jit.ir.evaluation import any_of
+from beliefkit.jit.ir.ops import apply
 from beliefkit.jit.runtime import entry
 from beliefkit.jit.runtime.arguments import Argument
 from beliefkit.jit.runtime.native import Kernel
-from beliefkit.jit.trace.tracer import CELL, NUMBERS, OBJECTS, TRUTHS
+from beliefkit.jit.trace.tracer import CELL, NUMBERS, OBJECTS, TRUTHS, WHOLE
 from beliefkit.models.compiled.binding import is_named
 from beliefkit.models.compiled.launcher import Launcher
+from beliefkit.models.compiled.terms import StepContext
 from beliefkit.models.series import Column
 
 Call = Callable[..., bytes | None]
 
 
 class Shortcut:
-    """`call(packed, reading, action, *inputs)` gives the new packed belief, or None if anything is unusual.
+    """`call(state, reading, action, *inputs)` runs a kernel as `entry.bind` does, or gives None if anything is unusual.
 
-    `nothing` is the reading that stands for None, and `views` read the new belief if it is a Gaussian.
+    `names` are those of the action and the inputs. `nothing` is the reading that stands for None, and `kept` is for the
+    filter's own use.
     """
 
-    __slots__ = ("call", "nothing", "views", "source")
+    __slots__ = ("call", "nothing", "source", "kept")
 
-    def __init__(self, launcher: Launcher, kernel: Kernel, layout: Layout, size: int, names: Sequence[str]) -> None:
+    def __init__(
+        self, launcher: Launcher, kernel: Kernel, state_bytes: int, size: int, names: Sequence[str], kept: Any = None
+    ) -> None:
         series, constants, width = launcher.series, launcher.constants, launcher.series.observations.shape[2]
-        self.source, self.nothing = (kernel, constants), [math.nan] * width or None
-        self.views = views_for(layout.size, layout.dof) if layout.modes == 1 else None
+        self.source, self.nothing, self.kept = (kernel, constants), [math.nan] * width or None, kept
         reading = Argument((width,) if width else None, is_reading=True)
         arguments = [reading, *(_argument(series.columns.get(name)) for name in names)]
-        call = entry.bind(kernel.address, constants.values, 8 * layout.records, size, arguments, self.source)
+        call = entry.bind(kernel.address, constants.values, state_bytes, size, arguments, self.source)
         call = _by_place(call, series.objects["action"]) if is_named(launcher.model, series) else call
         self.call = _guarded(call, constants.guards) if constants.guards else call
 
@@ -41,6 +44,12 @@ class Shortcut:
         series = launcher.series
         objects = [name for name, column in series.columns.items() if column.kind == OBJECTS]
         return not objects or (objects == ["action"] and is_named(launcher.model, series))
+
+
+def is_fractional(launcher: Launcher, context: StepContext) -> Any:
+    """In its kernel: whether an input is not whole, though the code was traced for whole numbers."""
+    wholes = [context.inputs[name] for name, (_, kind) in launcher.series.forms if kind in (WHOLE, CELL)]
+    return any_of([abs(entry - apply("rint", entry)) > 0.0 for row in wholes for entry in row])
 
 
 def _argument(column: Column | None) -> Argument:
