@@ -94,7 +94,7 @@ def _widen(problem: Problem, tree: Tree, node: Any) -> None:
 def _challenger(tree: Tree, node: Any, width: float, is_root: bool) -> int:
     """The favoured edge with the highest bound after the best, if it is due for a try; else the best.
 
-    A rollout's return is too low, so an edge gains with every visit, by more than its error tells. As in top-two
+    A blind rollout's return is too low, so an edge gains with every visit, by more than its error tells. As in top-two
     sampling (Russo, 2016), the runner-up therefore keeps a share.
     """
     best = node.first + node.best
@@ -124,6 +124,6 @@ def select(problem: Problem, tree: Tree, node: Any, is_root: bool) -> int:
         bound = edge.mean - edge.handicap + width * edge.error if edge.visits else -math.inf
         if bound > highest or chosen < 0 or (bound == highest and edge.tries < tree.edges[chosen].tries):
             chosen, highest = i, bound
-    if problem.rolls and chosen == node.first + node.best:
+    if problem.is_blind and chosen == node.first + node.best:
         return _challenger(tree, node, width, is_root)
     return chosen

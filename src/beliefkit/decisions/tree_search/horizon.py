@@ -1,7 +1,7 @@
-"""How far to look ahead when no hook says what a leaf is worth.
+"""How far to look ahead when rollouts score the leaves.
 
-Blind rollouts may be the only way to see a distant reward. Where a system drifts unless it is steered, they show
-nothing but their own neglect, and a short horizon plans far better. So a few episodes are played at each depth.
+A long rollout may be the only way to see a distant reward. But it adds noise, and where a system drifts unless it is
+steered it shows nothing but its own neglect. So a few episodes are played at each of several depths.
 """
 
 import math
@@ -13,41 +13,45 @@ from beliefkit.beliefs.continuous import Continuous
 from beliefkit.beliefs.particles import Particles
 from beliefkit.decisions.tree_search.searcher import Searcher
 
-_EPISODES, _CLEAR = 10, 2.5  # A depth must win by this many standard errors.
-_DEPTHS, _MOST_STEPS = (3, 6, 12, 24), 300
+_DEPTHS, _MODERATE = (3, 6, 12, 24), 12
+_FEWEST_EPISODES, _MOST_EPISODES, _ENOUGH_STEPS, _LONGEST_EPISODE = 10, 60, 400, 300
+_CLEAR = 2.5  # In standard errors.
 
 
-def _played(searcher: Searcher, start: Continuous, steps: int, simulations: int, seed: int, deadline: float) -> float:
-    """The return of an episode, or NaN past the deadline. The state is known, since no blind rollout learns it."""
+def _played(searcher: Searcher, start: Continuous, simulations: int, seed: int, deadline: float) -> list[float]:
+    """The discounted rewards of an episode, or NaN past the deadline. Its state is known, as it is to a rollout."""
     world, own = np.random.default_rng(seed).spawn(2)
-    states, total = np.array(start.sample(1, world)), 0.0
-    for step in range(steps):
+    states, rewards, discount = np.array(start.sample(1, world)), list[float](), searcher.problem.discount
+    for step in range(math.ceil(3 / max(1 - discount, 3 / _LONGEST_EPISODE))):
         if time.perf_counter() > deadline:
-            return math.nan
-        belief = Particles._of(states, np.zeros(1), start.space)
-        tree = searcher.grow(belief, np.empty(0), simulations, math.inf, own)
+            return [math.nan]
+        tree = searcher.grow(Particles._of(states, np.zeros(1), start.space), np.empty(0), simulations, math.inf, own)
         action = tree.actions[tree.edges["action"][tree.nodes[0]["first"] + tree.nodes[0]["best"]]]
         states, _, (reward,), (ended,) = searcher.simulator.play(states, action[None], world)
-        total += searcher.problem.discount**step * reward
+        rewards.append(discount**step * reward)
         if ended:
             break
-    return total
+    return rewards
 
 
 def with_best_depth(searcher: Searcher, start: Continuous, simulations: int, deadline: float) -> Searcher:
-    """The depth stays as it was unless a shorter one clearly gains."""
-    full, discount = searcher.problem.depth, searcher.problem.discount
-    steps = min(full, _MOST_STEPS, math.ceil(3 / max(1 - discount, 1 / full)))
+    """The depth that gains most, if any clearly gains.
 
-    def returns(depth: int) -> np.ndarray:
+    Else, with drawn actions, a moderate one that seems to lose nothing: each is tried so seldom that noise costs most.
+    """
+    depths, episodes = [each for each in _DEPTHS if 2 * each <= searcher.problem.depth], list[list[float]]()
+    while depths and len(episodes) < (_FEWEST_EPISODES if sum(map(len, episodes)) > _ENOUGH_STEPS else _MOST_EPISODES):
+        episodes.append(_played(searcher, start, simulations, len(episodes), deadline))
+    clear, harmless = {}, []
+    for depth in depths:
         shallow = searcher.with_depth(depth)
-        return np.array([_played(shallow, start, steps, simulations, seed, deadline) for seed in range(_EPISODES)])
-
-    if full < 2 * _DEPTHS[0]:
-        return searcher
-    baseline, chosen, most = returns(full), full, 0.0
-    for depth in (each for each in _DEPTHS if 2 * each <= full):
-        gains = returns(depth) - baseline
-        if gains.mean() > max(most, _CLEAR * gains.std(ddof=1) / math.sqrt(_EPISODES)):
-            chosen, most = depth, gains.mean()
-    return searcher.with_depth(chosen)
+        returns = [sum(_played(shallow, start, simulations, seed, deadline)) for seed in range(len(episodes))]
+        gains = np.subtract(returns, list(map(sum, episodes)))
+        gain, error = np.mean(gains), np.std(gains, ddof=1) / math.sqrt(len(gains))
+        if gain > _CLEAR * error:
+            clear[depth] = gain
+        if gain > -error and depth >= _MODERATE and not searcher.problem.listed:
+            harmless.append(depth)
+    if clear:
+        return searcher.with_depth(max(clear, key=clear.__getitem__))
+    return searcher.with_depth(min(harmless)) if harmless else searcher

@@ -70,7 +70,7 @@ class Planner:
         memory: A vector that the hooks keep along a simulation, or a function that makes it from the belief.
         remember: `f(x, memory, action, observation)` gives the memory after a step that led to `x`.
         depth: How many steps to look ahead. By default, until the discount has fallen to 0.01, but at most 1,000; and
-            100 with no discounting. With no hook, it is less if that does clearly better in a few trial episodes.
+            100 with no discounting. With no `value` or `memory`, trial episodes may choose less.
         exploration: Multiplies the confidence bounds, which follow the spread of the returns.
     """
 
@@ -135,7 +135,7 @@ class Planner:
         if searcher is None:
             names = self.model.actions if is_discrete else ()
             searcher = Searcher(*self._task, names, belief, inputs, memory, self.depth, self.exploration)
-            if self._may_shorten and searcher.is_blind and searcher.simulator.compiled and not memory.size:
+            if self._may_shorten and not (self._task[1].value or memory.size) and searcher.simulator.compiled:
                 searcher = self._shortened(searcher, belief)
             self._searchers[:] = [searcher]
         return searcher, belief, memory

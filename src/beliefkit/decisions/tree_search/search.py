@@ -51,7 +51,7 @@ def _revalue(problem: Problem, tree: Tree, node: Any) -> float:
     slack = _DOUBT * math.sqrt(tally.squares / max(tally.freedom, 1))
     if node.visits <= node.favoured + 1 and node.leaf - slack > floor:  # Its best action may be still to try.
         return node.leaf
-    allowance = 0.0 if problem.rolls else _DOUBT  # Rollouts err low, and a `value` errs high.
+    allowance = 0.0 if problem.is_blind else _DOUBT  # Blind rollouts err low, and hooks err high.
     total, visits = (node.leaf, 1) if node.leaf + slack >= floor else (0.0, 0)
     for i, edge in enumerate(edges):
         if i == node.best or (i < node.favoured and edge.mean + allowance * edge.error >= floor):

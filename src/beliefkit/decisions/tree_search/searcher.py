@@ -51,7 +51,7 @@ class Searcher:
         exploration: float,
     ) -> None:
         self.simulator = simulator = Simulator(model, belief, inputs, memory.size)
-        self._memory_shape, self.is_blind = memory.shape, not (hooks.value or hooks.rollout or hooks.preferred)
+        self._memory_shape = memory.shape
         calls, places = bound(hooks, simulator, memory, names), simulator.places
         listed, rolls = 0 if hooks.draw else len(model.actions), hooks.rollout is not None or hooks.value is None
         self._lanes = simulator.lanes if rolls else 1
@@ -83,7 +83,7 @@ class Searcher:
             depth=depth,
             discount=model.discount,
             exploration=exploration,
-            rolls=rolls,
+            is_blind=not (hooks.value or hooks.rollout or hooks.preferred),
             reach=math.ceil(1 / max(1 - model.discount, 1 / depth)) if charges else depth,
         )
         self._load(belief, memory)
@@ -161,7 +161,7 @@ class Searcher:
                 starts[drawn : drawn + len(batch)] = batch
                 drawn += len(batch)
             if not done:
-                if self.is_blind:
+                if problem.is_blind:
                     soon = (1 - _BLIND_SHARE) * time.perf_counter() + _BLIND_SHARE * deadline
                     problem = self._with_blind_rollout(tree, starts[:drawn], simulations, soon)
                 search(problem, tree, starts[:drawn], min(self._lanes, stage))

@@ -49,7 +49,7 @@ class Problem(NamedTuple):
 
     Attributes:
         listed: How many actions there are, or 0 if they are drawn.
-        rolls: Whether leaves are scored by rollouts, and not by a `value` alone.
+        is_blind: Whether there is no hook.
         repeated: What a rollout with no hook does: one action, or `RANDOM`.
         reach, rate: A rollout takes at most `reach` steps, and each later one up to `depth` earns `rate`.
     """
@@ -75,7 +75,7 @@ class Problem(NamedTuple):
     depth: int
     discount: float
     exploration: float
-    rolls: bool
+    is_blind: bool
     reach: int
     repeated: int = RANDOM
     rate: float = 0.0
