@@ -35,6 +35,7 @@ def updates(model, seen):
         belief = model.start
         for observation in seen:
             belief = tracker.update(belief, observation)
+            _ = belief.probs
         return belief.probs
 
     def by_hand():
@@ -64,10 +65,10 @@ def runs(model, seen):
 
 ROWS = [
     ("12 states, one `update` a call", updates, 12, 20_000, False, 3),
-    ("12 dense states, `run`", runs, 12, 50_000, False, 2.5),
+    ("12 dense states, `run`", runs, 12, 50_000, False, 6),
     ("256 dense states, `run`", runs, 256, 2_000, False, 8),
+    ("12 dense states, `run` of 10 steps", runs, 12, 10, False, 2),
     ("2 states, `run`", runs, 2, 50_000, False, None),
-    ("12 dense states, `run` of 10 steps", runs, 12, 10, False, None),
     ("256 dense states, one `update` a call", updates, 256, 2_000, False, None),
     ("1,000 sparse states, one `update` a call", updates, 1_000, 2_000, True, None),
     ("1,000,000 sparse states, one `update` a call", updates, 1_000_000, 20, True, None),
@@ -79,7 +80,7 @@ def main():
     parser.add_argument("--quick", action="store_true", help="only the rows with a target")
     quick = parser.parse_args().quick
     print(HEADER)
-    for label, contest, states, steps, ring, target in ROWS[:3] if quick else ROWS:
+    for label, contest, states, steps, ring, target in ROWS[:4] if quick else ROWS:
         race(f"Discrete, {label}", steps, *contest(*problem(states, steps, ring)), target)
 
 

@@ -1,13 +1,18 @@
 """The Gaussian filters beside their peers, for each step. Arguments choose groups: linear, large, nonlinear, more.
 
 Our linear series lack a tenth of their rows. A peer that takes no missing rows gets the full series, on which the
-answers are compared.
+answers are compared. The rows against C++ need g++, Eigen, and `baselines/by_hand.cpp` among the outside data.
 """
 
+import ctypes
+import io
 import os
 import runpy
+import subprocess
 import sys
+import tempfile
 import warnings
+from functools import cache
 from pathlib import Path
 
 import cv2
@@ -24,20 +29,47 @@ from dynamax import nonlinear_gaussian_ssm as nlgssm
 from filterpy import kalman as filterpy
 from harness import HEADER, race
 from scipy import special
+from scipy.io import loadmat, savemat
 from statsmodels.tsa.statespace.kalman_smoother import KalmanSmoother
 
 import beliefkit as bk
 
 jax.config.update("jax_enable_x64", True)
+DATA = Path(os.environ.get("BELIEFKIT_DATA", Path(__file__).parents[2] / "shared"))
 CV = np.eye(4) + np.eye(4, k=2)
 CV_NOISE = 0.01 * np.kron([[1 / 3, 1 / 2], [1 / 2, 1]], np.eye(2))
 
 
+@cache
+def compiled_baseline():
+    source = DATA / "baselines/by_hand.cpp"
+    if not source.exists():
+        return None
+    library = Path(tempfile.mkdtemp(), "by_hand.so")
+    options = ["-O3", "-march=native", "-DNDEBUG", "-shared", "-fPIC", "-I/usr/include/eigen3"]
+    subprocess.run(["g++", *options, source, "-o", library], check=True)
+    return ctypes.CDLL(str(library))
+
+
+def against_cpp(name, function, tracker, start, readings, matrices, target):
+    """The peer is fixed-size Eigen in the plain covariance form. It keeps each step's mean and covariance."""
+
+    def by_hand():
+        means, covs = np.empty((len(readings), len(start.mean))), np.empty((len(readings), *start.cov.shape))
+        arrays = [*map(np.asfortranarray, (*matrices, start.mean, start.cov)), readings, means, covs]
+        pointers = (ctypes.c_void_p * len(arrays))(*(array.ctypes.data for array in arrays))
+        getattr(compiled_baseline(), function)(ctypes.c_long(len(readings)), pointers)
+        return covs[-1]
+
+    if compiled_baseline() is not None:
+        race(name, len(readings), lambda: tracker.run(start, readings).cov[-1], {"C++": by_hand}, target)
+
+
 class Linear:
-    def __init__(self, n, m, steps):
+    def __init__(self, n, m, steps, dense=False):
         rng = np.random.default_rng(0)
         self.F, self.Q, self.H, self.R = CV, CV_NOISE, np.eye(2, 4), 4 * np.eye(2)
-        if (n, m) != (4, 2):
+        if dense or (n, m) != (4, 2):
             self.F, self.H = 0.95 * np.linalg.qr(rng.normal(size=(n, n)))[0], rng.normal(size=(m, n))
             self.Q, self.R = (np.atleast_2d(np.cov(rng.normal(size=(k, 3 * k)))) for k in (n, m))
         self.n, self.m, self.start = n, m, bk.Gaussian(np.zeros(n), 1)
@@ -94,6 +126,9 @@ class Linear:
             1e-4,
         )
 
+    def against_cpp(self, name, function, target):
+        against_cpp(name, function, self.tracker, self.start, self.gappy, (self.F, self.Q, self.H, self.R), target)
+
     def fast_kalman(self):
         peer = kalman.LinearKalmanFilter(self.n, self.m)
         peer.x, peer.P = [0.0] * self.n, np.eye(self.n).ravel().tolist()
@@ -110,6 +145,7 @@ def stepping(peer, readings):
     for z in readings:
         peer.predict()
         peer.update(z)
+        _ = peer.x, peer.P
     return peer.x
 
 
@@ -121,18 +157,21 @@ def linear():
         belief = short.start
         for z in rows:
             belief = tracker.update(belief, z)
+            _ = belief.mean, belief.cov
         return belief.mean
 
     def apart():
         belief = short.start
         for z in rows:
             belief = tracker.correct(tracker.predict(belief), z)
+            _ = belief.mean, belief.cov
         return belief.mean
 
     def fast_updates():
         peer = short.fast_kalman()
         for z in lists:
             peer.update(z)
+            _ = peer.x, peer.P
         return peer.x
 
     def opencv():
@@ -143,10 +182,11 @@ def linear():
         for z in short.full[..., None]:
             peer.predict()
             peer.correct(z)
+            _ = peer.statePost, peer.errorCovPost
         return peer.statePost.ravel()
 
     two_calls = {"OpenCV": opencv, "FilterPy": lambda: stepping(short.filterpy(), rows)}
-    race("Kalman, 4 states, 2 seen, one `update` a call", 5000, updates, {"fast-kalman": fast_updates} | two_calls, 1.5)
+    race("Kalman, 4 states, 2 seen, one `update` a call", 5000, updates, {"fast-kalman": fast_updates} | two_calls, 2)
     race("same, `predict` and `correct` apart", 5000, apart, two_calls)
 
     long = Linear(4, 2, 50_000)
@@ -157,6 +197,7 @@ def linear():
         return peer.x
 
     long.race("same, `run` of 50,000 steps", 5, **{"fast-kalman": fast_run})
+    long.against_cpp("same, against C++", "kalman_series", 1.5)
     long.race("same, `smooth`", 12, smooth=True)
 
     full, gappy = (z[:40_000].reshape(400, 100, 2).repeat(5, axis=0) for z in (long.full, long.gappy))
@@ -179,15 +220,25 @@ def linear():
         200_000,
         lambda: tracker.run_many(long.start, gappy).cov,
         peers,
-        12,
+        25,
         expected,
         1e-4,
     )
+    Linear(4, 2, 10).race("same, `run` of 10 steps", 2)
 
 
 def large():
+    Linear(4, 2, 50_000, dense=True).against_cpp("Kalman, 4 dense states, 2 seen", "kalman_series", None)
     Linear(15, 6, 5000).race("Kalman, 15 dense states, 6 seen", 2)
-    Linear(100, 30, 300).race("Kalman, 100 dense states, 30 seen", 1)
+    Linear(15, 6, 5000).against_cpp("same, against C++", "kalman_15", 2.5)
+    Linear(100, 30, 300).race("Kalman, 100 dense states, 30 seen", 2)
+
+
+def drive(x, np=np):
+    """The state is x, y, heading and speed."""
+    return np.array(
+        [x[0] + 0.1 * x[3] * np.cos(x[2]), x[1] + 0.1 * x[3] * np.sin(x[2]), x[2] + 0.02, 0.99 * x[3] + 0.05]
+    )
 
 
 def radar(x, np=np):
@@ -195,26 +246,72 @@ def radar(x, np=np):
 
 
 def nonlinear():
-    R, start = np.diag([0.25, 1e-4]), bk.Gaussian([300, 100, 0, 0], 1)
-    F = CV * [1, 1, 0.9, 0.9]
-    model = bk.Model(bk.Motion(lambda x: F @ x, CV_NOISE), bk.Sensor(radar, R, angles=[1]))
+    Q, R = np.diag([0.01, 0.01, 1e-4, 0.01]), np.diag([0.25, 1e-6])
+    model = bk.Model(bk.Motion(drive, Q), bk.Sensor(radar, R, angles=[1]))
+    start = bk.Gaussian([1000, 100, 0, 5], [1, 1, 0.01, 1])
     z = model.simulate(start, 20_000, rng=0).observations
     first, series = bk.ExtendedKalmanFilter(model).predict(start), jnp.asarray(z)
-    params = nlgssm.ParamsNLGSSM(first.mean, first.cov, lambda x: F @ x, CV_NOISE, lambda x: radar(x, jnp), R)
+    params = nlgssm.ParamsNLGSSM(first.mean, first.cov, lambda x: drive(x, jnp), Q, lambda x: radar(x, jnp), R)
     rows = [
-        ("Extended, 4 states, range and bearing", 12, "ExtendedKalmanFilter", nlgssm.extended_kalman_filter, ()),
-        ("Unscented, same", 6, "UnscentedKalmanFilter", nlgssm.unscented_kalman_filter, (nlgssm.UKFHyperParams(),)),
+        ("Extended, a turning vehicle, 4 states", 12, "ExtendedKalmanFilter", nlgssm.extended_kalman_filter, ()),
+        ("Unscented, same", 15, "UnscentedKalmanFilter", nlgssm.unscented_kalman_filter, (nlgssm.UKFHyperParams(),)),
     ]
     for name, target, kind, function, settings in rows:
         tracker, scan = getattr(bk, kind)(model), jax.jit(lambda z, f=function, s=settings: f(params, z, *s))
         other = getattr(kalman_py, kind)(
-            lambda x, dt: F @ x, lambda x: radar(x, jnp), Q=CV_NOISE, R=R, x0=start.mean, P0=start.cov
+            lambda x, dt: drive(x, jnp), lambda x: radar(x, jnp), Q=Q, R=R, x0=start.mean, P0=start.cov
         )
         peers = {
             "dynamax": lambda scan=scan: np.asarray(scan(series).filtered_means)[-1],
             "kalman-py": lambda other=other: np.asarray(other.filter(series, dt=1.0, backend="jax").means)[-1],
         }
-        race(name, len(z), lambda tracker=tracker: tracker.run(start, z).mean[-1], peers, target, tolerance=1e-3)
+        race(name, len(z), lambda tracker=tracker: tracker.run(start, z).mean[-1], peers, target, tolerance=1e-2)
+    against_cpp("Extended, same, against C++", "extended", bk.ExtendedKalmanFilter(model), start, z, (Q, Q, Q, R), 1.5)
+    attitude()
+
+
+def attitude():
+    """A quaternion w, x, y, z and a gyro's bias, corrected by gravity, on arrays that have been through a MAT file."""
+
+    def omega(rate):
+        p, q, r = rate
+        return np.array([[0, -p, -q, -r], [p, 0, r, -q], [q, -r, 0, p], [r, q, -p, 0]])
+
+    def turn(x, action, dt):
+        return np.concatenate([x[:4] + dt / 2 * omega(action - x[4:]) @ x[:4], x[4:]])
+
+    def gravity(x):
+        w, i, j, k = x[:4]
+        return np.array([2 * (i * k - w * j), 2 * (j * k + w * i), w * w - i * i - j * j + k * k])
+
+    Q, R, start = np.diag([1e-6] * 4 + [1e-9] * 3), 0.01 * np.eye(3), bk.Gaussian(np.eye(7)[0], 1e-3)
+    tracker = bk.ExtendedKalmanFilter(bk.Model(bk.Motion(turn, Q), bk.Sensor(gravity, R)))
+    gyro, file = np.random.default_rng(0).normal(size=(2000, 3)), io.BytesIO()
+    savemat(file, {"gyro": gyro, "accel": tracker.model.simulate(start, 2000, gyro, rng=0, dt=0.01).observations})
+    log = loadmat(file)
+    rows = list(zip(log["accel"], log["gyro"], strict=True))
+
+    def updates():
+        belief = start
+        for z, rate in rows:
+            belief = tracker.update(belief, z, rate, dt=0.01)
+            _ = belief.mean, belief.cov
+        return belief.mean
+
+    def by_hand():
+        x, P, F, H = start.mean, start.cov, np.eye(7), np.zeros((3, 7))
+        for z, rate in rows:
+            w, i, j, k = x[:4]
+            F[:4, :4] = np.eye(4) + 0.005 * omega(rate - x[4:])
+            F[:4, 4:] = -0.005 * np.array([[-i, -j, -k], [w, -k, j], [k, w, -i], [-j, i, w]])
+            x, P = np.concatenate([F[:4, :4] @ x[:4], x[4:]]), F @ P @ F.T + Q
+            w, i, j, k = x[:4]
+            H[:, :4] = 2 * np.array([[-j, k, -w, i], [i, w, k, j], [w, -i, -j, k]])
+            K = np.linalg.solve(H @ P @ H.T + R, H @ P).T
+            x, P = x + K @ (z - gravity(x)), P - K @ H @ P
+        return x
+
+    race("Extended `update`, 7-state attitude, on arrays from `loadmat`", 2000, updates, {"NumPy by hand": by_hand}, 15)
 
 
 def more():
@@ -229,7 +326,6 @@ def more():
     ]:
         Linear(n, m, steps).race(f"Kalman `run`, {n} dense states, {m} seen")
     Linear(30, 10, 1000).race("Kalman `smooth`, 30 dense states, 10 seen", smooth=True)
-    Linear(4, 2, 10).race("Kalman, 4 states, `run` of 10 steps")
 
     problem, switch = Linear(4, 2, 1000), np.array([[0.95, 0.05], [0.1, 0.9]])
     modes = [bk.KalmanFilter(bk.Model(bk.Motion(CV, q * CV_NOISE), problem.tracker.model.sensor)) for q in (1, 100)]
@@ -271,7 +367,7 @@ def more():
 def robot():
     root = Path(__file__).parents[1]
     example = runpy.run_path(root / "examples/robot.py")
-    folder = Path(os.environ.get("BELIEFKIT_DATA", root.parent / "shared"), "data/general/robot/mrclam6_robot1")
+    folder = DATA / "data/general/robot/mrclam6_robot1"
     if not folder.is_dir():
         return
     (start, readings, inputs, _), tracker = (

@@ -117,6 +117,23 @@ def compare(name, problem, count, steps, target=None, device="cpu"):
     )
 
 
+def one_at_a_time(count=100, steps=750):
+    """So few particles that a step's fixed cost is nearly all of it."""
+    problem = Volatility()
+    tracker = bk.ParticleFilter(problem.model(), count, rng=0)
+    readings = tracker.model.simulate(problem.start, steps, rng=0).observations
+
+    def updates():
+        belief = problem.start
+        for reading in readings:
+            belief = tracker.update(belief, reading)
+            _ = belief.mean, belief.cov
+        return belief.mean
+
+    peers = {"vectorised NumPy": lambda: with_numpy(problem, count, readings)}
+    race(f"Stochastic volatility, one `update` of {count} particles", steps, updates, peers, tolerance=1)
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cpu")
@@ -131,5 +148,8 @@ if __name__ == "__main__":
         compare("Range and bearing, 4 states", Radar(), 100_000, 100, 8)
         compare("Stochastic volatility", Volatility(), 100_000, 200, 8)
         compare("Stochastic volatility", Volatility(), 1000, 750, 6)
-        for count, steps in () if arguments.quick else ((100, 100), (1000, 100), (10_000, 100), (2_000_000, 10)):
+        compare("Range and bearing, 4 states", Radar(), 100, 100, 2)
+        compare("Range and bearing, 4 states", Radar(), 1000, 100, 4)
+        one_at_a_time()
+        for count, steps in () if arguments.quick else ((10_000, 100), (2_000_000, 10)):
             compare("Range and bearing, 4 states", Radar(), count, steps)

@@ -177,7 +177,8 @@ class Clock:
             day_first, month_first = (_parse(text, pattern.format(*order)) for order in (("%d", "%m"), ("%m", "%d")))
             if day_first.null_count() == month_first.null_count() and day_first[row] is not None:
                 formats = f"{pattern.format('%d', '%m')!r} or {pattern.format('%m', '%d')!r}".replace("%.f", "")
-                table.fail(row, f"{text[row]!r} may have the day or the month first. Set the time format to {formats}")
+                cure = f"Set the time format to {formats}, or write the dates in ISO 8601"
+                table.fail(row, f"{text[row]!r} may have the day or the month first. {cure}")
             self.order = "%d %m" if day_first.null_count() < month_first.null_count() else "%m %d"
         return self.order.split()
 
