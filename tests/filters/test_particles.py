@@ -365,3 +365,12 @@ def test_a_sensor_with_many_beams_agrees_with_the_kalman_filter(noise):
     run, exact = bk.ParticleFilter(model, 20_000, 0).run(START, z), bk.KalmanFilter(model).run(START, z)
     np.testing.assert_allclose(run.mean, exact.mean, atol=0.05)
     assert run.log_likelihood == approx(exact.log_likelihood, abs=0.1)
+
+
+@pytest.mark.filterwarnings("ignore::beliefkit.LostTrackWarning")
+def test_a_full_list_of_states_is_exact_and_a_sample_of_them_is_depleted():
+    every = (np.arange(256)[:, None] >> np.arange(8)) & 1
+    tracker = bk.ParticleFilter(bk.Model(bk.Motion(np.eye(8)), bk.Sensor(np.eye(8), 0.25)), rng=0)
+    full, some = (tracker.run(bk.Particles(states), np.ones((4, 8))) for states in (every, every[1:]))
+    assert full.mean[-1] == pytest.approx(1 / (1 + np.exp(-8))) and not full.steps.depleted.any()
+    assert some.steps.depleted[-1]

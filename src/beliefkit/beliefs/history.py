@@ -5,6 +5,7 @@ import math
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from operator import attrgetter
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -81,6 +82,13 @@ class Birth:
     source: Source
     is_start: bool = True
     is_tested: bool = True
+
+    @cached_property
+    def is_exhaustive(self) -> bool:
+        """Whether its states are every combination of some ranges of whole numbers: a full list, and not a sample."""
+        states = self.source.centres
+        combinations = math.prod((np.ptp(states, axis=0) + 1).tolist())
+        return combinations <= len(states) and not (states % 1).any() and combinations == len(np.unique(states, axis=0))
 
     def stretch(self, states: Any, draws: np.ndarray | None = None) -> "Stretch":
         """This birth, which gave these states or took these draws."""

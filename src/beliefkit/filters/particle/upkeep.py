@@ -3,7 +3,7 @@
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from beliefkit.beliefs.history import History
+from beliefkit.beliefs.history import Birth, History
 from beliefkit.filters.particle.cloud import Cloud
 from beliefkit.filters.particle.depletion import Families, WearTest, fewest_independent, founders, least_share
 from beliefkit.filters.particle.models import CloudModel
@@ -74,7 +74,11 @@ class Upkeep:
         self._judge(min(chains.founders(), families.fewest), families.rank)
 
     def judge_fixed(self, ess: float) -> None:
+        """The weights of a full list of states are exact, however few of them are left."""
         self.history.rank = int(ess < self._fewest)
+        if self.history.rank and self.rescue is not None:
+            *_, start = self.history.backwards()
+            self.history.rank = int(not (isinstance(start.rule, Birth) and start.rule.is_exhaustive))
 
     def judge_classes(self) -> None:
         """For a discrete model in which some states can never be reached from others."""
