@@ -2,6 +2,7 @@
 
 import json
 import math
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -18,6 +19,7 @@ from beliefkit.errors import ModelError
 TINY = 1e-280
 LOG_TINY = math.log(TINY)
 SUM_TOLERANCE = 1e-5
+_DOUBLE, _SIGN, _SHORT = np.dtype(float), 7 if sys.byteorder == "little" else 0, 2048  # The last two are in bytes.
 
 
 def pack(logs: np.ndarray) -> np.ndarray:
@@ -125,8 +127,11 @@ class Categorical(Belief):
     @property
     def probs(self) -> np.ndarray:
         """Shape (states,), read-only."""
+        data = self._data
+        if len(data) <= _SHORT and data[_SIGN:-8:8].isascii():  # No sign bit is set.
+            return np.frombuffer(data, _DOUBLE, len(data) // 8 - 1)
         packed = self._packed
-        if packed.min() < 0:
+        if packed.item(packed.argmin()) < 0:
             packed = unpack(packed.copy())
             packed.flags.writeable = False
         return packed

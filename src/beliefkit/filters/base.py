@@ -34,8 +34,9 @@ _latest: ContextVar[list[Any] | None] = ContextVar("latest", default=None)  # Th
 def _where(marks: np.ndarray | None, field: str) -> str:
     if marks is None:
         return "at this step"
-    *track, step = np.argwhere(marks)[0].tolist()
-    return f"at step {step}" + "".join(f" of track {n}" for n in track) + f" ({marks.sum()} in all; see steps.{field})"
+    *track, step = map(int, np.unravel_index(marks.argmax(), marks.shape))
+    tracks = "".join(f" of track {n}" for n in track)
+    return f"at step {step}{tracks} ({np.count_nonzero(marks)} in all; see steps.{field})"
 
 
 def warn_lost(lost: np.ndarray | None) -> None:

@@ -154,7 +154,7 @@ class KalmanFilter(ExtendedKalmanFilter, kind="kalman"):
 
 def _may_be_local(belief: Any) -> bool:
     """Whether its size is large, or changes."""
-    if not isinstance(belief, Gaussian):
+    if not isinstance(belief, Gaussian) or (type(belief) is Gaussian and len(belief._packed) < 8 * LARGE**2 // 2):
         return False
     check_dense(size := belief.space.size)
     return size >= LARGE or type(belief) is FlexibleGaussian

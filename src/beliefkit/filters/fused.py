@@ -66,18 +66,16 @@ class FusedFilter(Filter):
 
     def run(self, belief: Any, observations: Any, action: Any = None, predict_first: bool = True, **inputs: Any) -> Run:
         if self._fused:
-            return self._run(belief, observations, predict_first, False, {"action": action, **inputs})._labelled(
-                observations
-            )
+            run = self._run(belief, observations, predict_first, False, {"action": action, **inputs})
+            return run._labelled(observations)
         return super().run(belief, observations, action, predict_first, **inputs)
 
     def smooth(
         self, belief: Any, observations: Any, action: Any = None, predict_first: bool = True, **inputs: Any
     ) -> Run:
         if self._fused:
-            return self._run(belief, observations, predict_first, True, {"action": action, **inputs})._labelled(
-                observations
-            )
+            run = self._run(belief, observations, predict_first, True, {"action": action, **inputs})
+            return run._labelled(observations)
         return super().smooth(belief, observations)
 
     def _run_tracks(self, tracks: Tracks) -> Run:

@@ -33,6 +33,12 @@ def _word(address: int, place: int) -> int:
     return ctypes.c_int64.from_address(address + 8 * place).value
 
 
+def double_kinds() -> set[int]:
+    """The word at `DTYPE_KIND` of a native float64. It holds the byte order too, which has two spellings."""
+    dtypes = np.dtype(float), np.dtype(float).newbyteorder(sys.byteorder)
+    return {_word(id(dtype), DTYPE_KIND) for dtype in dtypes}
+
+
 def numpy_function(name: str) -> int:
     """The address of `PyArray_<name>`, from the table that `__multiarray_api.h` describes."""
     pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)

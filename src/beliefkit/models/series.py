@@ -81,6 +81,8 @@ def _is_real(entry: Any) -> bool:
 
 def _numeric(value: Any) -> np.ndarray | None:
     """A rectangular array of numbers with NaN for what is missing, or None if that is not what `value` is."""
+    if type(value) is np.ndarray and value.dtype.kind == "f":
+        return value
     if is_masked_array(value) and value.dtype.kind in "fiub":
         return np.ma.filled(value.astype(float), np.nan)
     if isinstance(value, list | tuple) and any(map(is_masked_array, value)):

@@ -89,7 +89,8 @@ def _read_vector(k: Builder, item: Value, size: Value, target: Buffer, count: Va
     fields = k.memory(item, INT)
     with k.when(is_a(k, item, np.ndarray)), k.when(equal(_ndim(fields), 1)):
         array = Array.of_numpy(k, fields)
-        with k.when(equal(fields[abi.ARRAY_DTYPE], id(_DOUBLE)) & equal(array.shape[0], size)):
+        kind = k.memory(fields[abi.ARRAY_DTYPE], INT)[abi.DTYPE_KIND]
+        with k.when(any_of([equal(kind, word) for word in abi.double_kinds()]) & equal(array.shape[0], size)):
             for i in k.range(0, size):
                 target[i] = k.memory(array.address + i * array.strides[0])[0]
             count.value = size
