@@ -33,14 +33,6 @@ def test_a_rejected_reading_flattens_no_picture_and_is_marked_at_the_edge():
     assert numbers == [pytest.approx(each, rel=1e-5) for each in expected]
 
 
-@pytest.mark.parametrize("make", [bk.KalmanFilter, bk.ExtendedKalmanFilter, bk.UnscentedKalmanFilter])
-def test_a_rejected_reading_has_no_gain(make):
-    model, seen = wild(gate=0.9999)
-    for tracker in make(model), bk.InteractingFilter([make(model)] * 2, np.eye(2)):
-        assert np.flatnonzero(~tracker.run(START, seen).steps.gain.any(axis=(1, 2))).tolist() == [20]
-        assert not tracker.update(START, seen[20]).step.gain.any()
-
-
 @pytest.mark.parametrize("make", [bk.KalmanFilter, lambda model: bk.EnsembleKalmanFilter(model, rng=0)])
 def test_the_words_for_a_correction_fit_the_filter_and_a_reading_in_other_units(make):
     pytest.importorskip("bokeh")

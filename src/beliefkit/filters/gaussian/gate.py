@@ -72,10 +72,7 @@ class GatedCarry(LoopCarry):
                     wider.append(_widened(ops, mode, expected, seen, tables.reads[index], free[:], widening))
                 self.set(state._replace(modes=wider))
         tail = gating.rejected_log_likelihood(report.log_likelihood, nis, limit, count)
-        gain = ops.empty(*report.gain.shape)
-        for i in ops.range(0, report.gain.shape[0]):
-            gain[i] = report.gain[i] * where(rejected, 0.0, 1.0)
-        return report._replace(log_likelihood=where(rejected, tail, report.log_likelihood), gain=gain), verdict.value
+        return report._replace(log_likelihood=where(rejected, tail, report.log_likelihood)), verdict.value
 
 
 def shift_of(context: StepContext, old: State, new: State, sources: int) -> Any:

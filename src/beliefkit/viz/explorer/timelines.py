@@ -146,7 +146,8 @@ class Gain(Timeline):
                 self._lines.append((read[:, place], place))
 
     def show(self, run: Run, component: int, name: str) -> None:
-        gains = [np.where(read, run.steps.gain[:, component, place], np.nan) for read, place in self._lines]
+        used = run.steps.gain[:, component] * np.logical_not(run.steps.get("rejected", [False]))[:, None]
+        gains = [np.where(read, used[:, place], np.nan) for read, place in self._lines]
         lines = {f"line{i}": self.points(gain[self.axis.visible]) for i, gain in enumerate(gains)}
         self.draw(f"Gain: how far {name} moves for each unit by which a reading misses its prediction", **lines)
         ends = np.array([0.0, len(lines) == 1])
