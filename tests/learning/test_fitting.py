@@ -123,6 +123,17 @@ def test_a_state_that_is_never_visited_leaves_a_valid_model_and_is_named():
     assert not fit.converged
 
 
+@pytest.mark.parametrize("lengths", [(60,), (20, 20, 9)])
+def test_parameters_given_as_inputs_of_one_filter_give_the_same_fit(lengths):
+    start, rng = bk.Gaussian(0, 10), np.random.default_rng(0)
+    tracker = bk.KalmanFilter(bk.Model(bk.Motion(1, lambda q: q), bk.Sensor(1, lambda r: r)))
+    series = [rng.normal(size=n).cumsum() + rng.normal(size=n) for n in lengths]
+    fit, data = (bk.fit_many, series) if len(series) > 1 else (bk.fit, series[0])
+    anew = fit(lambda q, r: (bk.Model(bk.Motion(1, q), bk.Sensor(1, r)), start), {"q": 2, "r": 2}, data)
+    once = fit(lambda **noise: (tracker, start, noise), {"q": 2, "r": 2}, data)
+    assert once.converged and once.parameters == pytest.approx(anew.parameters, rel=1e-4)
+
+
 def test_several_series_share_one_fit():
     data = [np.random.default_rng(seed).normal(3, 2, size) for seed, size in enumerate([5, 40, 17])]
     fit = bk.fit_many(constant, {"mean": bk.Parameter(0), "variance": 1}, data)

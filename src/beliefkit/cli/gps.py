@@ -5,18 +5,20 @@ import os
 import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from functools import lru_cache
+from functools import cache
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
+from beliefkit.beliefs.base import Belief
 from beliefkit.beliefs.gaussian import Gaussian
 from beliefkit.beliefs.mixture import Mixture
 from beliefkit.cli.job import Job
 from beliefkit.errors import FormatError, ModelError, expecting_lost_tracks
+from beliefkit.filters.base import Filter
 from beliefkit.filters.run import Run
-from beliefkit.io.logs.columns import RowReader
+from beliefkit.io.logs.columns import Columns, RowReader
 from beliefkit.io.logs.fixes import COLUMNS, Fixes, has_fix, on_earth
 from beliefkit.io.logs.log import Log
 from beliefkit.io.logs.results import Column, FirstSteps
@@ -48,16 +50,36 @@ _TURNING_SECONDS = 200.0  # A manoeuvre can change the velocity by the speed its
 _OUTLIER_STD, _GATE = 500.0, 0.9999  # The gate takes what is too far off even for the outlier mode.
 
 
-@lru_cache(maxsize=16)  # A fit varies one number at a time, and a model that is kept is not traced again.
-def _mode(density: float, variance: float, turning: bool) -> Model:
-    def with_turns(pace: float) -> float:
-        return density + pace * pace / _TURNING_SECONDS
+def _steady(noise_density: float) -> float:
+    return noise_density
 
-    def with_stated(fix_std: float = 0.0) -> float:
-        return variance + fix_std * fix_std
 
-    motion = Motion.constant_velocity(2, with_turns if turning else density)
-    return Model(motion, Sensor(np.eye(2, 4), noise_cov=with_stated, gate=_GATE))
+def _turning(manoeuvre_density: float, pace: float) -> float:
+    return manoeuvre_density + pace * pace / _TURNING_SECONDS
+
+
+def _sound(position_std: float, fix_std: float = 0.0) -> float:
+    return position_std * position_std + fix_std * fix_std
+
+
+def _wild(position_std: float, fix_std: float = 0.0) -> float:
+    return 100 * position_std * position_std + _OUTLIER_STD**2 + fix_std * fix_std
+
+
+def _setup(steady: Any, turning: Any, sound: Any, wild: Any, columns: Columns = COLUMNS) -> Setup:
+    """From the modes' noise densities and the variances of their fixes."""
+    models = [
+        Model(Motion.constant_velocity(2, density), Sensor(np.eye(2, 4), noise_cov=variance, gate=_GATE))
+        for density, variance in [(steady, sound), (turning, sound), (turning, wild)]
+    ]
+    start = Mixture([Gaussian(np.zeros(4), [1e8, 1e8, 1e4, 1e4])] * 3, [0.8, 0.2, 1e-5])
+    return Setup(models, start, columns, _MODES, _SWITCHING)
+
+
+@cache
+def _with_noise_as_inputs() -> tuple[Filter, Belief]:
+    setup = _setup(_steady, _turning, _sound, _wild)
+    return setup.filter(), setup.belief
 
 
 class GpsJob(Job):
@@ -91,14 +113,18 @@ class GpsJob(Job):
 
     def make_setup(self, **values: Any) -> Setup:
         noise = self.noise | values
-        variance, manoeuvre = noise["position_std"] ** 2, noise["manoeuvre_density"]
-        models = [
-            _mode(noise["noise_density"], variance, turning=False),
-            _mode(manoeuvre, variance, turning=True),
-            _mode(manoeuvre, 100 * variance + _OUTLIER_STD**2, turning=True),
-        ]
-        start = Mixture([Gaussian(np.zeros(4), [1e8, 1e8, 1e4, 1e4])] * 3, [0.8, 0.2, 1e-5])
-        return Setup(models, start, self._columns, _MODES, _SWITCHING)
+        std, manoeuvre = noise["position_std"], noise["manoeuvre_density"]
+        return _setup(
+            noise["noise_density"],
+            lambda pace: _turning(manoeuvre, pace),
+            lambda fix_std=0.0: _sound(std, fix_std),
+            lambda fix_std=0.0: _wild(std, fix_std),
+            self._columns,
+        )
+
+    def _trial(self, **values: Any) -> tuple[Filter, Belief, dict[str, float]]:
+        """As `build`, for a fit: every trial has the same filter, so nothing is traced again."""
+        return *_with_noise_as_inputs(), self.noise | values
 
     def blocks(self) -> Iterator[LogRows]:
         """A file's noise is learned before its first row is answered, and a pipe's again whenever its fixes double."""
@@ -146,14 +172,14 @@ class GpsJob(Job):
         series, first = steps.of_all(), self._first_guess(TracksByLength(**steps.of_many()))
         least = _least(rows.get("input fix_std"))
         start = {name: Parameter(first[name], low=least[name]) for name in first if name not in self._given}
-        best = (fit_many if steps.many else fit)(self.build, start, **series)
+        best = (fit_many if steps.many else fit)(self._trial, start, **series)
         self._adopt(best.parameters)
         return best
 
     def _first_guess(self, tracks: TracksByLength) -> dict[str, float]:
         """From far too little noise every fix is an outlier, and the likelihood has no slope to follow."""
         with expecting_lost_tracks():
-            best = max(5 * 3.0 ** np.arange(6), key=lambda std: tracks.terms(*self.build(position_std=std)).sum())
+            best = max(5 * 3.0 ** np.arange(6), key=lambda std: tracks.terms(*self._trial(position_std=std)).sum())
         return _DEFAULTS | {"position_std": float(best)}
 
     def _adopt(self, noise: Mapping[str, float]) -> None:
@@ -241,9 +267,9 @@ class GpsJob(Job):
         tracks = TracksByLength(predict_first=False, **series)
         least = {name: low if self.noise[name] >= low else 0.0 for name, low in _least(keywords.get("fix_std")).items()}
         with expecting_lost_tracks():
-            present = tracks.terms(*self.build()).sum()
+            present = tracks.terms(*self._trial()).sum()
         start = {name: Parameter(value, low=least[name]) for name, value in self._first_guess(tracks).items()}
-        best = fit_many(self.build, start, predict_first=False, **series)
+        best = fit_many(self._trial, start, predict_first=False, **series)
         gain = best.log_likelihood - present
         return (best.parameters, gain) if gain > max(_SIGNIFICANT_GAIN, _LEAST_GAIN_PER_FIX * count) else ({}, 0.0)
 

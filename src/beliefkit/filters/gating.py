@@ -154,6 +154,10 @@ class Gate:
 
     records: Sequence[Sequence[float]] = ()
 
+    def keeps_rejecting(self, sensor: int) -> bool:
+        """Whether its patience with this sensor has run out."""
+        return sensor < len(self.records) and Record(*self.records[sensor]).rejections >= PATIENCE
+
     def after(
         self, sensor: int, rejected: bool, reading: Reading, observability: Observability
     ) -> tuple["Gate", bool, np.ndarray | None]:

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from beliefkit.beliefs.stack import Stack
 from beliefkit.errors import ImpossibleObservation, ModelError, expecting_lost_tracks, warn
 from beliefkit.filters.base import Filter
 from beliefkit.filters.choose import choose_filter
+from beliefkit.filters.run import Run
 from beliefkit.filters.tracks import Tracks
 from beliefkit.learning.bhhh import Objective, Optimum, Point
 from beliefkit.learning.checking import wild_readings
@@ -24,7 +26,7 @@ from beliefkit.models.model import Model
 from beliefkit.models.series import is_scalar
 from beliefkit.progress import progress
 
-Build = Callable[..., tuple[Any, Any]]
+Build = Callable[..., tuple[Any, ...]]
 Start = Mapping[str, Free | ArrayLike]
 
 _MAX_PARAMETERS = 100
@@ -87,23 +89,25 @@ def fit(
 
     `build(**parameters)` returns a model, or a filter over one, and the start belief. `start` gives each parameter's
     first value: a positive number or array, which stays positive, or a `Parameter`, `Probabilities` or `Covariance`.
-    A filter that draws is given the same random numbers at every evaluation.
+    A filter that draws is given the same random numbers at every evaluation. `build` may also return a dict of inputs
+    for `run`: a model that takes its parameters as inputs can be the same each time, and is then traced only once.
     """
 
-    def terms(tracker: Filter, belief: Any) -> np.ndarray:
-        return tracker.run(belief, observations, action, predict_first, **inputs).steps.log_likelihood.copy()
+    def run_of(tracker: Filter, belief: Any, built: Mapping[str, Any]) -> Run:
+        return tracker.run(belief, observations, action, predict_first, **inputs, **built)
 
-    best = _Problem(build, start, terms).fit()
+    problem = _Problem(build, start, lambda *built: run_of(*built).steps.log_likelihood.copy())
+    best = problem.fit()
     if best.tracker.rng is not None or not isinstance(best.model, Model) or best.model.is_gated:
         return best
     with expecting_lost_tracks():
-        run = best.tracker.run(best.belief, observations, action, predict_first, **inputs)
+        run = run_of(*problem.built(best.parameters))
     wild = wild_readings(run, inputs.get("sensor")) if np.any(run.steps.get("nis", 0.0) > _SUSPECT) else None
     if wild is None or not wild.any():
         return best
-    problem = f"the noise is inflated by outliers, first at step {wild.argmax()} ({wild.sum()} in all)"
-    warn(problem := f"{problem}. Give the sensor a gate, and fit again", RuntimeWarning)
-    return replace(best, message=f"{best.message}; {problem}")
+    fault = f"the noise is inflated by outliers, first at step {wild.argmax()} ({wild.sum()} in all)"
+    warn(fault := f"{fault}. Give the sensor a gate, and fit again", RuntimeWarning)
+    return replace(best, message=f"{best.message}; {fault}")
 
 
 def fit_many(
@@ -133,15 +137,17 @@ class TracksByLength:
             for numbers in by_length.values()
         ]
 
-    def terms(self, tracker: Filter, belief: Any) -> np.ndarray:
-        """The log-likelihood of every step of every track, in one vector."""
+    def terms(self, tracker: Filter, belief: Any, built: Mapping[str, Any] = MappingProxyType({})) -> np.ndarray:
+        """The log-likelihood of every step of every track, in one vector. `built` are inputs that all tracks share."""
         tracks, terms = replace(self._tracks, belief=belief), []
+        if uneven := [name for name, value in built.items() if not is_scalar(value)]:
+            raise ModelError(f"build: its input {uneven[0]} must be a single number, which every track gets")
         one_each = isinstance(belief, list | tuple | Stack)
         if one_each and len(belief) != len(tracks.numbers):
             raise ModelError(f"belief: has {len(belief)} entries for {len(tracks.numbers)} tracks")
 
         def alone(_: int, *series: Any, **keywords: Any) -> np.ndarray:
-            return tracker.run(*series, **keywords).steps.log_likelihood.copy()
+            return tracker.run(*series, **keywords, **built).steps.log_likelihood.copy()
 
         for numbers, arguments in self._groups:
             if len(numbers) == 1:
@@ -149,7 +155,9 @@ class TracksByLength:
                 continue
             start = [belief[number] for number in numbers] if one_each else belief
             try:
-                run = tracker.run_many(start, predict_first=tracks.predict_first, executor=self._executor, **arguments)
+                run = tracker.run_many(
+                    start, predict_first=tracks.predict_first, executor=self._executor, **arguments, **built
+                )
             except (ModelError, ImpossibleObservation):
                 if len(self._groups) > 1:  # Name the track by its place among them all, and not in its group.
                     tracks.each(alone)
@@ -180,7 +188,7 @@ def _free(name: str, value: Free | ArrayLike) -> Free:
 class _Problem:
     """The likelihood as a function of one vector of free coordinates."""
 
-    def __init__(self, build: Build, start: Start, run: Callable[[Filter, Any], np.ndarray]) -> None:
+    def __init__(self, build: Build, start: Start, run: Callable[..., np.ndarray]) -> None:
         if not isinstance(start, Mapping):
             raise ModelError("start: expected a mapping from each parameter's name to its first value")
         if not callable(build):
@@ -198,22 +206,27 @@ class _Problem:
     def _values(self, z: np.ndarray) -> dict[str, float | np.ndarray]:
         return {name: free.at(z[self.places[name]]) for name, free in self.free.items()}
 
-    def _built(self, z: np.ndarray, seed: int | None = None) -> tuple[Filter, Any]:
-        built = self.build(**self._values(z))
-        if not isinstance(built, tuple | list) or len(built) != 2:
-            raise ModelError(f"build: must return (model, belief) or (filter, belief), not a {type(built).__name__}")
-        tracker, belief = built
+    def built(self, values: Mapping[str, Any], seed: int | None = None) -> tuple[Filter, Any, Mapping[str, Any]]:
+        """The filter, the start belief and any inputs, at these parameters."""
+        match self.build(**values):
+            case [tracker, belief]:
+                inputs: Mapping[str, Any] = {}
+            case [tracker, belief, Mapping() as given]:
+                inputs = given
+            case other:
+                found = type(other).__name__
+                raise ModelError(f"build: must return (model, belief) or (filter, belief), not a {found}")
         if not isinstance(tracker, Filter):
             tracker = choose_filter(tracker, belief[0] if isinstance(belief, list | tuple) else belief)
         if tracker.rng is not None:
             self.rng = self.rng or copy.deepcopy(tracker.rng)
             tracker = tracker.with_rng(copy.deepcopy(self.rng) if seed is None else np.random.default_rng(seed))
-        return tracker, belief
+        return tracker, belief, inputs
 
     def _terms(self, z: np.ndarray, seed: int | None = None) -> np.ndarray:
         self.evaluations += 1
         self.report(self.evaluations)
-        terms = self.run(*self._built(z, seed))
+        terms = self.run(*self.built(self._values(z), seed))
         if len(terms) > _MAX_TERMS:  # Sums over blocks of steps give the same information in less memory.
             return np.add.reduceat(terms, np.arange(0, len(terms), len(terms) // _MAX_TERMS + 1))
         return terms
@@ -265,7 +278,7 @@ class _Problem:
         message = f"not converged: {failure}" if failure else "converged"
         if bound:
             message += f"; at a bound: {', '.join(bound)}"
-        tracker, belief = self._built(z)
+        tracker, belief, _ = self.built(self._values(z))
         return Fit(
             self._values(z), errors, optimum.point.value, not failure, message, tracker, belief, self.evaluations
         )

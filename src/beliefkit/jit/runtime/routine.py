@@ -72,7 +72,7 @@ def _left_to_python(traced: Trace, swept: Sweep) -> Untraceable:
 
 
 class Routine:
-    """The trace is checked against plain Python on the `samples`.
+    """The trace, which may be given as `traced`, is checked against plain Python on the `samples`.
 
     Attributes:
         trace: The trace, or None if the function is called back.
@@ -82,13 +82,20 @@ class Routine:
     """
 
     def __init__(
-        self, function: Callable[..., Any], forms: Forms, samples: Samples, random: bool = False, may_draw: bool = True
+        self,
+        function: Callable[..., Any],
+        forms: Forms,
+        samples: Samples,
+        random: bool = False,
+        may_draw: bool = True,
+        traced: Trace | None = None,
     ) -> None:
         self.function, self.forms, self.samples, self.random, self.may_draw = function, forms, samples, random, may_draw
         self.obstacle = ""
         self.trace: Trace | None = None
         try:
-            self.trace = None if isinstance(function, Vectorized) else self._checked_trace()
+            if not isinstance(function, Vectorized):
+                self.trace = self._checked(traced or trace(function, forms, random))
         except Exception as error:
             self.obstacle = _obstacle(function, error)
         self.shape = self._first_result().shape if self.trace is None else self.trace.shape
@@ -142,8 +149,7 @@ class Routine:
                 return self.python(sample)
         return self.python(self.samples[-1])
 
-    def _checked_trace(self) -> Trace:
-        traced = trace(self.function, self.forms, self.random)
+    def _checked(self, traced: Trace) -> Trace:
         program, refusals = traced.program, traced.refusals
         if program.is_random() and not (self.may_draw or self.random):
             raise Untraceable("it draws random numbers")

@@ -78,7 +78,7 @@ def _compiled(function: Callable[..., Any], columns: Mapping[str, _Column], step
         return None
     if traced.refusals or traced.program.is_random():
         return None
-    routine = Routine(function, forms, [{name: column.rows[step] for name, column in columns.items()}])
+    routine = Routine(function, forms, [{name: column.rows[step] for name, column in columns.items()}], traced=traced)
     return routine if routine.trace is not None else None
 
 
