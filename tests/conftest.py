@@ -1,3 +1,4 @@
+import gc
 import os
 import runpy
 import shutil
@@ -5,6 +6,10 @@ import sys
 from pathlib import Path
 
 import pytest
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Else a tenth of the suite's time goes on searching the imported packages for garbage.
 
 
 @pytest.fixture(scope="session")
