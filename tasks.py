@@ -72,7 +72,7 @@ def docs() -> None:
 
 def bench(*names: str) -> None:
     install_tools()
-    install("bench", "--group", "bench")
+    install("bench", "--prefer-binary", "--group", "bench")  # A newer release may lack a wheel for this system.
     install("particles", "--no-deps", "particles")  # It pins an old NumPy that it does not need.
     for name in names or ("gaussian_filters", "particle_filters", "laser", "epidemic", "discrete", "waiting"):
         run("python", f"benchmarks/{name}.py")

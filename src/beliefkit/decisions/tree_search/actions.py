@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from beliefkit.decisions.tree_search.tree import Problem, Tree, call, copy, fresh_seed, take, uniform
-from beliefkit.filters.discrete.kernels import inlined, inner
+from beliefkit.filters.discrete.kernels import inlined
 
 # Chosen on RockSample(7, 8), Light-Dark, Van der Pol tag and eight classic tables, at 1,500 to 20,000 simulations.
 _DRAWN, _DRAWN_POWER = 3.0, 0.3  # After n visits a node has drawn 3 n^0.3 actions.
@@ -21,7 +21,7 @@ def _clear(edge: Any, action: int) -> None:
     edge.action = action
 
 
-@inner
+@inlined
 def _list_actions(problem: Problem, tree: Tree, node: Any) -> None:
     """Give a node all its edges, in random order but with the preferred ones first."""
     tally, count = tree.tally[0], problem.listed
@@ -51,7 +51,7 @@ def _distance(problem: Problem, tree: Tree, action: int) -> float:
     return total
 
 
-@inner
+@inlined
 def _draw_action(problem: Problem, tree: Tree, node: Any) -> None:
     """Put a new action in the frame. As in Voronoi progressive widening (Lim, Tomlin and Sunberg, 2021), it is at times
     the one among many draws that is nearest to the best so far."""
@@ -69,7 +69,7 @@ def _draw_action(problem: Problem, tree: Tree, node: Any) -> None:
         take(problem, tree, spare)
 
 
-@inner
+@inlined
 def _widen(problem: Problem, tree: Tree, node: Any) -> None:
     """Give a node an edge for a drawn action, unless it has that one. Its edges move whenever their count doubles."""
     tally, count = tree.tally[0], node.count
@@ -107,7 +107,7 @@ def _challenger(tree: Tree, node: Any, width: float, is_root: bool) -> int:
     return rival if (2 * own < tries if is_root else float(own) ** 3 < float(tries) ** 2) else best
 
 
-@inner
+@inlined
 def select(problem: Problem, tree: Tree, node: Any, is_root: bool) -> int:
     """The edge to follow, or -1 if the node has none and there is no room for one."""
     if problem.listed and not node.count:

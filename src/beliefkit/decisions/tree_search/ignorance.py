@@ -14,7 +14,7 @@ import numpy as np
 from beliefkit.decisions.tree_search.rollouts import MOVING, PICKING, REMEMBERING, SENSING
 from beliefkit.decisions.tree_search.scenarios import seed_for
 from beliefkit.decisions.tree_search.tree import CLOUD, Problem, Tree, call, call_address, take
-from beliefkit.filters.discrete.kernels import inlined, inner
+from beliefkit.filters.discrete.kernels import inlined
 from beliefkit.jit.ir.builder import Buffer, Builder
 from beliefkit.jit.ir.ops import call as primitive
 from beliefkit.jit.ir.ops import equal, is_finite, minimum, where
@@ -106,7 +106,7 @@ def weigh(problem: Problem, tree: Tree, depth: int) -> None:
     _on_cloud(problem, tree, problem.weighing, seed_for(tree, depth, REMEMBERING))
 
 
-@inner
+@inlined
 def regret(problem: Problem, tree: Tree, depth: int) -> float:
     """The discounted sum of those charges, from the frame's state on, until the other states hardly count."""
     cloud, size, total, weight = tree.cloud, problem.memory - problem.state, 0.0, 1.0

@@ -13,12 +13,12 @@ import numpy as np
 from beliefkit.decisions.tree_search.rollouts import SENSING
 from beliefkit.decisions.tree_search.scenarios import seed_for
 from beliefkit.decisions.tree_search.tree import GAMMA, Problem, Tree, call, copy, fresh_seed, mix, uniform
-from beliefkit.filters.discrete.kernels import inlined, inner
+from beliefkit.filters.discrete.kernels import inlined
 
 _READINGS, _READINGS_POWER = 5.0, 1 / 15  # After n visits an edge has 5 n^(1/15) readings, as published for Light-Dark.
 
 
-@inner
+@inlined
 def _new_node(problem: Problem, tree: Tree, edge: Any, key: Any) -> int:
     """For the frame's reading and state. 0 if there is no room."""
     tally = tree.tally[0]
@@ -40,7 +40,7 @@ def _new_node(problem: Problem, tree: Tree, edge: Any, key: Any) -> int:
     return index
 
 
-@inner
+@inlined
 def _by_reading(problem: Problem, tree: Tree, edge: Any, depth: int) -> int:
     """Draw a reading, and find its node among the edge's children, which form a digital search tree on their hashes."""
     call(problem, tree, problem.sense, seed_for(tree, depth, SENSING))
@@ -65,7 +65,7 @@ def _by_reading(problem: Problem, tree: Tree, edge: Any, depth: int) -> int:
     return index
 
 
-@inner
+@inlined
 def _by_weight(problem: Problem, tree: Tree, edge: Any) -> int:
     """Pick a node in proportion to its draws, and offer it the frame's state. The frame gets the one that it keeps."""
     index, chance = edge.child, int(uniform(fresh_seed(tree)) * edge.draws)

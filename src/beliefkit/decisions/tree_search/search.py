@@ -11,7 +11,7 @@ from beliefkit.decisions.tree_search.readings import follow
 from beliefkit.decisions.tree_search.rollouts import MOVING, STEP, TOTAL
 from beliefkit.decisions.tree_search.scenarios import begin, leave, roll_out, seed_for
 from beliefkit.decisions.tree_search.tree import Problem, Tree, call, take
-from beliefkit.filters.discrete.kernels import inlined, inner, kernel
+from beliefkit.filters.discrete.kernels import inlined, kernel
 
 _DOUBT = 2.0  # An edge's floor lies this many standard errors below its mean.
 _HANDICAP = 3.0  # In standard deviations of a return, at the first visit to an action that is not preferred.
@@ -37,7 +37,7 @@ def _record(tree: Tree, edge: Any, gain: float, earned: float, is_root: bool, is
         edge.handicap = _HANDICAP * math.sqrt(variance / math.sqrt(edge.visits))
 
 
-@inner
+@inlined
 def _revalue(problem: Problem, tree: Tree, node: Any) -> float:
     """A node's value: the mean over its visits, but for those to edges that are clearly worse than its best.
 
@@ -60,7 +60,7 @@ def _revalue(problem: Problem, tree: Tree, node: Any) -> float:
     return total / visits
 
 
-@inner
+@inlined
 def _back_up(problem: Problem, tree: Tree, path: np.ndarray, depth: int, leaf: float) -> None:
     """An edge's mean stays its mean reward plus the discounted values of its children, weighted by their visits."""
     leaf += path[depth].reward
@@ -79,7 +79,7 @@ def _back_up(problem: Problem, tree: Tree, path: np.ndarray, depth: int, leaf: f
         gain, node.total = total - node.total, total
 
 
-@inner
+@inlined
 def _descend(problem: Problem, tree: Tree, starts: np.ndarray, path: np.ndarray, leaf: np.ndarray) -> None:
     """From the root to a new node, or to the end of the episode, of the depth or of the room."""
     tally, index, depth, ended = tree.tally[0], 0, 0, False
