@@ -139,9 +139,8 @@ def recurrent_ppo(model, name, seed):
             return np.full(self.num_envs, world.blank)
 
         def step_wait(self):
-            self.states, seen, rewards = world.step(self.states, self.actions, self.rng)
+            self.states, seen, rewards, final = world.step(self.states, self.actions, self.rng)
             self.ages += 1
-            final = world.final[self.states]
             done, infos = final | (self.ages >= 30), [{} for _ in seen]
             for copy in np.flatnonzero(done):
                 infos[copy] = {"terminal_observation": seen[copy], "TimeLimit.truncated": not final[copy]}
