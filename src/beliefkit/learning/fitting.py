@@ -147,7 +147,7 @@ class TracksByLength:
             raise ModelError(f"belief: has {len(belief)} entries for {len(tracks.numbers)} tracks")
 
         def alone(_: int, *series: Any, **keywords: Any) -> np.ndarray:
-            return tracker.run(*series, **keywords, **built).steps.log_likelihood.copy()
+            return tracker.run(*series, **dict(keywords, **built)).steps.log_likelihood.copy()
 
         for numbers, arguments in self._groups:
             if len(numbers) == 1:
