@@ -154,7 +154,7 @@ class Gate:
 
     records: Sequence[Sequence[float]] = ()
 
-    def keeps_rejecting(self, sensor: int) -> bool:
+    def _keeps_rejecting(self, sensor: int) -> bool:
         """Whether its patience with this sensor has run out."""
         return sensor < len(self.records) and Record(*self.records[sensor]).rejections >= PATIENCE
 

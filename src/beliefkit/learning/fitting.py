@@ -101,7 +101,7 @@ def fit(
     if best.tracker.rng is not None or not isinstance(best.model, Model) or best.model.is_gated:
         return best
     with expecting_lost_tracks():
-        run = run_of(*problem.built(best.parameters))
+        run = run_of(best.tracker, best.belief, problem.best_inputs)
     wild = wild_readings(run, inputs.get("sensor")) if np.any(run.steps.get("nis", 0.0) > _SUSPECT) else None
     if wild is None or not wild.any():
         return best
@@ -201,14 +201,15 @@ class _Problem:
         self.places = dict(zip(self.free, map(slice, edges, edges[1:]), strict=False))
         self.rng: np.random.Generator | None = None
         self.evaluations = 0
+        self.best_inputs: Mapping[str, Any] = {}
         self.report: Callable[[float], None] = lambda done: None
 
     def _values(self, z: np.ndarray) -> dict[str, float | np.ndarray]:
         return {name: free.at(z[self.places[name]]) for name, free in self.free.items()}
 
-    def built(self, values: Mapping[str, Any], seed: int | None = None) -> tuple[Filter, Any, Mapping[str, Any]]:
+    def _built(self, z: np.ndarray, seed: int | None = None) -> tuple[Filter, Any, Mapping[str, Any]]:
         """The filter, the start belief and any inputs, at these parameters."""
-        match self.build(**values):
+        match self.build(**self._values(z)):
             case [tracker, belief]:
                 inputs: Mapping[str, Any] = {}
             case [tracker, belief, Mapping() as given]:
@@ -226,7 +227,7 @@ class _Problem:
     def _terms(self, z: np.ndarray, seed: int | None = None) -> np.ndarray:
         self.evaluations += 1
         self.report(self.evaluations)
-        terms = self.run(*self.built(self._values(z), seed))
+        terms = self.run(*self._built(z, seed))
         if len(terms) > _MAX_TERMS:  # Sums over blocks of steps give the same information in less memory.
             return np.add.reduceat(terms, np.arange(0, len(terms), len(terms) // _MAX_TERMS + 1))
         return terms
@@ -278,7 +279,7 @@ class _Problem:
         message = f"not converged: {failure}" if failure else "converged"
         if bound:
             message += f"; at a bound: {', '.join(bound)}"
-        tracker, belief, _ = self.built(self._values(z))
+        tracker, belief, self.best_inputs = self._built(z)
         return Fit(
             self._values(z), errors, optimum.point.value, not failure, message, tracker, belief, self.evaluations
         )

@@ -216,7 +216,7 @@ class Stepper:
             left = weighing.families.independent(left, self.cloud.count)
         if not (left < self._few() or weighing.nis > weighing.limit) or self.upkeep.is_fixed():
             return
-        has_failed = history.was_lost or self.records.gate.keeps_rejecting(weighing.sensor)
+        has_failed = history.was_lost or self.records.gate._keeps_rejecting(weighing.sensor)
         if has_failed and weighing.nis > self.far and rescue.is_overdrawn:
             return
         # For a linear Gaussian model, the strain and the squared distance that is left add up to the innovation's.
